@@ -1,0 +1,46 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
+# Most slow tests wait on a real server, so there are more workers than a small machine has cores.
+WORKERS ?= 3
+
+.PHONY: demo test lint test-gpu screenshots pins clean
+
+demo: $(VENV)/.run  ## Open the screen on a simulated fleet
+	$(BIN)/gputop --demo
+
+test: lint  ## Run every check
+	$(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile
+
+lint: $(VENV)/.dev  ## Run the static checks alone
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test-gpu: $(VENV)/.dev  ## Run the tests that need a physical card
+	$(BIN)/pytest -m gpu
+
+screenshots: $(VENV)/.run  ## Draw the pictures in docs/ from the demo
+	$(BIN)/python -m tests.tui.screenshots docs/images
+
+pins:  ## Move constraints.txt to the newest versions
+	$(PYTHON) -m venv --clear $(VENV)
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	{ head -n 1 constraints.txt; $(BIN)/pip freeze --exclude-editable; } > $(VENV)/pins
+	mv $(VENV)/pins constraints.txt
+
+clean:
+	rm -rf $(VENV) .mypy_cache .ruff_cache .pytest_cache .hypothesis .import_linter_cache dist
+
+$(BIN)/pip:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.run: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) --editable .
+	touch $@
+
+$(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) --editable '.[dev]'
+	touch $@ $(VENV)/.run

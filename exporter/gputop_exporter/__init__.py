@@ -1,0 +1,1 @@
+"""Turn snapshots into metrics, and serve them."""

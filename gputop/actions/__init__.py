@@ -1,0 +1,1 @@
+"""Gather what a plan needs, carry it out and check it."""

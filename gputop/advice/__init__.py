@@ -1,0 +1,1 @@
+"""Answers for operators: doctor, why, advise and report."""

@@ -1,0 +1,1 @@
+"""Parse the command line, wire the parts together and print."""

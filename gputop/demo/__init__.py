@@ -1,0 +1,1 @@
+"""Simulated sources and a simulated cluster, behind the interfaces of the real ones."""

@@ -1,0 +1,1 @@
+"""Keep a live Fleet from the cluster and the feeds."""

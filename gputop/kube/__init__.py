@@ -1,0 +1,1 @@
+"""Talk to the API server: credentials, list and watch, writes."""

@@ -1,0 +1,1 @@
+"""Values and arithmetic on them. No I/O."""

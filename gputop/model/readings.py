@@ -1,0 +1,197 @@
+"""What the sources on a node report, before anything is joined. `None` is unknown; 0 is a measurement."""
+
+from typing import Literal
+
+import msgspec
+
+ProcessKind = Literal["compute", "graphics", "mps"]
+Virtualization = Literal["none", "passthrough", "vgpu_guest", "vgpu_host"]
+Throttle = Literal["power_cap", "hw_slowdown", "sw_thermal", "hw_thermal", "power_brake"]
+
+
+class Value(msgspec.Struct, frozen=True, kw_only=True, gc=False):
+    """An immutable record that holds no cycle."""
+
+
+class Stream(Value, frozen=True, kw_only=True):
+    """An open NVENC or screen-capture session. It reads 0 fps in a second without a frame."""
+
+    kind: Literal["encoder", "capture"] = "encoder"
+    codec: str = ""
+    width: int = 0
+    height: int = 0
+    fps: float = 0
+    latency_seconds: float = 0
+
+
+class ProcessReading(Value, frozen=True, kw_only=True):
+    """One pid on one card or MIG instance, however many of the driver's lists name it.
+
+    The ratios are means over the card's `sampled_seconds`, and each engine's add up to 1 at most.
+    """
+
+    pid: int
+    kinds: tuple[ProcessKind, ...] = ()
+    mig: int | None = None
+    memory_used_bytes: int | None = None
+    utilization_ratio: float | None = None
+    encoder_utilization_ratio: float | None = None
+    decoder_utilization_ratio: float | None = None
+    streams: tuple[Stream, ...] = ()
+
+
+class MigInstance(Value, frozen=True, kw_only=True):
+    """A GPU instance. Its compute instances share its memory, and each has a UUID of its own."""
+
+    id: int
+    uuids: tuple[str, ...] = ()
+    profile: str = ""
+    memory_used_bytes: int | None = None
+    memory_total_bytes: int | None = None
+    activity_ratio: float | None = None
+
+
+class Vgpu(Value, frozen=True, kw_only=True):
+    """A virtual machine's share of a card, as the host sees it."""
+
+    uuid: str
+    profile: str = ""
+    memory_used_bytes: int | None = None
+    memory_total_bytes: int | None = None
+
+
+class Xid(Value, frozen=True, kw_only=True):
+    """A driver error. The times are Unix seconds, and unknown where only DCGM's last code tells of it."""
+
+    code: int
+    count: int | None = None
+    first_seen: float | None = None
+    last_seen: float | None = None
+
+
+class CardFacts(Value, frozen=True, kw_only=True):
+    """The figures of a physical card as a whole."""
+
+    uuid: str
+    index: int = 0
+    minor: int | None = None
+    model: str = ""
+    driver: str = ""
+    up: bool = True
+    """False for a card that is lost; it then has no figures."""
+    error: str = ""
+    """Why the card is lost, or what kept part of it from being read."""
+    geforce: bool | None = None
+    has_encoder: bool | None = None
+    virtualization: Virtualization | None = None
+    unified_memory: bool = False
+    mig_enabled: bool = False
+    persistence_mode: bool | None = None
+    compute_mode: Literal["default", "prohibited", "exclusive"] | None = None
+    utilization_ratio: float | None = None
+    memory_used_bytes: int | None = None
+    """Leaves out the driver's reserve."""
+    memory_total_bytes: int | None = None
+    memory_reserved_bytes: int | None = None
+    memory_activity_ratio: float | None = None
+    """Share of time that memory was read or written; not how full it is."""
+    encoder_utilization_ratio: float | None = None
+    decoder_utilization_ratio: float | None = None
+    encoder_sessions: int | None = None
+    encoder_fps: float | None = None
+    encoder_latency_seconds: float | None = None
+    temperature_celsius: float | None = None
+    memory_temperature_celsius: float | None = None
+    power_watts: float | None = None
+    power_limit_watts: float | None = None
+    energy_joules: float | None = None
+    """The driver's own counter, which starts again when the driver is loaded."""
+    sm_clock_hertz: float | None = None
+    throttles: tuple[Throttle, ...] | None = None
+    ecc_corrected_errors: int | None = None
+    ecc_uncorrected_errors: int | None = None
+    remap_pending: bool | None = None
+    remap_failed: bool | None = None
+    engine_activity_ratio: float | None = None
+    sm_activity_ratio: float | None = None
+    tensor_activity_ratio: float | None = None
+    dram_activity_ratio: float | None = None
+    instances: tuple[MigInstance, ...] = ()
+    vgpus: tuple[Vgpu, ...] = ()
+    xids: tuple[Xid, ...] = ()
+
+    @property
+    def memory_usable_bytes(self) -> int | None:
+        if not self.memory_total_bytes:
+            return None
+        return max(self.memory_total_bytes - (self.memory_reserved_bytes or 0), 0) or None
+
+    @property
+    def fill_ratio(self) -> float | None:
+        usable = self.memory_usable_bytes
+        return None if usable is None or self.memory_used_bytes is None else self.memory_used_bytes / usable
+
+
+class PodClaim(Value, frozen=True, kw_only=True):
+    """A pod that dcgm-exporter names on a card. The figures are set only where it measured them per pod."""
+
+    namespace: str
+    name: str
+    uid: str = ""
+    container: str = ""
+    mig: int | None = None
+    slices: tuple[int, ...] = ()
+    memory_used_bytes: int | None = None
+    utilization_ratio: float | None = None
+
+
+class CardReading(CardFacts, frozen=True, kw_only=True):
+    """A card as NVML or DCGM reports it. From NVML, `xids` has only those since the previous reading."""
+
+    processes: tuple[ProcessReading, ...] | None = None
+    """None where the source has no process list."""
+    sampled_seconds: float | None = None
+    """The time that the processes' ratios cover; None where the driver gives no use per process."""
+    streams_known: bool = False
+    """Whether the driver listed encoder sessions, so that a process without one is not streaming."""
+    unlisted_pids: int = 0
+    """Pids in utilisation records or sessions that no process list names: the mark of a PID namespace."""
+    claims: tuple[PodClaim, ...] = ()
+
+
+class DcgmReading(Value, frozen=True, kw_only=True):
+    """One node's part of a dcgm-exporter page."""
+
+    host: str = ""
+    cards: tuple[CardReading, ...] = ()
+    skipped_lines: int = 0
+    blank_values: int = 0
+
+
+class ProcessOwner(Value, frozen=True, kw_only=True):
+    """What /proc says of a pid. A process outside any pod has neither id."""
+
+    name: str = ""
+    """The kernel's short name, never the command line."""
+    pod_uid: str | None = None
+    container_id: str | None = None
+
+
+class Holding(Value, frozen=True, kw_only=True):
+    """A device that the kubelet gave to a container."""
+
+    namespace: str
+    pod: str
+    container: str
+    resource: str
+    """The extended resource, or the driver of a DRA claim."""
+    device_id: str
+    """The plugin's id, or the name of a DRA device."""
+
+
+class Allocation(Value, frozen=True, kw_only=True):
+    """The kubelet's view of the GPUs of its node."""
+
+    holdings: tuple[Holding, ...] = ()
+    allocatable: dict[str, tuple[str, ...]] | None = None
+    """Healthy device ids by resource name; None where the kubelet does not say."""

@@ -1,0 +1,1 @@
+"""Decisions: does a pod fit, and plans for drain, rebalance and enforce. No I/O."""

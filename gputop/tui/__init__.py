@@ -1,0 +1,1 @@
+"""The screen. It shows and asks, and decides nothing."""
