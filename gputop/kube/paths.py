@@ -1,0 +1,43 @@
+"""What a path of the API server refers to."""
+
+from typing import NamedTuple
+
+
+class Target(NamedTuple):
+    group: str = ""
+    version: str = ""
+    namespace: str = ""
+    resource: str = ""
+    """Empty for a path such as `/version`."""
+    name: str = ""
+    subresource: str = ""
+
+    @property
+    def rbac_resource(self) -> str:
+        """As `kubectl auth can-i` takes it: `pods/proxy`, `leases.coordination.k8s.io`."""
+        resource = f"{self.resource}.{self.group}" if self.group else self.resource
+        return f"{resource}/{self.subresource}" if self.subresource else resource
+
+
+def parse_path(path: str) -> Target:
+    match path.partition("?")[0].strip("/").split("/"):
+        case ["api", version, *rest]:
+            group = ""
+        case ["apis", group, version, *rest]:
+            pass
+        case _:
+            return Target()
+    namespace = ""
+    if len(rest) > 2 and rest[0] == "namespaces":
+        namespace, rest = rest[1], rest[2:]
+    return Target(group, version, namespace, *rest[:3])
+
+
+def plural_of(kind: str) -> str:
+    """The resource name of a kind, by the rule that all built-in kinds follow."""
+    word = kind.lower()
+    if word == "endpoints":
+        return word
+    if word.endswith("y") and not word.endswith(("ay", "ey", "oy")):
+        return word[:-1] + "ies"
+    return word + ("es" if word.endswith(("s", "x", "ch")) else "s")
