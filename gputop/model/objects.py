@@ -317,6 +317,11 @@ class Pod(Object, frozen=True):
             return {}
         return {name: count for name, count in self.requests.items() if count > 0 and is_gpu_resource(name)}
 
+    @property
+    def wants_gpu(self) -> bool:
+        """A DRA claim counts, although the pod does not say what kind of device it is for."""
+        return bool(self.gpu_requests or self.spec.resource_claims)
+
     def _held(self, container: Container) -> dict[str, int]:
         """During a resize a container holds the largest of what it wants, was granted and has."""
         held = container.resources.requested()

@@ -4,6 +4,8 @@ from typing import Literal
 
 import msgspec
 
+from gputop.model.xids import XidClass
+
 ProcessKind = Literal["compute", "graphics", "mps"]
 Virtualization = Literal["none", "passthrough", "vgpu_guest", "vgpu_host"]
 Throttle = Literal["power_cap", "hw_slowdown", "sw_thermal", "hw_thermal", "power_brake"]
@@ -64,6 +66,8 @@ class Xid(Value, frozen=True, kw_only=True):
     """A driver error. The times are Unix seconds, and unknown where only DCGM's last code tells of it."""
 
     code: int
+    kind: XidClass = "warning"
+    """Set by the ledger, since the settings can change it."""
     count: int | None = None
     first_seen: float | None = None
     last_seen: float | None = None

@@ -21,6 +21,20 @@ class Taint(Wire, frozen=True):
     effect: str = ""
     time_added: datetime | None = None
 
+    @classmethod
+    def steering(cls, run: str, expires: float, suffix: str = "") -> "Taint":
+        """One write records both whose the taint is and when anyone may take it away."""
+        return cls(STEERING_TAINT + suffix, f"{run}.{expires:.0f}", "PreferNoSchedule")
+
+    @property
+    def ours(self) -> bool:
+        return self.key.startswith(STEERING_TAINT)
+
+    def expired(self, now: float) -> bool:
+        """Whether a taint of ours has outlived its run. One with no readable expiry has."""
+        expires = self.value.rpartition(".")[2]
+        return self.ours and not (expires.isdecimal() and int(expires) > now)
+
     def __str__(self) -> str:
         return f"{self.key}={self.value}:{self.effect}" if self.value else f"{self.key}:{self.effect}"
 

@@ -1,0 +1,189 @@
+"""The whole picture at one moment: what the screen, `status`, the planners and the advice read."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Literal
+
+import msgspec
+
+from gputop.model.inventory import Inventory, SliceCount, count_slices, read_inventory, total_slices
+from gputop.model.objects import Node, Pod
+from gputop.model.readings import Value
+from gputop.model.snapshot import Gpu, NodeSnapshot, PodUse, TargetName, Verdict
+from gputop.model.trackers import WaitingPod
+from gputop.model.windows import known_mean, known_sum
+
+
+class Event(Value, frozen=True, kw_only=True):
+    at: float | None
+    """Unix seconds; unknown for DCGM's last XID."""
+    kind: Literal["xid", "oom", "action"]
+    subject: str
+    message: str
+    node: str = ""
+    serious: bool = False
+
+
+class Load(Value, frozen=True, kw_only=True):
+    """Some cards taken together, each counted once."""
+
+    utilization_ratio: float | None = None
+    memory_used_bytes: float | None = None
+    memory_usable_bytes: float | None = None
+    encoder_utilization_ratio: float | None = None
+    encoder_sessions: float | None = None
+    temperature_celsius: float | None = None
+    power_watts: float | None = None
+
+    @property
+    def fill_ratio(self) -> float | None:
+        if self.memory_used_bytes is None or not self.memory_usable_bytes:
+            return None
+        return self.memory_used_bytes / self.memory_usable_bytes
+
+
+def load_of(gpus: tuple[Gpu, ...]) -> Load:
+    sized = [gpu for gpu in gpus if gpu.fill_ratio is not None]
+    temperatures = [gpu.temperature_celsius for gpu in gpus if gpu.temperature_celsius is not None]
+    return Load(
+        utilization_ratio=known_mean(gpu.utilization_ratio for gpu in gpus),
+        memory_used_bytes=known_sum(gpu.memory_used_bytes for gpu in sized or gpus),
+        memory_usable_bytes=known_sum(gpu.memory_usable_bytes for gpu in sized),
+        encoder_utilization_ratio=known_mean(gpu.encoder_utilization_ratio for gpu in gpus),
+        encoder_sessions=known_sum(gpu.encoder_sessions for gpu in gpus),
+        temperature_celsius=max(temperatures, default=None),
+        power_watts=known_sum(gpu.power_watts for gpu in gpus),
+    )
+
+
+class NodeView(msgspec.Struct, frozen=True, kw_only=True, dict=True, eq=False):
+    """A node as the cluster and a feed see it. Either may be missing. It is replaced when either changes."""
+
+    name: str
+    node: Node | None = None
+    pods: tuple[Pod, ...] = ()
+    """Every pod that is bound to the node and can be seen, finished ones too."""
+    pods_complete: bool = True
+    snapshot: NodeSnapshot | None = None
+    """The last one read, however old. Decide on `gpus`, which is empty once it is stale."""
+    feed: str = ""
+    """Where the snapshot came from: `exporter`, `dcgm`, `prometheus`, `local` or `demo`."""
+    read_at: float | None = None
+    """When the cards were read, on the clock of `Fleet.monotonic`."""
+    stale: bool = False
+    foreign: bool = False
+    """The readings seem to be another cluster's. No write may rest on them."""
+    error: str = ""
+    """Why the feed has nothing, or nothing new, for this node."""
+
+    @property
+    def gpus(self) -> tuple[Gpu, ...]:
+        """The cards with current readings, in index order."""
+        return () if self.stale or self.foreign else self.last_gpus
+
+    @property
+    def last_gpus(self) -> tuple[Gpu, ...]:
+        return self.snapshot.gpus if self.snapshot else ()
+
+    @cached_property
+    def last_load(self) -> Load:
+        return load_of(self.last_gpus)
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return self.node.metadata.labels if self.node else {}
+
+    @property
+    def schedulable(self) -> bool | None:
+        return None if self.node is None else not self.node.spec.unschedulable
+
+    @cached_property
+    def inventory(self) -> Inventory:
+        return read_inventory(self.node) if self.node else Inventory()
+
+    @cached_property
+    def gpu_pods(self) -> tuple[Pod, ...]:
+        """The pods that the scheduler counts against this node's slices."""
+        return tuple(pod for pod in self.pods if pod.wants_gpu and not pod.finished)
+
+    @cached_property
+    def resources(self) -> dict[str, SliceCount]:
+        return count_slices(self.node, self.gpu_pods if self.pods_complete else None) if self.node else {}
+
+    @cached_property
+    def slices(self) -> SliceCount | None:
+        """By the scheduler's count; without a Node object, by the kubelet's."""
+        if self.node is not None:
+            return total_slices(self.resources.values())
+        counts = [
+            SliceCount(
+                capacity=gpu.replicas,
+                allocatable=gpu.replicas - gpu.slices["unhealthy"],
+                used=None if gpu.sessions is None else sum(pod.slice_count or 0 for pod in gpu.pods),
+                free=None if gpu.sessions is None else gpu.slices["free"],
+            )
+            for gpu in self.last_gpus
+            if gpu.replicas and {"free", "unhealthy"} <= gpu.slices.keys()
+        ]
+        return total_slices(counts) if counts else None
+
+    def uses_of(self, pod: Pod) -> list[tuple[Gpu, PodUse]]:
+        """The pod's current readings, a pair for each card. A reading with a UID joins by that alone."""
+        return [(gpu, use) for gpu in self.gpus for use in gpu.pods if is_use_of(use, pod)]
+
+
+def is_use_of(use: PodUse, pod: Pod) -> bool:
+    return use.uid == pod.uid if use.uid else (use.namespace, use.name) == (pod.namespace, pod.name)
+
+
+class Fleet(msgspec.Struct, frozen=True, kw_only=True, dict=True, eq=False):
+    now: float = 0
+    """Unix seconds."""
+    monotonic: float = 0
+    context: str = ""
+    """Empty without a cluster."""
+    demo: bool = False
+    feed: str = ""
+    """Such as `exporters 12/12`."""
+    loading: bool = False
+    connected: bool = True
+    """False while the API server cannot be reached; the nodes and pods are then the last ones seen."""
+    pods_complete: bool = True
+    """Whether pods of every namespace can be seen."""
+    nodes: tuple[NodeView, ...] = ()
+    """GPU nodes, by name."""
+    other_nodes: tuple[NodeView, ...] = ()
+    """The cluster's other nodes, where evicted pods without a GPU can land."""
+    unbound: tuple[Pod, ...] = ()
+    """Every pod without a node."""
+    pending: tuple[WaitingPod, ...] = ()
+    """The GPU pods among those, longest wait first."""
+    targets: tuple[Verdict, ...] = ()
+    events: tuple[Event, ...] = ()
+    """Newest first."""
+    notices: tuple[str, ...] = ()
+    """What is missing or wrong in the sources, a sentence each."""
+
+    @cached_property
+    def by_name(self) -> dict[str, NodeView]:
+        """Every node, with or without a GPU."""
+        return {view.name: view for view in (*self.nodes, *self.other_nodes)}
+
+    def all_pods(self) -> Iterator[Pod]:
+        for view in self.by_name.values():
+            yield from view.pods
+        yield from self.unbound
+
+    def age_of(self, view: NodeView) -> float | None:
+        return None if view.read_at is None else max(self.monotonic - view.read_at, 0)
+
+    @property
+    def age_seconds(self) -> float | None:
+        """The age of the oldest current reading; when all are stale, of the newest."""
+        current = [view.read_at for view in self.nodes if view.read_at is not None and not view.stale]
+        every = (view.read_at for view in self.nodes if view.read_at is not None)
+        read_at = min(current) if current else max(every, default=None)
+        return None if read_at is None else max(self.monotonic - read_at, 0)
+
+    def target(self, name: TargetName) -> Verdict:
+        return next((verdict for verdict in self.targets if verdict.name == name), Verdict(name=name))

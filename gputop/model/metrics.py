@@ -1,0 +1,268 @@
+"""Each metric, declared once. The exporter, the Prometheus feed, the docs and the rule tests read this."""
+
+from typing import Literal, NamedTuple
+
+PREFIX = "gputop_"
+
+Kind = Literal["gauge", "counter", "histogram"]
+
+CARD = ("node", "gpu", "uuid")
+MIG = (*CARD, "mig")
+POD = (*MIG, "namespace", "pod")
+"""`mig` is left out on a card without MIG."""
+SLICE = (*POD, "slice", "container")
+
+LATENCY_BUCKETS = (1, 2, 3, 4, 5, 10, 30, 60, 300, 1800)
+MAX_REPLICAS_WITH_SLICE_SERIES = 64
+
+
+class Metric(NamedTuple):
+    name: str
+    kind: Kind
+    labels: tuple[str, ...]
+    help: str
+    role: Literal["node", "cluster", "both"]
+    field: str = ""
+    """The attribute of the snapshot's card, instance, pod or slice that is the value as it stands."""
+
+
+def _kind(name: str) -> Kind:
+    return "counter" if name.endswith("_total") else "gauge"
+
+
+def _node(name: str, labels: tuple[str, ...], help: str, field: str = "") -> Metric:
+    return Metric(PREFIX + name, _kind(name), labels, help, "node", field)
+
+
+def _cluster(name: str, labels: tuple[str, ...], help: str) -> Metric:
+    return Metric(PREFIX + name, _kind(name), labels, help, "cluster")
+
+
+def _fields(prefix: str, labels: tuple[str, ...], **helps: str) -> list[Metric]:
+    return [_node(prefix + field, labels, help, field) for field, help in helps.items()]
+
+
+_CARDS = [
+    _node("gpu_info", (*CARD, "model", "sharing", "driver"), "A physical card. Always 1."),
+    _node(
+        "gpu_mode_info",
+        (*CARD, "virtualization", "compute_mode", "persistence", "geforce"),
+        "The card's modes and brand, each empty where unknown. Always 1.",
+    ),
+    *_fields(
+        "gpu_",
+        CARD,
+        up="0 for a card that was seen and is now lost; it then has no readings.",
+        utilization_ratio="Share of time with a kernel running, sampled in the background "
+        "(nvmlDeviceGetSamples, DCGM_FI_DEV_GPU_UTIL).",
+        memory_used_bytes="VRAM in use, without the driver's reserve (nvmlDeviceGetMemoryInfo).",
+        memory_total_bytes="VRAM installed (nvmlDeviceGetMemoryInfo).",
+        memory_reserved_bytes="VRAM that the driver keeps for itself (nvmlDeviceGetMemoryInfo_v2).",
+        memory_activity_ratio="Share of time that VRAM was read or written (nvmlDeviceGetUtilizationRates).",
+        encoder_utilization_ratio="NVENC load; absent with no encoder (nvmlDeviceGetEncoderUtilization).",
+        decoder_utilization_ratio="NVDEC load (nvmlDeviceGetDecoderUtilization).",
+        encoder_sessions="Open NVENC sessions (nvmlDeviceGetEncoderStats).",
+        encoder_latency_seconds="Mean time to encode a frame (nvmlDeviceGetEncoderStats).",
+        encoder_mean_ratio="Mean NVENC load over the utilisation target's window.",
+        temperature_celsius="Core temperature (nvmlDeviceGetTemperature).",
+        memory_temperature_celsius="Memory temperature (DCGM_FI_DEV_MEMORY_TEMP).",
+        power_watts="Power drawn (nvmlDeviceGetPowerUsage).",
+        power_limit_watts="Power limit in force (nvmlDeviceGetEnforcedPowerLimit).",
+        sm_clock_hertz="SM clock (nvmlDeviceGetClockInfo).",
+        remap_pending="1 while a row remapping waits for a reset (nvmlDeviceGetRemappedRows).",
+        remap_failed="1 when a row remapping has failed (nvmlDeviceGetRemappedRows).",
+        engine_activity_ratio="Graphics engine activity (GPM, DCGM_FI_PROF_GR_ENGINE_ACTIVE).",
+        sm_activity_ratio="Share of SMs at work (GPM, DCGM_FI_PROF_SM_ACTIVE).",
+        tensor_activity_ratio="Tensor core activity (GPM, DCGM_FI_PROF_PIPE_TENSOR_ACTIVE).",
+        dram_activity_ratio="Share of memory bandwidth in use (GPM, DCGM_FI_PROF_DRAM_ACTIVE).",
+        sessions="Pods that hold a slice of the card.",
+        saturated_seconds="How long utilisation has stayed above the saturated threshold.",
+        nearly_full_seconds="How long VRAM fill has stayed above the memory_full threshold.",
+    ),
+    _node("gpu_encoder_frames_per_second", CARD, "Mean frame rate of the NVENC sessions.", "encoder_fps"),
+    _node(
+        "gpu_memory_time_to_full_seconds",
+        CARD,
+        "Time until VRAM is full at its present steady growth; absent when it is not growing.",
+        "seconds_to_full",
+    ),
+    _node("gpu_process_list_blind", CARD, "1 when the card is in use and its processes are hidden.", "blind"),
+    _node(
+        "gpu_suspect",
+        CARD,
+        "1 when a hardware fault or an unhealthy slice makes the card unfit for new work.",
+    ),
+    _node("gpu_other_memory_bytes", (*CARD, "owner"), "VRAM that is no pod's: the host's, or unattributed."),
+    _node("gpu_slices", (*CARD, "state"), "Slices that are free, idle, active, unknown or unhealthy."),
+    _node("gpu_throttled", (*CARD, "reason"), "1 while the clocks are held down for this reason."),
+    _node(
+        "gpu_ecc_errors_total",
+        (*CARD, "kind"),
+        "Corrected and uncorrected ECC errors since the driver was loaded.",
+    ),
+    _node("gpu_busy_seconds_total", CARD, "Utilisation summed over time."),
+    _node("gpu_observed_seconds_total", CARD, "Time for which the card's utilisation was known."),
+    _node("gpu_energy_joules_total", CARD, "Energy used since the exporter started."),
+    _node(
+        "gpu_xid_info", (*CARD, "xid", "class"), "An XID that the card has reported, at any time. Always 1."
+    ),
+    _node("gpu_xid_errors_total", (*CARD, "xid", "class"), "XID events since the exporter started."),
+    _node("gpu_xid_last_timestamp_seconds", (*CARD, "xid", "class"), "When this XID was last seen."),
+    _node(
+        "gpu_target_met", (*CARD, "target"), "1 if the card meets the target, 0 if not; absent if unknown."
+    ),
+    _node(
+        "gpu_target_value", (*CARD, "target"), "What the target was judged on: the mean ratio, or sessions."
+    ),
+    _node("gpu_target_covered_seconds", (*CARD, "target"), "How much of the target's window was measured."),
+    _node(
+        "gpu_threshold",
+        (*CARD, "name", "bound"),
+        "A limit from the settings, in base units: utilization (min, window), sessions (min, max), and the "
+        "max of memory_full, saturated, encoder_saturated, encoder_latency, temperature, idle_below and "
+        "idle_after.",
+    ),
+    _node("mig_info", (*MIG, "profile"), "A MIG instance. Always 1."),
+    *_fields(
+        "mig_",
+        MIG,
+        memory_used_bytes="VRAM in use in the instance.",
+        memory_total_bytes="VRAM of the instance.",
+        activity_ratio="Graphics engine activity of the instance (GPM, DCGM_FI_PROF_GR_ENGINE_ACTIVE).",
+    ),
+    _node("vgpu_memory_used_bytes", (*CARD, "vgpu", "profile"), "VRAM in use in a virtual machine's vGPU."),
+    _node("vgpu_memory_total_bytes", (*CARD, "vgpu", "profile"), "VRAM of a virtual machine's vGPU."),
+    _node(
+        "node_encoder_session_limit",
+        ("node",),
+        "NVENC sessions that the machine's GeForce cards allow in all.",
+    ),
+    _node(
+        "node_driver_released",
+        ("node",),
+        "1 while the exporter has let go of the driver for the GPU Operator.",
+    ),
+    _node("node_exporter_info", ("node", "node_uid"), "A node whose exporter runs. Always 1."),
+]
+
+_PODS = [
+    _node(
+        "pod_info",
+        ("node", "namespace", "pod", "uid", "workload_kind", "workload"),
+        "A pod on a card, with a label_* for each pod label that the settings list. Always 1.",
+    ),
+    _node("pod_gpu_slices", POD, "Slices held; 0 for a pod that uses the card without one.", "slice_count"),
+    *_fields(
+        "pod_gpu_",
+        POD,
+        utilization_ratio="The pod's share of the card's time, over a trailing window "
+        "(nvmlDeviceGetProcessUtilization).",
+        memory_used_bytes="VRAM of the pod's compute, graphics and MPS processes, each counted once.",
+        memory_growth_bytes_per_second="Steady growth of the pod's VRAM; 0 where there is none.",
+        encoder_utilization_ratio="The pod's share of NVENC, over a trailing window.",
+        decoder_utilization_ratio="The pod's share of NVDEC, over a trailing window.",
+        encoder_sessions="The pod's open NVENC sessions (nvmlDeviceGetEncoderSessions).",
+        encoder_latency_seconds="The longest time to encode a frame among the pod's sessions.",
+        streaming="1 while the pod has an NVENC or capture session open; absent where that is unknown.",
+        quiet_seconds="How long the pod has been neither busy nor streaming.",
+    ),
+    _node("pod_gpu_encoder_frames_per_second", POD, "Mean frame rate of the pod's sessions.", "encoder_fps"),
+    _node("pod_gpu_idle", POD, "1 for an idle pod, 0 for an active one; absent where that is unknown."),
+    _node(
+        "pod_gpu_allowed_without_slice", POD, "1 if the settings allow it; only for a pod without a slice."
+    ),
+    _node(
+        "pod_gpu_memory_budget_bytes", (*POD, "kind"), "The pod's VRAM budget: explicit, or its fair_share."
+    ),
+    _node("pod_gpu_busy_seconds_total", POD, "The pod's utilisation summed over time."),
+    _node(
+        "pod_gpu_slice_seconds_total",
+        (*POD, "state"),
+        "Slices held, summed over time: active, idle or unknown.",
+    ),
+    _node("slice_info", SLICE, "A held slice. Always 1."),
+    *_fields(
+        "slice_",
+        SLICE,
+        utilization_ratio="The container's utilisation, split evenly over its slices of the card.",
+        memory_used_bytes="The container's VRAM, split evenly over its slices of the card.",
+    ),
+]
+
+_RESOURCE = ("node", "resource")
+_CLUSTER = [
+    _cluster("node_info", ("node", "model", "sharing"), "A GPU node, as its labels describe it. Always 1."),
+    _cluster("node_ready", ("node",), "1 if the node is Ready."),
+    _cluster("node_unschedulable", ("node",), "1 if the node is cordoned."),
+    _cluster(
+        "node_driver_changing", ("node",), "1 while the GPU Operator upgrades the driver or lays out MIG."
+    ),
+    _cluster(
+        "node_gpus_expected",
+        ("node",),
+        "Physical cards that the node should have: the most that its labels have "
+        "shown, or the annotation gputop.io/expected-gpus.",
+    ),
+    _cluster("node_slices_capacity", _RESOURCE, "Slices that the device plugin advertises."),
+    _cluster("node_slices_allocatable", _RESOURCE, "Slices that are healthy."),
+    _cluster("node_slices_requested", _RESOURCE, "Slices that the scheduler counts as used."),
+    _cluster("node_slices_oversubscribed", _RESOURCE, "Slices requested beyond those that are allocatable."),
+    _cluster("node_oversubscription_ratio", ("node",), "Slices requested for each physical card."),
+    _cluster(
+        "node_admission_failed_pods", ("node",), "GPU pods that the kubelet rejected and that still exist."
+    ),
+    _cluster("node_steering_taints", ("node", "state"), "Rebalance's taints on the node: active or expired."),
+    _cluster("pods_waiting", (), "GPU pods that wait for the scheduler."),
+    _cluster(
+        "pod_waiting_seconds", ("namespace", "pod"), "How long a GPU pod has waited; gated pods are left out."
+    ),
+    Metric(
+        PREFIX + "scheduling_latency_seconds",
+        "histogram",
+        (),
+        "From a GPU pod's creation to its binding, in whole seconds, for pods bound since the exporter started.",
+        "cluster",
+    ),
+    _cluster(
+        "pod_oom_kills_total", ("namespace", "pod"), "OOM kills of a GPU pod since the exporter started."
+    ),
+    _cluster(
+        "pod_last_oom_kill_timestamp_seconds",
+        ("node", "namespace", "pod", "container"),
+        "When the container was last OOM killed, within the oom target's window.",
+    ),
+    _cluster(
+        "cluster_target_met", ("target",), "1 if oom or scheduling is met, 0 if not; absent if unknown."
+    ),
+    _cluster("cluster_target_value", ("target",), "What the target was judged on: kills, or seconds."),
+    _cluster("cluster_target_covered_seconds", ("target",), "How much of the target's window was watched."),
+    _cluster(
+        "cluster_threshold", ("name", "bound"), "The max and the window of the oom and scheduling targets."
+    ),
+]
+
+_SOURCE = ("node", "role", "source")
+_BOTH = [
+    Metric(PREFIX + name, "gauge", labels, help, "both")
+    for name, labels, help in (
+        (
+            "source_up",
+            _SOURCE,
+            "1 if the source answers; absent if it is not configured.",
+        ),
+        ("source_last_success_timestamp_seconds", _SOURCE, "When the source last answered."),
+        ("source_duration_seconds", _SOURCE, "How long the source's last answer took."),
+        (
+            "build_info",
+            ("role", "version", "demo"),
+            "The exporter; demo is true for simulated data. Always 1.",
+        ),
+    )
+]
+
+METRICS = {metric.name: metric for metric in (*_CARDS, *_PODS, *_CLUSTER, *_BOTH)}
+
+
+def fields_with(labels: tuple[str, ...]) -> list[Metric]:
+    """The metrics of cards, instances, pods or slices that are one attribute each."""
+    return [metric for metric in METRICS.values() if metric.field and metric.labels == labels]

@@ -1,0 +1,199 @@
+"""The ledger's result for one node, and the cluster role's: what `/snapshot` serves."""
+
+from typing import Literal
+
+from gputop.model.readings import CardFacts, ProcessReading, Value
+
+SNAPSHOT_VERSION = 1
+
+TargetName = Literal["utilization", "sessions", "oom", "scheduling"]
+TargetState = Literal["met", "missed", "unknown"]
+Activity = Literal["active", "idle", "unknown"]
+ACTIVITIES: tuple[Activity, ...] = ("active", "idle", "unknown")
+SLICE_STATES = ("free", "idle", "active", "unknown", "unhealthy")
+
+
+class Offender(Value, frozen=True, kw_only=True):
+    subject: str
+    detail: str
+    node: str = ""
+
+
+class Verdict(Value, frozen=True, kw_only=True):
+    name: str
+    state: TargetState = "unknown"
+    value: float | None = None
+    min: float | None = None
+    max: float | None = None
+    window_seconds: float = 0
+    covered_seconds: float = 0
+    summary: str = ""
+    """The value in a few words, for the header."""
+    detail: str = ""
+    offenders: tuple[Offender, ...] = ()
+
+
+class ProcessUse(ProcessReading, frozen=True, kw_only=True):
+    name: str = ""
+    container: str = ""
+
+
+class SliceUse(Value, frozen=True, kw_only=True):
+    """A held slice. The driver knows nothing of slices, so a container's use is split evenly over its own."""
+
+    number: int
+    container: str = ""
+    memory_used_bytes: float | None = None
+    utilization_ratio: float | None = None
+
+
+class PodUse(Value, frozen=True, kw_only=True):
+    """One pod on one card or MIG instance."""
+
+    namespace: str
+    name: str
+    uid: str | None = None
+    mig: int | None = None
+    slices: tuple[int, ...] = ()
+    """Replica numbers; empty on a whole card, and where the feed does not give them."""
+    device_ids: tuple[str, ...] = ()
+    slice_count: int | None = None
+    """Slices held here. 0 for a pod that uses the card without holding one."""
+    unhealthy_slices: int = 0
+    allowed: bool = False
+    """The settings let this pod use a card without a slice."""
+    memory_used_bytes: int | None = None
+    memory_growth_bytes_per_second: float | None = None
+    memory_budget_bytes: int | None = None
+    budget_kind: Literal["explicit", "fair_share"] | None = None
+    utilization_ratio: float | None = None
+    encoder_utilization_ratio: float | None = None
+    decoder_utilization_ratio: float | None = None
+    encoder_sessions: int | None = None
+    encoder_fps: float | None = None
+    encoder_latency_seconds: float | None = None
+    streaming: bool | None = None
+    """None where the feed cannot tell. Anything that evicts must take that as a yes."""
+    state: Activity = "unknown"
+    quiet_seconds: float | None = None
+    """How long it has been seen neither busy nor streaming, without a gap."""
+    workload_kind: str = ""
+    workload: str = ""
+    labels: dict[str, str] = {}
+    slice_use: tuple[SliceUse, ...] = ()
+    processes: tuple[ProcessUse, ...] = ()
+
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+    @property
+    def holds_slice(self) -> bool:
+        return self.slice_count != 0
+
+    @property
+    def may_stream(self) -> bool:
+        return self.streaming is not False
+
+    @property
+    def over_budget_bytes(self) -> int:
+        if self.memory_used_bytes is None or self.memory_budget_bytes is None:
+            return 0
+        return max(self.memory_used_bytes - self.memory_budget_bytes, 0)
+
+
+class Gpu(CardFacts, frozen=True, kw_only=True):
+    """A physical card with its accounts: used memory is its pods' plus the host's plus the unattributed."""
+
+    sharing: str = "unknown"
+    """`none`, `time-slicing`, `mps`, `mig`, `mig-time-slicing`, `dra`, `hami`, `vgpu` or `unknown`."""
+    replicas: int | None = None
+    slices: dict[str, int] = {}
+    """Counts by `SLICE_STATES`, which add up to `replicas`. Empty where that is unknown."""
+    sessions: int | None = None
+    """Pods that hold a slice. None where `pods` may not have them all."""
+    pods: tuple[PodUse, ...] = ()
+    host_memory_bytes: int | None = None
+    unattributed_memory_bytes: int | None = None
+    host_processes: tuple[ProcessUse, ...] = ()
+    unattributed_processes: tuple[ProcessUse, ...] = ()
+    blind: bool | None = None
+    """The card is in use, and the driver shows none of its processes. None without NVML."""
+    suspect: str = ""
+    """Why no work should be sent to this card."""
+    seconds_to_full: float | None = None
+    nearly_full_seconds: float | None = None
+    """How long fill has stayed above `thresholds.memory_full`."""
+    saturated_seconds: float | None = None
+    """How long utilisation has stayed above `thresholds.saturated`."""
+    encoder_mean_ratio: float | None = None
+    """Over the utilisation target's window."""
+    targets: tuple[Verdict, ...] = ()
+
+    @property
+    def shared(self) -> bool:
+        return self.sharing in ("time-slicing", "mps", "mig-time-slicing", "hami") or (
+            self.sharing == "dra" and (self.sessions or 0) > 1
+        )
+
+    def target(self, name: TargetName) -> Verdict | None:
+        return next((verdict for verdict in self.targets if verdict.name == name), None)
+
+    @property
+    def fastest_grower(self) -> PodUse | None:
+        growing = [pod for pod in self.pods if pod.memory_growth_bytes_per_second]
+        return max(growing, key=lambda pod: pod.memory_growth_bytes_per_second or 0, default=None)
+
+
+class SourceState(Value, frozen=True, kw_only=True):
+    name: str
+    """`nvml`, `dcgm`, `kubelet` or `kubernetes`."""
+    up: bool
+    error: str = ""
+    last_success: float | None = None
+    duration_seconds: float | None = None
+
+
+class Problem(Value, frozen=True, kw_only=True):
+    """Something that the ledger noticed about its own inputs."""
+
+    kind: str
+    """`blind`, `disagreement`, `empty_page`, `skipped_lines`, `bad_budget`, `unknown_id` or `released`."""
+    message: str
+
+
+class Snapshot(Value, frozen=True, kw_only=True):
+    version: int = SNAPSHOT_VERSION
+    role: str = "node"
+    age_seconds: float = 0
+    interval_seconds: float = 2
+    exporter_version: str = ""
+    demo: bool = False
+    sources: tuple[SourceState, ...] = ()
+
+
+class NodeSnapshot(Snapshot, frozen=True, kw_only=True):
+    node: str
+    node_uid: str = ""
+    gpus: tuple[Gpu, ...] = ()
+    encoder_session_limit: int | None = None
+    """The NVENC cap over all of the machine's GeForce cards together."""
+    thresholds: dict[str, float] = {}
+    """The exporter's `thresholds` settings, so that the screen and the alerts agree."""
+    problems: tuple[Problem, ...] = ()
+
+
+class OomKill(Value, frozen=True, kw_only=True):
+    namespace: str
+    pod: str
+    container: str = ""
+    node: str = ""
+    at: float
+
+
+class ClusterSnapshot(Snapshot, frozen=True, kw_only=True):
+    role: str = "cluster"
+    targets: tuple[Verdict, ...] = ()
+    oom_kills: tuple[OomKill, ...] = ()
+    node_uids: tuple[str, ...] = ()
+    """A few, to tell which cluster this is."""
