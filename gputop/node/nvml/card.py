@@ -1,0 +1,191 @@
+"""One physical card, from one reading to the next."""
+
+import time
+from typing import Any
+
+import pynvml
+
+from gputop.model import hardware
+from gputop.model.readings import CardReading, Virtualization
+from gputop.model.text import clean
+from gputop.node.nvml import processes
+from gputop.node.nvml.calls import Calls, CardLostError, ratio
+from gputop.node.nvml.gpm import Activity, Monitor
+from gputop.node.nvml.memory import Memory, read_memory
+from gputop.node.nvml.mig import Mig
+from gputop.node.nvml.sensors import read_sensors
+from gputop.node.nvml.vgpu import read_vgpus
+from gputop.node.nvml.window import Window, mean_ratio, window
+
+SILENT = "The card does not answer. Look for XID errors in the kernel log; it may need a reset."
+_REFUSED = (
+    "NVML refused some figures for lack of permission. Under MIG, run privileged "
+    "with NVIDIA_MIG_MONITOR_DEVICES=all."
+)
+_NO_LIST = "The driver failed to list this card's processes."
+_VIRTUALIZATION: dict[int, Virtualization] = {
+    0: "none",
+    1: "passthrough",
+    2: "vgpu_guest",
+    3: "vgpu_host",
+    4: "vgpu_host",
+}
+_CONSUMER_BRANDS = {
+    pynvml.NVML_BRAND_GEFORCE,
+    pynvml.NVML_BRAND_TITAN,
+    pynvml.NVML_BRAND_GEFORCE_RTX,
+    pynvml.NVML_BRAND_TITAN_RTX,
+}
+
+
+class Card:
+    def __init__(self, handle: Any, index: int, driver: str) -> None:
+        self._calls = calls = Calls(handle)
+        calls.begin_reading()
+        uuid = calls.get("nvmlDeviceGetUUID")
+        model = clean(calls.get("nvmlDeviceGetName") or "")
+        if not uuid:
+            raise CardLostError(SILENT)
+        self.facts: dict[str, Any] = {
+            "uuid": clean(uuid),
+            "index": index,
+            "minor": calls.get("nvmlDeviceGetMinorNumber"),
+            "model": model,
+            "driver": driver,
+            "geforce": calls.get("nvmlDeviceGetBrand") in _CONSUMER_BRANDS or hardware.is_geforce(model),
+            "has_encoder": hardware.has_encoder(model),
+            "virtualization": _VIRTUALIZATION.get(calls.get("nvmlDeviceGetVirtualizationMode")),
+        }
+        """The fields of `CardFacts` that outlast the card's loss."""
+        support = calls.get("nvmlGpmQueryDeviceSupport")
+        self._monitored = bool(support and support.isSupportedDevice)
+        self._monitor = Monitor(calls) if self._monitored else None
+        self._mig: Mig | None = None
+        self._read_at: float | None = None
+        self._pids: set[int] = set()
+
+    def read(self) -> CardReading:
+        calls = self._calls
+        calls.begin_reading()
+        self._follow_mig_mode()
+        failures = calls.failures
+        memory = read_memory(calls)
+        memory_failed = calls.failures > failures
+        sensors = read_sensors(calls)
+        if memory_failed and sensors["power_watts"] is None and sensors["temperature_celsius"] is None:
+            raise CardLostError(SILENT)
+        fields = self._instances(self._mig, memory) if self._mig else self._whole(memory)
+        return CardReading(
+            memory_total_bytes=memory.total,
+            memory_reserved_bytes=memory.reserved,
+            unified_memory=not (memory.total or memory_failed or calls.refused or self._mig),
+            vgpus=read_vgpus(calls) if self.facts["virtualization"] == "vgpu_host" else (),
+            **self.facts,
+            **sensors,
+            **fields,
+        )
+
+    def close(self) -> None:
+        for part in (self._monitor, self._mig):
+            if part:
+                part.close()
+
+    def _follow_mig_mode(self) -> None:
+        modes = self._calls.get("nvmlDeviceGetMigMode")
+        if modes is None or (modes[0] == pynvml.NVML_DEVICE_MIG_ENABLE) == bool(self._mig):
+            return
+        if self._mig:
+            self._mig.close()
+        self._mig = None if self._mig else Mig(self._calls, monitored=self._monitored)
+        self._calls.forget()
+
+    def _instances(self, mig: Mig, memory: Memory) -> dict[str, Any]:
+        layout = mig.read()
+        used = memory.used
+        parts = [instance.memory_used_bytes for instance in layout.instances]
+        if used is None and parts and None not in parts:
+            used = sum(filter(None, parts))
+        listing = layout.listing
+        refused = self._calls.refused or layout.refused
+        return {
+            "mig_enabled": True,
+            "instances": layout.instances,
+            "memory_used_bytes": used,
+            "error": _REFUSED if refused else "",
+            **_activity(layout.activity),
+            **self._users(listing, None),
+        }
+
+    def _whole(self, memory: Memory) -> dict[str, Any]:
+        calls = self._calls
+        now = time.monotonic()
+        span = window(None if self._read_at is None else now - self._read_at, time.time())
+        self._read_at = now
+        # Use comes before the lists, so that a process that starts in between is not taken for a hidden one.
+        use = processes.read_use(calls, span)
+        listing: processes.Listing = {}
+        failures = calls.failures
+        listed = processes.list_processes(calls, memory.total, listing)
+        error = _NO_LIST if calls.failures > failures else _REFUSED if calls.refused else ""
+        engines = self._engines(span)
+        return {
+            "memory_used_bytes": memory.used,
+            "sampled_seconds": None if use is None else span.seconds,
+            "error": error,
+            **engines,
+            **_activity(self._monitor.read() if self._monitor else Activity()),
+            **self._users(listing if listed else None, use),
+        }
+
+    def _engines(self, span: Window) -> dict[str, Any]:
+        calls = self._calls
+        rates = calls.get("nvmlDeviceGetUtilizationRates")
+        busy = mean_ratio(calls, pynvml.NVML_GPU_UTILIZATION_SAMPLES, span)
+        encoder = self._codec(pynvml.NVML_ENC_UTILIZATION_SAMPLES, "nvmlDeviceGetEncoderUtilization", span)
+        if encoder:
+            self.facts["has_encoder"] = True
+        return {
+            "utilization_ratio": ratio(rates.gpu) if busy is None and rates else busy,
+            "memory_activity_ratio": ratio(rates.memory) if rates else None,
+            "encoder_utilization_ratio": None if self.facts["has_encoder"] is False else encoder,
+            "decoder_utilization_ratio": self._codec(
+                pynvml.NVML_DEC_UTILIZATION_SAMPLES, "nvmlDeviceGetDecoderUtilization", span
+            ),
+        }
+
+    def _codec(self, sample_type: int, latest: str, span: Window) -> float | None:
+        mean = mean_ratio(self._calls, sample_type, span)
+        return ratio((self._calls.get(latest) or (None,))[0]) if mean is None else mean
+
+    def _users(
+        self, listing: processes.Listing | None, use: dict[int, processes.Use] | None
+    ) -> dict[str, Any]:
+        calls = self._calls
+        encodings = processes.read_encoder_streams(calls)
+        streams = [*(encodings or ()), *processes.read_capture_streams(calls)]
+        if encodings:
+            self.facts["has_encoder"] = True
+        encoder = self.facts["has_encoder"] is not False
+        fields: dict[str, Any] = {"streams_known": encodings is not None or not encoder}
+        if encoder:
+            counted = None if encodings is None else len(encodings)
+            count, fps, latency = calls.get("nvmlDeviceGetEncoderStats") or (counted, None, None)
+            fields["encoder_sessions"] = count
+            if count and fps is not None:
+                fields.update(encoder_fps=fps, encoder_latency_seconds=latency / 1e6)
+        if listing is not None:
+            fields["processes"] = processes.join(listing, use, streams, encoder=encoder)
+            pids = {pid for pid, _ in listing}
+            # A process that has just ended is still in the driver's history.
+            fields["unlisted_pids"] = len({*(use or ()), *(pid for pid, _ in streams)} - pids - self._pids)
+            self._pids = pids
+        return fields
+
+
+def _activity(activity: Activity) -> dict[str, float | None]:
+    return {
+        "engine_activity_ratio": activity.engine,
+        "sm_activity_ratio": activity.sm,
+        "tensor_activity_ratio": activity.tensor,
+        "dram_activity_ratio": activity.dram,
+    }

@@ -1,0 +1,27 @@
+"""The memory of a card or a MIG instance."""
+
+from typing import NamedTuple
+
+import pynvml
+
+from gputop.node.nvml.calls import Calls
+
+
+class Memory(NamedTuple):
+    used: int | None = None
+    total: int | None = None
+    reserved: int | None = None
+
+
+def read_memory(calls: Calls) -> Memory:
+    """Drivers before 510 count their reserve as used, and do not say how large it is."""
+    failures = calls.failures
+    found = calls.get("nvmlDeviceGetMemoryInfo", pynvml.nvmlMemory_v2)
+    reserved = found.reserved if found else None
+    # After a passing failure, the older call would make used memory jump by the reserve.
+    if not found and calls.failures == failures:
+        found = calls.get("nvmlDeviceGetMemoryInfo", None)
+    if not found or not 0 < found.total < 2**63:
+        return Memory()
+    used, total = found.used, found.total
+    return Memory(used if used <= total else None, total, reserved if (reserved or 0) < total else None)
