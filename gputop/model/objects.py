@@ -26,6 +26,19 @@ class Owner(Wire, frozen=True):
     controller: bool = False
 
 
+class _ManagedSpec(Wire, frozen=True):
+    unschedulable: Wire | None = field(default=None, name="f:unschedulable")
+
+
+class _ManagedFields(Wire, frozen=True):
+    spec: _ManagedSpec = field(default=_ManagedSpec(), name="f:spec")
+
+
+class Manager(Wire, frozen=True):
+    manager: str = ""
+    fields_v1: _ManagedFields = _ManagedFields()
+
+
 class Meta(Wire, frozen=True):
     name: str = ""
     namespace: str = ""
@@ -37,10 +50,15 @@ class Meta(Wire, frozen=True):
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
     owner_references: tuple[Owner, ...] = ()
+    managed_fields: tuple[Manager, ...] = ()
+    """Only those who set a node's `spec.unschedulable`."""
 
     def __post_init__(self) -> None:
         # A copy of the whole object, with any secret that was in it.
         self.annotations.pop(_LAST_APPLIED, None)
+        if self.managed_fields:
+            kept = [each for each in self.managed_fields if each.fields_v1.spec.unschedulable is not None]
+            force_setattr(self, "managed_fields", tuple(kept))
 
     @property
     def controller(self) -> Owner | None:

@@ -1,0 +1,132 @@
+"""The objects beside nodes and pods that decide whether a pod may leave, and where it can land."""
+
+from collections.abc import Mapping
+
+import msgspec
+from msgspec import field
+
+from gputop.model.objects import Meta, Object, Owner, Pod
+from gputop.model.scheduling import NodeSelector
+from gputop.model.selector import Selector
+from gputop.model.wire import Wire
+
+
+class BudgetSpec(Wire, frozen=True):
+    selector: Selector | None = None
+    unhealthy_pod_eviction_policy: str = "IfHealthyBudget"
+
+
+class BudgetStatus(Wire, frozen=True):
+    disruptions_allowed: int = 0
+    current_healthy: int = 0
+    desired_healthy: int = 0
+
+
+class DisruptionBudget(Object, frozen=True):
+    spec: BudgetSpec = BudgetSpec()
+    status: BudgetStatus = BudgetStatus()
+
+    def covers(self, pod: Pod) -> bool:
+        """An empty selector covers every pod of the namespace, and a missing one covers none."""
+        selector = self.spec.selector
+        return (
+            self.namespace == pod.namespace and selector is not None and selector.matches(pod.metadata.labels)
+        )
+
+
+class ClaimSpec(Wire, frozen=True):
+    volume_name: str = ""
+    storage_class_name: str | None = None
+    access_modes: tuple[str, ...] = ()
+
+
+class Claim(Object, frozen=True):
+    spec: ClaimSpec = ClaimSpec()
+
+
+class VolumeAffinity(Wire, frozen=True):
+    required: NodeSelector | None = None
+
+
+class VolumeSpec(Wire, frozen=True):
+    node_affinity: VolumeAffinity = VolumeAffinity()
+
+
+class PersistentVolume(Object, frozen=True):
+    spec: VolumeSpec = VolumeSpec()
+
+
+class StorageClass(Object, frozen=True):
+    volume_binding_mode: str = "Immediate"
+
+
+class TemplateSpec(Wire, frozen=True):
+    node_name: str = ""
+
+
+class Template(Wire, frozen=True):
+    metadata: Meta = field(default_factory=Meta)
+    spec: TemplateSpec = TemplateSpec()
+
+
+class PodPattern(Wire, frozen=True):
+    type: str = ""
+    status: str = "True"
+
+
+class FailureRule(Wire, frozen=True):
+    action: str = ""
+    on_pod_conditions: tuple[PodPattern, ...] = ()
+
+
+class FailurePolicy(Wire, frozen=True):
+    rules: tuple[FailureRule, ...] = ()
+
+
+class Strategy(Wire, frozen=True):
+    type: str = ""
+
+
+class WorkloadSpec(Wire, frozen=True):
+    replicas: int = 1
+    template: Template = field(default_factory=Template)
+    update_strategy: Strategy = Strategy()
+    backoff_limit: int = 6
+    backoff_limit_per_index: int | None = None
+    pod_failure_policy: FailurePolicy = FailurePolicy()
+
+
+class WorkloadStatus(Wire, frozen=True):
+    observed_generation: int | None = None
+    replicas: int = 0
+    ready_replicas: int = 0
+    updated_replicas: int = 0
+    update_revision: str = ""
+    failed: int = 0
+
+
+class Workload(Object, frozen=True):
+    """A Deployment, ReplicaSet, ReplicationController, StatefulSet, DaemonSet or Job."""
+
+    spec: WorkloadSpec = field(default_factory=WorkloadSpec)
+    status: WorkloadStatus = WorkloadStatus()
+
+
+class Related(msgspec.Struct, frozen=True, kw_only=True):
+    """None, or a missing key of `workloads`, means "could not be read", never "there is none"."""
+
+    budgets: tuple[DisruptionBudget, ...] | None = None
+    claims: Mapping[str, Claim] | None = None
+    """By `namespace/name`."""
+    volumes: Mapping[str, PersistentVolume] | None = None
+    storage_classes: Mapping[str, StorageClass] | None = None
+    namespaces: Mapping[str, Mapping[str, str]] | None = None
+    """Each namespace's labels."""
+    workloads: Mapping[tuple[str, str, str], Workload | None] = {}
+    """By kind, namespace and name; None for one that does not exist."""
+
+    def knows(self, namespace: str, owner: Owner) -> bool:
+        return (owner.kind, namespace, owner.name) in self.workloads
+
+    def workload(self, namespace: str, owner: Owner | None) -> Workload | None:
+        return self.workloads.get((owner.kind, namespace, owner.name)) if owner else None

@@ -1,0 +1,236 @@
+"""Whether a pod fits a node: by the scheduler's filters, and by what the cards were measured to carry."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+from gputop.model.fleet import Fleet, NodeView
+from gputop.model.objects import Node, Pod, Port
+from gputop.model.related import Related
+from gputop.model.resources import add_into, is_gpu_resource
+from gputop.model.scheduling import Taint
+from gputop.model.units import size
+from gputop.plan.cards import Cards, Demand, demand_of, read_cards, shares_memory
+from gputop.plan.reasons import Fit, Reason
+from gputop.plan.topology import Topology, anti_affinity_terms, barring_taints, label_obstacles, tolerates
+from gputop.plan.volumes import Volumes
+
+CORDON_TAINT = Taint("node.kubernetes.io/unschedulable", effect="NoSchedule")
+STARTING_SECONDS = 60
+"""For this long, a pod that no reading names may be about to take memory."""
+
+
+class Host:
+    """A node, with the pods that a plan has taken off and put on."""
+
+    def __init__(self, view: NodeView, node: Node, now: float) -> None:
+        self.view = view
+        self.node = node
+        self.pods = {pod.uid or pod.key: pod for pod in view.pods if not pod.finished}
+        self._now = now
+
+    @cached_property
+    def requested(self) -> dict[str, int]:
+        total: dict[str, int] = {}
+        for pod in self.pods.values():
+            add_into(total, pod.requests)
+        return total
+
+    @cached_property
+    def cards(self) -> Cards:
+        return read_cards(self.view)
+
+    @cached_property
+    def unmeasured(self) -> dict[str, Pod]:
+        """Pods whose memory the cards' figures may not have yet, by uid."""
+        return {pod.uid: pod for pod in self.view.gpu_pods if shares_memory(pod) and self._starting(pod)}
+
+    @cached_property
+    def suspect(self) -> str:
+        """Why the node should get no GPU work, although the scheduler would send it."""
+        for gpu in self.view.gpus:
+            if gpu.suspect or not gpu.up:
+                return f"GPU {gpu.index} is suspect: {gpu.suspect or gpu.error or 'lost'}"
+        for name, capacity in self.node.capacity.items():
+            if is_gpu_resource(name) and (lost := capacity - self.node.allocatable.get(name, 0)) > 0:
+                return f"a card is suspect: {lost} of {capacity} {name} unhealthy"
+        return ""
+
+    def free(self, resource: str) -> int:
+        used = len(self.pods) if resource == "pods" else self.requested.get(resource, 0)
+        return max(self.node.allocatable.get(resource, 0) - used, 0)
+
+    def _starting(self, pod: Pod) -> bool:
+        if pod.status.phase == "Pending":
+            return True
+        since = pod.status.start_time or pod.metadata.creation_timestamp
+        young = since is not None and self._now - since.timestamp() < STARTING_SECONDS
+        return young and not self.view.uses_of(pod)
+
+
+class Placement:
+    """The cluster as a plan leaves it. The fleet that it starts from is not changed.
+
+    To ask about a running pod's replacement, `remove` the pod first. Preemption and the limits on
+    attached volumes are not looked at.
+    """
+
+    def __init__(self, fleet: Fleet, related: Related | None = None) -> None:
+        self.fleet = fleet
+        self.related = related or Related()
+        self.hosts = {
+            name: Host(view, view.node, fleet.now) for name, view in fleet.by_name.items() if view.node
+        }
+        self._repellers = {
+            key: (host.node, pod)
+            for host in self.hosts.values()
+            for key, pod in host.pods.items()
+            if anti_affinity_terms(pod)
+        }
+        self._context: tuple[Pod, Topology, Volumes] | None = None
+
+    def demand(self, pod: Pod) -> Demand:
+        return demand_of(pod, self.fleet.by_name.get(pod.spec.node_name))
+
+    def fit(self, pod: Pod, node: str, demand: Demand | None = None) -> Fit:
+        """Every reason why the pod does not fit. Measured VRAM counts when a `demand` is given."""
+        host = self.hosts[node]
+        topology, volumes = self._surroundings(pod)
+        obstacles = [
+            *_node_obstacles(pod, host.node),
+            *_resource_obstacles(pod, host),
+            *_port_obstacles(pod, host),
+            *topology.obstacles(host.node),
+            *volumes.obstacles(host.node),
+        ]
+        doubts = [*_doubts(pod, host), *topology.doubts, *volumes.doubts]
+        if not host.node.ready:
+            obstacles.append(Reason("not_ready", node, "is not Ready"))
+        if pod.gpu_requests and host.suspect:
+            obstacles.append(Reason("suspect", node, host.suspect))
+        if demand is not None and shares_memory(pod):
+            memory = _memory_fit(demand, host)
+            obstacles += memory.obstacles
+            doubts += memory.doubts
+        return Fit(tuple(obstacles), tuple(doubts))
+
+    def remove(self, pod: Pod) -> None:
+        """Take a pod off the node that it is bound to."""
+        host, key = self.hosts.get(pod.spec.node_name), pod.uid or pod.key
+        if host is None or key not in host.pods:
+            return
+        add_into(host.requested, {name: -amount for name, amount in pod.requests.items()})
+        del host.pods[key]
+        host.unmeasured.pop(pod.uid, None)
+        host.cards = host.cards.removing(host.view.uses_of(pod))
+        self._repellers.pop(key, None)
+        self._context = None
+
+    def add(self, pod: Pod, node: str, demand: Demand | None = None) -> None:
+        """Put a pod on a node, so that it counts against the next one."""
+        host, key = self.hosts[node], pod.uid or pod.key
+        add_into(host.requested, pod.requests)
+        host.pods[key] = pod
+        if shares_memory(pod):
+            demand = demand or self.demand(pod)
+            host.cards = host.cards.adding(demand)
+            if demand.memory_bytes is None:
+                host.unmeasured[pod.uid] = pod
+        if anti_affinity_terms(pod):
+            self._repellers[key] = (host.node, pod)
+        self._context = None
+
+    def _surroundings(self, pod: Pod) -> tuple[Topology, Volumes]:
+        """Callers ask about one pod on many nodes, so the last pod's counts are kept."""
+        if self._context is None or self._context[0] is not pod:
+            hosts = self.hosts.values()
+            residents = ((host.node, host.pods.values()) for host in hosts)
+            self._context = (
+                pod,
+                Topology(pod, residents, self._repellers.values(), self.related.namespaces),
+                Volumes(pod, self.related, (other for host in hosts for other in host.pods.values())),
+            )
+        return self._context[1:]
+
+
+def _node_obstacles(pod: Pod, node: Node) -> Iterator[Reason]:
+    cordoned = node.spec.unschedulable and not tolerates(pod, CORDON_TAINT)
+    if cordoned:
+        yield Reason("cordoned", node.name, "is cordoned")
+    for taint in barring_taints(pod, node):
+        if not (cordoned and taint.key == CORDON_TAINT.key):
+            yield Reason("taint", str(taint), f"has the taint {taint}, which the pod does not tolerate")
+    yield from label_obstacles(pod, node)
+    for gate in () if pod.spec.node_name else pod.spec.scheduling_gates:
+        yield Reason("gate", gate.name, f"the pod waits behind the scheduling gate {gate.name}")
+
+
+def _amount(resource: str, amount: int) -> str:
+    if resource == "cpu":
+        return f"{amount / 1000:g}"
+    return size(amount) if resource in ("memory", "ephemeral-storage") else str(amount)
+
+
+def _resource_obstacles(pod: Pod, host: Host) -> Iterator[Reason]:
+    for name, needed in (*pod.requests.items(), ("pods", 1)):
+        if needed > (free := host.free(name)):
+            if host.node.allocatable.get(name):
+                message = f"has {_amount(name, free)} {name} free, and the pod needs {_amount(name, needed)}"
+            else:
+                message = f"offers no {name}"
+            yield Reason("resource", name, message, needed, free)
+
+
+def _host_ports(pod: Pod) -> list[Port]:
+    lasting = (container for container in pod.spec.init_containers if container.restart_policy == "Always")
+    return [port for each in (*pod.spec.containers, *lasting) for port in each.ports if port.host_port > 0]
+
+
+def _port_obstacles(pod: Pod, host: Host) -> Iterator[Reason]:
+    for port in _host_ports(pod):
+        for other in host.pods.values():
+            if any(_collide(port, taken) for taken in _host_ports(other)):
+                subject = f"{port.host_port}/{port.protocol}"
+                yield Reason("port", subject, f"has host port {subject} taken by {other.key}")
+                break
+
+
+def _collide(one: Port, other: Port) -> bool:
+    addresses = {one.host_ip, other.host_ip}
+    return (one.host_port, one.protocol) == (other.host_port, other.protocol) and (
+        len(addresses) == 1 or not addresses.isdisjoint(("", "0.0.0.0"))
+    )
+
+
+def _doubts(pod: Pod, host: Host) -> Iterator[Reason]:
+    if not host.view.pods_complete:
+        yield Reason("unseen", "pods", "not every pod on it can be seen")
+    if (scheduler := pod.spec.scheduler_name) != "default-scheduler":
+        yield Reason("scheduler", scheduler, f"the pod is placed by {scheduler}, by rules of its own")
+    for claim in pod.spec.resource_claims:
+        yield Reason("claim", claim.name, f"resource claim {claim.name} is up to its DRA driver")
+
+
+def _memory_fit(demand: Demand, host: Host) -> Fit:
+    view = host.view
+    if view.inventory.sharing in ("mig", "mig-time-slicing") and not host.cards.settled:
+        return Fit()
+    reached = host.cards.adding(demand).worst_reached()
+    for card in reached:
+        if card.used_bytes and card.usable_bytes and card.used_bytes > card.usable_bytes:
+            needed = int(demand.memory_bytes or 0)
+            free = max(int(card.usable_bytes - card.used_bytes) + needed, 0)
+            message = f"has {size(free)} of VRAM free on GPU {card.number}, and the pod uses {size(needed)}"
+            return Fit((Reason("vram", f"GPU {card.number}", message, needed, free),))
+    if view.inventory.sharing == "hami":
+        doubt = "HAMi reserves its VRAM"
+    elif not reached or any(card.fill_ratio is None for card in reached):
+        doubt = "its VRAM has no current reading"
+    elif demand.memory_bytes is None:
+        doubt = "the pod's VRAM is not measured"
+    elif sum(count.capacity > 0 and "/mig-" not in name for name, count in view.resources.items()) > 1:
+        doubt = "it offers cards under several resource names"
+    elif host.unmeasured:
+        doubt = f"the VRAM of {next(iter(host.unmeasured.values())).key} on it is not measured yet"
+    else:
+        return Fit()
+    return Fit(doubts=(Reason("vram", "", doubt),))
