@@ -1,0 +1,57 @@
+"""What holds for every test: no real cluster or settings in reach, and the same run each time."""
+
+import os
+from tempfile import TemporaryDirectory
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.lab.fixtures import (  # noqa: F401
+    _control_planes,
+    _enter_netns_before_other_fixtures,
+    api_server,
+    cluster,
+    netns,
+)
+from tests.lab.tools import in_ci
+
+settings.register_profile(
+    "gputop", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("gputop")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _isolated_session(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("config")
+    with pytest.MonkeyPatch.context() as patch:
+        for name in list(os.environ):
+            if name.startswith(("GPUTOP_", "KUBERNETES_SERVICE_")) or name == "NO_COLOR":
+                patch.delenv(name)
+        patch.setenv("KUBECONFIG", str(folder / "no-kubeconfig"))
+        patch.setenv("XDG_CONFIG_HOME", str(folder))
+        yield
+
+
+@pytest.fixture(autouse=True)
+def _own_settings_folder(monkeypatch):
+    with TemporaryDirectory(prefix="gputop-config-") as folder:
+        monkeypatch.setenv("XDG_CONFIG_HOME", folder)
+        yield
+
+
+def _forbid_skip(report):
+    if report.skipped and in_ci() and not hasattr(report, "wasxfail"):
+        report.outcome = "failed"
+        report.longrepr = f"{report.longrepr[2]} (with CI=true nothing may be skipped)"
+    return report
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport():
+    return _forbid_skip((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return _forbid_skip((yield))

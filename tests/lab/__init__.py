@@ -1,0 +1,1 @@
+"""Real servers for the tests. Start with the docstring of `tests/lab/fixtures.py`."""

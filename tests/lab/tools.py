@@ -1,0 +1,123 @@
+"""The real programs that tests run.
+
+`tool("kubectl")` is the path of a program, fetched on first use into `~/.cache/gputop-tests`.
+`unavailable(reason)` skips a test that this machine cannot run; with `CI=true` it fails instead.
+"""
+
+import asyncio
+import fcntl
+import os
+import shutil
+import subprocess
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from pathlib import Path
+from typing import NoReturn
+
+import pytest
+
+from tests.lab import netns
+
+CACHE = Path.home() / ".cache" / "gputop-tests"
+
+_SERVER = ("kubernetes-server", "1.34.*")
+_CONDA = {
+    "etcd": ("etcd", "<3.7"),
+    "kube-apiserver": _SERVER,
+    "kube-scheduler": _SERVER,
+    "kube-controller-manager": _SERVER,
+    "kubectl": ("kubernetes-client", "1.34.*"),
+    "helm": ("kubernetes-helm", ">=3"),
+}
+_DEBIAN = {
+    "prometheus": ("prometheus", "prometheus"),
+    "promtool": ("promtool prometheus", "promtool"),
+    "alertmanager": ("prometheus-alertmanager", "prometheus-alertmanager"),
+    "amtool": ("prometheus-alertmanager", "amtool"),
+}
+"""The packages that may hold each program, which differ between releases, and its name there."""
+
+
+def in_ci() -> bool:
+    return os.environ.get("CI", "").lower() in ("true", "1")
+
+
+def unavailable(reason: str) -> NoReturn:
+    if in_ci():
+        pytest.fail(f"{reason} (with CI=true nothing may be skipped)", pytrace=False)
+    pytest.skip(reason)
+
+
+def tool(name: str) -> Path:
+    found = _find(name)
+    if isinstance(found, str):
+        unavailable(f"{name} cannot be had on this machine: {found}")
+    return found
+
+
+@cache
+def _find(name):
+    """A path, or why there is none; a failed download is not tried again for each test."""
+    if name in _CONDA:
+        package, version = _CONDA[name]
+        folder = f"{package}-{version.strip('<>=.*')}"
+        return _cached(folder, f"bin/{name}", lambda prefix: _from_conda(f"{package} {version}", prefix))
+    packages, program = _DEBIAN[name]
+    if path := shutil.which(name) or shutil.which(program):
+        return Path(path)
+    for package in reversed(packages.split()):
+        found = _cached(package, f"usr/bin/{program}", lambda root, name=package: _from_debian(name, root))
+        if isinstance(found, Path):
+            break
+    return found
+
+
+def _cached(folder, program, fetch):
+    root, done = CACHE / folder, CACHE / f"{folder}.done"
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with open(CACHE / f"{folder}.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (done.exists() and root.exists()):
+            shutil.rmtree(root, ignore_errors=True)
+            try:
+                with netns.outside():
+                    fetch(root)
+            except Exception as error:  # py-rattler's errors share no base class.
+                return f"{error} {getattr(error, 'stderr', '')}".strip()
+            done.touch()
+    return root / program if (root / program).exists() else f"{folder} has no {program}"
+
+
+def _from_conda(spec, prefix):
+    import rattler
+
+    async def install():
+        records = await rattler.solve(
+            ["conda-forge"],
+            [spec],
+            gateway=rattler.Gateway(cache_dir=CACHE / "conda-index"),
+            virtual_packages=rattler.VirtualPackage.detect(),
+        )
+        await rattler.install(records, prefix, cache_dir=CACHE / "conda-packages", show_progress=False)
+
+    # The caller may be inside an event loop of its own.
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(asyncio.run, install()).result()
+
+
+def _from_debian(package, root):
+    """Unpack a package without installing it, which needs no root and starts no service."""
+    with tempfile.TemporaryDirectory() as folder:
+
+        def run(*command):
+            subprocess.run(command, cwd=folder, check=True, capture_output=True, text=True, timeout=240)
+
+        try:
+            run("apt-get", "download", package)
+        except subprocess.CalledProcessError:
+            Path(folder, "lists/partial").mkdir(parents=True)
+            private = ("-o", f"Dir::State::Lists={folder}/lists", "-o", f"Dir::Cache={folder}")
+            run("apt-get", *private, "update")
+            run("apt-get", *private, "download", package)
+        run("dpkg", "-x", next(Path(folder).glob("*.deb")), root)
