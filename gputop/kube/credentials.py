@@ -10,6 +10,7 @@ from urllib.parse import quote, urlsplit
 
 from gputop.kube.config import ClusterConfig, User, is_loopback
 from gputop.kube.errors import LoginError
+from gputop.kube.oidc import OidcLogin
 from gputop.kube.plugin import PluginRunner, Terminal
 from gputop.kube.transport import read_material
 
@@ -29,12 +30,13 @@ class Identity:
 
 class Credentials:
     def __init__(self, config: ClusterConfig) -> None:
-        self._config = config
         url = urlsplit(config.server)
         # No secret crosses a network in the clear.
         private = url.scheme == "https" or is_loopback(url.hostname or "")
         self._user = config.user if private else User()
         self._plugin = PluginRunner(self._user.exec, config.cluster) if self._user.exec else None
+        provider = self._user.auth_provider
+        self._oidc = OidcLogin(provider, config.user_entry) if provider else None
         self._identity: Identity | None = None
         self._loading: asyncio.Task[Identity | LoginError] | None = None
         self._failure: LoginError | None = None
@@ -81,10 +83,8 @@ class Credentials:
         if user.username:
             secret = base64.b64encode(f"{user.username}:{user.password}".encode()).decode()
             return Identity(f"Basic {secret}", key_pair, soon)
-        if user.auth_provider is not None:
-            from gputop.kube.oidc import provider_token
-
-            return Identity(_bearer(await asyncio.to_thread(provider_token, self._config)), key_pair, soon)
+        if self._oidc is not None:
+            return Identity(_bearer(await self._oidc.token()), key_pair, soon)
         if self._plugin is None or key_pair:
             return Identity("", key_pair, soon)
         issued = await self._plugin.run(terminal)

@@ -30,8 +30,17 @@ _SERVER_OWNED = ("uid", "resourceVersion", "creationTimestamp", "managedFields",
 
 
 def pod_template(
-    *, gpus=1, cpu="100m", resource=GPU, labels=None, annotations=None, ready=True, hold=False, ip=None, spec=None
-):  # fmt: skip
+    *,
+    gpus=1,
+    cpu="100m",
+    resource=GPU,
+    labels=None,
+    annotations=None,
+    ready=True,
+    hold=False,
+    ip=None,
+    spec=None,
+):
     """The options that `add_pod` and the workloads share. `spec` replaces fields of the pod's spec."""
     notes = {READY: None if ready else "false", HOLD: "true" if hold else None, IP: ip}
     resources = {"requests": {"cpu": cpu}, "limits": {resource: str(gpus)} if gpus else {}}
@@ -168,7 +177,7 @@ class ControlPlane(Servers):
         return held
 
     def add_deployment(self, name, replicas=1, **options):
-        """Returns its pods, labelled `app=NAME`, once Ready. Takes `namespace`, `wait` and `pod_template`'s."""
+        """Returns its pods, labelled `app=NAME`, once Ready. Takes `add_pod`'s namespace and wait too."""
         return self._add_workload("Deployment", name, {"replicas": replicas}, replicas, **options)
 
     def add_statefulset(self, name, replicas=1, **options):

@@ -32,7 +32,9 @@ class _Server:
 
     def start(self):
         """Also after `stop`, on the same port and data."""
-        self.process = Process(self._command, self.folder / "log")
+        # An unpacked Alertmanager finds its default templates from the root of its package.
+        root = self._command[0].parent.parent.parent
+        self.process = Process(self._command, self.folder / "log", cwd=root)
         self.process.wait_until(lambda: self.client.get("/-/ready").is_success)
         return self
 
@@ -125,12 +127,8 @@ class Alertmanager(_Server):
 
     def __init__(self, tmp_path, config):
         super().__init__(tmp_path, "alertmanager")
-        settings = _settings(config)
-        # Debian's build reads its default templates from /usr/share, where an unpacked copy has none.
-        defaults = self._command[0].parent.parent.glob("share/prometheus/alertmanager/*.tmpl")
-        settings["templates"] = [*map(str, defaults), *settings.get("templates", [])]
         self._command += [
-            f"--config.file={self._write('alertmanager.yml', settings)}",
+            f"--config.file={self._write('alertmanager.yml', _settings(config))}",
             f"--web.listen-address={self.address}",
             f"--storage.path={self.folder / 'data'}",
             "--cluster.listen-address=",

@@ -119,7 +119,7 @@ class Servers:
             )
 
     def request(self, method, path, body=None, *, check=True, content_type=None):
-        """As the administrator; returns the JSON. A PATCH is a merge patch. `check=False` returns failures."""
+        """As the administrator; returns the JSON, with `check=False` of a failure too. PATCH merges."""
         usual = "application/merge-patch+json" if method == "PATCH" else "application/json"
         response = self._client.request(
             method, path, json=body, headers={"Content-Type": content_type or usual}
@@ -144,7 +144,7 @@ class Servers:
         )
 
     def write_kubeconfig(self, user, cluster=None, *, namespace="default"):
-        """The path of a new kubeconfig, context `lab`, with this `user` stanza and changes to the cluster's."""
+        """The path of a new kubeconfig with this `user` stanza, and these changes to the cluster's."""
         cluster = {"server": self.server, "certificate-authority": str(self.authority.cert)} | (cluster or {})
         return write_kubeconfig(self.folder / f"kubeconfig-{secrets.token_hex(4)}", cluster, user, namespace)
 

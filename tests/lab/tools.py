@@ -121,3 +121,7 @@ def _from_debian(package, root):
             run("apt-get", *private, "update")
             run("apt-get", *private, "download", package)
         run("dpkg", "-x", next(Path(folder).glob("*.deb")), root)
+    if (program := root / "usr/bin/prometheus-alertmanager").exists():
+        # Debian builds in the place of the default templates. Made relative, it is found from `root`.
+        place = b"share/prometheus/alertmanager"
+        program.write_bytes(program.read_bytes().replace(b"/usr/" + place, b"usr//" + place))

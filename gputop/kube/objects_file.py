@@ -1,0 +1,231 @@
+"""Read what `kubectl get ... -o json` or `-o yaml` printed, in place of a cluster."""
+
+import json
+import os
+import re
+import sys
+import uuid
+from collections.abc import Iterator
+from typing import Any, BinaryIO
+
+import msgspec
+
+from gputop.model.errors import InputError
+from gputop.model.objects import Node, Object, Pod
+from gputop.model.resources import Quantities
+from gputop.model.text import clean, decode_text, excerpt
+from gputop.model.units import parse_quantity
+
+Json = dict[str, Any]
+
+MAX_FILE_BYTES = 256 << 20
+MAX_YAML_CHARS = 32 << 20
+"""YAML takes far more time and memory to read than JSON."""
+MAX_DEPTH = 100
+
+_REMEDY = "Make it with: kubectl get nodes,pods -A -o json"
+_BLANK = re.compile(r"\s*")
+_JSON_START = re.compile(r'\s*(\[|\{\s*("|\}|$))')
+_TABLE = re.compile(r"^(NAMESPACE +)?NAME +[A-Z]", re.MULTILINE)
+_METRICS = re.compile(r'^(# (HELP|TYPE) \w|\w+\{\w+=")', re.MULTILINE)
+_DESCRIPTION = re.compile(r"\s*Name:  +\S")
+_COMPLAINT = re.compile(r"\s*(error: |Error from server|No resources found|The connection to|Unable to conn)")
+# Unquoted in YAML, these would be read as numbers or booleans.
+_TEXT_MAPS = {"labels", "annotations", "nodeSelector", "matchLabels", "data"}
+_TEXT_FIELDS = {"name", "namespace", "uid", "resourceVersion", "nodeName", "key", "value", "values"}
+
+
+def read_objects(path: str | os.PathLike[str]) -> list[Json]:
+    """Return each object once, with a kind, an apiVersion and a uid. The path `-` is standard input."""
+    what = "Standard input" if path == "-" else clean(os.fspath(path))
+    text = decode_text(_read(path, what), what)
+    _refuse_other_output(text[:2000], what)
+    documents = list(_json_documents(text, what)) if _JSON_START.match(text) else _yaml_documents(text, what)
+    if not documents:
+        raise InputError(f"{what} is empty. {_REMEDY}")
+    objects = {}
+    for number, document in enumerate(documents, 1):
+        place = f"{what}, document {number}" if len(documents) > 1 else what
+        for obj in _unpack(_normalise(document, place), place, {}):
+            meta = obj["metadata"]
+            identity = (
+                obj["apiVersion"].rpartition("/")[0],
+                obj["kind"],
+                meta.get("namespace"),
+                meta["name"],
+            )
+            meta["uid"] = meta.get("uid") or str(uuid.uuid5(uuid.NAMESPACE_URL, repr(identity)))
+            objects[identity] = obj
+    _separate_uids(objects)
+    return list(objects.values())
+
+
+def _read(path: str | os.PathLike[str], what: str) -> bytes:
+    try:
+        if path == "-":
+            if sys.stdin is None or sys.stdin.isatty():
+                raise InputError(f"Nothing is piped to standard input. {_REMEDY}")
+            return _read_limited(sys.stdin.buffer, 0, what)
+        with open(os.path.expanduser(path), "rb") as file:
+            return _read_limited(file, os.fstat(file.fileno()).st_size, what)
+    except OSError as error:
+        raise InputError(f"{what} cannot be read: {error.strerror}. Check the path.") from None
+
+
+def _read_limited(file: BinaryIO, known_size: int, what: str) -> bytes:
+    if known_size > MAX_FILE_BYTES or len(data := file.read(MAX_FILE_BYTES + 1)) > MAX_FILE_BYTES:
+        raise InputError(f"{what} is larger than {MAX_FILE_BYTES >> 20} MiB. Export fewer objects.")
+    return data
+
+
+def _refuse_other_output(start: str, what: str) -> None:
+    if _TABLE.search(start):
+        raise InputError(f"{what} is a table from kubectl, which lacks the details. {_REMEDY}")
+    if _DESCRIPTION.match(start):
+        raise InputError(f"{what} is the output of kubectl describe. {_REMEDY}")
+    if _METRICS.search(start):
+        raise InputError(f"{what} is a metrics page. Pass it with --dcgm; --objects takes kubectl's JSON.")
+    if _COMPLAINT.match(start):
+        raise InputError(f"{what} holds a message from kubectl: {excerpt(start.strip())}. {_REMEDY}")
+
+
+def _json_documents(text: str, what: str) -> Iterator[object]:
+    decoder, position = json.JSONDecoder(), 0
+    while (blank := _BLANK.match(text, position)) and (position := blank.end()) < len(text):
+        if position and text.startswith(("---", "\ufeff"), position):  # between joined files
+            position += 3 if text[position] == "-" else 1
+            continue
+        try:
+            document, position = decoder.raw_decode(text, position)
+        except json.JSONDecodeError as error:
+            place = f"{what}, line {error.lineno}, column {error.colno}"
+            if error.pos + 5 >= len(text.rstrip()) or error.msg.startswith("Unterminated"):
+                raise InputError(f"{place}: the JSON is cut short. Export it again.") from None
+            raise InputError(f"{place}: not valid JSON ({error.msg}). {_REMEDY}") from None
+        except RecursionError:
+            raise _too_deep(what) from None
+        except ValueError:
+            raise InputError(f"{what} holds a number with thousands of digits. {_REMEDY}") from None
+        yield document
+
+
+def _yaml_documents(text: str, what: str) -> list[object]:
+    from gputop.model.yamlsafe import load_documents
+
+    if len(text) > MAX_YAML_CHARS:
+        raise InputError(f"{what} is YAML of more than {MAX_YAML_CHARS >> 20} MiB. {_REMEDY}")
+    documents = load_documents(text, what, unique_top_keys=True)
+    for document in documents:
+        # kubectl prints a List's kind after its items; nothing else shows that YAML is incomplete.
+        if isinstance(document, dict) and document.keys() == {"apiVersion", "items"}:
+            raise InputError(f"{what} is cut short: its last lines, with 'kind: List', are missing.")
+    return documents
+
+
+def _too_deep(place: str) -> InputError:
+    return InputError(f"{place} is nested more than {MAX_DEPTH} levels deep. {_REMEDY}")
+
+
+def _normalise(value: Any, place: str, depth: int = 0) -> Any:
+    """Drop nulls and the server's bookkeeping, and make text of what the API has as text."""
+    if depth > MAX_DEPTH:
+        raise _too_deep(place)
+    if isinstance(value, list):
+        return [_normalise(item, place, depth + 1) for item in value if item is not None]
+    if not isinstance(value, dict):
+        return value
+    result: Json = {}
+    for key, item in value.items():
+        if type(item) is not str:
+            if key == "managedFields" or (item is None and key != "items"):
+                continue
+            if key in _TEXT_MAPS and isinstance(item, dict):
+                item = {name: _text(entry) for name, entry in item.items()}
+            elif key in _TEXT_FIELDS and value.get("kind") != "PriorityClass":
+                item = list(map(_text, item)) if isinstance(item, list) else _text(item)
+            elif key == "status" and isinstance(item, bool):
+                item = str(item)
+            item = _normalise(item, place, depth + 1)
+        result[str(key)] = item
+    return result
+
+
+def _text(value: object) -> object:
+    if isinstance(value, bool | int | float):
+        return str(value).lower()
+    return "" if value is None else value
+
+
+def _unpack(value: object, place: str, implied: Json) -> Iterator[Json]:
+    """`implied` is the kind and version that a typed list, such as a PodList, leaves out of its items."""
+    if isinstance(value, dict) and "items" in value and str(value.get("kind", "List")).endswith("List"):
+        if isinstance(meta := value.get("metadata"), dict) and meta.get("continue"):
+            raise InputError(f"{place} is only the first page of a list. {_REMEDY}")
+        kind = value.get("kind", "").removesuffix("List")
+        implied = {"kind": kind, "apiVersion": value.get("apiVersion", "v1")} if kind else {}
+        value = value["items"] or []
+    if isinstance(value, list):
+        for number, item in enumerate(value, 1):
+            yield from _unpack(item, f"{place}, item {number}", implied)
+    elif isinstance(value, dict):
+        yield _checked({"apiVersion": "v1"} | implied | value, place)
+    else:
+        raise InputError(f"{place} is not a Kubernetes object in JSON or YAML. {_REMEDY}")
+
+
+def _checked(obj: Json, place: str) -> Json:
+    kind, meta = obj.get("kind"), obj.get("metadata")
+    if not kind or not isinstance(kind, str) or not isinstance(obj["apiVersion"], str):
+        raise InputError(f"{place} is not a Kubernetes object: it has no kind and apiVersion. {_REMEDY}")
+    if kind == "Config":
+        raise InputError(f"{place} is a kubeconfig. Pass it with --kubeconfig.")
+    if kind == "Status":
+        raise InputError(f"{place} is an error from the API server: {excerpt(str(obj.get('message')), 200)}.")
+    if not isinstance(meta, dict) or not meta.get("name"):
+        raise InputError(f"{place}, of kind {excerpt(kind)}, has no metadata.name. {_REMEDY}")
+    core = kind if obj["apiVersion"] == "v1" else ""
+    if core == "Pod":
+        meta["namespace"] = meta.get("namespace") or "default"
+    elif core == "Node":
+        meta.pop("namespace", None)
+    place = f"{place} ({clean(kind)[:40]} {clean(str(meta['name']))[:80]})"
+    try:
+        slim = msgspec.json.decode(
+            msgspec.json.encode(obj), type={"Node": Node, "Pod": Pod}.get(core, Object)
+        )
+    except (msgspec.MsgspecError, UnicodeError, TypeError, OverflowError) as error:
+        raise InputError(f"{place}: {clean(str(error))[:200]}. Mend that field.") from None
+    for field, quantities in _quantities(slim):
+        for name, quantity in quantities.items():
+            try:
+                parse_quantity(quantity)
+            except InputError as error:
+                raise InputError(f"{place}, {clean(f'{field}.{name}')[:200]}: {error}") from None
+    return obj
+
+
+def _quantities(slim: Object) -> Iterator[tuple[str, Quantities]]:
+    if isinstance(slim, Node):
+        yield "status.capacity", slim.status.capacity
+        yield "status.allocatable", slim.status.allocatable
+    elif isinstance(slim, Pod):
+        yield "spec.overhead", slim.spec.overhead or {}
+        holders = [("spec.resources", slim.spec.resources)]
+        holders += [(f"container {item.name}, resources", item.resources) for item in slim.all_containers()]
+        for status in slim.all_statuses():
+            yield f"status of {status.name}, allocatedResources", status.allocated_resources or {}
+            holders.append((f"status of {status.name}, resources", status.resources))
+        for field, resources in holders:
+            if resources is not None:
+                yield f"{field}.requests", resources.requests
+                yield f"{field}.limits", resources.limits
+
+
+def _separate_uids(objects: dict[Any, Json]) -> None:
+    """A copied or redacted object shares its uid with another, and would be taken for it."""
+    seen = set()
+    for identity, obj in objects.items():
+        meta = obj["metadata"]
+        if (obj["kind"], meta["uid"]) in seen:
+            meta["uid"] = str(uuid.uuid5(uuid.NAMESPACE_URL, repr(identity)))
+        seen.add((obj["kind"], meta["uid"]))
