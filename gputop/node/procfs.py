@@ -14,8 +14,16 @@ _MAX_FILE_BYTES = 65536
 _HOST_NAMESPACE = "pid:[4026531836]"
 
 
+class _Identity(NamedTuple):
+    """Pids are reused, and `exec` changes the name."""
+
+    name: str
+    start_time: str
+    ended: bool
+
+
 class _Known(NamedTuple):
-    identity: tuple[str, str]
+    identity: _Identity | None
     cgroup: str
     owner: ProcessOwner
 
@@ -32,7 +40,10 @@ class ProcSource:
         return {pid: known.owner for pid, known in self._known.items()}
 
     def sees_host(self) -> bool | None:
-        """Whether the root shows the host's PID namespace; None when it does not tell."""
+        """Whether we run in the host's PID namespace, as the root tells it; None when it does not.
+
+        Mounting the host's `/proc` does not make it so, for the driver goes by the caller's namespace.
+        """
         try:
             return os.readlink(f"{self._root}/self/ns/pid") == _HOST_NAMESPACE
         except OSError:
@@ -50,16 +61,18 @@ class ProcSource:
         if not cgroup or not cgroup.strip() or self._identity(pid) != identity:
             return None
         uid, container = parse_cgroup(cgroup, known_uids)
+        # On cgroup v1 a zombie shows the root group, whichever pod it ran in.
+        if uid is None and identity and identity.ended:
+            return None
         name = clean((self._read(pid, "comm") or "").removesuffix("\n")[:64])
         owner = ProcessOwner(name=name, pod_uid=uid, container_id=container)
-        return _Known(identity or ("", ""), cgroup, owner)
+        return _Known(identity, cgroup, owner)
 
-    def _identity(self, pid: int) -> tuple[str, str] | None:
-        """The name and the start time. Pids are reused, and `exec` changes the name."""
+    def _identity(self, pid: int) -> _Identity | None:
         # The name may itself hold blanks and brackets.
         name, bracket, rest = (self._read(pid, "stat") or "").rpartition(")")
         fields = rest.split(maxsplit=20)
-        return (name, fields[19]) if bracket and len(fields) > 19 else None
+        return _Identity(name, fields[19], fields[0] in "ZX") if bracket and len(fields) > 19 else None
 
     def _read(self, pid: int, name: str) -> str | None:
         # This runs for each process at each reading, and `open()` costs three times as much.

@@ -30,7 +30,7 @@ class ProcTree:
         self.root.mkdir(parents=True, exist_ok=True)
         self._start_times = itertools.count(1000)
 
-    def add(self, pid, pod_uid=None, container_id=None, *, name="python", cgroup=None):
+    def add(self, pid, pod_uid=None, container_id=None, *, name="python", cgroup=None, state="S"):
         """Adding a pid again reuses it: the new process has a later start time."""
         if cgroup is None:
             cgroup = pod_cgroup(pod_uid, container_id) if pod_uid else f"0::/system.slice/{name}.service\n"
@@ -39,7 +39,7 @@ class ProcTree:
         (draft / "cgroup").write_text(cgroup, encoding="utf-8")
         (draft / "comm").write_text(f"{name}\n", encoding="utf-8")
         started = next(self._start_times)
-        stat = f"{pid} ({name}) S 1 {pid} {pid} 0 -1 4194560 0 0 0 0 0 0 0 0 20 0 1 0 {started} 0 0\n"
+        stat = f"{pid} ({name}) {state} 1 {pid} {pid} 0 -1 4194560 0 0 0 0 0 0 0 0 20 0 1 0 {started} 0 0\n"
         (draft / "stat").write_text(stat, encoding="utf-8")
         self.remove(pid)
         draft.rename(self.root / str(pid))

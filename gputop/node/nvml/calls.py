@@ -64,7 +64,7 @@ class Calls:
         """Whether a call has lacked permission."""
         self.failures = 0
         """How many questions went unanswered for a reason other than that they are not supported."""
-        self._lacking: set[tuple[Any, ...]] = set()
+        self._lacking: set[tuple[str, int | None]] = set()
         self._forget_at = 0.0
 
     def begin_reading(self) -> None:
@@ -77,17 +77,20 @@ class Calls:
         self.refused = False
         self._forget_at = time.monotonic() + _ASK_AGAIN_SECONDS
 
-    def get(self, name: str, *arguments: Any, nothing: Any = None) -> Any:
-        """The answer; `nothing` where the driver found nothing to report; None where it cannot tell."""
-        return self.first((name,), *arguments, nothing=nothing)
+    def get(
+        self, names: str | tuple[str, ...], *arguments: Any, since_us: int | None = None, nothing: Any = None
+    ) -> Any:
+        """The answer; `nothing` where the driver found nothing to report; None where it cannot tell.
 
-    def first(self, names: tuple[str, ...], *arguments: Any, nothing: Any = None) -> Any:
-        """Like `get`, from the first of several versions of a call that answers."""
+        Of several versions of a call, the first that answers is taken.
+        """
+        # A number in first place picks a sensor or a version, which may be lacking alone.
+        selector = arguments[0] if arguments and type(arguments[0]) is int else None
+        if since_us is not None:
+            arguments = (*arguments, since_us)
         failed = False
-        for name in names:
-            # A first argument that is a small number picks a sensor, which may be lacking alone.
-            selector = arguments[0] if arguments and type(arguments[0]) is int else 0
-            key = (name, selector if selector < 256 else 0)
+        for name in (names,) if isinstance(names, str) else names:
+            key = (name, selector)
             if key in self._lacking:
                 continue
             code, answer = self._call(name, arguments)

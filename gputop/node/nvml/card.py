@@ -17,7 +17,10 @@ from gputop.node.nvml.sensors import read_sensors
 from gputop.node.nvml.vgpu import read_vgpus
 from gputop.node.nvml.window import Window, mean_ratio, window
 
-SILENT = "The card does not answer. Look for XID errors in the kernel log; it may need a reset."
+SILENT = (
+    "The card does not answer. If the kernel log has XID errors, reset it; "
+    "if not, this container may have lost access to it, and must be recreated."
+)
 _REFUSED = (
     "NVML refused some figures for lack of permission. Under MIG, run privileged "
     "with NVIDIA_MIG_MONITOR_DEVICES=all."
@@ -171,13 +174,13 @@ class Card:
             counted = None if encodings is None else len(encodings)
             count, fps, latency = calls.get("nvmlDeviceGetEncoderStats") or (counted, None, None)
             fields["encoder_sessions"] = count
-            if count and fps is not None:
+            if count and latency is not None:
                 fields.update(encoder_fps=fps, encoder_latency_seconds=latency / 1e6)
         if listing is not None:
             fields["processes"] = processes.join(listing, use, streams, encoder=encoder)
             pids = {pid for pid, _ in listing}
             # A process that has just ended is still in the driver's history.
-            fields["unlisted_pids"] = len({*(use or ()), *(pid for pid, _ in streams)} - pids - self._pids)
+            fields["unlisted_pids"] = len(processes.active_pids(use, streams) - pids - self._pids)
             self._pids = pids
         return fields
 

@@ -38,7 +38,7 @@ def list_processes(calls: Calls, total_bytes: int | None, listing: Listing, mig:
     """Add to `listing`. False when the driver has no list or one failed, since absence then means nothing."""
     failures, answered = calls.failures, False
     for kind, names in _LISTS.items():
-        records = calls.first(names, nothing=())
+        records = calls.get(names, nothing=())
         answered |= records is not None and kind != "mps"
         for record in records or ():
             pid, memory = record.pid, record.usedGpuMemory
@@ -55,7 +55,7 @@ def list_processes(calls: Calls, total_bytes: int | None, listing: Listing, mig:
 
 def read_use(calls: Calls, span: Window) -> dict[int, Use] | None:
     """Use by pid. The driver leaves out idle processes; None where it gives no use per process."""
-    records = calls.first(_USE, span.since_us, nothing=())
+    records = calls.get(_USE, since_us=span.since_us, nothing=())
     if records is None:
         return None
     by_pid: dict[int, list[tuple[int, int, int]]] = {}
@@ -114,6 +114,11 @@ def read_capture_streams(calls: Calls) -> list[tuple[int, Stream]]:
 def _of_this_machine(sessions: Iterable[Any]) -> list[Any]:
     # The pid of a session in a virtual machine is the guest's, and could be anyone's here.
     return [session for session in sessions if not session.vgpuInstance and 0 < session.pid <= _PID_MAX]
+
+
+def active_pids(use: dict[int, Use] | None, streams: list[tuple[int, Stream]]) -> set[int]:
+    """Those with a session or a sound record of use. Dead processes leave impossible records."""
+    return {pid for pid, share in (use or {}).items() if share != _UNKNOWN} | {pid for pid, _ in streams}
 
 
 def join(

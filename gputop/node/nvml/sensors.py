@@ -24,15 +24,15 @@ _POWER_LIMIT = ("nvmlDeviceGetEnforcedPowerLimit", "nvmlDeviceGetPowerManagement
 def read_sensors(calls: Calls) -> dict[str, Any]:
     """Fields of `CardFacts`."""
     persistent = calls.get("nvmlDeviceGetPersistenceMode")
-    reasons = calls.first(_REASONS)
+    reasons = calls.get(_REASONS)
     pending, failed = _remapping(calls)
     return {
         "persistence_mode": None if persistent is None else bool(persistent),
         "compute_mode": _COMPUTE_MODES.get(calls.get("nvmlDeviceGetComputeMode")),
-        "temperature_celsius": _celsius(calls.first(_TEMPERATURE, pynvml.NVML_TEMPERATURE_GPU)),
+        "temperature_celsius": _celsius(calls.get(_TEMPERATURE, pynvml.NVML_TEMPERATURE_GPU)),
         "memory_temperature_celsius": _memory_temperature(calls),
         "power_watts": _from_milli(calls.get("nvmlDeviceGetPowerUsage"), below=1e5),
-        "power_limit_watts": _from_milli(calls.first(_POWER_LIMIT), below=1e5),
+        "power_limit_watts": _from_milli(calls.get(_POWER_LIMIT), below=1e5),
         "energy_joules": _from_milli(calls.get("nvmlDeviceGetTotalEnergyConsumption"), below=1e15),
         "sm_clock_hertz": _hertz(calls.get("nvmlDeviceGetClockInfo", pynvml.NVML_CLOCK_SM)),
         "throttles": None if reasons is None else tuple(n for bit, n in _THROTTLES.items() if reasons & bit),

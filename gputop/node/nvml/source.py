@@ -45,7 +45,7 @@ class NvmlSource:
                 self._retry_at = time.monotonic() + self._pause_seconds
                 raise
             self._failure, self._pause_seconds = "", 0.0
-            return self._with_lost(cards)
+            return cards
 
     async def aclose(self) -> None:
         """Release the driver. A later `read` takes it again."""
@@ -74,10 +74,11 @@ class NvmlSource:
             if in_use and not closed:  # after an upgrade, a new child succeeds at once
                 return await self._ask()
             raise GputopError("The driver was released during the reading." if closed else reply.failure)
-        whole = reply.cards and all(card.up for card in reply.cards)
+        cards = self._with_lost(reply.cards)
+        whole = cards and all(card.up for card in cards)
         if not whole and time.monotonic() - worker.started_at > _RENEW_SECONDS:
             worker.stop(self._deadline_seconds)
-        return reply.cards
+        return cards
 
     async def _live_worker(self) -> Worker:
         if self._worker and self._worker.stopping:

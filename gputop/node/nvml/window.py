@@ -30,7 +30,8 @@ def window(elapsed_seconds: float | None, unix_seconds: float) -> Window:
 
 def mean_ratio(calls: Calls, sample_type: int, span: Window) -> float | None:
     """The time-weighted mean of one engine's samples; None where there are none."""
-    value_type, samples = calls.get("nvmlDeviceGetSamples", sample_type, span.since_us) or (None, ())
+    found = calls.get("nvmlDeviceGetSamples", sample_type, since_us=span.since_us)
+    value_type, samples = found or (None, ())
     if value_type != pynvml.NVML_VALUE_TYPE_UNSIGNED_INT:
         return None
     # After the clock is set back, the history holds samples from the future.

@@ -39,6 +39,7 @@ class Worker:
                 ) from None
         self._socket.setblocking(False)
         self._ready = False
+        self._asking = False
         self._killer: asyncio.TimerHandle | None = None
         self.started_at = time.monotonic()
 
@@ -48,6 +49,7 @@ class Worker:
 
     async def ask(self, deadline_seconds: float) -> Reply:
         """Raises `TimeoutError` at the deadline."""
+        self._asking = True
         try:
             if not self._ready:
                 async with asyncio.timeout(_START_SECONDS):
@@ -61,6 +63,10 @@ class Worker:
             return Reply(failure=self._describe_end())
         except msgspec.DecodeError as error:
             return Reply(failure=f"The NVML reader's answer is garbled ({error}). Check the driver.")
+        finally:
+            self._asking = False
+            if self._process.returncode is not None:
+                self._socket.close()
 
     def stop(self, grace_seconds: float) -> None:
         """Ask it to leave the driver in order, and kill it only later: a kill has frozen a card before."""
@@ -79,7 +85,8 @@ class Worker:
             await asyncio.sleep(0.02)
         if self._killer:
             self._killer.cancel()
-        self._socket.close()
+        if not self._asking:  # closing it under a waiting reader would leave that waiting
+            self._socket.close()
         if self._process.stdin:
             self._process.stdin.close()
         return True

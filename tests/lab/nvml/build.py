@@ -11,7 +11,7 @@ from functools import cache
 from importlib import metadata
 from pathlib import Path
 
-from tests.lab.tools import unavailable
+from tests.lab.tools import CACHE, unavailable
 
 HERE = Path(__file__).parent
 # The branches at which the driver gained a call that gputop makes.
@@ -34,7 +34,7 @@ def _build(branch: int) -> Path:
     sources = sorted(HERE.glob("*.c"))
     content = b"".join(path.read_bytes() for path in (*sources, HERE / "scenario.h", header))
     digest = hashlib.sha256(content + repr((FLAGS, platform.machine())).encode()).hexdigest()[:16]
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "gputop-lab" / "nvml"
+    folder = CACHE / "nvml"
     target = folder / f"{digest}-{branch}.so"
     if not target.exists():
         folder.mkdir(parents=True, exist_ok=True)

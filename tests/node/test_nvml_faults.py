@@ -1,0 +1,214 @@
+"""The source outlives each way that a driver fails. The driver is simulated; the binding is real."""
+
+import asyncio
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from gputop.model.errors import GputopError
+from gputop.node.nvml import source
+from tests.lab.nvml import NO_PERMISSION, RESET_REQUIRED, UNKNOWN, Card, Driver, card_uuid
+from tests.lab.nvml.reading import bench
+
+HANG = "nvmlDeviceGetPowerUsage"
+
+
+@pytest.fixture
+async def lab(tmp_path):
+    async with bench(tmp_path) as lab:
+        yield lab
+
+
+def alive(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] not in "ZX"
+    except OSError:
+        return False
+
+
+async def until(condition):
+    limit = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < limit
+        await asyncio.sleep(0.02)
+
+
+def states(cards):
+    return [(card.index, card.uuid, card.model, card.up) for card in cards]
+
+
+@pytest.mark.parametrize(
+    ("scenario", "message"),
+    [
+        ({"state": "absent"}, "No NVIDIA driver found.*Install"),
+        ({"state": "unloaded"}, "not loaded. Install"),
+        ({"state": "mismatched"}, "differ in version.*Recreate"),
+        ({"errors": {"nvmlInit": UNKNOWN}}, "cannot start: Unknown Error. Check"),
+        ({"errors": {"nvmlDeviceGet": UNKNOWN}}, "lost access.*Recreate"),
+        ({"crash": HANG}, r"ended by a signal \(Killed\). Check"),
+    ],
+)
+async def test_a_driver_that_fails_at_the_start_is_named_and_taken_up_when_it_works(lab, scenario, message):
+    with pytest.raises(GputopError, match=message):
+        await lab.read(Card(), **scenario)
+    lab.driver.set([Card()])
+    assert [card.up for card in await lab.recovered()] == [True]
+
+
+async def test_without_a_driver_the_tries_grow_rare_and_the_message_stays(lab):
+    lab.driver.set([Card()], state="unloaded")
+    messages, waited = set(), 0.0
+    for _ in range(100):
+        with pytest.raises(GputopError) as raised:
+            await lab.source.read()
+        messages.add(str(raised.value))
+        started = time.monotonic()
+        await asyncio.sleep(0.01)
+        waited += time.monotonic() - started
+    assert len(messages) == 1
+    # The pauses are 0.25 s, 0.5 s, 1 s and so on.
+    assert 0.25 * (2 ** (len(lab.driver.pids()) - 1) - 1) <= waited + 0.25
+
+
+async def test_an_upgrade_is_taken_up_by_a_new_child_without_a_failed_reading(lab):
+    assert (await lab.card(Card(), version="470.256.02")).memory_reserved_bytes is None
+    upgraded = await lab.card(Card(), version="580.95.05")
+    assert (upgraded.driver, upgraded.memory_reserved_bytes) == ("580.95.05", 512 * 2**20)
+    assert [alive(pid) for pid in lab.driver.pids()] == [False, True]
+
+
+async def test_a_child_that_is_killed_is_replaced(lab):
+    await lab.card(Card())
+    os.kill(lab.driver.pids()[0], signal.SIGKILL)
+    assert (await lab.card(Card())).up
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        ({"lost": True}, "fallen off the bus"),
+        ({"errors": {"nvmlDeviceGetProcess": RESET_REQUIRED}}, "needs a reset"),
+        ({"errors": {"nvmlDevice": UNKNOWN}}, "does not answer"),
+    ],
+)
+async def test_a_lost_card_keeps_its_name_and_its_xid_while_its_neighbours_go_on(lab, fault, message):
+    healthy = await lab.read(Card(), Card(model="Tesla T4"), Card())
+    lab.driver.xid(1, 79)
+    first, lost, last = await lab.read(
+        Card(utilization=10), Card(model="Tesla T4", **fault), Card(utilization=30)
+    )
+    assert states([lost]) == [(1, card_uuid(1), "Tesla T4", False)]
+    assert message in lost.error
+    assert (lost.memory_total_bytes, lost.processes, [xid.code for xid in lost.xids]) == (None, None, [79])
+    assert (first.utilization_ratio, last.utilization_ratio) == (0.1, 0.3)
+
+    await lab.source.aclose()
+    assert states(await lab.source.read()) == states([first, lost, last])
+    assert states(await lab.read(Card(), Card(model="Tesla T4"), Card())) == states(healthy)
+
+
+async def test_a_card_that_a_new_driver_does_not_list_stays_as_lost(lab):
+    await lab.read(Card("GPU-a"), Card("GPU-b"))
+    cards = await lab.read(Card("GPU-b"), version="590.48.01")
+    assert {card.uuid: card.up for card in cards} == {"GPU-a": False, "GPU-b": True}
+
+
+async def test_a_card_that_never_answered_shows_as_lost_until_it_does(lab):
+    cards = await lab.read(Card(lost=True), Card(errors={"nvmlDeviceGetHandle": NO_PERMISSION}), Card())
+    assert [(card.uuid, card.up) for card in cards[:2]] == [("unknown-0", False), ("unknown-1", False)]
+    assert "may not open" in cards[1].error
+    assert [card.uuid for card in await lab.read(Card(), Card(), Card())] == [card_uuid(n) for n in range(3)]
+
+
+async def test_the_driver_is_taken_afresh_now_and_then_only_while_a_card_is_lost(lab, monkeypatch):
+    monkeypatch.setattr(source, "_RENEW_SECONDS", 0)
+    for lost in (False, False, True):
+        await lab.card(Card(lost=lost))
+    assert len(lab.driver.pids()) == 1
+    assert (await lab.card(Card())).up
+    assert len(lab.driver.pids()) == 2
+
+
+async def test_a_hang_is_reported_at_the_deadline_and_children_do_not_pile_up(tmp_path):
+    async with bench(tmp_path, deadline_seconds=0.5) as lab:
+        lab.driver.set([Card()], hang=HANG)
+        while len(lab.driver.pids()) < 2:
+            with pytest.raises(GputopError, match=r"did not answer within 0\.5 s"):
+                await lab.source.read()
+            assert sum(map(alive, lab.driver.pids())) <= 1
+            await asyncio.sleep(0.02)
+        lab.driver.set([Card()])
+        assert (await lab.recovered())[0].up
+        assert sum(map(alive, lab.driver.pids())) == 1
+
+
+async def test_a_child_whose_call_returns_late_leaves_the_driver_in_order(lab):
+    lab.driver.set([Card(utilization=10)], hang=HANG, hang_seconds=0.5)
+    reading = asyncio.create_task(lab.source.read())
+    await until(lambda: lab.driver.calls()[HANG])
+    reading.cancel()
+    await asyncio.wait([reading])
+    assert (await lab.card(Card(utilization=20))).utilization_ratio == 0.2
+    assert (lab.driver.calls()["nvmlShutdown"], len(lab.driver.pids())) == (1, 2)
+
+
+async def test_closing_releases_the_driver_and_a_later_reading_takes_it_again(lab):
+    await lab.card(Card())
+    descriptors = len(os.listdir("/proc/self/fd"))
+    await lab.source.aclose()
+    await until(lambda: not alive(lab.driver.pids()[0]))
+    assert lab.driver.calls()["nvmlShutdown"] == 1
+    assert (await lab.card(Card())).up
+    assert len(os.listdir("/proc/self/fd")) <= descriptors
+
+
+async def test_closing_ends_a_hung_child_and_its_reading(lab):
+    lab.driver.set([Card()], hang=HANG)
+    reading = asyncio.create_task(lab.source.read())
+    await until(lambda: lab.driver.calls()[HANG])
+    await lab.source.aclose()
+    with pytest.raises(GputopError, match="released"):
+        await reading
+    assert [alive(pid) for pid in lab.driver.pids()] == [False]
+
+
+async def test_readings_at_the_same_time_share_one_child(lab):
+    readings = await asyncio.gather(*(lab.source.read() for _ in range(5)))
+    assert ([len(cards) for cards in readings], len(lab.driver.pids())) == ([1] * 5, 1)
+
+
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
+async def test_a_hung_child_neither_holds_up_its_parent_nor_outlives_it(tmp_path, ending):
+    driver = Driver(tmp_path, trace=True)
+    driver.set([Card()], hang=HANG)
+    code = (
+        "import asyncio, signal; from gputop.node.nvml.source import NvmlSource;"
+        "signal.signal(signal.SIGINT, signal.default_int_handler); asyncio.run(NvmlSource(600).read())"
+    )
+    command = [sys.executable, "-c", code]
+    with subprocess.Popen(command, env={**os.environ, **driver.env}, stderr=subprocess.DEVNULL) as parent:
+        try:
+            await until(lambda: driver.calls()[HANG])
+            parent.send_signal(ending)
+            parent.wait(60)
+        finally:
+            parent.kill()
+    await until(lambda: not alive(driver.pids()[0]))
+
+
+def test_the_child_imports_nothing_heavy_and_the_parent_no_binding():
+    def imported(module):
+        code = f"import sys, {module}; print(*sys.modules)"
+        return set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
+
+    assert not imported("gputop.node.nvml.child") & {"asyncio", "grpc", "httpx", "yaml", "ssl"}
+    assert not imported("gputop.node.nvml.source, gputop.node.kubelet") & {
+        "pynvml",
+        "grpc",
+        "google.protobuf",
+    }
