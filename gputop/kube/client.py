@@ -10,6 +10,7 @@ from typing import Any, Generic, NamedTuple, TypeVar, overload
 import httpx
 import msgspec
 from msgspec import Raw, field
+from socksio import SOCKSError
 
 from gputop import __version__
 from gputop.kube.config import ClusterConfig, without_nulls
@@ -18,7 +19,7 @@ from gputop.kube.dryrun import changes_nothing, with_dry_run
 from gputop.kube.errors import ApiError, describe, read_status, refusal, unreachable
 from gputop.kube.paths import Target, parse_path
 from gputop.kube.plugin import Terminal
-from gputop.kube.transport import open_transport
+from gputop.kube.transport import Transports
 from gputop.model.text import clean
 from gputop.model.units import size
 
@@ -91,7 +92,7 @@ class Api:
         self._config = config
         self._credentials = Credentials(config)
         self._given = transport
-        self._transports: dict[bytes, httpx.AsyncBaseTransport] = {}
+        self._transports = Transports(config)
 
     async def get(self, path: str, type: type[T], params: Params = None) -> T:
         return await self._decoded(_Call("GET", path, params), type)
@@ -236,8 +237,7 @@ class Api:
 
     async def aclose(self) -> None:
         await self._credentials.aclose()
-        while self._transports:
-            await self._transports.popitem()[1].aclose()
+        await self._transports.aclose()
 
     async def _identity(self) -> Identity:
         return await self._credentials.current(self.terminal)
@@ -245,7 +245,7 @@ class Api:
     async def _decoded(self, call: _Call, type: type[T]) -> T:
         body = await self._body(call, MAX_BODY_BYTES)
         try:
-            return _decode(body or b"{}", type)
+            return _decode(body if body or call.method == "GET" else b"{}", type)
         except _UNDECODABLE as error:
             raise ApiError(
                 f"Cannot {describe(call.verb, call.target)}: the answer is not what Kubernetes sends "
@@ -270,7 +270,7 @@ class Api:
                 yield response
             finally:
                 await response.aclose()
-        except (httpx.HTTPError, httpx.InvalidURL, OSError) as error:
+        except (httpx.HTTPError, httpx.InvalidURL, OSError, SOCKSError) as error:
             raise unreachable(error, self.server, wrote=call.method != "GET") from None
 
     async def _succeed(self, call: _Call) -> httpx.Response:
@@ -278,7 +278,9 @@ class Api:
         throttled, renewed = 0, False
         while True:
             identity = await self._identity()
-            response = await self._exchange(call, identity)
+            # httpx times each read, but not a SOCKS handshake or headers that trickle in.
+            async with asyncio.timeout(CONNECT_SECONDS + (call.read_seconds or READ_SECONDS)):
+                response = await self._exchange(call, identity)
             if response.is_success:
                 return response
             try:
@@ -302,7 +304,7 @@ class Api:
             await asyncio.sleep(wait)
 
     async def _exchange(self, call: _Call, identity: Identity) -> httpx.Response:
-        transport = self._transport(identity)
+        transport = self._given or await self._transports.showing(identity.key_pair)
         try:
             return await transport.handle_async_request(self._request(call, identity))
         except (httpx.RemoteProtocolError, httpx.ReadError, httpx.WriteError):
@@ -328,14 +330,6 @@ class Api:
             content=call.content,
             extensions={"timeout": timeout.as_dict()},
         )
-
-    def _transport(self, identity: Identity) -> httpx.AsyncBaseTransport:
-        """A new certificate needs new connections; requests under way finish on the old ones."""
-        if self._given is not None:
-            return self._given
-        if identity.key_pair not in self._transports:
-            self._transports[identity.key_pair] = open_transport(self._config, identity.key_pair)
-        return self._transports[identity.key_pair]
 
 
 def _decode(data: bytes | Raw, type: type[T]) -> T:

@@ -20,7 +20,7 @@ K3S_KUBECONFIG = Path("/etc/rancher/k3s/k3s.yaml")
 T = TypeVar("T")
 
 
-class _Secretive(msgspec.Struct, frozen=True, rename="kebab"):
+class Secretive(msgspec.Struct, frozen=True, rename="kebab"):
     """Crash reports print local variables, so these show no field."""
 
     def __repr__(self) -> str:
@@ -30,7 +30,7 @@ class _Secretive(msgspec.Struct, frozen=True, rename="kebab"):
         return ()
 
 
-class Cluster(_Secretive, frozen=True):
+class Cluster(Secretive, frozen=True):
     server: str = ""
     certificate_authority: str = ""
     certificate_authority_data: str = ""
@@ -41,12 +41,12 @@ class Cluster(_Secretive, frozen=True):
     extensions: tuple[dict[str, Any], ...] = ()
 
 
-class Variable(_Secretive, frozen=True):
+class Variable(Secretive, frozen=True):
     name: str
     value: str = ""
 
 
-class Plugin(_Secretive, frozen=True, rename="camel"):
+class Plugin(Secretive, frozen=True, rename="camel"):
     command: str
     api_version: str = "client.authentication.k8s.io/v1beta1"
     args: tuple[str | int, ...] = ()
@@ -56,12 +56,12 @@ class Plugin(_Secretive, frozen=True, rename="camel"):
     interactive_mode: str = "IfAvailable"
 
 
-class AuthProvider(_Secretive, frozen=True):
+class AuthProvider(Secretive, frozen=True):
     name: str = ""
     config: dict[str, str] = {}
 
 
-class User(_Secretive, frozen=True):
+class User(Secretive, frozen=True):
     token: str = ""
     token_file: str = field(default="", name="tokenFile")
     client_certificate: str = ""
@@ -84,7 +84,7 @@ class _Context(msgspec.Struct, frozen=True):
     namespace: str = ""
 
 
-class Entry(_Secretive, frozen=True):
+class Entry(Secretive, frozen=True):
     """A named cluster, user or context, and the file that defines it."""
 
     name: str
@@ -237,7 +237,7 @@ def _resolve(files: _Files, name: str) -> ClusterConfig:
     return ClusterConfig(clean(name), server, context.namespace or "default", cluster, user, user_entry)
 
 
-S = TypeVar("S", bound=_Secretive)
+S = TypeVar("S", bound=Secretive)
 
 
 def _anchor(part: S, entry: Entry, *fields: str) -> S:

@@ -13,7 +13,7 @@ from typing import Any
 
 import msgspec
 
-from gputop.kube.config import Cluster, Plugin
+from gputop.kube.config import Cluster, Plugin, Secretive
 from gputop.kube.errors import LoginError
 from gputop.kube.transport import read_authority
 from gputop.model.text import clean
@@ -29,7 +29,7 @@ ASK_AGAIN_SECONDS = 300.0
 Terminal = Callable[[], AbstractContextManager[None]]
 
 
-class Issued(Wire, frozen=True):
+class Issued(Secretive, frozen=True, rename="camel"):
     token: str | None = None
     client_certificate_data: str | None = None
     client_key_data: str | None = None
@@ -40,7 +40,7 @@ class _Reply(Wire, frozen=True):
     status: Issued
 
 
-class _Outcome(msgspec.Struct):
+class _Outcome(Secretive, frozen=True):
     output: bytes = b""
     failure: str = ""
 

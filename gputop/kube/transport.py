@@ -24,7 +24,7 @@ class _NamedContext(ssl.SSLContext):
 
     server_name = ""
 
-    def wrap_bio(  # type: ignore[override]
+    def wrap_bio(
         self, incoming: Any, outgoing: Any, server_side: bool = False, *_: Any, **__: Any
     ) -> ssl.SSLObject:
         return super().wrap_bio(incoming, outgoing, server_side, self.server_name)
@@ -46,8 +46,27 @@ def read_authority(cluster: Cluster) -> bytes:
     )
 
 
-def open_transport(config: ClusterConfig, key_pair: bytes) -> httpx.AsyncBaseTransport:
-    """`key_pair` is the client's certificate and key as PEM, or empty."""
+class Transports:
+    """A new client certificate needs new connections. Requests under way finish on the previous ones."""
+
+    def __init__(self, config: ClusterConfig) -> None:
+        self._config = config
+        self._open: dict[bytes, httpx.AsyncBaseTransport] = {}
+
+    async def showing(self, key_pair: bytes) -> httpx.AsyncBaseTransport:
+        """`key_pair` is the client's certificate and key as PEM, or empty."""
+        transport = self._open.pop(key_pair, None) or _new_transport(self._config, key_pair)
+        self._open[key_pair] = transport
+        if len(self._open) > 2:
+            await self._open.pop(next(iter(self._open))).aclose()
+        return transport
+
+    async def aclose(self) -> None:
+        while self._open:
+            await self._open.popitem()[1].aclose()
+
+
+def _new_transport(config: ClusterConfig, key_pair: bytes) -> httpx.AsyncBaseTransport:
     options = [(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)]
     options += [
         (socket.IPPROTO_TCP, getattr(socket, name), value)

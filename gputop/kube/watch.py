@@ -58,6 +58,8 @@ class Watch(Generic[T]):
         self._params = dict(params or {})
         self._on_change = on_change or (lambda old, new: None)
         self._version: str | None = None
+        self._opened: float | None = None
+        self._empty_watches = 0
 
     async def list_once(self) -> None:
         try:
@@ -73,22 +75,29 @@ class Watch(Generic[T]):
         pause = 0.0
         while True:
             asked = 0.0
-            opened = None
             try:
-                if self._version is None:
-                    await self.list_once()
-                opened = time.monotonic()
-                await self._follow()
+                await self._list_and_follow()
             except ApiError as error:
-                asked = min(error.retry_after or 0, 60)
-                if opened is not None and (error.status == 410 or error.has_cause("ResourceVersionTooLarge")):
-                    self._version = None
-                else:
-                    self.error = error
-            if opened is not None and time.monotonic() - opened >= STEADY_SECONDS:
+                self.error, asked = error, min(error.retry_after or 0, 60)
+            if self._opened is not None and time.monotonic() - self._opened >= STEADY_SECONDS:
                 pause = 0.0
             await asyncio.sleep(max(asked, pause * random.uniform(0.5, 1)))
             pause = min(max(pause * 2, FIRST_PAUSE_SECONDS), LONGEST_PAUSE_SECONDS)
+
+    async def _list_and_follow(self) -> None:
+        self._opened = None
+        if self._version is not None:
+            trouble = self.error
+            try:
+                await self._follow()
+                return
+            except ApiError as error:
+                if error.status != 410 and not error.has_cause("ResourceVersionTooLarge"):
+                    raise
+            # Routine, so it costs no pause. After an outage the items are stale until the list is in.
+            self._version, self.error = None, trouble
+        await self.list_once()
+        await self._follow()
 
     async def _list(self) -> None:
         """The first list shows page by page. A later one takes effect at once, so nothing counts twice."""
@@ -111,15 +120,21 @@ class Watch(Generic[T]):
         self._version = version
 
     async def _follow(self) -> None:
-        params = self._params | {
+        version = self._version
+        params: dict[str, str | int] = {
+            **self._params,
             "watch": "true",
             "allowWatchBookmarks": "true",
-            "resourceVersion": self._version or "",
+            "resourceVersion": version or "",
             "timeoutSeconds": random.randint(*WATCH_SECONDS),
         }
         async with self._api.stream(self._path, params, idle_seconds=IDLE_SECONDS) as chunks:
-            self.error = None
+            self.error, self._opened = None, time.monotonic()
             await self._read(chunks)
+            empty = self._version == version and time.monotonic() - self._opened < STEADY_SECONDS
+        self._empty_watches = self._empty_watches + 1 if empty else 0
+        if self._empty_watches >= 3:
+            raise self._broken("keeps ending at once")
 
     async def _read(self, chunks: AsyncIterator[bytes]) -> None:
         rest = b""
@@ -129,7 +144,7 @@ class Watch(Generic[T]):
                 if line.strip():
                     self._apply(line)
             if len(rest) > MAX_EVENT_BYTES:
-                raise self._garbled()
+                raise self._broken("sent something other than events")
         if rest.strip():
             self._apply(rest)
 
@@ -137,7 +152,7 @@ class Watch(Generic[T]):
         try:
             event = _decode_event(line)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-            raise self._garbled() from None
+            raise self._broken("sent something other than events") from None
         if event.type == "ERROR":
             status = read_status(event.object)
             raise refusal(status.code or 500, status, "watch", parse_path(self._path), self._api.context)
@@ -169,9 +184,9 @@ class Watch(Generic[T]):
             self.items[key] = item
             self._on_change(old, item)
 
-    def _garbled(self) -> ApiError:
+    def _broken(self, symptom: str) -> ApiError:
         return ApiError(
-            f"The watch of {parse_path(self._path).rbac_resource} sent something other than events. "
+            f"The watch of {parse_path(self._path).rbac_resource} {symptom}. "
             "Check any proxy in front of the API server.",
             status=200,
             reason="Undecodable",
