@@ -3,24 +3,26 @@
 import asyncio
 from collections.abc import Iterable, Sequence
 from typing import TypeVar
+from urllib.parse import quote
 
 from gputop.kube.client import Api
 from gputop.kube.errors import ApiError
 from gputop.kube.paths import plural_of
-from gputop.model.objects import Object, Owner, Pod
-from gputop.model.related import Claim, DisruptionBudget, PersistentVolume, Related, StorageClass, Workload
+from gputop.model.objects import Object, Pod
+from gputop.model.related import (
+    WORKLOAD_VERSIONS,
+    Claim,
+    DisruptionBudget,
+    PersistentVolume,
+    Related,
+    StorageClass,
+    Workload,
+    owner_key,
+)
 
 T = TypeVar("T", bound=Object)
 _Key = tuple[str, str, str]
 
-WORKLOAD_VERSIONS = {
-    "Deployment": "apps/v1",
-    "ReplicaSet": "apps/v1",
-    "StatefulSet": "apps/v1",
-    "DaemonSet": "apps/v1",
-    "Job": "batch/v1",
-    "ReplicationController": "v1",
-}
 MAX_SINGLE_READS = 12
 """Past this many owners of a kind, one list is cheaper."""
 
@@ -33,13 +35,14 @@ async def read_related(api: Api, pods: Sequence[Pod]) -> Related:
     async def storage(group: str, resource: str, type: type[T], within: Sequence[str]) -> dict[str, T] | None:
         return await _by_key(api, group, resource, type, within) if stored else None
 
-    budgets, claims, volumes, classes, labelled, workloads = await asyncio.gather(
+    owners = _Owners(api)
+    budgets, claims, volumes, classes, labelled, _ = await asyncio.gather(
         _by_key(api, "policy/v1", "poddisruptionbudgets", DisruptionBudget, namespaces),
         storage("v1", "persistentvolumeclaims", Claim, namespaces),
         storage("v1", "persistentvolumes", PersistentVolume, ()),
         storage("storage.k8s.io/v1", "storageclasses", StorageClass, ()),
         _by_key(api, "v1", "namespaces", Object, ()),
-        _workloads(api, pods),
+        owners.read(pods),
     )
     return Related(
         budgets=None if budgets is None else tuple(budgets.values()),
@@ -49,7 +52,8 @@ async def read_related(api: Api, pods: Sequence[Pod]) -> Related:
         namespaces=None
         if labelled is None
         else {key: each.metadata.labels for key, each in labelled.items()},
-        workloads=workloads,
+        workloads=owners.found,
+        forbidden=frozenset(owners.forbidden),
     )
 
 
@@ -75,41 +79,40 @@ async def _by_key(
     return None
 
 
-async def _workloads(api: Api, pods: Iterable[Pod]) -> dict[_Key, Workload | None]:
-    found = await _owners_of(api, pods)
-    replica_sets = [each for (kind, _, _), each in found.items() if each and kind == "ReplicaSet"]
-    return found | await _owners_of(api, replica_sets)
+class _Owners:
+    def __init__(self, api: Api) -> None:
+        self.found: dict[_Key, Workload | None] = {}
+        self.forbidden: set[_Key] = set()
+        self._api = api
 
+    async def read(self, pods: Iterable[Pod]) -> None:
+        await self._read_owners(pods)
+        await self._read_owners([each for key, each in self.found.items() if each and key[0] == "ReplicaSet"])
 
-def _known(owner: Owner) -> bool:
-    return WORKLOAD_VERSIONS.get(owner.kind) == owner.api_version
+    async def _read_owners(self, objects: Iterable[Object]) -> None:
+        keys = {owner_key(each) for each in objects}
+        for kind in WORKLOAD_VERSIONS:
+            wanted = sorted(key for key in keys if key[0] == kind)
+            listed = None
+            if len(wanted) > MAX_SINGLE_READS:
+                spaces = sorted({key[1] for key in wanted})
+                listed = await _by_key(self._api, WORKLOAD_VERSIONS[kind], plural_of(kind), Workload, spaces)
+            for key in wanted:
+                if listed is None:
+                    await self._read_one(key)
+                else:
+                    self.found[key] = listed.get(f"{key[1]}/{key[2]}")
 
-
-async def _owners_of(api: Api, objects: Iterable[Object]) -> dict[_Key, Workload | None]:
-    wanted: dict[str, set[tuple[str, str]]] = {}
-    for each in objects:
-        if (owner := each.metadata.controller) and _known(owner):
-            wanted.setdefault(owner.kind, set()).add((each.namespace, owner.name))
-    found: dict[_Key, Workload | None] = {}
-    for part in await asyncio.gather(*(_of_kind(api, kind, names) for kind, names in wanted.items())):
-        found |= part
-    return found
-
-
-async def _of_kind(api: Api, kind: str, names: set[tuple[str, str]]) -> dict[_Key, Workload | None]:
-    version, resource = WORKLOAD_VERSIONS[kind], plural_of(kind)
-    if len(names) > MAX_SINGLE_READS:
-        listed = await _by_key(api, version, resource, Workload, sorted({space for space, _ in names}))
-        if listed is not None:
-            return {(kind, space, name): listed.get(f"{space}/{name}") for space, name in names}
-    found: dict[_Key, Workload | None] = {}
-    for space, name in sorted(names):
+    async def _read_one(self, key: _Key) -> None:
+        kind, namespace, name = key
+        path = f"{_path(WORKLOAD_VERSIONS[kind], plural_of(kind), namespace)}/{quote(name, safe='')}"
         try:
-            found[kind, space, name] = await api.get(f"{_path(version, resource, space)}/{name}", Workload)
+            self.found[key] = await self._api.get(path, Workload)
         except ApiError as error:
-            if error.status not in (403, 404):
+            if error.status == 403:
+                self.forbidden.add(key)
+            elif error.status != 404:
                 raise
             # A file without this kind answers 404 too, but does not name the object.
-            if error.status == 404 and f'"{name}"' in error.server_message:
-                found[kind, space, name] = None
-    return found
+            elif f'"{name}"' in error.server_message:
+                self.found[key] = None

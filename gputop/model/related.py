@@ -3,12 +3,20 @@
 from collections.abc import Mapping
 
 import msgspec
-from msgspec import field
 
-from gputop.model.objects import Meta, Object, Owner, Pod
+from gputop.model.objects import Object, Pod
 from gputop.model.scheduling import NodeSelector
 from gputop.model.selector import Selector
 from gputop.model.wire import Wire
+
+WORKLOAD_VERSIONS = {
+    "Deployment": "apps/v1",
+    "ReplicaSet": "apps/v1",
+    "StatefulSet": "apps/v1",
+    "DaemonSet": "apps/v1",
+    "Job": "batch/v1",
+    "ReplicationController": "v1",
+}
 
 
 class BudgetSpec(Wire, frozen=True):
@@ -65,7 +73,6 @@ class TemplateSpec(Wire, frozen=True):
 
 
 class Template(Wire, frozen=True):
-    metadata: Meta = field(default_factory=Meta)
     spec: TemplateSpec = TemplateSpec()
 
 
@@ -89,7 +96,7 @@ class Strategy(Wire, frozen=True):
 
 class WorkloadSpec(Wire, frozen=True):
     replicas: int = 1
-    template: Template = field(default_factory=Template)
+    template: Template = Template()
     update_strategy: Strategy = Strategy()
     backoff_limit: int = 6
     backoff_limit_per_index: int | None = None
@@ -99,8 +106,8 @@ class WorkloadSpec(Wire, frozen=True):
 class WorkloadStatus(Wire, frozen=True):
     observed_generation: int | None = None
     replicas: int = 0
-    ready_replicas: int = 0
     updated_replicas: int = 0
+    current_revision: str = ""
     update_revision: str = ""
     failed: int = 0
 
@@ -108,7 +115,7 @@ class WorkloadStatus(Wire, frozen=True):
 class Workload(Object, frozen=True):
     """A Deployment, ReplicaSet, ReplicationController, StatefulSet, DaemonSet or Job."""
 
-    spec: WorkloadSpec = field(default_factory=WorkloadSpec)
+    spec: WorkloadSpec = WorkloadSpec()
     status: WorkloadStatus = WorkloadStatus()
 
 
@@ -124,9 +131,26 @@ class Related(msgspec.Struct, frozen=True, kw_only=True):
     """Each namespace's labels."""
     workloads: Mapping[tuple[str, str, str], Workload | None] = {}
     """By kind, namespace and name; None for one that does not exist."""
+    forbidden: frozenset[tuple[str, str, str]] = frozenset()
+    """The workloads that we lack the right to read."""
 
-    def knows(self, namespace: str, owner: Owner) -> bool:
-        return (owner.kind, namespace, owner.name) in self.workloads
+    def owner_of(self, owned: Object) -> Workload | None:
+        return self.workloads.get(owner_key(owned))
 
-    def workload(self, namespace: str, owner: Owner | None) -> Workload | None:
-        return self.workloads.get((owner.kind, namespace, owner.name)) if owner else None
+    def orphaned(self, owned: Object) -> bool:
+        """Whether its controller is known to be gone, or going."""
+        if owner_key(owned) not in self.workloads:
+            return False
+        owner = self.owner_of(owned)
+        return owner is None or owner.metadata.deletion_timestamp is not None
+
+    def budgets_of(self, pod: Pod) -> list[DisruptionBudget]:
+        return [budget for budget in self.budgets or () if budget.covers(pod)]
+
+
+def owner_key(owned: Object) -> tuple[str, str, str]:
+    """Empty for a controller of another API group, even if its kind has a familiar name."""
+    owner = owned.metadata.controller
+    if owner is None or WORKLOAD_VERSIONS.get(owner.kind) != owner.api_version:
+        return "", "", ""
+    return owner.kind, owned.namespace, owner.name

@@ -13,6 +13,10 @@ from gputop.model.objects import Pod
 from gputop.model.snapshot import Gpu, PodUse
 from gputop.model.windows import known_sum
 
+ACTIVE_RATIO = 0.01
+SUSTAINED_SECONDS = 60
+"""How long a card must stay full or saturated before anything is done about it."""
+
 
 class Demand(NamedTuple):
     """What a pod was measured to use."""
@@ -25,6 +29,7 @@ class Demand(NamedTuple):
     card_memory_bytes: float = 0
     """The most on any one of its `cards`."""
     cards: int = 1
+    encoder_sessions: int = 0
 
 
 class Card(NamedTuple):
@@ -35,6 +40,9 @@ class Card(NamedTuple):
     used_bytes: float | None = None
     encoder_ratio: float = 0
     utilization_ratio: float = 0
+    contended: bool = False
+    """Its utilisation is no passing peak: it has lasted, or a plan has added to it."""
+    active: int = 0
     sessions: int = 0
     held: int | None = None
     """Slices; None where the feed does not say."""
@@ -53,6 +61,7 @@ class Card(NamedTuple):
             used_bytes=self.used_bytes and max(self.used_bytes - (use.memory_used_bytes or 0), 0),
             encoder_ratio=max(self.encoder_ratio - (use.encoder_utilization_ratio or 0), 0),
             utilization_ratio=max(self.utilization_ratio - (use.utilization_ratio or 0), 0),
+            active=max(self.active - _is_active(use), 0),
             sessions=max(self.sessions - use.holds_slice, 0),
             held=self.held and max(self.held - (1 if use.slice_count is None else use.slice_count), 0),
         )
@@ -62,10 +71,13 @@ class Card(NamedTuple):
         if not new:
             return self
         memory = max(arrival.memory_bytes or 0 for arrival in new)
+        busy = max(arrival.utilization_ratio for arrival in new)
         return self._replace(
             used_bytes=None if self.used_bytes is None else self.used_bytes + memory,
             encoder_ratio=self.encoder_ratio + max(arrival.encoder_ratio for arrival in new),
-            utilization_ratio=self.utilization_ratio + max(arrival.utilization_ratio for arrival in new),
+            utilization_ratio=self.utilization_ratio + busy,
+            contended=self.contended or busy >= ACTIVE_RATIO,
+            active=self.active + (busy >= ACTIVE_RATIO),
             sessions=self.sessions + 1,
         )
 
@@ -112,6 +124,23 @@ class Cards(NamedTuple):
             cards = tuple(card.without(use) if card.number == gpu.index else card for card in cards)
         return Cards(cards)
 
+    def raising(self, gpu: Gpu, use: PodUse, demand: Demand) -> "Cards":
+        """Count a pod that is still starting at no less than what it is expected to use."""
+        memory = demand.card_memory_bytes if demand.cards > 1 else demand.memory_bytes or 0
+        rest = Demand(
+            memory_bytes=max(memory - (use.memory_used_bytes or 0), 0),
+            encoder_ratio=max(demand.encoder_ratio - (use.encoder_utilization_ratio or 0), 0),
+            utilization_ratio=max(demand.utilization_ratio - (use.utilization_ratio or 0), 0),
+        )
+        return self._replace(
+            settled=tuple(
+                card.bearing([rest])._replace(sessions=card.sessions, active=card.active)
+                if card.number == gpu.index
+                else card
+                for card in self.settled
+            )
+        )
+
     def _adding_slice(self, demand: Demand) -> "Cards":
         tied, arrivals = self.tied(), (*self.round, demand)
         if len(arrivals) < len(tied) and all(card.held is not None for card in self.settled):
@@ -126,6 +155,10 @@ class Cards(NamedTuple):
             for card in self.settled
         )
         return Cards(settled, (), self.reached | tied)
+
+
+def _is_active(use: PodUse) -> bool:
+    return use.state == "active" if use.utilization_ratio is None else use.utilization_ratio >= ACTIVE_RATIO
 
 
 def shares_memory(pod: Pod) -> bool:
@@ -144,7 +177,12 @@ def demand_of(pod: Pod, view: NodeView | None) -> Demand:
         utilization_ratio=sum(use.utilization_ratio or 0 for use in uses),
         card_memory_bytes=max((each or 0 for each in sizes), default=0),
         cards=max(len(uses), 1),
+        encoder_sessions=sum(use.encoder_sessions or 0 for use in uses),
     )
+
+
+def pod_of(use: PodUse, view: NodeView) -> Pod | None:
+    return next((pod for pod in view.pods if is_use_of(use, pod) and not pod.finished), None)
 
 
 def read_cards(view: NodeView) -> Cards:
@@ -162,12 +200,14 @@ def read_cards(view: NodeView) -> Cards:
             used_bytes=gpu.memory_used_bytes,
             encoder_ratio=gpu.encoder_utilization_ratio or 0,
             utilization_ratio=gpu.utilization_ratio or 0,
+            contended=(gpu.saturated_seconds or 0) >= SUSTAINED_SECONDS,
+            active=sum(map(_is_active, gpu.pods)),
             sessions=len(holders),
             held=None if gpu.sessions is None else sum(use.slice_count or 1 for use in holders),
             replicas=gpu.replicas,
         )
         for use in gpu.pods if view.pods_complete and view.node else ():
-            if not any(is_use_of(use, pod) and not pod.finished for pod in view.pods):
+            if pod_of(use, view) is None:
                 card = card.without(use)
         cards.append(card)
     return Cards(tuple(cards))

@@ -1,6 +1,6 @@
 """Whether a pod fits a node: by the scheduler's filters, and by what the cards were measured to carry."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 
 from gputop.model.fleet import Fleet, NodeView
@@ -11,7 +11,14 @@ from gputop.model.scheduling import Taint
 from gputop.model.units import size
 from gputop.plan.cards import Cards, Demand, demand_of, read_cards, shares_memory
 from gputop.plan.reasons import Fit, Reason
-from gputop.plan.topology import Topology, anti_affinity_terms, barring_taints, label_obstacles, tolerates
+from gputop.plan.topology import (
+    Topology,
+    affinity_terms,
+    anti_affinity_terms,
+    barring_taints,
+    label_obstacles,
+    tolerates,
+)
 from gputop.plan.volumes import Volumes
 
 CORDON_TAINT = Taint("node.kubernetes.io/unschedulable", effect="NoSchedule")
@@ -138,6 +145,42 @@ class Placement:
         if anti_affinity_terms(pod):
             self._repellers[key] = (host.node, pod)
         self._context = None
+
+    def expect(self, pod: Pod, demand: Demand) -> None:
+        """Count a replacement once, at what its predecessor used, until it is measured to use more."""
+        host = self.hosts[pod.spec.node_name]
+        uses = host.view.uses_of(pod)
+        for gpu, use in uses:
+            host.cards = host.cards.raising(gpu, use, demand)
+        if not uses and shares_memory(pod):
+            host.cards = host.cards.adding(demand)
+        host.unmeasured.pop(pod.uid, None)
+
+    def checkpoint(self, *nodes: str) -> Callable[[], None]:
+        """Return a function that undoes all that happens to these nodes from now on."""
+        hosts = [self.hosts[name] for name in nodes]
+        saved = [(dict(h.pods), dict(h.requested), dict(h.unmeasured), h.cards) for h in hosts]
+        repellers = dict(self._repellers)
+
+        def undo() -> None:
+            for host, state in zip(hosts, saved, strict=True):
+                host.pods, host.requested, host.unmeasured, host.cards = state
+            self._repellers, self._context = repellers, None
+
+        return undo
+
+    def depends_on_others(self, pod: Pod) -> bool:
+        """Whether more than its requests, selectors and tolerations decides where the pod fits."""
+        spec = pod.spec
+        return bool(
+            self._repellers
+            or spec.topology_spread_constraints
+            or spec.resource_claims
+            or affinity_terms(pod)
+            or anti_affinity_terms(pod)
+            or _host_ports(pod)
+            or any(volume.persistent_volume_claim or volume.ephemeral for volume in spec.volumes)
+        )
 
     def _surroundings(self, pod: Pod) -> tuple[Topology, Volumes]:
         """Callers ask about one pod on many nodes, so the last pod's counts are kept."""

@@ -35,6 +35,14 @@ def barring_taints(pod: Pod, node: Node) -> list[Taint]:
     ]
 
 
+def soft_taints(pod: Pod, node: Node) -> int:
+    """How many of other people's taints make the scheduler like the node less."""
+    return sum(
+        taint.effect == "PreferNoSchedule" and not taint.ours and not tolerates(pod, taint)
+        for taint in node.spec.taints
+    )
+
+
 def label_obstacles(pod: Pod, node: Node) -> Iterator[Reason]:
     labels = node.metadata.labels
     for key, value in (pod.spec.node_selector or {}).items():
