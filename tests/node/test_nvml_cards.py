@@ -141,6 +141,11 @@ async def test_a_call_that_fails_once_costs_that_figure_once(lab):
     assert (second.power_watts, second.memory_used_bytes) == (100, 5 * MIB)
 
 
+async def test_a_name_that_fails_at_first_is_asked_for_again(lab):
+    assert (await lab.card(Card(errors={"nvmlDeviceGetName": (UNKNOWN, 1)}))).model == ""
+    assert (await lab.card(Card())).model == "NVIDIA A10"
+
+
 async def test_impossible_figures_are_unknown(lab):
     card = Card(utilization=255, encoder=4000, used_mib=10**7, temperature=65535, power_watts=4294967.295)
     reading = await lab.card(card)
@@ -253,6 +258,10 @@ async def test_mig_without_gpm_or_privileges_gives_the_instances_and_says_what_i
     assert (reading.instances[0].activity_ratio, reading.engine_activity_ratio) == (None, None)
     assert [p.pid for p in reading.processes] == [7]
     assert "NVIDIA_MIG_MONITOR_DEVICES" in reading.error
+
+
+async def test_a_layout_that_may_be_hidden_gives_no_process_list(lab):
+    assert (await lab.card(Card(model=H100, mig=[]), privileged=False)).processes is None
 
 
 async def test_mig_is_followed_as_it_is_turned_on_laid_out_anew_and_turned_off(lab):

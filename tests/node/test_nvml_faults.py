@@ -12,7 +12,7 @@ import pytest
 
 from gputop.model.errors import GputopError
 from gputop.node.nvml import source
-from tests.lab.nvml import NO_PERMISSION, RESET_REQUIRED, UNKNOWN, Card, Driver, card_uuid
+from tests.lab.nvml import INSUFFICIENT_POWER, NO_PERMISSION, RESET_REQUIRED, UNKNOWN, Card, Driver, card_uuid
 from tests.lab.nvml.reading import bench
 
 HANG = "nvmlDeviceGetPowerUsage"
@@ -62,17 +62,15 @@ async def test_a_driver_that_fails_at_the_start_is_named_and_taken_up_when_it_wo
 
 async def test_without_a_driver_the_tries_grow_rare_and_the_message_stays(lab):
     lab.driver.set([Card()], state="unloaded")
-    messages, waited = set(), 0.0
+    messages, started = set(), time.monotonic()
     for _ in range(100):
         with pytest.raises(GputopError) as raised:
             await lab.source.read()
         messages.add(str(raised.value))
-        started = time.monotonic()
         await asyncio.sleep(0.01)
-        waited += time.monotonic() - started
     assert len(messages) == 1
     # The pauses are 0.25 s, 0.5 s, 1 s and so on.
-    assert 0.25 * (2 ** (len(lab.driver.pids()) - 1) - 1) <= waited + 0.25
+    assert 0.25 * (2 ** (len(lab.driver.pids()) - 1) - 1) <= time.monotonic() - started
 
 
 async def test_an_upgrade_is_taken_up_by_a_new_child_without_a_failed_reading(lab):
@@ -94,6 +92,7 @@ async def test_a_child_that_is_killed_is_replaced(lab):
         ({"lost": True}, "fallen off the bus"),
         ({"errors": {"nvmlDeviceGetProcess": RESET_REQUIRED}}, "needs a reset"),
         ({"errors": {"nvmlDevice": UNKNOWN}}, "does not answer"),
+        ({"errors": {"nvmlDevice": INSUFFICIENT_POWER}}, "power cables"),
     ],
 )
 async def test_a_lost_card_keeps_its_name_and_its_xid_while_its_neighbours_go_on(lab, fault, message):
@@ -110,6 +109,12 @@ async def test_a_lost_card_keeps_its_name_and_its_xid_while_its_neighbours_go_on
     await lab.source.aclose()
     assert states(await lab.source.read()) == states([first, lost, last])
     assert states(await lab.read(Card(), Card(model="Tesla T4"), Card())) == states(healthy)
+
+
+async def test_when_every_card_falls_silent_at_once_the_container_has_lost_access(lab):
+    await lab.read(Card(), Card())
+    with pytest.raises(GputopError, match="lost access"):
+        await lab.read(*[Card(errors={"nvmlDevice": UNKNOWN})] * 2)
 
 
 async def test_a_card_that_a_new_driver_does_not_list_stays_as_lost(lab):
@@ -148,7 +153,7 @@ async def test_a_hang_is_reported_at_the_deadline_and_children_do_not_pile_up(tm
 
 
 async def test_a_child_whose_call_returns_late_leaves_the_driver_in_order(lab):
-    lab.driver.set([Card(utilization=10)], hang=HANG, hang_seconds=0.5)
+    lab.driver.set([Card(utilization=10)], hang=HANG, hang_ends=True)
     reading = asyncio.create_task(lab.source.read())
     await until(lambda: lab.driver.calls()[HANG])
     reading.cancel()

@@ -6,7 +6,16 @@ import pytest
 
 from gputop.model.readings import Stream
 from gputop.node.nvml.window import window
-from tests.lab.nvml import INSUFFICIENT_SIZE, NOT_SUPPORTED, UNKNOWN, Card, Process, Session
+from tests.lab.nvml import (
+    INSUFFICIENT_SIZE,
+    NO_PERMISSION,
+    NOT_SUPPORTED,
+    TIMEOUT,
+    UNKNOWN,
+    Card,
+    Process,
+    Session,
+)
 from tests.lab.nvml.reading import MIB, bench
 
 
@@ -54,13 +63,12 @@ async def test_a_driver_that_refuses_v2_is_asked_for_v3(lab):
     assert memory(await lab.card(Card(processes=[Process(7, 5)], errors=errors))) == {7: 5}
 
 
-async def test_a_list_that_fails_is_no_list_rather_than_a_short_one(lab):
+@pytest.mark.parametrize("code", [UNKNOWN, TIMEOUT, NO_PERMISSION])
+async def test_a_list_that_fails_is_no_list_rather_than_a_short_one(lab, code):
     users = [Process(1), Process(2, kinds=("graphics",))]
-    card = await lab.card(Card(processes=users, errors={"nvmlDeviceGetGraphicsRunning": UNKNOWN}))
+    card = await lab.card(Card(processes=users, errors={"nvmlDeviceGetGraphicsRunning": code}))
     assert (card.up, card.processes) == (True, None)
-    assert "failed to list" in card.error
-    card = await lab.card(Card(processes=users))
-    assert (len(card.processes), card.error) == (2, "")
+    assert "does not list" in card.error
 
 
 async def test_a_driver_without_lists_gives_none(lab):
@@ -95,8 +103,9 @@ async def test_repeats_are_averaged_and_an_engine_never_adds_up_to_more_than_its
     assert use(card) == {1: pytest.approx((0.6, 0.2, 0)), 2: pytest.approx((0.4, 0, 0))}
 
 
-async def test_use_is_unknown_where_the_driver_has_none(lab):
-    card = await lab.card(Card(processes=[Process(1, sm=50)], errors={"nvmlDeviceGetProcess": NOT_SUPPORTED}))
+@pytest.mark.parametrize("code", [NOT_SUPPORTED, TIMEOUT])
+async def test_use_is_unknown_where_the_driver_has_none(lab, code):
+    card = await lab.card(Card(processes=[Process(1, sm=50)], errors={"nvmlDeviceGetProcess": code}))
     assert (use(card), card.sampled_seconds) == ({1: (None, None, None)}, None)
 
 

@@ -12,12 +12,16 @@ _UNSUPPORTED = {
     pynvml.NVML_ERROR_NOT_SUPPORTED,
     pynvml.NVML_ERROR_FUNCTION_NOT_FOUND,
     pynvml.NVML_ERROR_ARGUMENT_VERSION_MISMATCH,
+    pynvml.NVML_ERROR_NO_PERMISSION,
+    26,  # NVML_ERROR_DEPRECATED, which older bindings do not name
 }
 # The binding raises "Success" when a call that sizes a list finds nothing to list.
-_NOTHING = {pynvml.NVML_SUCCESS, pynvml.NVML_ERROR_NOT_FOUND, pynvml.NVML_ERROR_TIMEOUT}
+_NOTHING = {pynvml.NVML_SUCCESS, pynvml.NVML_ERROR_NOT_FOUND}
 _LOST = {
     pynvml.NVML_ERROR_GPU_IS_LOST: "The card has fallen off the bus. Reset it or reboot the node.",
     pynvml.NVML_ERROR_RESET_REQUIRED: "The card needs a reset. Drain the node, then reset it or reboot.",
+    pynvml.NVML_ERROR_INSUFFICIENT_POWER: "The card lacks power. Check its power cables.",
+    pynvml.NVML_ERROR_IRQ_ISSUE: "The kernel found a fault in the card's interrupts. Check the kernel log.",
 }
 _NOT_LOADED = "The NVIDIA driver is not loaded. Install it, or wait for the driver's pod to start."
 _DRIVER_FAULTS = {
@@ -60,11 +64,9 @@ class Calls:
     def __init__(self, *subject: Any) -> None:
         self.subject = subject
         """The arguments that come first in each call: a handle, or nothing."""
-        self.refused = False
-        """Whether a call has lacked permission."""
         self.failures = 0
         """How many questions went unanswered for a reason other than that they are not supported."""
-        self._lacking: set[tuple[str, int | None]] = set()
+        self._lacking: dict[tuple[str, int | None], int] = {}
         self._forget_at = 0.0
 
     def begin_reading(self) -> None:
@@ -74,7 +76,6 @@ class Calls:
 
     def forget(self) -> None:
         self._lacking.clear()
-        self.refused = False
         self._forget_at = time.monotonic() + _ASK_AGAIN_SECONDS
 
     def get(
@@ -102,13 +103,19 @@ class Calls:
                 raise CardLostError(_LOST[code])
             if code in _DRIVER_FAULTS:
                 raise DriverError(_DRIVER_FAULTS[code])
-            if code in _UNSUPPORTED or code == pynvml.NVML_ERROR_NO_PERMISSION:
-                self._lacking.add(key)
-                self.refused |= code == pynvml.NVML_ERROR_NO_PERMISSION
+            if code in _UNSUPPORTED:
+                self._lacking[key] = code
             else:
                 failed = True
         self.failures += failed
         return None
+
+    def refused(self, *names: str) -> bool:
+        """Whether one of these calls lacked permission."""
+        return any(
+            code == pynvml.NVML_ERROR_NO_PERMISSION and name in names
+            for (name, _), code in self._lacking.items()
+        )
 
     def _call(self, name: str, arguments: tuple[Any, ...]) -> tuple[int | None, Any]:
         function = getattr(pynvml, name, None)

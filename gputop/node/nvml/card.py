@@ -25,7 +25,7 @@ _REFUSED = (
     "NVML refused some figures for lack of permission. Under MIG, run privileged "
     "with NVIDIA_MIG_MONITOR_DEVICES=all."
 )
-_NO_LIST = "The driver failed to list this card's processes."
+_NO_LIST = "The driver does not list this card's processes. See whether nvidia-smi lists them here."
 _VIRTUALIZATION: dict[int, Virtualization] = {
     0: "none",
     1: "passthrough",
@@ -43,26 +43,13 @@ _CONSUMER_BRANDS = {
 
 class Card:
     def __init__(self, handle: Any, index: int, driver: str) -> None:
-        self._calls = calls = Calls(handle)
-        calls.begin_reading()
-        uuid = calls.get("nvmlDeviceGetUUID")
-        model = clean(calls.get("nvmlDeviceGetName") or "")
+        self._calls = Calls(handle)
+        uuid = self._calls.get("nvmlDeviceGetUUID")
         if not uuid:
             raise CardLostError(SILENT)
-        self.facts: dict[str, Any] = {
-            "uuid": clean(uuid),
-            "index": index,
-            "minor": calls.get("nvmlDeviceGetMinorNumber"),
-            "model": model,
-            "driver": driver,
-            "geforce": calls.get("nvmlDeviceGetBrand") in _CONSUMER_BRANDS or hardware.is_geforce(model),
-            "has_encoder": hardware.has_encoder(model),
-            "virtualization": _VIRTUALIZATION.get(calls.get("nvmlDeviceGetVirtualizationMode")),
-        }
-        """The fields of `CardFacts` that outlast the card's loss."""
-        support = calls.get("nvmlGpmQueryDeviceSupport")
-        self._monitored = bool(support and support.isSupportedDevice)
-        self._monitor = Monitor(calls) if self._monitored else None
+        self._facts: dict[str, Any] = {"uuid": clean(uuid), "index": index, "driver": driver}
+        self._identified = False
+        self._monitor: Monitor | None = None
         self._mig: Mig | None = None
         self._read_at: float | None = None
         self._pids: set[int] = set()
@@ -70,20 +57,20 @@ class Card:
     def read(self) -> CardReading:
         calls = self._calls
         calls.begin_reading()
+        if not self._identified:
+            self._identify()
         self._follow_mig_mode()
-        failures = calls.failures
         memory = read_memory(calls)
-        memory_failed = calls.failures > failures
         sensors = read_sensors(calls)
-        if memory_failed and sensors["power_watts"] is None and sensors["temperature_celsius"] is None:
+        if memory.failed and sensors["power_watts"] is None and sensors["temperature_celsius"] is None:
             raise CardLostError(SILENT)
         fields = self._instances(self._mig, memory) if self._mig else self._whole(memory)
         return CardReading(
             memory_total_bytes=memory.total,
             memory_reserved_bytes=memory.reserved,
-            unified_memory=not (memory.total or memory_failed or calls.refused or self._mig),
-            vgpus=read_vgpus(calls) if self.facts["virtualization"] == "vgpu_host" else (),
-            **self.facts,
+            unified_memory=not (memory.total or memory.failed or memory.refused or self._mig),
+            vgpus=read_vgpus(calls) if self._facts["virtualization"] == "vgpu_host" else (),
+            **self._facts,
             **sensors,
             **fields,
         )
@@ -93,13 +80,29 @@ class Card:
             if part:
                 part.close()
 
+    def _identify(self) -> None:
+        """Ask what never changes: once, unless a call fails."""
+        calls = self._calls
+        model = clean(calls.get("nvmlDeviceGetName") or "")
+        self._facts.update(
+            minor=calls.get("nvmlDeviceGetMinorNumber"),
+            model=model,
+            geforce=calls.get("nvmlDeviceGetBrand") in _CONSUMER_BRANDS or hardware.is_geforce(model),
+            has_encoder=hardware.has_encoder(model),
+            virtualization=_VIRTUALIZATION.get(calls.get("nvmlDeviceGetVirtualizationMode")),
+        )
+        support = calls.get("nvmlGpmQueryDeviceSupport")
+        if support and support.isSupportedDevice and not self._monitor:
+            self._monitor = Monitor(calls)
+        self._identified = not calls.failures
+
     def _follow_mig_mode(self) -> None:
         modes = self._calls.get("nvmlDeviceGetMigMode")
         if modes is None or (modes[0] == pynvml.NVML_DEVICE_MIG_ENABLE) == bool(self._mig):
             return
         if self._mig:
             self._mig.close()
-        self._mig = None if self._mig else Mig(self._calls, monitored=self._monitored)
+        self._mig = None if self._mig else Mig(self._calls, monitored=bool(self._monitor))
         self._calls.forget()
 
     def _instances(self, mig: Mig, memory: Memory) -> dict[str, Any]:
@@ -108,13 +111,13 @@ class Card:
         parts = [instance.memory_used_bytes for instance in layout.instances]
         if used is None and parts and None not in parts:
             used = sum(filter(None, parts))
-        listing = layout.listing
-        refused = self._calls.refused or layout.refused
+        # Without permission, an empty layout may only be a hidden one.
+        listing = None if memory.refused and not parts else layout.listing
         return {
             "mig_enabled": True,
             "instances": layout.instances,
             "memory_used_bytes": used,
-            "error": _REFUSED if refused else "",
+            "error": _REFUSED if memory.refused or layout.refused else "",
             **_activity(layout.activity),
             **self._users(listing, None),
         }
@@ -127,14 +130,12 @@ class Card:
         # Use comes before the lists, so that a process that starts in between is not taken for a hidden one.
         use = processes.read_use(calls, span)
         listing: processes.Listing = {}
-        failures = calls.failures
         listed = processes.list_processes(calls, memory.total, listing)
-        error = _NO_LIST if calls.failures > failures else _REFUSED if calls.refused else ""
         engines = self._engines(span)
         return {
             "memory_used_bytes": memory.used,
             "sampled_seconds": None if use is None else span.seconds,
-            "error": error,
+            "error": "" if listed else _NO_LIST,
             **engines,
             **_activity(self._monitor.read() if self._monitor else Activity()),
             **self._users(listing if listed else None, use),
@@ -146,11 +147,11 @@ class Card:
         busy = mean_ratio(calls, pynvml.NVML_GPU_UTILIZATION_SAMPLES, span)
         encoder = self._codec(pynvml.NVML_ENC_UTILIZATION_SAMPLES, "nvmlDeviceGetEncoderUtilization", span)
         if encoder:
-            self.facts["has_encoder"] = True
+            self._facts["has_encoder"] = True
         return {
             "utilization_ratio": ratio(rates.gpu) if busy is None and rates else busy,
             "memory_activity_ratio": ratio(rates.memory) if rates else None,
-            "encoder_utilization_ratio": None if self.facts["has_encoder"] is False else encoder,
+            "encoder_utilization_ratio": None if self._facts["has_encoder"] is False else encoder,
             "decoder_utilization_ratio": self._codec(
                 pynvml.NVML_DEC_UTILIZATION_SAMPLES, "nvmlDeviceGetDecoderUtilization", span
             ),
@@ -167,8 +168,8 @@ class Card:
         encodings = processes.read_encoder_streams(calls)
         streams = [*(encodings or ()), *processes.read_capture_streams(calls)]
         if encodings:
-            self.facts["has_encoder"] = True
-        encoder = self.facts["has_encoder"] is not False
+            self._facts["has_encoder"] = True
+        encoder = self._facts["has_encoder"] is not False
         fields: dict[str, Any] = {"streams_known": encodings is not None or not encoder}
         if encoder:
             counted = None if encodings is None else len(encodings)

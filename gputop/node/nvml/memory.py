@@ -11,6 +11,8 @@ class Memory(NamedTuple):
     used: int | None = None
     total: int | None = None
     reserved: int | None = None
+    failed: bool = False
+    refused: bool = False
 
 
 def read_memory(calls: Calls) -> Memory:
@@ -22,6 +24,6 @@ def read_memory(calls: Calls) -> Memory:
     if not found and calls.failures == failures:
         found = calls.get("nvmlDeviceGetMemoryInfo", None)
     if not found or not 0 < found.total < 2**63:
-        return Memory()
+        return Memory(failed=calls.failures > failures, refused=calls.refused("nvmlDeviceGetMemoryInfo"))
     used, total = found.used, found.total
     return Memory(used if used <= total else None, total, reserved if (reserved or 0) < total else None)

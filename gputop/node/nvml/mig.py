@@ -42,8 +42,8 @@ class Mig:
         slots = self._card.get("nvmlDeviceGetMaxMigDeviceCount") or 0
         found = [self._device(slot) for slot in range(min(slots, 64))]
         self._devices = {(device.uuid, device.instance): device for device in found if device}
-        # With no instance in sight, there is either no process or no right to see it.
-        complete = self._card.failures == failures and bool(self._devices or not self._card.refused)
+        refused = self._card.refused("nvmlDeviceGetMigDeviceHandleByIndex")
+        complete = self._card.failures == failures and not refused
         groups: dict[int, list[_Device]] = {}
         for device in self._devices.values():
             groups.setdefault(device.instance, []).append(device)
@@ -58,6 +58,7 @@ class Mig:
                 self._monitors[instance, uuids] = monitor
             activity = monitor.read() if self._monitored else Activity()
             memory = read_memory(devices[0].calls)
+            refused |= memory.refused
             for device in devices:
                 complete &= list_processes(device.calls, memory.total, listing, instance)
             weighted.append((activity, devices[0].slices))
@@ -73,7 +74,6 @@ class Mig:
             )
         for monitor in monitors.values():
             monitor.close()
-        refused = any(device.calls.refused for device in self._devices.values())
         return Layout(tuple(instances), listing if complete else None, _whole(weighted, slots), refused)
 
     def close(self) -> None:

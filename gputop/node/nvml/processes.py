@@ -35,11 +35,13 @@ Listing = dict[tuple[int, int | None], Listed]
 
 
 def list_processes(calls: Calls, total_bytes: int | None, listing: Listing, mig: int | None = None) -> bool:
-    """Add to `listing`. False when the driver has no list or one failed, since absence then means nothing."""
-    failures, answered = calls.failures, False
+    """Add to `listing`. False when a list is withheld, since a pod in it would be taken for idle."""
+    failures, complete = calls.failures, True
     for kind, names in _LISTS.items():
         records = calls.get(names, nothing=())
-        answered |= records is not None and kind != "mps"
+        # Older cards have no MPS, and most MIG instances no graphics.
+        if records is None and (kind == "compute" or (mig is None and calls.refused(*names))):
+            complete = False
         for record in records or ():
             pid, memory = record.pid, record.usedGpuMemory
             if not 0 < pid <= _PID_MAX or (memory or 0) > (total_bytes or 2**50):
@@ -50,7 +52,7 @@ def list_processes(calls: Calls, total_bytes: int | None, listing: Listing, mig:
             # Each list gives the process's whole memory.
             if memory is not None:
                 entry.memory = max(entry.memory or 0, memory)
-    return answered and calls.failures == failures
+    return complete and calls.failures == failures
 
 
 def read_use(calls: Calls, span: Window) -> dict[int, Use] | None:

@@ -15,6 +15,6 @@ LENGTH = struct.Struct("!I")
 
 class Reply(msgspec.Struct):
     cards: tuple[CardReading, ...] = ()
-    """A card that was already lost when this child started has an empty UUID."""
+    """A lost card has its index and an empty UUID. The source, which outlives the child, knows its name."""
     failure: str = ""
     """The cause and the remedy. The child ends after it has sent one."""

@@ -1,7 +1,6 @@
 """All the cards, for as long as one process holds the driver."""
 
 import contextlib
-from typing import Any
 
 import msgspec
 import pynvml
@@ -22,7 +21,6 @@ class Session:
         self._driver = clean(Calls().get("nvmlSystemGetDriverVersion") or "")
         self._xids = XidWatch()
         self._cards: dict[int, Card] = {}
-        self._facts: dict[int, dict[str, Any]] = {}
 
     def read(self) -> tuple[CardReading, ...]:
         count = Calls().get("nvmlDeviceGetCount")
@@ -53,15 +51,13 @@ class Session:
             if card := self._cards.pop(index, None):
                 with contextlib.suppress(CardLostError):
                     card.close()
-            facts = self._facts.get(index) or {"uuid": "", "index": index, "driver": self._driver}
-            return CardReading(up=False, error=str(error), **facts)
+            return CardReading(uuid="", index=index, driver=self._driver, up=False, error=str(error))
 
     def _attach(self, index: int) -> Card:
         library = Calls()
         handle = library.get("nvmlDeviceGetHandleByIndex", index)
         if not handle:
-            raise CardLostError(_FORBIDDEN if library.refused else SILENT)
+            raise CardLostError(_FORBIDDEN if library.refused("nvmlDeviceGetHandleByIndex") else SILENT)
         self._xids.watch(handle, index)
         card = self._cards[index] = Card(handle, index, self._driver)
-        self._facts[index] = card.facts
         return card

@@ -11,7 +11,7 @@ from gputop.node.nvml.worker import Worker
 
 _FIRST_PAUSE_SECONDS = 0.25
 _LONGEST_PAUSE_SECONDS = 30.0
-_EXIT_SECONDS = 1.0
+_EXIT_SECONDS = 2.0
 # A card that was reset, or added, may show only to a process that starts NVML afresh.
 _RENEW_SECONDS = 300.0
 _GONE = "The driver no longer lists the card. Look for XID errors in the kernel log, and reboot the node."
@@ -96,10 +96,11 @@ class NvmlSource:
         )
 
     def _with_lost(self, cards: tuple[CardReading, ...]) -> tuple[CardReading, ...]:
-        """A new child does not know the cards that were lost before it started."""
+        """Give the lost cards the names under which they were last seen."""
         named = {card.uuid: card for card in cards if card.uuid}
         nameless = {card.index: card for card in cards if not card.uuid}
-        for uuid, last in self._seen.items():
+        # Indexes shift when a new driver leaves a card out. Its old index is then another card's.
+        for uuid, last in sorted(self._seen.items(), key=lambda seen: seen[1].error == _GONE):
             if uuid not in named:
                 lost = nameless.pop(last.index, None)
                 named[uuid] = CardReading(

@@ -15,7 +15,7 @@ with the UUID `card_uuid(index)` unless told otherwise; `scenario.py` has every 
 | Old                            | `version="470.256.02"`: the library lacks the newer symbols           |
 | Upgraded                       | Another `version`: a process that has the library loaded then fails   |
 | A lost card                    | `Card(lost=True)`, or leave it out                                    |
-| A hang; a crash                | `hang="nvmlDeviceGetPowerUsage"` (or True), `hang_seconds`; `crash=…` |
+| A hang; a crash                | `hang="nvmlDeviceGetPowerUsage"` (or True), `hang_ends`;   `crash=…` |
 | One call fails                 | `Card(errors={"nvmlDeviceGetPowerUsage": UNKNOWN})`; `errors=` for all |
 | MIG laid out anew              | Another `Card(mig=[Instance(...)])`; `privileged=False` refuses parts |
 | Garbage                        | `Process(0)`, `Process(7, sm=4000)`, `Process(7, memory_mib=10**9)`   |
@@ -30,10 +30,12 @@ from pathlib import Path
 
 from tests.lab.nvml.build import library
 from tests.lab.nvml.scenario import (
+    INSUFFICIENT_POWER,
     INSUFFICIENT_SIZE,
     NO_PERMISSION,
     NOT_SUPPORTED,
     RESET_REQUIRED,
+    TIMEOUT,
     UNKNOWN,
     Activity,
     Card,
@@ -48,10 +50,12 @@ from tests.lab.nvml.scenario import (
 )
 
 __all__ = [
+    "INSUFFICIENT_POWER",
     "INSUFFICIENT_SIZE",
     "NOT_SUPPORTED",
     "NO_PERMISSION",
     "RESET_REQUIRED",
+    "TIMEOUT",
     "UNKNOWN",
     "VERSION",
     "Activity",
@@ -95,11 +99,14 @@ class Driver:
         blind=False,
         privileged=True,
         hang="",
-        hang_seconds=None,
+        hang_ends=False,
         crash="",
         errors=None,
     ):
-        """`hang` and `crash` name the calls by the start of their C names. A hang outlasts the scenario."""
+        """`hang` and `crash` name the calls by the start of their C names.
+
+        A call that hangs does so for ever or, with `hang_ends`, until the scenario changes.
+        """
         now = time.time()
         for index, watts in self._watts.items():
             self._spent_joules[index] += watts * (now - self._written_at)
@@ -113,7 +120,7 @@ class Driver:
                 privileged=privileged,
                 trace=self._trace,
                 hang="nvmlDevice" if hang is True else hang or "",
-                hang_ms=None if hang_seconds is None else hang_seconds * 1000,
+                hang_ends=hang_ends,
                 crash=crash,
                 written_us=now * 1e6,
             ),

@@ -18,7 +18,7 @@ FIGURE(PowerManagementLimit, unsigned, card->limit_milliwatts)
 FIGURE(EnforcedPowerLimit, unsigned, card->limit_milliwatts)
 FIGURE(CurrentClocksThrottleReasons, unsigned long long, card->throttle_bits)
 FIGURE(RetiredPagesPendingStatus, nvmlEnableState_t, card->retirement_pending)
-FIGURE(MaxMigDeviceCount, unsigned, card->mig < 0 ? 0 : 7)
+FIGURE(MaxMigDeviceCount, unsigned, card->mig > 0 ? 7 : 0)
 FIGURE(FanSpeed, unsigned, -1)
 FIGURE(PerformanceState, nvmlPstates_t, 0)
 #if BRANCH >= 535

@@ -84,8 +84,8 @@ static int names(const char *prefix, const char *call) {
 }
 
 /* As in the kernel, a signal does not end the wait. */
-static void hang(number milliseconds) {
-    for (number until = now_us() + milliseconds * 1000; milliseconds < 0 || now_us() < until;) usleep(50000);
+static void hang(void) {
+    while (!driver->hang_ends || *generation == loaded_generation) usleep(50000);
 }
 
 static nvmlReturn_t injected(const char *call, number card) {
@@ -103,7 +103,7 @@ nvmlReturn_t enter(const char *call) {
     FILE *trace = driver->trace ? open_file("calls", "a") : NULL;
     if (trace) fprintf(trace, "%d %s\n", getpid(), call), fclose(trace);
     if (names(driver->crash, call)) raise(SIGKILL);
-    if (names(driver->hang, call)) hang(driver->hang_ms);
+    if (names(driver->hang, call)) hang();
     if (!strcmp(call, "nvmlShutdown")) return NVML_SUCCESS;
     if (driver->init_error) return driver->init_error;
     if (strcmp(library_version, driver->version)) return NVML_ERROR_LIB_RM_VERSION_MISMATCH;
