@@ -25,6 +25,9 @@ MAX_DEPTH = 100
 
 _REMEDY = "Make it with: kubectl get nodes,pods -A -o json"
 _BLANK = re.compile(r"\s*")
+_LAST_WORD = re.compile(r"[\w.\\+-]*\s*")
+_KIND = re.compile(r"[A-Z][A-Za-z0-9]*")
+_API_VERSION = re.compile(r"([a-z0-9.-]+/)?[a-z][a-z0-9]*")
 _JSON_START = re.compile(r'\s*(\[|\{\s*("|\}|$))')
 _TABLE = re.compile(r"^(NAMESPACE +)?NAME +[A-Z]", re.MULTILINE)
 _METRICS = re.compile(r'^(# (HELP|TYPE) \w|\w+\{\w+=")', re.MULTILINE)
@@ -81,6 +84,8 @@ def _read_limited(file: BinaryIO, known_size: int, what: str) -> bytes:
 def _refuse_other_output(start: str, what: str) -> None:
     if _TABLE.search(start):
         raise InputError(f"{what} is a table from kubectl, which lacks the details. {_REMEDY}")
+    if start.lstrip().startswith("```"):
+        raise InputError(f"{what} starts with a Markdown fence. Remove the lines of backticks.")
     if _DESCRIPTION.match(start):
         raise InputError(f"{what} is the output of kubectl describe. {_REMEDY}")
     if _METRICS.search(start):
@@ -99,7 +104,7 @@ def _json_documents(text: str, what: str) -> Iterator[object]:
             document, position = decoder.raw_decode(text, position)
         except json.JSONDecodeError as error:
             place = f"{what}, line {error.lineno}, column {error.colno}"
-            if error.pos + 5 >= len(text.rstrip()) or error.msg.startswith("Unterminated"):
+            if _LAST_WORD.fullmatch(text, error.pos) or error.msg.startswith("Unterminated"):
                 raise InputError(f"{place}: the JSON is cut short. Export it again.") from None
             raise InputError(f"{place}: not valid JSON ({error.msg}). {_REMEDY}") from None
         except RecursionError:
@@ -177,6 +182,12 @@ def _checked(obj: Json, place: str) -> Json:
     kind, meta = obj.get("kind"), obj.get("metadata")
     if not kind or not isinstance(kind, str) or not isinstance(obj["apiVersion"], str):
         raise InputError(f"{place} is not a Kubernetes object: it has no kind and apiVersion. {_REMEDY}")
+    # Misspelt, it would pass for some other kind, and its slices would not be counted.
+    for name, form, example in (("kind", _KIND, "Pod"), ("apiVersion", _API_VERSION, "v1 or apps/v1")):
+        if not form.fullmatch(obj[name]):
+            raise InputError(
+                f"{place}: the {name} {excerpt(obj[name])} is not valid. Write it like {example}."
+            )
     if kind == "Config":
         raise InputError(f"{place} is a kubeconfig. Pass it with --kubeconfig.")
     if kind == "Status":

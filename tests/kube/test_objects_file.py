@@ -93,6 +93,10 @@ WRONG = {
     "'apiVersion' appears twice": yaml.safe_dump(LIST) * 2,
     "only the first page": json.dumps(LIST | {"metadata": {"continue": "x"}}),
     "item 2 is not a Kubernetes object": json.dumps([NODE, 3]),
+    "column 9: not valid JSON": '{"a": 1 ]',
+    "the kind 'pod' is not valid": json.dumps(POD | {"kind": "pod"}),
+    "the apiVersion 'V1' is not valid": json.dumps(POD | {"apiVersion": "V1"}),
+    "Markdown fence": "```json\n{}\n```",
     "has no metadata.name": '{"kind": "Pod"}',
     r"\(Pod é\).*\$\.spec\.containers": json.dumps(POD | {"spec": {"containers": 3}}),
     r"\(Node gpu-1\), status.capacity.memory: '4 GB' is not a quantity": json.dumps(
