@@ -19,11 +19,17 @@ FIGURE(EnforcedPowerLimit, unsigned, card->limit_milliwatts)
 FIGURE(CurrentClocksThrottleReasons, unsigned long long, card->throttle_bits)
 FIGURE(RetiredPagesPendingStatus, nvmlEnableState_t, card->retirement_pending)
 FIGURE(MaxMigDeviceCount, unsigned, card->mig > 0 ? 7 : 0)
-FIGURE(FanSpeed, unsigned, -1)
-FIGURE(PerformanceState, nvmlPstates_t, 0)
 #if BRANCH >= 535
 FIGURE(CurrentClocksEventReasons, unsigned long long, card->throttle_bits)
 #endif
+
+/* Only for the tools that benchmarks compare with, so that they do not pay for missing symbols. */
+FIGURE(FanSpeed, unsigned, 30)
+FIGURE(PerformanceState, nvmlPstates_t, 0)
+FIGURE(DisplayActive, nvmlEnableState_t, 0)
+nvmlReturn_t nvmlDeviceGetPcieThroughput(nvmlDevice_t device, nvmlPcieUtilCounter_t counter, unsigned *out) { ON_CARD(device); GIVE(out, 0); }
+nvmlReturn_t nvmlDeviceGetDriverModel_v2(nvmlDevice_t device, nvmlDriverModel_t *now, nvmlDriverModel_t *next) { return NVML_ERROR_NOT_SUPPORTED; }
+nvmlReturn_t nvmlDeviceGetNvLinkState(nvmlDevice_t device, unsigned link, nvmlEnableState_t *active) { return NVML_ERROR_NOT_SUPPORTED; }
 
 nvmlReturn_t nvmlDeviceGetUUID(nvmlDevice_t device, char *out, unsigned length) {
     ON(device);
