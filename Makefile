@@ -4,8 +4,11 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
 # Most slow tests wait on a real server, so there are more workers than a small machine has cores.
 WORKERS ?= 3
+DOCKER ?= docker
+PLATFORM ?= linux/amd64
+IMAGE ?= localhost/gputop-exporter:$(shell sed -n 's/^__version__ = "\(.*\)"/\1/p' gputop/__init__.py)
 
-.PHONY: demo test lint test-gpu screenshots pins clean
+.PHONY: demo test lint test-gpu screenshots image generate pins clean
 
 demo: $(VENV)/.run  ## Open the screen on a simulated fleet
 	$(BIN)/gputop --demo
@@ -24,6 +27,12 @@ test-gpu: $(VENV)/.dev  ## Run the tests that need a physical card
 
 screenshots: $(VENV)/.run  ## Draw the pictures in docs/ from the demo
 	$(BIN)/python -m tests.tui.screenshots docs/images
+
+image:  ## Build the exporter's image
+	$(DOCKER) build --platform $(PLATFORM) --file exporter/Dockerfile --tag $(IMAGE) .
+
+generate: $(VENV)/.dev  ## Write the dashboards, rule tests, plain manifests and reference pages anew
+	$(BIN)/python -m tests.docs.generated
 
 pins:  ## Move constraints.txt to the newest versions
 	$(PYTHON) -m venv --clear $(VENV)

@@ -1,0 +1,64 @@
+# Merge into your Alertmanager config: put the one route below first among your `routes`, add the
+# `inhibit_rules` to yours, and point the three receivers at your own. It touches no other alert.
+route:
+  receiver: gputop-inform
+  routes:
+    - matchers: ['alertname =~ "Gputop.+"']
+      receiver: gputop-inform
+      group_by: [cluster, alertname]
+      group_wait: 5m
+      group_interval: 1h
+      repeat_interval: 24h
+      routes:
+        # By node and not by name, so that all that one fault sets off is one incident.
+        - matchers: ['severity = "critical"']
+          receiver: gputop-page
+          group_by: [cluster, node]
+          group_wait: 30s
+          group_interval: 5m
+          repeat_interval: 4h
+        - matchers: ['severity = "warning"']
+          receiver: gputop-ticket
+          group_wait: 1m
+          group_interval: 10m
+          repeat_interval: 12h
+
+receivers:
+  - name: gputop-page
+  - name: gputop-ticket
+  - name: gputop-inform
+
+inhibit_rules:
+  # A dead node explains all else on it, and a dead driver all but that.
+  - source_matchers: ['alertname = "GputopNodeNotReady"']
+    target_matchers: ['alertname =~ "Gputop.+"', 'alertname != "GputopNodeNotReady"']
+    equal: [cluster, node]
+  - source_matchers: ['alertname = "GputopDriverDown"']
+    target_matchers: ['alertname =~ "Gputop.+"', 'alertname !~ "Gputop(NodeNotReady|DriverDown)"']
+    equal: [cluster, node]
+
+  # On one card: lost, then a hardware XID, then failed memory. Each explains what comes after it.
+  - source_matchers: ['alertname = "GputopGpuLost"']
+    target_matchers: ['alertname =~ "Gputop.+"', 'alertname != "GputopGpuLost"']
+    equal: [cluster, node, uuid]
+  - source_matchers: ['alertname = "GputopXidHardware"']
+    target_matchers: ['alertname =~ "Gputop(Xid(Warning|Application)|Ecc.+|RowRemap.+|SlicesUnhealthy)"']
+    equal: [cluster, node, uuid]
+  - source_matchers: ['alertname = "GputopRowRemapFailed"']
+    target_matchers: ['alertname =~ "Gputop(Ecc.+|RowRemapPending|SlicesUnhealthy)"']
+    equal: [cluster, node, uuid]
+
+  # A dead card takes slices from its node.
+  - source_matchers: ['alertname =~ "Gputop(GpuLost|GpusMissing|XidHardware)"']
+    target_matchers: ['alertname =~ "Gputop(Oversubscribed|AdmissionFailed)"']
+    equal: [cluster, node]
+
+  - source_matchers: ['alertname = "GputopVramFilling"']
+    target_matchers: ['alertname =~ "Gputop(VramNearlyFull|PodOverBudget)"']
+    equal: [cluster, node, uuid]
+  - source_matchers: ['alertname = "GputopGpuThrottled"', 'reason =~ ".+_thermal"']
+    target_matchers: ['alertname = "GputopGpuHot"']
+    equal: [cluster, node, uuid]
+  - source_matchers: ['alertname = "GputopEncoderSaturated"']
+    target_matchers: ['alertname = "GputopEncoderLatencyHigh"']
+    equal: [cluster, node, uuid]

@@ -1,0 +1,168 @@
+# Cards, drivers and nodes. The waits are staggered, so that the alert which explains the others fires
+# first and can inhibit them: a lost card, then a dead driver, then what either leaves behind.
+groups:
+  - name: gputop.hardware
+    rules:
+      # With no source left, every card reads as lost. A cordon does not explain a lost card.
+      - alert: GputopGpuLost
+        expr: |
+          count by (cluster, node, gpu, uuid) (max by (cluster, node, gpu, uuid) (gputop_gpu_up) == 0)
+          and on (cluster, node) gputop_source_up{source=~"nvml|dcgm"} == 1
+          unless on (cluster, node) node:gputop_driver_down:cards
+          unless on (cluster, node) node:gputop_alert_hold:bool{reason=~"driver_.+"}
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: >-
+            {{ $labels.node }} GPU {{ $labels.gpu }} ({{ $labels.uuid }}) is lost: {{ $value }} card no longer answers.
+          command: gputop drain {{ $labels.node }} --dry-run
+          runbook_url: docs/runbooks.md#gputopgpulost
+
+      - alert: GputopDriverDown
+        expr: |
+          node:gputop_driver_down:cards
+          unless on (cluster, node) node:gputop_alert_hold:bool
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: >-
+            The NVIDIA driver on {{ $labels.node }} has stopped answering; it served {{ $value }} card(s).
+          command: gputop drain {{ $labels.node }} --dry-run
+          runbook_url: docs/runbooks.md#gputopdriverdown
+
+      - alert: GputopNodeNotReady
+        expr: |
+          (
+               sum by (cluster, node) (max by (cluster, node, resource) (gputop_node_slices_requested))
+            or max by (cluster, node) (gputop_node_ready)
+          )
+          and on (cluster, node) max by (cluster, node) (gputop_node_ready) == 0
+          unless on (cluster, node) node:gputop_alert_hold:bool
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: >-
+            GPU node {{ $labels.node }} is not Ready, with {{ $value }} slice(s) in use.
+          command: gputop drain {{ $labels.node }} --dry-run
+          runbook_url: docs/runbooks.md#gputopnodenotready
+
+      # A card that is listed as lost has an alert of its own. After a reboot it is not listed at all.
+      - alert: GputopGpusMissing
+        expr: |
+          max by (cluster, node) (gputop_node_gpus_expected)
+          - (
+               count by (cluster, node) (group by (cluster, node, uuid) (gputop_gpu_up))
+            or 0 * group by (cluster, node) (gputop_source_up{source="nvml"} == 1)
+          ) > 0
+          unless on (cluster, node) node:gputop_driver_down:cards
+          unless on (cluster, node) node:gputop_alert_hold:bool
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: >-
+            {{ $labels.node }} has {{ $value }} card(s) fewer than it should.
+          command: gputop doctor
+          runbook_url: docs/runbooks.md#gputopgpusmissing
+
+      - alert: GputopXidHardware
+        expr: |
+          time() - max by (cluster, node, gpu, uuid, xid) (gputop_gpu_xid_last_timestamp_seconds{class="hardware"}) < 900
+        for: 3m
+        labels: {severity: critical}
+        annotations:
+          summary: >-
+            {{ $labels.node }} GPU {{ $labels.gpu }} reported XID {{ $labels.xid }}, a hardware fault,
+            {{ $value | humanizeDuration }} ago.
+          command: gputop drain {{ $labels.node }} --dry-run
+          runbook_url: docs/runbooks.md#gputopxidhardware
+
+      - alert: GputopXidWarning
+        expr: |
+          time() - max by (cluster, node, gpu, uuid, xid) (gputop_gpu_xid_last_timestamp_seconds{class="warning"}) < 900
+        for: 3m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            {{ $labels.node }} GPU {{ $labels.gpu }} reported XID {{ $labels.xid }} {{ $value | humanizeDuration }} ago.
+          command: gputop status -o wide
+          runbook_url: docs/runbooks.md#gputopxidwarning
+
+      - alert: GputopXidApplication
+        expr: |
+          time() - max by (cluster, node, gpu, uuid, xid) (gputop_gpu_xid_last_timestamp_seconds{class="application"}) < 900
+        labels: {severity: info}
+        annotations:
+          summary: >-
+            A program on {{ $labels.node }} GPU {{ $labels.gpu }} caused XID {{ $labels.xid }}
+            {{ $value | humanizeDuration }} ago.
+          command: gputop status -o wide
+          runbook_url: docs/runbooks.md#gputopxidapplication
+
+      # Fires after the XID that comes with the error, and resolves before it.
+      - alert: GputopEccUncorrected
+        expr: |
+          round(max by (cluster, node, gpu, uuid) (increase(gputop_gpu_ecc_errors_total{kind="uncorrected"}[14m]))) > 0
+        for: 4m
+        labels: {severity: critical}
+        annotations:
+          summary: >-
+            {{ $labels.node }} GPU {{ $labels.gpu }} has had {{ $value }} new uncorrected ECC error(s).
+          command: gputop drain {{ $labels.node }} --dry-run
+          runbook_url: docs/runbooks.md#gputopeccuncorrected
+
+      - alert: GputopRowRemapFailed
+        expr: max by (cluster, node, gpu, uuid) (gputop_gpu_remap_failed) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: >-
+            {{ $labels.node }} GPU {{ $labels.gpu }} has failed to remap bad memory (remap_failed is {{ $value }}).
+          command: gputop drain {{ $labels.node }} --dry-run
+          runbook_url: docs/runbooks.md#gputoprowremapfailed
+
+      - alert: GputopRowRemapPending
+        expr: max by (cluster, node, gpu, uuid) (gputop_gpu_remap_pending) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            {{ $labels.node }} GPU {{ $labels.gpu }} needs a reset to remap bad memory (remap_pending is {{ $value }}).
+          command: gputop drain {{ $labels.node }} --dry-run
+          runbook_url: docs/runbooks.md#gputoprowremappending
+
+      - alert: GputopSlicesUnhealthy
+        expr: |
+          max by (cluster, node, gpu, uuid) (gputop_gpu_slices{state="unhealthy"}) > 0
+          unless on (cluster, node) node:gputop_alert_hold:bool
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            The device plugin has withdrawn {{ $value }} slice(s) of {{ $labels.node }} GPU {{ $labels.gpu }}.
+          command: gputop drain {{ $labels.node }} --dry-run
+          runbook_url: docs/runbooks.md#gputopslicesunhealthy
+
+      - alert: GputopGpuHot
+        expr: |
+          max by (cluster, node, gpu, uuid) (gputop_gpu_temperature_celsius)
+          > on (cluster, node, gpu, uuid) card:gputop_gpu_threshold:max{name="temperature", bound="max"}
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            {{ $labels.node }} GPU {{ $labels.gpu }} is at {{ $value }} °C.
+          command: gputop cordon {{ $labels.node }}
+          runbook_url: docs/runbooks.md#gputopgpuhot
+
+      # A busy card at its power cap works as designed.
+      - alert: GputopGpuThrottled
+        expr: |
+          max by (cluster, node, gpu, uuid, reason) (avg_over_time(gputop_gpu_throttled{reason!="power_cap"}[5m])) > 0.5
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            {{ $labels.node }} GPU {{ $labels.gpu }} is slowed by {{ $labels.reason }}
+            {{ $value | humanizePercentage }} of the time.
+          command: gputop cordon {{ $labels.node }}
+          runbook_url: docs/runbooks.md#gputopgputhrottled

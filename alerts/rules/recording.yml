@@ -1,0 +1,113 @@
+# Every rule names the labels that it keeps, `cluster` among them. So a fleet scraped twice counts once,
+# and two clusters with the same node names stay apart.
+groups:
+  - name: gputop.cards
+    rules:
+      - record: card:gputop_gpu_threshold:max
+        expr: max by (cluster, node, gpu, uuid, name, bound) (gputop_gpu_threshold)
+
+      - record: card:gputop_gpu_memory_usable_bytes:max
+        expr: |
+          max by (cluster, node, gpu, uuid) (gputop_gpu_memory_total_bytes - gputop_gpu_memory_reserved_bytes)
+          or max by (cluster, node, gpu, uuid) (gputop_gpu_memory_total_bytes)
+
+      - record: card:gputop_gpu_memory_fill:ratio
+        expr: |
+          max by (cluster, node, gpu, uuid) (gputop_gpu_memory_used_bytes)
+          / (card:gputop_gpu_memory_usable_bytes:max > 0)
+
+      # Pods on the card, with or without a slice.
+      - record: card:gputop_pods:count
+        expr: |
+          count by (cluster, node, gpu, uuid) (
+            group by (cluster, node, gpu, uuid, namespace, pod) (gputop_pod_gpu_slices or gputop_pod_gpu_memory_used_bytes)
+          )
+
+      # The one user furthest over its budget. The host and the unattributed rest have no budget.
+      # The mean keeps two close rivals from taking turns.
+      - record: card:gputop_memory_excess_bytes:top1
+        expr: |
+          topk by (cluster, node, gpu, uuid) (1,
+              max by (cluster, node, gpu, uuid, namespace, pod) (
+                  (avg_over_time(gputop_pod_gpu_memory_used_bytes[5m]) and gputop_pod_gpu_memory_used_bytes)
+                - ignoring (kind) group_right gputop_pod_gpu_memory_budget_bytes
+              )
+            or max by (cluster, node, gpu, uuid, namespace, pod) (gputop_pod_gpu_memory_used_bytes)
+            or max by (cluster, node, gpu, uuid, owner) (gputop_gpu_other_memory_bytes > 0)
+          )
+
+      - record: card:gputop_memory_growth_bytes_per_second:top1
+        expr: |
+          topk by (cluster, node, gpu, uuid) (1,
+            max by (cluster, node, gpu, uuid, namespace, pod) (
+              avg_over_time(gputop_pod_gpu_memory_growth_bytes_per_second[5m])
+              and gputop_pod_gpu_memory_growth_bytes_per_second > 0
+            )
+          )
+
+  - name: gputop.fleet
+    rules:
+      # The utilisation target: the mean over physical cards, each counted once.
+      - record: cluster:gputop_gpu_utilization:mean
+        expr: avg by (cluster) (max by (cluster, node, uuid) (gputop_gpu_target_value{target="utilization"}))
+
+      - record: cluster:gputop_node_slices_allocatable:sum
+        expr: sum by (cluster, resource) (max by (cluster, node, resource) (gputop_node_slices_allocatable))
+
+      - record: cluster:gputop_node_slices_requested:sum
+        expr: sum by (cluster, resource) (max by (cluster, node, resource) (gputop_node_slices_requested))
+
+  - name: gputop.maintenance
+    rules:
+      # Each state outlasts its cause by 10 minutes: the driver and the exporter need time to come back,
+      # and a drain may evict the cluster role itself.
+      - record: node:gputop_maintenance:bool
+        expr: max by (cluster, node) (max_over_time(gputop_node_unschedulable[10m]))
+        labels: {reason: cordon}
+
+      - record: node:gputop_maintenance:bool
+        expr: max by (cluster, node) (max_over_time(gputop_node_driver_changing[10m]))
+        labels: {reason: driver_change}
+
+      - record: node:gputop_maintenance:bool
+        expr: max by (cluster, node) (max_over_time(gputop_node_driver_released[10m]))
+        labels: {reason: driver_release}
+
+      # After a reboot the GPU Operator builds the driver again.
+      - record: node:gputop_maintenance:bool
+        expr: |
+          max by (cluster, node) (gputop_node_ready)
+          * (1 - min by (cluster, node) (min_over_time(gputop_node_ready[15m])))
+        labels: {reason: restart}
+
+      # A reason holds alerts off for its first 2 hours, so a forgotten cordon hides nothing for ever.
+      - record: node:gputop_alert_hold:bool
+        expr: |
+          node:gputop_maintenance:bool == 1
+          unless (node:gputop_maintenance:bool offset 2h == 1 and min_over_time(node:gputop_maintenance:bool[2h]) == 1)
+
+  - name: gputop.driver
+    rules:
+      # A driver that has worked and no longer does; one that never has is a fault of the set-up.
+      # Without a driver the exporter's container may not start, and then only the lost slices tell.
+      # The value is the number of cards that the node has had.
+      - record: node:gputop_driver_down:cards
+        expr: |
+          (
+               count by (cluster, node) (group by (cluster, node, uuid) (max_over_time(gputop_gpu_up[1d])))
+            or max by (cluster, node) (gputop_node_gpus_expected)
+            or max by (cluster, node) (gputop_source_up{source="nvml"})
+          )
+          and on (cluster, node) (
+              max by (cluster, node) (gputop_source_up{source="nvml"}) == 0
+              and on (cluster, node) (
+                   gputop_source_last_success_timestamp_seconds{source="nvml"}
+                or max_over_time(gputop_source_up{source="nvml"}[1d]) == 1
+              )
+            or
+              sum by (cluster, node) (gputop_node_slices_allocatable) == 0
+              and on (cluster, node) gputop_node_ready == 1
+              and on (cluster, node) max_over_time(gputop_source_up{source="nvml"}[1d]) == 1
+              unless on (cluster, node) gputop_node_exporter_info
+          )
+          unless on (cluster, node) gputop_node_driver_released == 1

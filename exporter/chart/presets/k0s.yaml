@@ -1,0 +1,2 @@
+node:
+  kubeletRoot: /var/lib/k0s/kubelet

@@ -1,0 +1,2 @@
+node:
+  kubeletRoot: /var/snap/microk8s/common/var/lib/kubelet

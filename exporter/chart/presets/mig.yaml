@@ -1,0 +1,2 @@
+node:
+  mig: true

@@ -1,0 +1,65 @@
+{{/* Takes (list $ ROLE ROLE_KIND NAMESPACE SUBJECTS). */}}
+{{- define "gputop.binding" }}
+{{- $ := first . }}
+{{- if last . }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ index . 3 | empty | ternary "ClusterRoleBinding" "RoleBinding" }}
+{{ include "gputop.metadata" (list $ (index . 1) nil (index . 3)) }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ index . 2 }}, name: {{ include "gputop.name" $ }}-{{ index . 1 }}}
+subjects: {{- toYaml (last .) | nindent 2 }}
+{{- end }}
+{{- end }}
+
+{{- if .Values.people.enabled }}
+{{- $operators := .Values.people.operators | default list }}
+{{- $everyone := concat (.Values.people.viewers | default list) $operators }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+{{ include "gputop.metadata" (list . "viewer" nil "") }}
+rules:
+  - {apiGroups: [""], resources: [nodes, pods], verbs: [get, list, watch]}
+  # What plans and `doctor` read.
+  - apiGroups: [""]
+    resources: [namespaces, events, services, persistentvolumeclaims, persistentvolumes, replicationcontrollers, resourcequotas]
+    verbs: [get, list]
+  - {apiGroups: [apps], resources: [daemonsets, deployments, replicasets, statefulsets], verbs: [get, list]}
+  - {apiGroups: [batch], resources: [jobs], verbs: [get, list]}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [get, list]}
+  - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [get, list]}
+  - {apiGroups: [nvidia.com], resources: [clusterpolicies], verbs: [get, list]}
+  - apiGroups: [monitoring.coreos.com]
+    resources: [prometheuses, podmonitors, servicemonitors, prometheusrules]
+    verbs: [get, list]
+---
+# The proxy reaches any port of any pod, and ConfigMaps hold all sorts, so bind this in single namespaces.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+{{ include "gputop.metadata" (list . "proxy" nil "") }}
+rules:
+  - {apiGroups: [""], resources: [pods/proxy, services/proxy], verbs: [get]}
+  - {apiGroups: [""], resources: [configmaps], verbs: [get, list]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+{{ include "gputop.metadata" (list . "operator" nil "") }}
+rules:
+  - {apiGroups: [""], resources: [nodes], verbs: [patch]}
+  - {apiGroups: [""], resources: [pods/eviction, events], verbs: [create]}
+  - {apiGroups: [""], resources: [pods], verbs: [delete]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+{{ include "gputop.metadata" (list . "lease" nil "kube-system") }}
+rules:
+  # RBAC cannot limit `create` to a name.
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [gputop], verbs: [get, update, delete]}
+{{- include "gputop.binding" (list . "viewer" "ClusterRole" "" $everyone) }}
+{{- range append (.Values.people.proxyNamespaces | default list) .Release.Namespace | uniq }}
+{{- include "gputop.binding" (list $ "proxy" "ClusterRole" . $everyone) }}
+{{- end }}
+{{- include "gputop.binding" (list . "operator" "ClusterRole" "" $operators) }}
+{{- include "gputop.binding" (list . "lease" "Role" "kube-system" $operators) }}
+{{- end }}

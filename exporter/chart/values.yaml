@@ -1,0 +1,143 @@
+# docs/install.md explains these. presets/ has values for platforms and for kube-prometheus-stack.
+
+image:
+  # No image is published. This is the tag that `make image` builds; `localhost` keeps the kubelet
+  # from pulling whatever a public registry has under the same name.
+  repository: localhost/gputop-exporter
+  tag: ""  # the chart's appVersion
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+port: 9450
+
+# gputop's settings file, for both roles. The alerts take their thresholds from it. For example:
+#   targets: {utilization: {min: 0.6}}
+#   pods: {allow_without_slice: [home/camera]}
+settings: {}
+
+node:
+  # beside:  a DaemonSet that finds the dcgm-exporter of its node, if there is one.
+  # sidecar: a DaemonSet with dcgm-exporter and gputop-exporter in one pod.
+  # patch:   no DaemonSet, but a patch that adds the sidecar to one of yours in this namespace.
+  mode: beside
+  # With `patch`: the service account of that DaemonSet.
+  patchServiceAccount: dcgm-exporter
+  # With `sidecar`.
+  dcgmExporter:
+    image: nvcr.io/nvidia/k8s/dcgm-exporter:4.5.3-4.8.2-distroless
+    args: []
+    resources:
+      requests: {cpu: 100m, memory: 512Mi}
+
+  kubeletRoot: /var/lib/kubelet
+  # `auto` is `nvidia`, unless Helm can see that the cluster has no such RuntimeClass. "" is none.
+  runtimeClassName: auto
+  # Ask for the driver by CDI annotation, as the GPU Operator's NRI plugin needs.
+  cdi: false
+  # A folder on the host with the driver's lib64, where no runtime injects it. Needs `privileged`.
+  driverRoot: ""
+  # Let the exporter see all MIG instances, which takes CAP_SYS_ADMIN.
+  mig: false
+  privileged: false
+
+  # The DaemonSet runs on a node that matches any one of these.
+  gpuNodes:
+    - {key: nvidia.com/gpu.present, operator: In, values: ["true"]}
+    - {key: nvidia.com/gpu.count, operator: Exists}
+    - {key: nvidia.com/gpu.product, operator: Exists}
+    - {key: nvidia.com/gpu, operator: In, values: ["true", "present"]}
+    - {key: feature.node.kubernetes.io/pci-10de.present, operator: In, values: ["true"]}
+    - {key: feature.node.kubernetes.io/pci-0300_10de.present, operator: In, values: ["true"]}
+    - {key: feature.node.kubernetes.io/pci-0302_10de.present, operator: In, values: ["true"]}
+    - {key: cloud.google.com/gke-accelerator, operator: Exists}
+    - {key: k8s.amazonaws.com/accelerator, operator: Exists}
+    - {key: karpenter.k8s.aws/instance-gpu-manufacturer, operator: In, values: [nvidia]}
+    - {key: kubernetes.azure.com/accelerator, operator: In, values: [nvidia]}
+    - {key: gpu, operator: In, values: ["true", "on"]}
+  # It leaves a node while any of these fails. The container holds the old driver's libraries, so only
+  # a new one can read the new driver.
+  onlyWhile:
+    - key: nvidia.com/gpu.deploy.device-plugin
+      operator: NotIn
+      values: [paused-for-driver-upgrade, paused-for-mig-change]
+    - key: nvidia.com/gpu.deploy.dcgm-exporter
+      operator: NotIn
+      values: [paused-for-driver-upgrade, paused-for-mig-change]
+    - {key: nvidia.com/gpu.workload.config, operator: NotIn, values: [vm-passthrough, vm-vgpu]}
+  nodeSelector:
+    kubernetes.io/os: linux
+  tolerations:
+    - {key: nvidia.com/gpu, operator: Exists}
+    - {key: sku, operator: Equal, value: gpu}
+  priorityClassName: ""
+  podLabels: {}
+  podAnnotations: {}
+  resources:
+    requests: {cpu: 20m, memory: 128Mi}
+    limits: {memory: 384Mi}
+  extraEnv: []
+  extraVolumes: []
+  extraVolumeMounts: []
+
+cluster:
+  enabled: true
+  nodeSelector:
+    kubernetes.io/os: linux
+  # So that it has a place in a cluster whose nodes all have GPUs.
+  tolerations:
+    - {key: nvidia.com/gpu, operator: Exists}
+  affinity: {}
+  priorityClassName: ""
+  podLabels: {}
+  podAnnotations: {}
+  resources:
+    requests: {cpu: 10m, memory: 96Mi}
+    limits: {memory: 1Gi}
+  extraEnv: []
+
+# In the next three, `enabled: auto` means: if the cluster has the Prometheus operator's kinds.
+monitors:
+  # Without PodMonitors, a ConfigMap holds the same jobs as a plain scrape config.
+  enabled: auto
+  interval: 15s
+  labels: {}
+  # Put on every series as `cluster`. Leave it empty if Prometheus adds that as an external label.
+  cluster: ""
+
+alerts:
+  enabled: auto
+  labels: {}
+  # Added to every alert, for routing.
+  alertLabels: {}
+  # Where you publish docs/runbooks.md. By default the links are paths in gputop's repository.
+  runbookUrl: docs/runbooks.md
+  # Changes to single alerts. For example:
+  #   GputopIdleHolder: {enabled: false}
+  #   GputopGpuHot: {severity: critical, for: 5m}
+  rules: {}
+
+dashboards:
+  enabled: auto
+  namespace: ""  # the release's
+  labels:
+    grafana_dashboard: "1"
+  annotations: {}
+
+# ClusterRoles for people. Each list holds RBAC subjects, such as {kind: Group, name: gpu-oncall}.
+people:
+  enabled: true
+  viewers: []
+  operators: []
+  # Where they may use the pod proxy and the service proxy, besides this namespace. Each must exist.
+  proxyNamespaces: []
+
+networkPolicy:
+  enabled: false
+  # Who may read the exporters. The pod proxy comes from the API server, so add its addresses as an ipBlock.
+  from:
+    - namespaceSelector:
+        matchLabels: {kubernetes.io/metadata.name: monitoring}
+
+openshift:
+  # A SecurityContextConstraints for the node role, and rights for platform monitoring.
+  enabled: false

@@ -1,0 +1,1 @@
+"""The source of the dashboards. `make generate` writes them to grafana/dashboards."""

@@ -1,0 +1,206 @@
+"""Grafana's JSON for the few kinds of panel that the dashboards use."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+Json = dict[str, Any]
+
+DATA_SOURCE = {"type": "prometheus", "uid": "${datasource}"}
+_GRID_COLUMNS = 24
+_CARRIED = "${datasource:queryparam}&${cluster:queryparam}&${__url_time_range}"
+_DRILL_DOWN = {"node": "gputop-node", "namespace": "gputop-pods"}
+
+
+class Panel(NamedTuple):
+    height: int
+    body: Json
+
+
+class Column(NamedTuple):
+    title: str
+    unit: str
+    query: str
+
+
+def _panel(kind: str, title: str, description: str, height: int, **rest: object) -> Panel:
+    return Panel(
+        height, {"type": kind, "title": title, "description": description, "datasource": DATA_SOURCE, **rest}
+    )
+
+
+def _target(index: int, query: str, *, instant: bool, **rest: str) -> Json:
+    return {
+        "refId": chr(ord("A") + index),
+        "datasource": DATA_SOURCE,
+        "expr": " ".join(query.split()),
+        "instant": instant,
+        "range": not instant,
+        **rest,
+    }
+
+
+def _stat(title: str, description: str, query: str, defaults: Json, color_mode: str) -> Panel:
+    return _panel(
+        "stat",
+        title,
+        description,
+        4,
+        targets=[_target(0, query, instant=True)],
+        fieldConfig={"defaults": defaults, "overrides": []},
+        options={
+            "colorMode": color_mode,
+            "graphMode": "none",
+            "reduceOptions": {"calcs": ["lastNotNull"], "values": False},
+        },
+    )
+
+
+def stat(title: str, description: str, unit: str, query: str) -> Panel:
+    return _stat(title, description, query, {"unit": unit, "noValue": "–"}, "none")
+
+
+def verdict(title: str, description: str, query: str) -> Panel:
+    """The query gives 1 for a target that is met, 0 for one that is missed, and nothing if unknown."""
+    words = {"0": {"text": "missed", "color": "red"}, "1": {"text": "met", "color": "green"}}
+    defaults = {
+        "unit": "none",
+        "noValue": "unknown",
+        "color": {"mode": "fixed", "fixedColor": "text"},
+        "mappings": [{"type": "value", "options": words}],
+    }
+    return _stat(title, description, query, defaults, "value")
+
+
+def graph(
+    title: str, description: str, unit: str, queries: Mapping[str, str], *, stacked: bool = False
+) -> Panel:
+    """`queries` are by legend. A legend that starts with `limit` is drawn dashed, and never stacked."""
+    custom = {
+        "fillOpacity": 40 if stacked else 0,
+        "showPoints": "never",
+        "spanNulls": False,
+        "stacking": {"mode": "normal" if stacked else "none"},
+    }
+    limit = {
+        "custom.lineStyle": {"fill": "dash", "dash": [10, 10]},
+        "custom.fillOpacity": 0,
+        "custom.stacking": {"mode": "none"},
+        "color": {"mode": "fixed", "fixedColor": "red"},
+    }
+    overrides = [_override("byRegexp", "/^limit.*/", limit)]
+    return _panel(
+        "timeseries",
+        title,
+        description,
+        8,
+        targets=[
+            _target(index, query, instant=False, legendFormat=legend)
+            for index, (legend, query) in enumerate(queries.items())
+        ],
+        fieldConfig={
+            "defaults": {"unit": unit, "min": 0, "color": {"mode": "palette-classic"}, "custom": custom},
+            "overrides": overrides if any(legend.startswith("limit") for legend in queries) else [],
+        },
+        options={
+            "legend": {"showLegend": True, "displayMode": "list", "placement": "bottom", "calcs": []},
+            "tooltip": {"mode": "multi", "sort": "desc"},
+        },
+    )
+
+
+def _override(matcher: str, subject: str, properties: Json) -> Json:
+    return {
+        "matcher": {"id": matcher, "options": subject},
+        "properties": [{"id": name, "value": value} for name, value in properties.items()],
+    }
+
+
+def _drill_down(label: str) -> Json:
+    url = f"/d/{_DRILL_DOWN[label]}?var-{label}=${{__value.raw}}&{_CARRIED}"
+    return _override("byName", label, {"links": [{"title": f"Open this {label}", "url": url}]})
+
+
+def table(title: str, description: str, labels: str, *columns: Column, height: int = 9) -> Panel:
+    """A row for each set of `labels`, which every column's query must keep. The first column sorts it."""
+    keys = labels.split(", ")
+    # Grafana adds the query's letter to the value's name only when there are several queries.
+    fields = [f"Value #{chr(ord('A') + i)}" for i in range(len(columns))] if len(columns) > 1 else ["Value"]
+    arrangement = {
+        "excludeByName": {"Time": True},
+        "indexByName": {name: index for index, name in enumerate([*keys, *fields])},
+        "renameByName": {field: column.title for field, column in zip(fields, columns, strict=True)},
+    }
+    units = [_override("byName", column.title, {"unit": column.unit}) for column in columns]
+    return _panel(
+        "table",
+        title,
+        description,
+        height,
+        targets=[_target(i, column.query, instant=True, format="table") for i, column in enumerate(columns)],
+        transformations=[{"id": "merge", "options": {}}, {"id": "organize", "options": arrangement}],
+        fieldConfig={
+            "defaults": {"noValue": "–", "custom": {"filterable": True}},
+            "overrides": units + [_drill_down(key) for key in keys if key in _DRILL_DOWN],
+        },
+        options={"showHeader": True, "sortBy": [{"displayName": columns[0].title, "desc": True}]},
+    )
+
+
+def _variable(name: str, query: str, *, many: bool) -> Json:
+    variable = {
+        "type": "query",
+        "name": name,
+        "label": name.capitalize(),
+        "datasource": DATA_SOURCE,
+        "query": f"label_values({query}, {name})",
+        "refresh": 2,
+        "sort": 1,
+    }
+    everything = {"multi": True, "includeAll": True, "allValue": ".*"}
+    return variable | everything | {"current": {"text": "All", "value": "$__all"}} if many else variable
+
+
+def dashboard(uid: str, title: str, description: str, *rows: Sequence[Panel], one_node: bool = False) -> Json:
+    """The panels of a row share its width evenly."""
+    panels: list[Json] = []
+    top = 0
+    for row in rows:
+        width, height = _GRID_COLUMNS // len(row), max(panel.height for panel in row)
+        for index, panel in enumerate(row):
+            place = {"x": index * width, "y": top, "w": width, "h": height}
+            panels.append({"id": len(panels) + 1, "gridPos": place, **panel.body})
+        top += height
+    variables = [
+        {"type": "datasource", "name": "datasource", "label": "Data source", "query": "prometheus"},
+        # Without a cluster label this is empty, and cluster="" then matches every series.
+        _variable("cluster", "gputop_build_info", many=False),
+        _variable(
+            "node", '{__name__=~"gputop_gpu_info|gputop_node_info", cluster="$cluster"}', many=not one_node
+        ),
+        _variable("namespace", 'gputop_pod_info{cluster="$cluster"}', many=True),
+    ]
+    siblings = {
+        "type": "dashboards",
+        "title": "gputop",
+        "tags": ["gputop"],
+        "asDropdown": False,
+        "includeVars": True,
+        "keepTime": True,
+        "targetBlank": False,
+        "icon": "dashboard",
+        "tooltip": "",
+    }
+    return {
+        "uid": f"gputop-{uid}",
+        "title": f"gputop / {title}",
+        "description": description,
+        "tags": ["gputop"],
+        "schemaVersion": 39,
+        "editable": True,
+        "graphTooltip": 1,
+        "refresh": "1m",
+        "time": {"from": "now-3h", "to": "now"},
+        "links": [siblings],
+        "templating": {"list": variables},
+        "panels": panels,
+    }

@@ -1,0 +1,284 @@
+"""For each alert, series that fire it, beside others that stay just short of that.
+
+A line is a metric without its prefix, then a column of values for each of several clusters that have the
+same node names. The first cluster fires and the others must not. A value is a constant, `-` for no series,
+or promtool's notation at one sample a minute; a line with one column holds for all clusters.
+"""
+
+from typing import NamedTuple
+
+
+class Case(NamedTuple):
+    alert: str
+    minute: int
+    series: str
+    labels: str
+    summary: str
+    command: str
+
+
+DRAIN = "gputop drain gpu-1 --dry-run"
+REBALANCE = "gputop rebalance --dry-run"
+DOCTOR = "gputop doctor"
+WIDE = "gputop status -o wide"
+WHY = "gputop why vdi/desk"
+
+_VRAM = """
+    gpu_memory_total_bytes{CARD} 1100
+    gpu_memory_reserved_bytes{CARD} 100
+    gpu_threshold{CARD,name=memory_full,bound=max} 0.95"""
+
+_TARGETS = [
+    Case("UtilizationLow", 65, """
+        gpu_target_value{CARD,target=utilization} 0.68 | 0.70 | 0.68
+        gpu_target_value{CARD2,target=utilization} 0.9 | 0.91 | 0.9
+        gpu_threshold{CARD,name=utilization,bound=min} 0.8 | 0.8 | 0.5
+        gpu_threshold{CARD2,name=utilization,bound=min} 0.8""",
+        "", "The fleet's cards are 79% busy, which is under the target.", "gputop advise"),
+    Case("SessionsOverTarget", 20, """
+        gpu_target_value{CARD,target=sessions} 9 | 8 | 1 | 9
+        gpu_threshold{CARD,name=sessions,bound=min} 4
+        gpu_threshold{CARD,name=sessions,bound=max} 8 | 8 | 8 | 12""",
+        "CARD", "gpu-1 GPU 0 has 9 sessions, which is over the target.",
+        "gputop rebalance --by slices --dry-run"),
+    Case("OomTargetMissed", 2, """
+        cluster_target_value{target=oom} 1 | 0 | 1
+        cluster_threshold{name=oom,bound=max} 0 | 0 | 1
+        cluster_threshold{name=oom,bound=window} 86400""",
+        "", "The fleet has had 1 OOM kill(s) of GPU pods, which is over the target.", "gputop status"),
+    Case("SchedulingSlow", 20, """
+        cluster_target_value{target=scheduling} 6 | 5 | 6
+        cluster_threshold{name=scheduling,bound=max} 5 | 5 | 30""",
+        "", "The fleet's GPU pods wait 6s for a node, which is over the target.", "gputop status"),
+    # The first sample of the first series is enough.
+    Case("PodOomKilled", 20, """
+        pod_last_oom_kill_timestamp_seconds{NODE,DESK,container=app} _x20 1170 | 300""",
+        "NODE,DESK,container=app", "vdi/desk on gpu-1: container app was OOM killed 30s ago.", WHY),
+    Case("PodWaiting", 2, """
+        pod_waiting_seconds{DESK} 960 | 900 | 960
+        pod_waiting_seconds{OTHER} 950 | 10 | 950
+        cluster_threshold{name=scheduling,bound=max} 5 | 5 | 3600""",
+        "DESK", "vdi/desk has waited 16m 0s for a GPU.", WHY),
+    Case("AdmissionFailed", 20, """
+        node_admission_failed_pods{NODE} 1 | 0 | 1
+        node_driver_changing{NODE} 0 | 0 | 1""",
+        "NODE", "The kubelet of gpu-1 has rejected 1 GPU pod(s).", DOCTOR),
+]  # fmt: skip
+
+_HARDWARE = [
+    Case("GpuLost", 10, """
+        gpu_up{CARD} 1x7 0x2 | 1x9 0 | 1x4 0x5 | 1x4 0x5 | 1x4 0x5
+        source_up{NVML} 1 | 1 | 1x4 0x5 | 1 | 0
+        source_up{NODE,role=node,source=dcgm} - | - | 1 | - | 1x4 0x5
+        node_driver_changing{NODE} 0 | 0 | 0 | 1 | 0
+        node_unschedulable{NODE} 1""",
+        "CARD", "gpu-1 GPU 0 (GPU-a) is lost: 1 card no longer answers.", DRAIN),
+    Case("DriverDown", 10, """
+        gpu_up{CARD} 1x6 stale | 1 | - | 1x6 stale | 1x6 stale | 1
+        source_up{NVML} 1x6 0x3 | 1x8 0x1 | 0 | 1x6 0x3 | 1x6 0x3 | -
+        node_unschedulable{NODE} 0 | 0 | 0 | 1 | 0 | 0
+        node_driver_released{NODE} 0 | 0 | 0 | 0 | 0x6 1x3 | 0""",
+        "NODE", "The NVIDIA driver on gpu-1 has stopped answering; it served 1 card(s).", DRAIN),
+    # A reboot after which the driver does not load, and so the exporter's container does not start.
+    Case("DriverDown", 30, """
+        gpu_up{CARD} 1x4 stale
+        source_up{NVML} 1x4 stale
+        node_ready{NODE} 1x4 0x2 1x22 | 1x4 0x2 1x22 | 1x4 0x14 1x10
+        node_slices_allocatable{NODE,resource=nvidia.com/gpu} 8x4 0x25 | 8 | 8x4 0x25""",
+        "NODE", "The NVIDIA driver on gpu-1 has stopped answering; it served 1 card(s).", DRAIN),
+    Case("NodeNotReady", 10, """
+        node_ready{NODE} 1x4 0x5 | 1x5 0x4 | 1x4 0x5
+        node_unschedulable{NODE} 0 | 0 | 1
+        node_slices_requested{NODE,resource=nvidia.com/gpu} 6""",
+        "NODE", "GPU node gpu-1 is not Ready, with 6 slice(s) in use.", DRAIN),
+    # A cordon holds it off for two hours and no longer.
+    Case("NodeNotReady", 140, """
+        node_ready{NODE} 0
+        node_unschedulable{NODE} 0x9 1x130 | 0x19 1x120""",
+        "NODE", "GPU node gpu-1 is not Ready, with 0 slice(s) in use.", DRAIN),
+    Case("GpusMissing", 15, """
+        node_gpus_expected{NODE} 2
+        gpu_up{CARD} 1 | 1 | 1 | - | 1
+        gpu_up{CARD2} - | 1 | 0 | - | -
+        source_up{NVML} 1 | 1 | 1 | 0 | 1
+        node_unschedulable{NODE} 0 | 0 | 0 | 0 | 1""",
+        "NODE", "gpu-1 has 1 card(s) fewer than it should.", DOCTOR),
+    # After a reboot the exporter is new, and has never seen the card.
+    Case("GpusMissing", 40, """
+        node_gpus_expected{NODE} 1
+        node_ready{NODE} 1x4 0x2 1x32
+        gpu_up{CARD} 1x4 stale | 1x4 stale _x14 1x19
+        source_up{NVML} 1x4 stale _x4 1x29""",
+        "NODE", "gpu-1 has 1 card(s) fewer than it should.", DOCTOR),
+    Case("XidHardware", 20, """
+        gpu_xid_last_timestamp_seconds{CARD,xid=79,class=hardware} _x6 360x14 | _x5 300x15 | -
+        gpu_xid_last_timestamp_seconds{CARD,xid=43,class=info} _x6 360x14""",
+        "CARD,xid=79", "gpu-1 GPU 0 reported XID 79, a hardware fault, 14m 0s ago.", DRAIN),
+    Case("XidWarning", 20, """
+        gpu_xid_last_timestamp_seconds{CARD,xid=94,class=warning} _x6 360x14 | _x5 300x15""",
+        "CARD,xid=94", "gpu-1 GPU 0 reported XID 94 14m 0s ago.", WIDE),
+    Case("XidApplication", 20, """
+        gpu_xid_last_timestamp_seconds{CARD,xid=31,class=application} _x6 360x14 | _x5 300x15""",
+        "CARD,xid=31", "A program on gpu-1 GPU 0 caused XID 31 14m 0s ago.", WIDE),
+    Case("EccUncorrected", 30, """
+        gpu_ecc_errors_total{CARD,kind=uncorrected} 2x19 3x10 | 2 | 2x9 3x20 | 2x19 0x10
+        gpu_ecc_errors_total{CARD,kind=corrected} 0+5x30""",
+        "CARD", "gpu-1 GPU 0 has had 1 new uncorrected ECC error(s).", DRAIN),
+    Case("RowRemapFailed", 10, "gpu_remap_failed{CARD} 1 | 0",
+        "CARD", "gpu-1 GPU 0 has failed to remap bad memory (remap_failed is 1).", DRAIN),
+    Case("RowRemapPending", 20, "gpu_remap_pending{CARD} 1 | 0",
+        "CARD", "gpu-1 GPU 0 needs a reset to remap bad memory (remap_pending is 1).", DRAIN),
+    Case("SlicesUnhealthy", 15, """
+        gpu_slices{CARD,state=unhealthy} 1 | 0 | 1
+        gpu_slices{CARD,state=free} 7
+        node_driver_changing{NODE} 0 | 0 | 1""",
+        "CARD", "The device plugin has withdrawn 1 slice(s) of gpu-1 GPU 0.", DRAIN),
+    Case("GpuHot", 15, """
+        gpu_temperature_celsius{CARD} 86 | 85 | 86
+        gpu_threshold{CARD,name=temperature,bound=max} 85 | 85 | 90""",
+        "CARD", "gpu-1 GPU 0 is at 86 °C.", "gputop cordon gpu-1"),
+    Case("GpuThrottled", 15, """
+        gpu_throttled{CARD,reason=hw_thermal} 1 | 0 1 0 0 1 0 0 1 0 0 1 0 0 1 0 0
+        gpu_throttled{CARD,reason=power_cap} 1""",
+        "CARD,reason=hw_thermal", "gpu-1 GPU 0 is slowed by hw_thermal 100% of the time.",
+        "gputop cordon gpu-1"),
+]  # fmt: skip
+
+_SHARING = [
+    # The larger pod is within its budget, so the smaller is the culprit.
+    Case("VramNearlyFull", 10, _VRAM + """
+        gpu_info{CARD,sharing=time-slicing} 1
+        gpu_memory_used_bytes{CARD} 960 | 950 | 500x7 960x2
+        gpu_other_memory_bytes{CARD,owner=host} 10
+        pod_gpu_memory_used_bytes{CARD,DESK} 350
+        pod_gpu_memory_budget_bytes{CARD,DESK,kind=fair_share} 125
+        pod_gpu_memory_used_bytes{CARD,OTHER} 600
+        pod_gpu_memory_budget_bytes{CARD,OTHER,kind=explicit} 600""",
+        "CARD,DESK", "VRAM of gpu-1 GPU 0 is 96% full; vdi/desk is furthest over its share.", REBALANCE),
+    Case("VramNearlyFull", 10, _VRAM + """
+        gpu_info{CARD,sharing=time-slicing} 1 | -
+        gpu_info{CARD,sharing=none} - | 1
+        gpu_memory_used_bytes{CARD} 990
+        gpu_other_memory_bytes{CARD,owner=host} 890 | 0
+        pod_gpu_memory_used_bytes{CARD,DESK} 100 | 990
+        pod_gpu_memory_budget_bytes{CARD,DESK,kind=fair_share} 125 | 1000""",
+        "CARD,owner=host", "VRAM of gpu-1 GPU 0 is 99% full; the largest excess is host memory.", REBALANCE),
+    Case("VramNearlyFull", 10, _VRAM + """
+        gpu_info{CARD,sharing=mps} 1
+        gpu_memory_used_bytes{CARD} 960 | 950""",
+        "CARD", "VRAM of gpu-1 GPU 0 is 96% full.", REBALANCE),
+    Case("VramFilling", 10, """
+        gpu_memory_used_bytes{CARD} 900
+        gpu_memory_time_to_full_seconds{CARD} 840 | 900 | 840
+        pod_gpu_slices{CARD,DESK} 1
+        pod_gpu_memory_growth_bytes_per_second{CARD,DESK} 9
+        pod_gpu_slices{CARD,OTHER} 1 | 1 | -
+        pod_gpu_memory_growth_bytes_per_second{CARD,OTHER} 1 | 1 | -""",
+        "CARD,DESK", "VRAM of gpu-1 GPU 0 will be full in 14m 0s; vdi/desk grows fastest.", WHY),
+    Case("VramFilling", 10, """
+        gpu_memory_used_bytes{CARD} 900
+        gpu_memory_time_to_full_seconds{CARD} 840 | -
+        pod_gpu_slices{CARD,DESK} 1
+        pod_gpu_memory_growth_bytes_per_second{CARD,DESK} 0
+        pod_gpu_slices{CARD,OTHER} 1""",
+        "CARD", "VRAM of gpu-1 GPU 0 will be full in 14m 0s.", WIDE),
+    Case("PodOverBudget", 15, """
+        pod_gpu_memory_used_bytes{CARD,DESK} 4096 | 2048
+        pod_gpu_memory_budget_bytes{CARD,DESK,kind=explicit} 2048""",
+        "CARD,DESK,kind=explicit", "vdi/desk is 2kiB over its VRAM budget on gpu-1 GPU 0.",
+        "gputop enforce --dry-run"),
+    Case("PodOverBudget", 15, _VRAM + """
+        gpu_memory_used_bytes{CARD} 960 | 950
+        pod_gpu_memory_used_bytes{CARD,DESK} 625
+        pod_gpu_memory_budget_bytes{CARD,DESK,kind=fair_share} 125""",
+        "CARD,DESK,kind=fair_share", "vdi/desk is 500B over its VRAM budget on gpu-1 GPU 0.",
+        "gputop enforce --dry-run"),
+    Case("StarvationSuspected", 20, """
+        gpu_info{CARD,sharing=time-slicing} 1 | 1 | 1 | 1 | -
+        gpu_utilization_ratio{CARD} 0.96 | 0.94 | 0.96 | 0.96 | 0.96
+        gpu_threshold{CARD,name=saturated,bound=max} 0.95
+        pod_gpu_utilization_ratio{CARD,DESK} 0.82
+        pod_gpu_idle{CARD,DESK} 0
+        pod_gpu_utilization_ratio{CARD,OTHER} 0.12 | 0.12 | 0.13 | 0 | 0.12
+        pod_gpu_idle{CARD,OTHER} 0 | 0 | 0 | 1 | 0""",
+        "CARD,DESK", "gpu-1 GPU 0 is saturated and 1 active pod(s) get little of it; "
+        "vdi/desk takes the most.", REBALANCE),
+    Case("UseWithoutSlice", 15, """
+        pod_gpu_memory_used_bytes{CARD,DESK} 1048576
+        pod_gpu_slices{CARD,DESK} 0 | 0 | 1
+        pod_gpu_allowed_without_slice{CARD,DESK} 0 | 1 | -""",
+        "CARD,DESK", "vdi/desk holds no slice and uses 1MiB of gpu-1 GPU 0.", WHY),
+    Case("Oversubscribed", 20, """
+        node_slices_oversubscribed{NODE,resource=nvidia.com/gpu} 1 | 0 | 1
+        node_driver_changing{NODE} 0 | 0 | 1""",
+        "NODE,resource=nvidia.com/gpu", "Pods on gpu-1 hold 1 more nvidia.com/gpu than it has.", DOCTOR),
+    Case("IdleHolder", 70, """
+        pod_gpu_quiet_seconds{CARD,DESK} 0+60x70
+        pod_gpu_idle{CARD,DESK} 0x9 1x60 | 0x10 1x59 | 1 | -
+        pod_gpu_slices{CARD,DESK} 1 | 1 | 0 | 1""",
+        "CARD,DESK", "vdi/desk holds a slice of gpu-1 GPU 0 and has been idle for 1h 10m 0s.",
+        "gputop report"),
+    Case("SteeringTaintLeft", 10, """
+        node_steering_taints{NODE,state=expired} 1 | 0
+        node_steering_taints{NODE,state=active} 0 | 1""",
+        "NODE", "A rebalance that did not finish left 1 taint(s) on gpu-1.", "gputop rebalance --cleanup"),
+]  # fmt: skip
+
+_STREAMING = [
+    Case("EncoderSaturated", 15, """
+        gpu_encoder_utilization_ratio{CARD} 0.91 | 0.89 | 0.91
+        gpu_threshold{CARD,name=encoder_saturated,bound=max} 0.9 | 0.9 | 0.95""",
+        "CARD", "The encoder of gpu-1 GPU 0 is 91% busy.", REBALANCE),
+    Case("EncoderLatencyHigh", 10, """
+        gpu_encoder_latency_seconds{CARD} 0.051 | 0.049 | 0.051
+        gpu_encoder_sessions{CARD} 2 | 2 | 0
+        gpu_threshold{CARD,name=encoder_latency,bound=max} 0.05""",
+        "CARD", "gpu-1 GPU 0 takes 51ms to encode a frame.", REBALANCE),
+    # Neither card is at the cap by itself.
+    Case("EncoderSessionCap", 5, """
+        gpu_encoder_sessions{CARD} 5
+        gpu_encoder_sessions{CARD2} 3 | 2 | 3 | 3
+        gpu_mode_info{CARD,geforce=true} 1
+        gpu_mode_info{CARD2,geforce=true} 1 | 1 | - | 1
+        gpu_mode_info{CARD2,geforce=false} - | - | 1 | -
+        node_encoder_session_limit{NODE} 8 | 8 | 8 | -""",
+        "NODE", "gpu-1 has 8 NVENC sessions open, which is its cap; the next will fail.",
+        "gputop cordon gpu-1"),
+]  # fmt: skip
+
+_MONITORING = [
+    Case("ExporterMissing", 20, """
+        node_gpus_expected{NODE} 4
+        node_ready{NODE} 1 | 1 | 0 | 1 | 1
+        node_exporter_info{NODE} - | 1 | - | - | -
+        node_info{NODE,sharing=passthrough} - | - | - | 1 | -
+        node_driver_changing{NODE} 0 | 0 | 0 | 0 | 1""",
+        "NODE", "gpu-1 is Ready, but no exporter reports on its cards (at least 4).", DOCTOR),
+    Case("ClusterRoleMissing", 20, """
+        node_exporter_info{NODE} 1
+        build_info{role=cluster} - | 1 | 1x9 stale""",
+        "", "The cluster role reports nothing, and 1 node exporter(s) do. "
+        "OOM kills, waiting pods and missing nodes go unseen.", DOCTOR),
+    Case("ClusterRoleMissing", 25, "build_info{role=cluster} 1x4 stale | 1",
+        "", "The cluster role reports nothing, and 0 node exporter(s) do. "
+        "OOM kills, waiting pods and missing nodes go unseen.", DOCTOR),
+    Case("SourceDown", 15, """
+        source_up{NODE,role=node,source=kubelet} 1x4 0x10 | 1x5 0x9 | - | 1x4 0x10
+        source_last_success_timestamp_seconds{NODE,role=node,source=kubelet} 240 | 300 | - | 240
+        node_unschedulable{NODE} 0 | 0 | 0 | 1""",
+        "NODE,role=node,source=kubelet", "The exporter on gpu-1 has had no answer from kubelet for 11m 0s.",
+        DOCTOR),
+    Case("SourceDown", 15, "source_up{role=cluster,source=kubernetes} 0 | 1",
+        "role=cluster,source=kubernetes",
+        "The exporter of the cluster has had no answer from kubernetes since it started.", DOCTOR),
+    Case("ProcessListBlind", 20, "gpu_process_list_blind{CARD} 1 | 0",
+        "NODE", "The exporter on gpu-1 cannot see who uses 1 busy card(s).", DOCTOR),
+    Case("WorkloadLabelsLost", 15, """
+        pod_info{NODE,job=pods,namespace=gputop,pod=gputop-x,exported_namespace=vdi,exported_pod=desk} 1 | -
+        pod_info{NODE,job=pods,DESK} - | 1""",
+        "job=pods", "Job pods overwrites or drops the name or namespace of 1 GPU pod(s).", DOCTOR),
+    Case("DriverChangeStuck", 140, "node_driver_changing{NODE} 0x9 1x130 | 0x19 1x120 | 0x9 1x120 0x9",
+        "NODE", "gpu-1 has been changing its driver or MIG layout for over 2h 0m 0s.", DOCTOR),
+]  # fmt: skip
+
+CASES = [*_TARGETS, *_HARDWARE, *_SHARING, *_STREAMING, *_MONITORING]
