@@ -220,7 +220,8 @@ _CLUSTER = [
         PREFIX + "scheduling_latency_seconds",
         "histogram",
         (),
-        "From a GPU pod's creation to its binding, in whole seconds, for pods bound since the exporter started.",
+        "From a GPU pod's creation to its binding, in whole seconds, for pods bound since the "
+        "exporter started.",
         "cluster",
     ),
     _cluster(

@@ -271,6 +271,12 @@ class Pod(Object, frozen=True):
         return self.status.phase in ("Succeeded", "Failed")
 
     @property
+    def rejected(self) -> bool:
+        """Whether the kubelet refused to admit the pod after it was scheduled."""
+        reason = self.status.reason
+        return self.finished and (reason == "UnexpectedAdmissionError" or reason.startswith("OutOf"))
+
+    @property
     def terminating(self) -> bool:
         return self.metadata.deletion_timestamp is not None
 

@@ -10,6 +10,19 @@ ProcessKind = Literal["compute", "graphics", "mps"]
 Virtualization = Literal["none", "passthrough", "vgpu_guest", "vgpu_host"]
 Throttle = Literal["power_cap", "hw_slowdown", "sw_thermal", "hw_thermal", "power_brake"]
 
+THROTTLE_BITS: dict[Throttle, int] = {
+    "power_cap": 0x4,
+    "hw_slowdown": 0x8,
+    "sw_thermal": 0x20,
+    "hw_thermal": 0x40,
+    "power_brake": 0x80,
+}
+"""The driver's clock event bits that mean trouble. Others, such as idle, are set on a healthy card."""
+
+
+def throttles_in(bits: int) -> tuple[Throttle, ...]:
+    return tuple(name for name, bit in THROTTLE_BITS.items() if bits & bit)
+
 
 class Value(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     """An immutable record that holds no cycle."""

@@ -107,6 +107,8 @@ class Gpu(CardFacts, frozen=True, kw_only=True):
 
     sharing: str = "unknown"
     """`none`, `time-slicing`, `mps`, `mig`, `mig-time-slicing`, `dra`, `hami`, `vgpu` or `unknown`."""
+    silent: bool = False
+    """No source reports on the card, yet it is not known to be lost. Its index is -1 if none ever did."""
     replicas: int | None = None
     slices: dict[str, int] = {}
     """Counts by `SLICE_STATES`, which add up to `replicas`. Empty where that is unknown."""
@@ -129,6 +131,10 @@ class Gpu(CardFacts, frozen=True, kw_only=True):
     encoder_mean_ratio: float | None = None
     """Over the utilisation target's window."""
     targets: tuple[Verdict, ...] = ()
+
+    @property
+    def title(self) -> str:
+        return f"GPU {self.index}" if self.index >= 0 else self.uuid[:12]
 
     @property
     def shared(self) -> bool:
@@ -162,6 +168,13 @@ class Problem(Value, frozen=True, kw_only=True):
     message: str
 
 
+BLIND = Problem(
+    kind="blind",
+    message="A card is in use but none of its processes can be seen, so use per pod is unknown. "
+    "Run the exporter with hostPID: true, and on the host's /proc.",
+)
+
+
 class Snapshot(Value, frozen=True, kw_only=True):
     version: int = SNAPSHOT_VERSION
     role: str = "node"
@@ -175,6 +188,8 @@ class Snapshot(Value, frozen=True, kw_only=True):
 class NodeSnapshot(Snapshot, frozen=True, kw_only=True):
     node: str
     node_uid: str = ""
+    pod_uids: tuple[str, ...] = ()
+    """Those on dcgm-exporter's page. With `node_uid`, they tell which cluster the readings are from."""
     gpus: tuple[Gpu, ...] = ()
     encoder_session_limit: int | None = None
     """The NVENC cap over all of the machine's GeForce cards together."""

@@ -130,3 +130,18 @@ def judge_sessions(nodes: Sequence[NodeView], targets: Targets) -> Verdict:
             for node, subject, verdict in over[:MAX_OFFENDERS]
         ),
     )
+
+
+TITLES = {"utilization": "Utilisation", "sessions": "Sessions", "oom": "OOM", "scheduling": "Scheduling"}
+
+
+def goal_of(verdict: Verdict) -> str:
+    """The target in a few characters, such as `>80%` or `4–8`."""
+    match verdict.name:
+        case "utilization":
+            return f">{percent(verdict.min)}"
+        case "sessions":
+            return f"{verdict.min or 0:g}–{verdict.max or 0:g}"
+        case "oom":
+            return f"{'≤' if verdict.max else ''}{verdict.max or 0:g}/{span(verdict.window_seconds).replace(' ', '')}"
+    return f"≤{verdict.max or 0:g}s"

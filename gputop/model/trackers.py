@@ -91,11 +91,19 @@ class OomTracker:
             max=target.max,
             window_seconds=target.window,
             covered_seconds=covered_seconds,
-            summary=f"{len(kills)} in {span(covered_seconds)}" if state == "unknown" else str(len(kills)),
+            summary=oom_summary(len(kills), state, covered_seconds),
             detail=f"{plural(len(kills), 'OOM kill')} of GPU pods; watched {span(covered_seconds)} "
             f"of the last {span(target.window)}",
             offenders=oom_offenders(kills, now),
         )
+
+
+def oom_summary(kills: float, state: TargetState, covered_seconds: float) -> str:
+    return f"{kills:g} in {span(covered_seconds)}" if state == "unknown" else f"{kills:g}"
+
+
+def scheduling_summary(seconds: float | None) -> str:
+    return "no waits" if seconds is None else span(seconds)
 
 
 def oom_offenders(kills: Sequence[OomKill], now: float) -> tuple[Offender, ...]:
@@ -195,7 +203,7 @@ class SchedulingTracker:
             max=target.max,
             window_seconds=target.window,
             covered_seconds=covered_seconds,
-            summary="no waits" if value is None else span(value),
+            summary=scheduling_summary(value),
             detail=f"{placed} in the last {span(target.window)}; {len(waits)} waiting",
             offenders=tuple(offenders[:MAX_OFFENDERS]),
         )

@@ -54,6 +54,14 @@ def parse_milli(value: str | float) -> int:
     return math.ceil(_exact(value) * 1000)
 
 
+def parse_memory(text: str) -> int:
+    """Read an amount of VRAM. `4096` and `4m` are valid quantities, but as a budget they are a mistake."""
+    amount = parse_quantity(text)
+    if not MIB <= amount < 2**60:
+        raise InputError(f"{excerpt(text)} is {amount} bytes. Give a unit, as in 4Gi or 512Mi.")
+    return amount
+
+
 def parse_duration(value: str | float) -> float:
     """Read `90s`, `1h30m`, `7d` or a bare number of seconds."""
     text = str(value).strip()
@@ -67,6 +75,10 @@ def parse_duration(value: str | float) -> float:
 
 def percent(ratio: float | None) -> str:
     return DASH if ratio is None else f"{ratio:.0%}"
+
+
+def whole(number: float | None, unit: str = "") -> str:
+    return DASH if number is None else f"{number:.0f}{unit}"
 
 
 def gib(size_bytes: float | None) -> str:

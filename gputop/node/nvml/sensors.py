@@ -4,17 +4,9 @@ from typing import Any
 
 import pynvml
 
-from gputop.model.readings import Throttle
+from gputop.model.readings import throttles_in
 from gputop.node.nvml.calls import Calls
 
-# The other reasons, such as idle, are set on a healthy card.
-_THROTTLES: dict[int, Throttle] = {
-    0x04: "power_cap",
-    0x08: "hw_slowdown",
-    0x20: "sw_thermal",
-    0x40: "hw_thermal",
-    0x80: "power_brake",
-}
 _COMPUTE_MODES = {0: "default", 1: "exclusive", 2: "prohibited", 3: "exclusive"}
 _TEMPERATURE = ("nvmlDeviceGetTemperatureV", "nvmlDeviceGetTemperature")
 _REASONS = ("nvmlDeviceGetCurrentClocksEventReasons", "nvmlDeviceGetCurrentClocksThrottleReasons")
@@ -35,7 +27,7 @@ def read_sensors(calls: Calls) -> dict[str, Any]:
         "power_limit_watts": _from_milli(calls.get(_POWER_LIMIT), below=1e5),
         "energy_joules": _from_milli(calls.get("nvmlDeviceGetTotalEnergyConsumption"), below=1e15),
         "sm_clock_hertz": _hertz(calls.get("nvmlDeviceGetClockInfo", pynvml.NVML_CLOCK_SM)),
-        "throttles": None if reasons is None else tuple(n for bit, n in _THROTTLES.items() if reasons & bit),
+        "throttles": None if reasons is None else throttles_in(reasons),
         "ecc_corrected_errors": _ecc_errors(calls, pynvml.NVML_MEMORY_ERROR_TYPE_CORRECTED),
         "ecc_uncorrected_errors": _ecc_errors(calls, pynvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED),
         "remap_pending": pending,

@@ -1,0 +1,155 @@
+"""The cluster role: what needs only the API server. It counts from its start, so a restart repeats nothing."""
+
+import time
+from collections import Counter
+
+from gputop.feeds.cluster import Cluster
+from gputop.model.inventory import count_slices, driver_changing, is_gpu_node, read_inventory
+from gputop.model.metrics import LATENCY_BUCKETS
+from gputop.model.objects import Node
+from gputop.model.snapshot import ClusterSnapshot, OomKill, Snapshot
+from gputop.model.trackers import MAX_OFFENDERS
+from gputop.node.counters import LINGER_SECONDS
+from gputop.node.polling import Health
+from gputop_exporter.page import Page, labels
+from gputop_exporter.roles import wait_for
+
+EXPECTED_ANNOTATION = "gputop.io/expected-gpus"
+_OUTAGE_SECONDS = 30
+"""How long nodes and pods stand as last seen when the API server is gone."""
+
+
+class ClusterRole:
+    def __init__(self, cluster: Cluster, interval: float) -> None:
+        self._cluster = cluster
+        self._interval = interval
+        self._started = int(cluster.clock())
+        self._health = Health("kubernetes")
+        self._snapshot: ClusterSnapshot | None = None
+        self._current_at = -float(_OUTAGE_SECONDS)
+        self._latencies: Counter[int] = Counter()
+        self._kills: Counter[tuple[str, str]] = Counter()
+        self._seen: dict[tuple[str, str], float] = {}
+        self._most_cards: dict[str, int] = {}
+        cluster.on_kill, cluster.on_bound = self._killed, self._bound
+
+    def _killed(self, kill: OomKill) -> None:
+        # A timestamp is a whole second, and the one in which we started may have been counted before.
+        if kill.at > self._started:
+            self._kills[kill.namespace, kill.pod] += 1
+            self._seen[kill.namespace, kill.pod] = time.monotonic()
+
+    def _bound(self, at: float, seconds: int) -> None:
+        if at > self._started:
+            self._latencies[seconds] += 1
+
+    async def watch(self) -> None:
+        await self._cluster.run()
+
+    async def round(self, patience: float | None) -> Snapshot:
+        cluster, now = self._cluster, time.monotonic()
+        if self._snapshot is None:
+            await wait_for(cluster.tried, patience)
+        if cluster.refusals:
+            self._health.failed(" ".join(cluster.refusals.values()))
+        else:
+            self._health.follow(cluster.watches, cluster.list_seconds)
+        if cluster.pods_complete and cluster.error is None:
+            self._current_at = now
+        cluster.changed.clear()
+        for pods in cluster.pods_on.values():
+            self._seen |= {(pod.namespace, pod.name): now for pod in pods.values() if pod.wants_gpu}
+        for key in [key for key, at in self._seen.items() if now - at > LINGER_SECONDS]:
+            del self._seen[key], self._kills[key]
+        for uid in self._most_cards.keys() - {node.uid for node in cluster.nodes.values()}:
+            del self._most_cards[uid]
+        for node in cluster.nodes.values():
+            self._most_cards[node.uid] = max(
+                self._most_cards.get(node.uid, 0), read_inventory(node).cards or 0
+            )
+        self._snapshot = ClusterSnapshot(
+            interval_seconds=self._interval,
+            sources=(self._health.state,),
+            targets=cluster.verdicts(),
+            oom_kills=tuple(cluster.oom.kills(cluster.clock())[:MAX_OFFENDERS]),
+            node_uids=tuple(node.uid for node in cluster.nodes.values())[:10],
+        )
+        return self._snapshot
+
+    def write(self, page: Page) -> None:
+        if self._snapshot is None:
+            return
+        page.add_sources(labels(role="cluster"), self._snapshot.sources)
+        for verdict in self._snapshot.targets:
+            target = labels(target=verdict.name)
+            page.add(
+                "cluster_target_met", target, None if verdict.state == "unknown" else verdict.state == "met"
+            )
+            page.add("cluster_target_value", target, verdict.value)
+            page.add("cluster_target_covered_seconds", target, verdict.covered_seconds)
+            page.add("cluster_threshold", labels(name=verdict.name, bound="max"), verdict.max)
+            page.add("cluster_threshold", labels(name=verdict.name, bound="window"), verdict.window_seconds)
+        self._write_counts(page)
+        if time.monotonic() - self._current_at <= _OUTAGE_SECONDS + self._interval:
+            self._write_waiting(page)
+            for node in filter(is_gpu_node, self._cluster.nodes.values()):
+                self._write_node(page, node)
+
+    def _write_counts(self, page: Page) -> None:
+        name, latencies = "scheduling_latency_seconds", self._latencies
+        for bound in LATENCY_BUCKETS:
+            within = sum(count for seconds, count in latencies.items() if seconds <= bound)
+            page.add(name, labels(le=float(bound)), within, "_bucket")
+        page.add(name, labels(le="+Inf"), latencies.total(), "_bucket")
+        page.add(name, "", sum(seconds * count for seconds, count in latencies.items()), "_sum")
+        page.add(name, "", latencies.total(), "_count")
+        for namespace, pod in self._seen:
+            page.add("pod_oom_kills_total", labels(namespace=namespace, pod=pod), self._kills[namespace, pod])
+        latest = {
+            labels(node=kill.node, namespace=kill.namespace, pod=kill.pod, container=kill.container): kill.at
+            for kill in reversed(self._cluster.oom.kills(self._cluster.clock()))
+        }
+        for series, at in latest.items():
+            page.add("pod_last_oom_kill_timestamp_seconds", series, at)
+
+    def _write_waiting(self, page: Page) -> None:
+        waiting = [pod for pod in self._cluster.scheduling.waiting(self._cluster.clock()) if not pod.gated]
+        page.add("pods_waiting", "", len(waiting))
+        for pod in waiting:
+            page.add(
+                "pod_waiting_seconds", labels(namespace=pod.namespace, pod=pod.name), pod.waiting_seconds
+            )
+
+    def _write_node(self, page: Page, node: Node) -> None:
+        series, inventory, pods = (
+            labels(node=node.name),
+            read_inventory(node),
+            self._cluster.pods_of(node.name),
+        )
+        page.add("node_info", labels(series, model=inventory.model, sharing=inventory.sharing), 1)
+        page.add("node_ready", series, node.ready)
+        page.add("node_unschedulable", series, node.spec.unschedulable)
+        page.add("node_driver_changing", series, driver_changing(node))
+        stated = node.metadata.annotations.get(EXPECTED_ANNOTATION, "")
+        expected = (
+            int(stated) if stated.isdecimal() and len(stated) < 5 else self._most_cards.get(node.uid) or None
+        )
+        page.add("node_gpus_expected", series, expected)
+        counts = count_slices(node, pods)
+        for resource, count in counts.items():
+            named = labels(series, resource=resource)
+            page.add("node_slices_capacity", named, count.capacity)
+            page.add("node_slices_allocatable", named, count.allocatable)
+            page.add("node_slices_requested", named, count.used)
+            page.add("node_slices_oversubscribed", named, max((count.used or 0) - count.allocatable, 0))
+        requested = sum(count.used or 0 for count in counts.values())
+        page.add(
+            "node_oversubscription_ratio", series, requested / inventory.cards if inventory.cards else None
+        )
+        page.add("node_admission_failed_pods", series, sum(pod.wants_gpu and pod.rejected for pod in pods))
+        expired = [taint.expired(self._cluster.clock()) for taint in node.spec.taints if taint.ours]
+        page.add("node_steering_taints", labels(series, state="active"), expired.count(False))
+        page.add("node_steering_taints", labels(series, state="expired"), expired.count(True))
+
+    async def aclose(self) -> None:
+        """The caller closes the API client that it gave."""

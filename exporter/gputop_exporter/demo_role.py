@@ -1,0 +1,39 @@
+"""Both roles of a whole simulated fleet on one page, for trying out rules and dashboards."""
+
+from collections.abc import Callable
+
+from gputop.model.snapshot import NodeSnapshot, Snapshot
+from gputop.node.counters import Counters
+from gputop_exporter.cluster_role import ClusterRole
+from gputop_exporter.node_metrics import write_node
+from gputop_exporter.page import Page
+
+
+class DemoRole:
+    """`/snapshot` is that of the named node, or of the first."""
+
+    def __init__(
+        self, read: Callable[[], list[tuple[NodeSnapshot, Counters]]], cluster: ClusterRole, node: str
+    ) -> None:
+        self._read = read
+        self._cluster = cluster
+        self._node = node
+        self._nodes: list[tuple[NodeSnapshot, Counters]] = []
+
+    async def watch(self) -> None:
+        await self._cluster.watch()
+
+    async def round(self, patience: float | None) -> Snapshot:
+        await self._cluster.round(patience)
+        self._nodes = self._read()
+        return next(
+            (snapshot for snapshot, _ in self._nodes if snapshot.node == self._node), self._nodes[0][0]
+        )
+
+    def write(self, page: Page) -> None:
+        self._cluster.write(page)
+        for snapshot, counters in self._nodes:
+            write_node(page, snapshot, counters)
+
+    async def aclose(self) -> None:
+        """Nothing is open."""

@@ -1,0 +1,61 @@
+"""Run a role's rounds, and hold the last one's results, so that a scrape never waits on a source."""
+
+import asyncio
+import time
+
+import msgspec
+
+from gputop import __version__
+from gputop.model.snapshot import Snapshot
+from gputop_exporter.page import Page, labels
+from gputop_exporter.roles import Role
+
+_FIRST_PATIENCE_SECONDS = 3
+
+
+class Exporter:
+    def __init__(self, role: Role, name: str, interval: float, *, demo: bool = False) -> None:
+        self.name = name
+        self.demo = demo
+        self._role = role
+        self._interval = interval
+        self._snapshot: Snapshot | None = None
+        self._taken_at = 0.0
+        self._metrics: bytes | None = None
+
+    @property
+    def ready(self) -> bool:
+        return self._snapshot is not None
+
+    async def round(self, patience: float | None) -> None:
+        self._snapshot = await self._role.round(patience)
+        self._taken_at, self._metrics = time.monotonic(), None
+
+    async def run(self) -> None:
+        await self.round(_FIRST_PATIENCE_SECONDS)
+        due = time.monotonic()
+        while True:
+            due = max(due + self._interval, time.monotonic())
+            await asyncio.sleep(due - time.monotonic())
+            await self.round(self._interval / 2)
+
+    def metrics(self) -> bytes:
+        """Rendered once a round at most, however often it is asked for."""
+        if self._metrics is None:
+            page = Page()
+            page.add(
+                "build_info", labels(role=self.name, version=__version__, demo=str(self.demo).lower()), 1
+            )
+            self._role.write(page)
+            self._metrics = page.render()
+        return self._metrics
+
+    def snapshot(self) -> bytes | None:
+        if self._snapshot is None:
+            return None
+        age = round(time.monotonic() - self._taken_at, 3)
+        return msgspec.json.encode(
+            msgspec.structs.replace(
+                self._snapshot, age_seconds=age, exporter_version=__version__, demo=self.demo
+            )
+        )

@@ -1,0 +1,114 @@
+"""The `gputop-exporter` command."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import signal
+import socket
+import sys
+
+import click
+
+from gputop import __version__
+from gputop.feeds.cluster import Cluster
+from gputop.kube.client import Api
+from gputop.kube.config import load_config
+from gputop.model.errors import GputopError
+from gputop.model.settings import Settings
+from gputop.model.text import clean_lines
+from gputop.settings import load_settings
+from gputop_exporter.cluster_role import ClusterRole
+from gputop_exporter.demo_role import DemoRole
+from gputop_exporter.exporter import Exporter
+from gputop_exporter.roles import NodeRole, Role
+from gputop_exporter.server import serve
+
+
+@click.command(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.option("--listen", metavar="HOST:PORT", help="Where to serve. Default: :9450.")
+@click.option(
+    "--role", metavar="node|cluster", help="This node's cards and pods (default), or the cluster's state."
+)
+@click.option("--node-name", metavar="NAME", help="This node. Default: $NODE_NAME, then the host's name.")
+@click.option("--interval", metavar="SECONDS", help="Between readings. Default: 2.")
+@click.option("--dcgm", metavar="URL|auto", help="dcgm-exporter's page; auto finds its pod on this node.")
+@click.option("--pod-resources", metavar="SOCKET", help="The kubelet's socket. Default: the usual paths.")
+@click.option("--proc-root", metavar="DIR", help="The host's /proc. Default: /proc.")
+@click.option("--kubeconfig", metavar="FILE", help="Default: as kubectl, then the pod's service account.")
+@click.option("--config", metavar="FILE", help="Settings. Default: ~/.config/gputop/config.yaml.")
+@click.option("--once", is_flag=True, help="Print one page of metrics and exit.")
+@click.option("--demo", is_flag=True, help="Serve a simulated fleet.")
+@click.version_option(__version__, message="gputop-exporter %(version)s")
+def main(kubeconfig: str | None, config: str | None, once: bool, demo: bool, **flags: str | None) -> None:
+    """Export GPU use per card, per pod and per time-slice to Prometheus.
+
+    Serves /metrics, /snapshot, /healthz and /readyz. Each setting is also a variable, such as GPUTOP_LISTEN.
+
+    \b
+    Examples:
+      gputop-exporter --demo --once
+      gputop-exporter --dcgm http://localhost:9400/metrics
+      gputop-exporter --role cluster
+    """
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("gputop").setLevel(logging.WARNING if once else logging.INFO)
+    try:
+        keyed = {key if key == "interval" else f"exporter.{key}": text for key, text in flags.items()}
+        asyncio.run(_run(load_settings(config, keyed), kubeconfig, once=once, demo=demo))
+    except GputopError as error:
+        click.echo(f"error: {clean_lines(str(error))}", err=True)
+        sys.exit(1)
+
+
+def _demo_role(settings: Settings) -> tuple[Role, Api]:
+    from gputop.demo.simulation import Simulation
+
+    simulation = Simulation(settings)
+    api = simulation.cluster.api("demo")
+    cluster = ClusterRole(Cluster(api, settings.targets), settings.interval)
+    if settings.exporter.role == "cluster":
+        return cluster, api
+    return DemoRole(simulation.read, cluster, settings.exporter.node_name), api
+
+
+def _real_role(settings: Settings, kubeconfig: str | None) -> tuple[Role, Api | None]:
+    config = load_config(kubeconfig)
+    api = Api(config, readonly=True) if config else None
+    if settings.exporter.role == "node":
+        name = settings.exporter.node_name or os.environ.get("NODE_NAME") or socket.gethostname().lower()
+        return NodeRole(name, settings, api), api
+    if api is None:
+        raise GputopError("The cluster role needs a cluster. Run it in a pod, or give --kubeconfig.")
+    return ClusterRole(Cluster(api, settings.targets), settings.interval), api
+
+
+async def _run(settings: Settings, kubeconfig: str | None, *, once: bool, demo: bool) -> None:
+    role, api = _demo_role(settings) if demo else _real_role(settings, kubeconfig)
+    exporter = Exporter(role, settings.exporter.role, settings.interval, demo=demo)
+    work = asyncio.create_task(_print_once(exporter) if once else _serve(exporter, settings.exporter.listen))
+    watching = asyncio.create_task(role.watch())
+    # A watch runs for ever. If a bug ends it, we must not go on serving what it last saw.
+    watching.add_done_callback(lambda task: task.cancelled() or task.exception() is None or work.cancel())
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, work.cancel)
+    try:
+        with contextlib.suppress(asyncio.CancelledError):
+            await work
+    finally:
+        watching.cancel()
+        await role.aclose()
+        with contextlib.suppress(asyncio.CancelledError):
+            await watching
+        if api is not None:
+            await api.aclose()
+
+
+async def _print_once(exporter: Exporter) -> None:
+    await exporter.round(None)
+    click.echo(exporter.metrics(), nl=False)
+
+
+async def _serve(exporter: Exporter, listen: str) -> None:
+    async with serve(exporter, listen):
+        await exporter.run()

@@ -1,0 +1,134 @@
+"""The HTTP routes, and a cap on connections so that a client that floods or stalls cannot grow us."""
+
+import asyncio
+import contextlib
+import gzip
+import logging
+import os
+import re
+from collections.abc import AsyncIterator
+from functools import lru_cache
+from typing import cast
+
+from aiohttp import web
+
+from gputop import __version__
+from gputop.model.errors import GputopError, InputError
+from gputop.model.text import excerpt
+from gputop_exporter.exporter import Exporter
+from gputop_exporter.page import CONTENT_TYPE
+
+MAX_CONNECTIONS = 128
+
+log = logging.getLogger("gputop")
+_unheard = logging.getLogger("gputop.http")
+_unheard.disabled = True  # aiohttp logs each malformed request, with what the client sent.
+
+_INDEX = """<!doctype html><title>gputop-exporter</title>
+<h1>gputop-exporter {version}</h1><p>Role: {role}{demo}
+<ul><li><a href="metrics">metrics</a><li><a href="snapshot">snapshot</a>
+<li><a href="healthz">healthz</a><li><a href="readyz">readyz</a></ul>
+"""
+
+
+def parse_listen(text: str) -> tuple[str | None, int]:
+    found = re.fullmatch(r"(?:\[([0-9a-fA-F:.]+)\]|([\w.-]{0,253})):([0-9]{1,5})", text, re.ASCII)
+    if found is None or int(found[3]) > 65535:
+        raise InputError(
+            f"Cannot listen on {excerpt(text)}. Write HOST:PORT, such as :9450 or 127.0.0.1:9450."
+        )
+    return found[1] or found[2] or None, int(found[3])
+
+
+@lru_cache(maxsize=2)
+def _zipped(body: bytes) -> bytes:
+    return gzip.compress(body, compresslevel=1)
+
+
+def _page(request: web.Request, body: bytes, content_type: str) -> web.Response:
+    if "gzip" in request.headers.get("Accept-Encoding", ""):
+        return web.Response(
+            body=_zipped(body), headers={"Content-Type": content_type, "Content-Encoding": "gzip"}
+        )
+    return web.Response(body=body, headers={"Content-Type": content_type})
+
+
+def _answer(exporter: Exporter, request: web.Request) -> web.Response:
+    match request.path:
+        case "/metrics":
+            return _page(request, exporter.metrics(), CONTENT_TYPE)
+        case "/snapshot" if (snapshot := exporter.snapshot()) is not None:
+            return _page(request, snapshot, "application/json")
+        case "/snapshot" | "/readyz" if not exporter.ready:
+            return web.Response(status=503, text="The first reading is under way.\n")
+        case "/":
+            demo = ". DEMO: all data is simulated." if exporter.demo else ""
+            return web.Response(
+                text=_INDEX.format(version=__version__, role=exporter.name, demo=demo),
+                content_type="text/html",
+            )
+    return web.Response(text="ok\n")
+
+
+class _Connection(asyncio.Protocol):
+    """Stands before aiohttp's protocol. At the cap, the connection that has been quiet longest is dropped."""
+
+    def __init__(self, inner: asyncio.Protocol, open_: dict["_Connection", asyncio.Transport]) -> None:
+        self._inner = inner
+        self._open = open_
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._open[self] = cast(asyncio.Transport, transport)
+        if len(self._open) > MAX_CONNECTIONS:
+            self._open.pop(next(iter(self._open))).abort()
+        self._inner.connection_made(transport)
+
+    def data_received(self, data: bytes) -> None:
+        if self in self._open:
+            self._open[self] = self._open.pop(self)
+        self._inner.data_received(data)
+
+    def eof_received(self) -> bool | None:
+        return self._inner.eof_received()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._open.pop(self, None)
+        self._inner.connection_lost(exc)
+
+    def pause_writing(self) -> None:
+        self._inner.pause_writing()
+
+    def resume_writing(self) -> None:
+        self._inner.resume_writing()
+
+
+@contextlib.asynccontextmanager
+async def serve(exporter: Exporter, listen: str) -> AsyncIterator[None]:
+    async def answer(request: web.Request) -> web.Response:
+        await asyncio.sleep(0)  # A client that pipelines its requests takes turns with the others.
+        return _answer(exporter, request)
+
+    host, port = parse_listen(listen)
+    app = web.Application(client_max_size=1024)
+    app.add_routes(web.get(path, answer) for path in ("/", "/metrics", "/snapshot", "/healthz", "/readyz"))
+    runner = web.AppRunner(app, access_log=None, logger=_unheard, shutdown_timeout=1, read_bufsize=4096)
+    await runner.setup()
+    handler, connections = runner.server, dict[_Connection, asyncio.Transport]()
+    assert handler is not None
+    try:
+        server = await asyncio.get_running_loop().create_server(
+            lambda: _Connection(handler(), connections), host, port
+        )
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
+        raise GputopError(
+            f"Cannot listen on {listen}: {cause}. Choose another address with --listen."
+        ) from None
+    log.info("listening on %s:%s", *server.sockets[0].getsockname()[:2])
+    try:
+        yield
+    finally:
+        server.close()
+        for transport in list(connections.values()):
+            transport.abort()
+        await runner.cleanup()

@@ -1,0 +1,112 @@
+"""Turn the flags and the settings into a Monitor: which cluster, and which feeds."""
+
+import os
+import re
+import time
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from gputop.cli.options import Options
+from gputop.feeds.board import Feed
+from gputop.feeds.cluster import Cluster
+from gputop.feeds.dcgm import DcgmFeed, DcgmFileFeed, is_file
+from gputop.feeds.discovery import DiscoveryFeed
+from gputop.feeds.local import LocalFeed
+from gputop.feeds.monitor import Monitor
+from gputop.feeds.snapshots import ExporterFeed
+from gputop.kube.client import Api
+from gputop.kube.config import k3s_hint, load_config
+from gputop.model.errors import InputError
+from gputop.model.settings import ContextSettings, FeedSettings, PrometheusSettings, Settings
+from gputop.model.text import excerpt
+from gputop.settings import load_settings
+
+
+def build_monitor(options: Options) -> Monitor:
+    settings = load_settings(options.config)
+    if options.namespace and not re.fullmatch(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?", options.namespace):
+        raise InputError(f"{excerpt(options.namespace)} is not the name of a namespace.")
+    flagged = bool(options.exporter or options.dcgm or options.prometheus or options.local)
+    if options.demo:
+        if flagged or options.objects:
+            raise InputError("--demo brings its own cluster and readings. Leave out the other feed.")
+        from gputop.demo.feed import demo_monitor
+
+        return demo_monitor(_readonly(settings, options.readonly))
+    if options.objects:
+        cluster = _from_file(options.objects, settings)
+        feed = _choose_feed(options, settings.feed if flagged else FeedSettings(), flagged)
+        return Monitor(_readonly(settings, options.readonly), cluster, _feeds(feed, None))
+    # A saved page is of another time, and perhaps of another cluster.
+    config = (
+        None
+        if any(map(is_file, options.dcgm))
+        else load_config(options.kubeconfig, options.context, options.impersonate)
+    )
+    own = settings.contexts.get(config.context, ContextSettings()) if config else ContextSettings()
+    settings = _readonly(settings, options.readonly or own.readonly)
+    feed = _choose_feed(options, own.feed or settings.feed, flagged)
+    if config is None or any(map(is_file, feed.dcgm)):
+        return Monitor(settings, None, _feeds(feed, None) or [LocalFeed(_no_cluster_advice())])
+    api = Api(config, readonly=settings.readonly)
+    cluster = Cluster(api, settings.targets, namespace=options.namespace or config.namespace or "default")
+    return Monitor(settings, cluster, _feeds(feed, api) or [DiscoveryFeed(cluster)])
+
+
+def _readonly(settings: Settings, readonly: bool) -> Settings:
+    return replace(settings, readonly=settings.readonly or readonly)
+
+
+def _no_cluster_advice() -> str:
+    remedy = k3s_hint() or "Give a cluster with --kubeconfig or a feed with --exporter."
+    return (
+        f"There is no kubeconfig, and no card can be read here. {remedy} To look around, run gputop --demo.\n"
+    )
+
+
+def _from_file(path: str, settings: Settings) -> Cluster:
+    from gputop.kube.memory import MemoryServer
+    from gputop.kube.objects_file import read_objects
+
+    api = MemoryServer(read_objects(path)).api(Path(path).name)
+    # Waits and windows end when the file was saved.
+    saved = os.path.getmtime(path) if os.path.isfile(path) else time.time()
+    return Cluster(api, settings.targets, clock=lambda: saved)
+
+
+def _choose_feed(options: Options, stored: FeedSettings, flagged: bool) -> FeedSettings:
+    """A feed on the command line takes the place of the stored one."""
+    prometheus = stored.prometheus
+    if flagged and prometheus.url not in ("", options.prometheus):
+        prometheus = PrometheusSettings()  # Its credentials are for that server alone.
+    headers = dict(prometheus.headers)
+    for header in options.prometheus_header:
+        found = re.fullmatch(r"\s*([\w-]+)\s*[:=]\s*(.*)", header)
+        if found is None:
+            raise InputError("Write --prometheus-header as NAME:VALUE.")
+        headers[found[1]] = found[2]
+    prometheus = replace(
+        prometheus,
+        url=(options.prometheus or "") if flagged else prometheus.url,
+        selector=options.prometheus_selector or prometheus.selector,
+        bearer_token_file=options.prometheus_token_file or prometheus.bearer_token_file,
+        ca_file=options.prometheus_ca_file or prometheus.ca_file,
+        headers=headers,
+    )
+    if not flagged:
+        return replace(stored, prometheus=prometheus)
+    return FeedSettings(
+        exporter=options.exporter, dcgm=options.dcgm, local=options.local, prometheus=prometheus
+    )
+
+
+def _feeds(chosen: FeedSettings, api: Api | None) -> list[Feed]:
+    feeds: list[Feed] = [ExporterFeed(address) for address in dict.fromkeys(chosen.exporter)]
+    feeds += [DcgmFileFeed(one) if is_file(one) else DcgmFeed(one) for one in dict.fromkeys(chosen.dcgm)]
+    if chosen.prometheus.url:
+        from gputop.feeds.prometheus.client import Prometheus
+        from gputop.feeds.prometheus.feed import PrometheusFeed
+
+        feeds.append(PrometheusFeed(Prometheus(chosen.prometheus, api)))
+    return [*feeds, LocalFeed()] if chosen.local else feeds

@@ -1,0 +1,104 @@
+"""The `gputop` command. Each subcommand is imported when it is needed."""
+
+import importlib
+import os
+import sys
+from typing import NoReturn
+
+import click
+
+from gputop import __version__
+from gputop.cli.options import Options, common_options
+from gputop.cli.output import warn
+from gputop.model.errors import GputopError
+
+# Name: module and summary. The summaries stand here so that --help imports none of the modules.
+COMMANDS = {
+    "status": ("status", "Print the fleet once."),
+    "doctor": ("doctor", "Check the GPU set-up, and say how to mend it."),
+    "why": ("why", "Say why a pod waits, or what holds it back."),
+    "advise": ("advise", "Say how many more sessions fit, and how many replicas to set."),
+    "report": ("report", "Sum up past use by namespace, workload or label."),
+    "cordon": ("cordon", "Close nodes to new pods."),
+    "uncordon": ("cordon", "Open nodes to new pods again."),
+    "drain": ("drain", "Cordon nodes and evict their pods, after a preview."),
+    "evict": ("evict", "Evict a pod, after a preview."),
+    "rebalance": ("rebalance", "Move pods off crowded cards, or pack them onto fewer nodes."),
+    "enforce": ("enforce", "Evict the pod furthest over its VRAM budget on a full card."),
+    "completion": ("completion", "Print the shell completion script."),
+}
+_WRITES = ("cordon", "uncordon", "drain", "evict", "rebalance", "enforce")
+
+_EXAMPLES = """\b
+Examples:
+  gputop --demo                     look around a simulated fleet
+  gputop                            the live screen for the current context
+  gputop --prometheus monitoring/prometheus-operated:9090
+  gputop status -o json             the same facts once, for a script
+  gputop why vdi/desk-9             why a pod waits, or runs slowly
+  gputop drain gpu-1 --ignore-daemonsets --dry-run
+"""
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = getattr(
+            importlib.import_module(f"gputop.cli.{COMMANDS[cmd_name][0]}"), cmd_name
+        )
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
+
+
+@click.group(
+    cls=_Commands,
+    invoke_without_command=True,
+    epilog=_EXAMPLES,
+    subcommand_metavar="[COMMAND] [ARGS]...",
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+@click.version_option(__version__, message="gputop %(version)s")
+@common_options
+def gputop(options: Options) -> None:
+    """See who uses each slice of each GPU. With no command, open the live screen.
+
+    With no feed, each node is read from its gputop exporter or its dcgm-exporter, through the API server.
+    """
+    if click.get_current_context().invoked_subcommand is None:
+        from gputop.cli.screen import open_screen
+
+        open_screen(options)
+
+
+def _fail(message: str, code: int) -> NoReturn:
+    warn(f"error: {message}")
+    sys.exit(code)
+
+
+def main() -> None:
+    plugin = os.path.basename(sys.argv[0]).startswith("kubectl-")
+    try:
+        code = gputop.main(
+            prog_name="kubectl gputop" if plugin else "gputop",
+            complete_var="_GPUTOP_COMPLETE",
+            standalone_mode=False,
+        )
+    except click.UsageError as error:
+        context = error.ctx
+        hint = f" See {context.command_path} --help." if context else ""
+        # kubectl exits 1 on a usage error, and the commands that stand in for its own do the same.
+        _fail(error.format_message() + hint, 1 if context and context.info_name in _WRITES else 2)
+    except click.ClickException as error:
+        _fail(error.format_message(), error.exit_code)
+    except GputopError as error:
+        _fail(str(error), 1)
+    except (click.Abort, KeyboardInterrupt):
+        sys.exit(130)
+    sys.exit(code if isinstance(code, int) else 0)

@@ -1,0 +1,100 @@
+"""The flags that every command takes, before or after its name."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+import click
+
+
+@dataclass(frozen=True)
+class Options:
+    kubeconfig: str | None = None
+    context: str | None = None
+    impersonate: str | None = None
+    namespace: str | None = None
+    config: str | None = None
+    readonly: bool = False
+    exporter: tuple[str, ...] = ()
+    dcgm: tuple[str, ...] = ()
+    prometheus: str | None = None
+    prometheus_selector: str | None = None
+    prometheus_token_file: str | None = None
+    prometheus_ca_file: str | None = None
+    prometheus_header: tuple[str, ...] = ()
+    local: bool = False
+    objects: str | None = None
+    demo: bool = False
+
+
+def _contexts(context: click.Context, _: click.Parameter, start: str) -> list[str]:
+    from gputop.kube.config import list_contexts
+    from gputop.model.errors import GputopError
+
+    try:
+        names = list_contexts(
+            context.params.get("kubeconfig") or context.find_root().params.get("kubeconfig")
+        )
+    except GputopError:
+        return []
+    return [name for name in names if name.startswith(start)]
+
+
+_FILE = click.Path(readable=False)
+_FLAGS = (
+    click.option(
+        "--kubeconfig", type=_FILE, metavar="FILE", help="Default: $KUBECONFIG, then ~/.kube/config."
+    ),
+    click.option(
+        "--context", metavar="NAME", shell_complete=_contexts, help="The kubeconfig's context to use."
+    ),
+    click.option("--as", "impersonate", metavar="USER", help="Act as this user."),
+    click.option(
+        "-n", "--namespace", metavar="NAME", help="Show or move only its pods. All are still counted."
+    ),
+    click.option(
+        "--config", type=_FILE, metavar="FILE", help="Settings. Default: ~/.config/gputop/config.yaml."
+    ),
+    click.option("--readonly", is_flag=True, help="Refuse every write."),
+    click.option("--exporter", multiple=True, metavar="URL", help="Read a gputop exporter. Repeatable."),
+    click.option(
+        "--dcgm", multiple=True, type=_FILE, metavar="URL|FILE", help="Read dcgm-exporter. Repeatable."
+    ),
+    click.option("--prometheus", metavar="URL|NS/SERVICE:PORT", help="Read Prometheus, Thanos or Mimir."),
+    click.option("--prometheus-selector", metavar="MATCHERS", help='Pick a cluster there: cluster="eu".'),
+    click.option("--prometheus-token-file", type=_FILE, metavar="FILE", help="Its bearer token."),
+    click.option("--prometheus-ca-file", type=_FILE, metavar="FILE", help="The CA of its certificate."),
+    click.option(
+        "--prometheus-header", multiple=True, metavar="NAME:VALUE", help="An extra header. Repeatable."
+    ),
+    click.option("--local", is_flag=True, help="Read this machine's cards."),
+    click.option(
+        "--objects", type=_FILE, metavar="FILE", help="kubectl's JSON or YAML in place of a cluster."
+    ),
+    click.option("--demo", is_flag=True, help="A simulated fleet."),
+)
+
+
+def common_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Add the shared flags, and pass them as `options`. Those after the command join those before it."""
+
+    @functools.wraps(command)
+    def with_options(**arguments: Any) -> Any:
+        context = click.get_current_context()
+        options = context.obj or Options()
+        for field in fields(Options):
+            if value := arguments.pop(field.name):
+                earlier = getattr(options, field.name)
+                options = replace(
+                    options, **{field.name: earlier + value if isinstance(value, tuple) else value}
+                )
+        context.obj = options
+        return command(options=options, **arguments)
+
+    with_options.__dict__["__click_params__"] = []
+    for flag in reversed(_FLAGS):
+        flag(with_options)
+    # click reverses this list, and a command's own flags belong at the top of its help.
+    with_options.__dict__["__click_params__"] += getattr(command, "__click_params__", [])
+    return with_options

@@ -1,0 +1,49 @@
+"""Print. Results go to standard output and all else to standard error; outside text stays text."""
+
+import csv
+import json
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import click
+
+from gputop.model.text import clean, clean_lines, csv_cell
+
+
+def say(text: str = "") -> None:
+    click.echo(clean_lines(text))
+
+
+def warn(text: str) -> None:
+    click.echo(clean_lines(text), err=True)
+
+
+def print_json(value: Any) -> None:
+    """Takes structs too. All but ASCII is escaped, so no control character reaches a terminal."""
+    import msgspec
+
+    click.echo(json.dumps(msgspec.to_builtins(value), indent=2).replace("\x7f", "\\u007f"))
+
+
+def print_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Unknown is an empty cell."""
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer.writerow(map(csv_cell, header))
+    writer.writerows(map(csv_cell, row) for row in rows)
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Aligned columns like kubectl's, never cut, so that they can be piped."""
+    from rich.cells import cell_len
+
+    lines = [[clean(str(cell)) for cell in row] for row in (header, *rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    click.echo(
+        "\n".join(
+            "  ".join(
+                cell + " " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True)
+            ).rstrip()
+            for line in lines
+        )
+    )

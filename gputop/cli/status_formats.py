@@ -1,0 +1,237 @@
+"""The fleet as JSON, CSV and tables. Stale readings are unknown in all three."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from gputop.cli.output import print_csv, print_json, print_table, say
+from gputop.model.fleet import Fleet, NodeView, load_of
+from gputop.model.notes import node_cards, node_notes, node_state, other_memory
+from gputop.model.rows import PodRow, pod_rows
+from gputop.model.settings import Thresholds
+from gputop.model.snapshot import Gpu
+from gputop.model.targets import TITLES, goal_of
+from gputop.model.trackers import WaitingPod
+from gputop.model.units import DASH, gib, percent, size, span, whole
+
+STATUS_VERSION = 1
+
+_FIGURES = ("utilization_ratio", "memory_used_bytes", "encoder_utilization_ratio", "encoder_sessions")
+_CSV = (
+    *(
+        "kind",
+        "node",
+        "gpu",
+        "uuid",
+        "mig",
+        "model",
+        "namespace",
+        "pod",
+        "state",
+        "slices_used",
+        "slices_allocatable",
+    ),
+    *_FIGURES,
+    *("memory_total_bytes", "memory_budget_bytes", "temperature_celsius", "power_watts", "feed", "notes"),
+)
+
+
+class Status:
+    """`namespace` narrows the pods that are listed, never what is counted."""
+
+    def __init__(self, fleet: Fleet, namespace: str | None, thresholds: Thresholds) -> None:
+        self._fleet = fleet
+        self._namespace = namespace
+        self._thresholds = thresholds
+
+    def _cards(self, view: NodeView) -> tuple[Gpu, ...]:
+        return () if view.stale else view.last_gpus
+
+    def _rows(self, view: NodeView) -> Iterator[PodRow]:
+        return pod_rows(msgspec.structs.replace(view, snapshot=None) if view.stale else view, self._namespace)
+
+    def _pending(self) -> list[WaitingPod]:
+        return [pod for pod in self._fleet.pending if self._namespace in (None, pod.namespace)]
+
+    def _notes(self, view: NodeView) -> list[str]:
+        stale = [f"stale for {span(self._fleet.age_of(view))}"] if view.stale else []
+        return stale + [note.text for note in node_notes(view, self._thresholds)]
+
+    def json(self) -> None:
+        fleet = self._fleet
+        print_json(
+            {
+                "version": STATUS_VERSION,
+                "context": fleet.context or None,
+                "demo": fleet.demo,
+                "feed": fleet.feed,
+                "notices": fleet.notices,
+                "targets": fleet.targets,
+                "pending": self._pending(),
+                "nodes": [self._node_json(view) for view in fleet.nodes],
+            }
+        )
+
+    def _node_json(self, view: NodeView) -> dict[str, Any]:
+        age, replace = self._fleet.age_of(view), msgspec.structs.replace
+        return {
+            "name": view.name,
+            "ready": view.node.ready if view.node else None,
+            "schedulable": view.schedulable,
+            "feed": view.feed or None,
+            "age_seconds": None if age is None else round(age, 3),
+            "stale": view.stale,
+            "inventory": view.inventory,
+            "slices": view.slices or dict.fromkeys(("capacity", "allocatable", "used", "free")),
+            "resources": view.resources,
+            "notes": self._notes(view),
+            "sources": view.snapshot.sources if view.snapshot and not view.stale else (),
+            "gpus": [
+                replace(gpu, pods=tuple(use for use in gpu.pods if self._namespace in (None, use.namespace)))
+                for gpu in self._cards(view)
+            ],
+            "unplaced_pods": [
+                {
+                    "namespace": row.use.namespace,
+                    "name": row.use.name,
+                    "uid": row.use.uid,
+                    "slice_count": row.use.slice_count,
+                }
+                | {"notes": [note.text for note in row.notes]}
+                for row in self._rows(view)
+                if row.gpu is None
+            ],
+        }
+
+    def csv(self) -> None:
+        """A row for each node, card and pod. No row repeats another's figures, so each kind can be summed."""
+        rows = (
+            row | {"node": view.name, "feed": view.feed}
+            for view in self._fleet.nodes
+            for row in self._csv_rows(view)
+        )
+        print_csv(_CSV, ([row.get(column) for column in _CSV] for row in rows))
+
+    def _csv_rows(self, view: NodeView) -> Iterator[dict[str, object]]:
+        slices = view.slices
+        yield {
+            "kind": "node",
+            "state": node_state(view) if view.node else None,
+            "slices_used": slices.used if slices else None,
+            "slices_allocatable": slices.allocatable if slices else None,
+            "notes": "; ".join(self._notes(view)),
+        }
+        for gpu in self._cards(view):
+            figures = (*_FIGURES, "uuid", "model", "memory_total_bytes", "temperature_celsius", "power_watts")
+            yield {"kind": "gpu", "gpu": gpu.index, **{name: getattr(gpu, name) for name in figures}}
+        for row in self._rows(view):
+            yield {
+                "kind": "pod",
+                **({"gpu": row.gpu.index, "uuid": row.gpu.uuid} if row.gpu else {}),
+                "pod": row.use.name,
+                "slices_used": row.use.slice_count,
+                "notes": "; ".join(note.text for note in row.notes),
+                **{
+                    name: getattr(row.use, name)
+                    for name in (*_FIGURES, "namespace", "mig", "state", "memory_budget_bytes")
+                },
+            }
+
+    def table(self, *, wide: bool) -> None:
+        fleet = self._fleet
+        say(
+            "  ".join(filter(None, ("DEMO (simulated data)" if fleet.demo else fleet.context, fleet.feed)))
+            + "\n"
+        )
+        print_table(
+            ("TARGET", "STATE", "VALUE", "GOAL", "DETAIL"),
+            (
+                (TITLES.get(one.name, one.name), one.state, one.summary or DASH, goal_of(one), one.detail)
+                for one in fleet.targets
+            ),
+        )
+        say()
+        header = ("NODE", "STATE", "GPUS", "SLICES", "GPU", "VRAM", "ENC", "NVENC", "TEMP", "NOTE")
+        print_table(header, map(self._node_cells, fleet.nodes))
+        if wide:
+            self._card_table()
+        if rows := [row for view in fleet.nodes for row in self._rows(view)]:
+            say()
+            header = ("POD", "NODE", "CARD", "SLICE", "GPU", "VRAM", "BUDGET", "ENC", "FPS", "NOTE")
+            print_table(header, map(_pod_cells, rows))
+        if pending := self._pending():
+            say()
+            print_table(
+                ("WAITING POD", "FOR", "REASON"),
+                ((pod.key, span(pod.waiting_seconds), pod.reason) for pod in pending),
+            )
+
+    def _node_cells(self, view: NodeView) -> tuple[str, ...]:
+        load, slices = load_of(self._cards(view)), view.slices
+        return (
+            view.name,
+            node_state(view),
+            node_cards(view),
+            f"{whole(slices.used)}/{slices.allocatable}" if slices else DASH,
+            percent(load.utilization_ratio),
+            DASH
+            if load.memory_used_bytes is None
+            else f"{gib(load.memory_used_bytes)}/{gib(load.memory_usable_bytes)} GiB",
+            percent(load.encoder_utilization_ratio),
+            whole(load.encoder_sessions),
+            whole(load.temperature_celsius, "°C"),
+            "; ".join(self._notes(view)),
+        )
+
+    def _card_table(self) -> None:
+        say()
+        print_table(
+            (
+                "NODE",
+                "CARD",
+                "UUID",
+                "MODEL",
+                "SHARING",
+                "SESSIONS",
+                "GPU",
+                "ENGINE",
+                "VRAM",
+                "ENC",
+                "POWER",
+                "NOT IN PODS",
+            ),
+            (
+                (
+                    *(view.name, gpu.title, gpu.uuid, gpu.model or DASH, gpu.sharing, whole(gpu.sessions)),
+                    *(
+                        percent(gpu.utilization_ratio),
+                        percent(gpu.engine_activity_ratio),
+                        size(gpu.memory_used_bytes),
+                    ),
+                    *(
+                        percent(gpu.encoder_utilization_ratio),
+                        whole(gpu.power_watts, " W"),
+                        other_memory(gpu),
+                    ),
+                )
+                for view in self._fleet.nodes
+                for gpu in self._cards(view)
+            ),
+        )
+
+
+def _pod_cells(row: PodRow) -> tuple[str, ...]:
+    use = row.use
+    return (
+        *(
+            use.key,
+            row.view.name,
+            row.card,
+            row.slices,
+            percent(use.utilization_ratio),
+            size(use.memory_used_bytes),
+        ),
+        *(size(use.memory_budget_bytes), percent(use.encoder_utilization_ratio), whole(use.encoder_fps)),
+        "; ".join(note.text for note in row.notes),
+    )

@@ -1,0 +1,30 @@
+"""The simulated fleet as a cluster and a feed."""
+
+from gputop.demo.simulation import PAST_STEP_SECONDS, Simulation
+from gputop.feeds.board import Board, Feed
+from gputop.feeds.cluster import Cluster
+from gputop.feeds.monitor import Monitor
+from gputop.model.settings import Settings
+from gputop.model.snapshot import NodeSnapshot
+
+
+class DemoFeed(Feed):
+    name = "simulated"
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__()
+        self._past: list[tuple[NodeSnapshot, float]] = []
+        self.simulation = Simulation(settings, lambda snapshot, at: self._past.append((snapshot, at)))
+
+    async def read(self, board: Board) -> None:
+        past, self._past = self._past, []
+        for snapshot, at in past:
+            board.history.record(snapshot.node, snapshot.gpus, at + PAST_STEP_SECONDS, PAST_STEP_SECONDS)
+        for snapshot, _ in self.simulation.read():
+            board.put(snapshot, self.name)
+
+
+def demo_monitor(settings: Settings) -> Monitor:
+    feed = DemoFeed(settings)
+    api = feed.simulation.cluster.api("demo", settings.readonly)
+    return Monitor(settings, Cluster(api, settings.targets), [feed], demo=True)

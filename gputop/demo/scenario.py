@@ -1,0 +1,118 @@
+"""The simulated fleet: its machines and what runs on them. Every name and figure is made up."""
+
+from typing import NamedTuple
+
+
+class Model(NamedTuple):
+    name: str
+    memory_mib: int
+    reserved_mib: int
+    watts: int
+    encoder: bool = True
+
+
+A10 = Model("NVIDIA A10", 23028, 512, 150)
+L4 = Model("NVIDIA L4", 23034, 470, 72)
+L40S = Model("NVIDIA L40S", 46068, 609, 350)
+T4 = Model("Tesla T4", 15360, 447, 70)
+RTX_4090 = Model("NVIDIA GeForce RTX 4090", 24564, 480, 450)
+H100 = Model("NVIDIA H100 80GB HBM3", 81559, 479, 700, encoder=False)
+A100 = Model("NVIDIA A100-SXM4-40GB", 40960, 520, 400, encoder=False)
+A10_GUEST = Model("NVIDIA A10-12Q", 12288, 900, 0)
+GB10 = Model("NVIDIA GB10", 0, 0, 120)
+
+
+class Machine(NamedTuple):
+    name: str
+    pool: str
+    model: Model
+    cards: int
+    replicas: int = 1
+    mode: str = ""
+    """`mig`, `mps`, `hami`, `gke`, `dra`, `vgpu_guest`, `vgpu_host` or `passthrough`."""
+    resource: str = "nvidia.com/gpu"
+    desktop: bool = False
+    """Its own display server shares the first card."""
+    cordoned: bool = False
+    xid: int = 0
+    """Seen on its last card a few minutes before the start."""
+
+
+class Workload(NamedTuple):
+    namespace: str
+    name: str
+    kind: str
+    """`Deployment`, `StatefulSet`, `Job` or `Pod`."""
+    placed: tuple[tuple[str, int], ...]
+    """Where its pods are at the start: node and count. With no node, they wait."""
+    memory_mib: int
+    busy: float
+    slices: int = 1
+    encoder: float = 0
+    leak_mib_per_second: float = 0
+    budget: str = ""
+    resource: str = ""
+    oom_killed: bool = False
+    min_available: int = 0
+    """Has a disruption budget, if above 0."""
+    pool: str = ""
+    """Where it may run; by default, the pool that it starts in."""
+
+
+MIG_PROFILES = (("3g.40gb", 40192), ("3g.40gb", 40192))
+
+MACHINES = (
+    Machine("desk-01", "vdi", A10, 2, 8),
+    Machine("desk-02", "vdi", A10, 2, 8, cordoned=True),
+    Machine("desk-03", "vdi", A10, 2, 8),
+    Machine("desk-04", "studio", RTX_4090, 2, 6, desktop=True),
+    Machine("infer-01", "infer", L4, 1, 8),
+    Machine("infer-02", "infer", L4, 1, 8),
+    Machine("infer-mps", "mps", L40S, 1, 6, "mps", "nvidia.com/gpu.shared"),
+    Machine("lab-01", "lab", T4, 1, 6),
+    Machine("lab-dra", "dra", L4, 1, 1, "dra"),
+    Machine("lab-gke", "gke", T4, 1, 4, "gke"),
+    Machine("lab-hami", "hami", T4, 2, 10, "hami"),
+    Machine("lab-spark", "spark", GB10, 1, 4),
+    Machine("train-01", "train", H100, 8),
+    Machine("train-02", "train", A100, 4, xid=31),
+    Machine("train-mig", "mig", H100, 1, 2, "mig", "nvidia.com/mig-3g.40gb.shared"),
+    Machine("vm-guest", "guest", A10_GUEST, 1, 4, "vgpu_guest"),
+    Machine("vm-host", "vm", A10, 1, 2, "vgpu_host", "nvidia.com/NVIDIA_A10-12Q"),
+    Machine("vm-pass", "vm", A10, 2, 1, "passthrough", "nvidia.com/GA102GL_A10"),
+)
+
+WORKLOADS = (
+    Workload("ml", "embed", "Deployment", (("desk-01", 1),), 1500, 0.2, leak_mib_per_second=11, budget="4Gi"),
+    Workload(
+        "vdi",
+        "desk",
+        "StatefulSet",
+        (("desk-01", 10), ("desk-02", 2), ("desk-03", 12)),
+        2200,
+        0.15,
+        encoder=0.08,
+    ),
+    Workload("studio", "render", "StatefulSet", (("desk-04", 7),), 3600, 0.24, encoder=0.12),
+    Workload(
+        "serving", "chat", "Deployment", (("infer-01", 4), ("infer-02", 1)), 3900, 0.19, min_available=3
+    ),
+    Workload("serving", "speech", "Deployment", (("infer-01", 3), ("infer-02", 1)), 1700, 0.08),
+    Workload("serving", "rank", "Deployment", (("infer-mps", 5),), 6200, 0.18),
+    Workload("lab", "notebook-busy", "Pod", (("lab-01", 1),), 5200, 0.55, slices=2, oom_killed=True),
+    Workload("lab", "notebook-idle", "Pod", (("lab-01", 1),), 2900, 0),
+    Workload(
+        "lab", "notebook-new", "Pod", (("", 1),), 2000, 0.3, resource="nvidia.com/gpu.shared", pool="lab"
+    ),
+    Workload("lab", "camera", "Deployment", (("lab-01", 1),), 1200, 0.06, slices=0),
+    Workload("lab", "claimant", "StatefulSet", (("lab-dra", 2),), 6000, 0.42),
+    Workload("media", "worker", "Deployment", (("lab-gke", 4),), 2300, 0.21),
+    Workload("lab", "tuner", "Deployment", (("lab-hami", 4),), 4800, 0.43),
+    Workload("lab", "agent", "Deployment", (("lab-spark", 1),), 21000, 0.85),
+    Workload("ml", "pretrain", "Job", (("train-01", 2),), 66000, 1.05, slices=4),
+    Workload("ml", "finetune", "Job", (("train-02", 4),), 29000, 0.98),
+    Workload("ml", "eval", "Deployment", (("train-mig", 3),), 12000, 0.4),
+    Workload("cad", "seat", "StatefulSet", (("vm-guest", 4),), 2000, 0.17, encoder=0.07),
+    Workload("vms", "virt-launcher-a", "Pod", (("vm-host", 1),), 7000, 0.7),
+    Workload("vms", "virt-launcher-b", "Pod", (("vm-pass", 1),), 7000, 0.7),
+)

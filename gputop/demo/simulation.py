@@ -1,0 +1,52 @@
+"""The simulated fleet, read through the real ledger."""
+
+import time
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from gputop.demo.cluster import DemoCluster
+from gputop.demo.scenario import MACHINES
+from gputop.demo.sources import read_machine
+from gputop.model.settings import Settings
+from gputop.model.snapshot import NodeSnapshot, SourceState
+from gputop.node.accountant import Accountant
+from gputop.node.counters import Counters
+
+PAST_SECONDS = 720
+"""Lived through before the start, so that an idle pod and a leak show at once."""
+PAST_STEP_SECONDS = 40
+
+
+class Simulation:
+    def __init__(
+        self, settings: Settings, on_past: Callable[[NodeSnapshot, float], None] | None = None
+    ) -> None:
+        """`on_past` is given each snapshot from before the start, with its monotonic time."""
+        self._wall, self._start = time.time(), time.monotonic()
+        self.cluster = DemoCluster(self._wall)
+        # A passthrough host has no driver, and so no exporter.
+        self._accountants = {
+            one: Accountant(one.name, settings) for one in MACHINES if one.mode != "passthrough"
+        }
+        for ago in range(PAST_SECONDS, 0, -PAST_STEP_SECONDS):
+            for snapshot, _ in self._read_at(self._start - ago):
+                if on_past is not None:
+                    on_past(snapshot, self._start - ago)
+
+    def read(self) -> list[tuple[NodeSnapshot, Counters]]:
+        return self._read_at(time.monotonic())
+
+    def _read_at(self, now: float) -> list[tuple[NodeSnapshot, Counters]]:
+        wall, gap = self._wall + now - self._start, 10 * PAST_STEP_SECONDS
+        sources = tuple(
+            SourceState(name=name, up=True, last_success=wall, duration_seconds=0.002)
+            for name in ("nvml", "kubelet", "kubernetes")
+        )
+        results = []
+        for machine, accountant in self._accountants.items():
+            node, tenants = self.cluster.nodes[machine.name], self.cluster.on(machine.name)
+            inputs = read_machine(machine, node, tenants, wall, gap, self._wall - 200)
+            snapshot = accountant.account(inputs, now, wall, gap)
+            results.append((replace(snapshot, demo=True, sources=sources), accountant.counters))
+        return results

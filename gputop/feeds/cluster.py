@@ -1,0 +1,158 @@
+"""The cluster's nodes and pods, kept current by watches, and the trackers that follow them."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from typing import Any
+
+from gputop.kube.client import Api
+from gputop.kube.errors import ApiError
+from gputop.kube.watch import Watch
+from gputop.model.errors import GputopError
+from gputop.model.objects import Node, Pod
+from gputop.model.settings import Targets
+from gputop.model.snapshot import OomKill, Verdict
+from gputop.model.trackers import Coverage, OomTracker, SchedulingTracker
+
+_RETRY_SECONDS = 3
+
+
+class Cluster:
+    """A user who may not list everything gets what is permitted: the pods of `namespace`, and no nodes."""
+
+    def __init__(
+        self, api: Api, targets: Targets, *, namespace: str = "", clock: Callable[[], float] = time.time
+    ) -> None:
+        self.api = api
+        self.clock = clock
+        self.nodes: dict[str, Node] = {}
+        self.pods_on: dict[str, dict[str, Pod]] = {}
+        """By node name, then by uid. Pods without a node are under the empty name."""
+        self.changed: set[str] = set()
+        """Names of nodes whose object or pods have changed. The reader empties it."""
+        self.oom = OomTracker(targets.oom)
+        self.scheduling = SchedulingTracker(targets.scheduling)
+        self.on_kill: Callable[[OomKill], None] = lambda kill: None
+        self.on_bound: Callable[[float, int], None] = lambda at, seconds: None
+        self.tried = asyncio.Event()
+        """Set when the first attempt to list has ended, well or not."""
+        self.list_seconds: float | None = None
+        self.refusals: dict[str, str] = {}
+        """What may not be listed, with the sentence that names the missing right."""
+        self._targets = targets
+        self._namespace = namespace
+        self._coverage = Coverage()
+        self._nodes = Watch(api, "/api/v1/nodes", Node, on_change=self._node_changed)
+        self._pods = Watch(api, "/api/v1/pods", Pod, on_change=self._pod_changed)
+
+    @property
+    def watches(self) -> list[Watch[Any]]:
+        return [self._pods] if "nodes" in self.refusals else [self._nodes, self._pods]
+
+    @property
+    def error(self) -> GputopError | None:
+        return next((watch.error for watch in self.watches if watch.error), None)
+
+    @property
+    def loaded(self) -> bool:
+        return all(watch.synced.is_set() for watch in self.watches)
+
+    @property
+    def nodes_complete(self) -> bool:
+        return self._nodes.synced.is_set()
+
+    @property
+    def pods_complete(self) -> bool:
+        return self._pods.synced.is_set() and "pods" not in self.refusals
+
+    def pods_of(self, node: str) -> list[Pod]:
+        return list(self.pods_on.get(node, {}).values())
+
+    async def run(self) -> None:
+        started = time.monotonic()
+        while not self.loaded:
+            await asyncio.gather(self._list_nodes(), self._list_pods())
+            self.list_seconds = time.monotonic() - started
+            self.tried.set()
+            if not self.loaded:
+                await asyncio.sleep(_RETRY_SECONDS)
+        self.changed |= self.nodes.keys()
+        await asyncio.gather(self._note_coverage(), *(watch.run() for watch in self.watches))
+
+    async def _list_nodes(self) -> None:
+        if self._nodes.synced.is_set() or "nodes" in self.refusals:
+            return
+        if refusal := await _refused(self._nodes):
+            self.refusals["nodes"] = f"Node state and slice counts are missing. {refusal}"
+
+    async def _list_pods(self) -> None:
+        if self._pods.synced.is_set():
+            return
+        refusal = await _refused(self._pods)
+        if refusal and self._namespace and "pods" not in self.refusals:
+            self.refusals["pods"] = f"Only pods of the namespace {self._namespace} are seen. {refusal}"
+            path = f"/api/v1/namespaces/{self._namespace}/pods"
+            self._pods = Watch(self.api, path, Pod, on_change=self._pod_changed)
+            await _refused(self._pods)
+
+    async def _note_coverage(self) -> None:
+        while True:
+            self._coverage.mark(time.monotonic(), self._pods.error is None)
+            await asyncio.sleep(1)
+
+    def verdicts(self) -> tuple[Verdict, Verdict]:
+        """OOM kills and scheduling. Neither can be met on the word of some pods, or of old ones."""
+        now, monotonic, targets = self.clock(), time.monotonic(), self._targets
+        oom = self.oom.verdict(now, self._coverage.seconds(monotonic, targets.oom.window))
+        scheduling = self.scheduling.verdict(
+            now, self._coverage.seconds(monotonic, targets.scheduling.window)
+        )
+        current = self._pods.synced.is_set() and self._pods.error is None
+        if current and self.pods_complete:
+            return oom, scheduling
+        why = "not every pod can be seen" if current else "the cluster's pods are not being watched"
+        return (
+            oom if oom.state == "missed" else unknown_verdict(oom, why),
+            scheduling if scheduling.state == "missed" and current else unknown_verdict(scheduling, why),
+        )
+
+    def _node_changed(self, old: Node | None, new: Node | None) -> None:
+        if new is not None:
+            self.nodes[new.name] = new
+            self.changed.add(new.name)
+        elif old is not None and self.nodes.get(old.name) is old:
+            del self.nodes[old.name]
+            self.changed.add(old.name)
+
+    def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        if old is not None:
+            place = old.spec.node_name
+            del self.pods_on[place][old.uid]
+            if not self.pods_on[place]:
+                del self.pods_on[place]
+            self.changed.add(place)
+            if new is None:
+                self.scheduling.forget(old)
+        if new is None:
+            return
+        self.pods_on.setdefault(new.spec.node_name, {})[new.uid] = new
+        self.changed.add(new.spec.node_name)
+        if new.wants_gpu:
+            now = self.clock()
+            for kill in self.oom.observe(new, now):
+                self.on_kill(kill)
+            if bound := self.scheduling.observe(new, now):
+                self.on_bound(*bound)
+
+
+def unknown_verdict(like: Verdict, why: str) -> Verdict:
+    return Verdict(name=like.name, min=like.min, max=like.max, window_seconds=like.window_seconds, detail=why)
+
+
+async def _refused(watch: Watch[Any]) -> str:
+    """List once, and return the refusal if it is forbidden. The watch keeps any other error."""
+    try:
+        await watch.list_once()
+    except GputopError as error:
+        return str(error) if isinstance(error, ApiError) and error.status == 403 else ""
+    return ""

@@ -1,0 +1,142 @@
+"""A live Fleet: the cluster's watches and the feeds, run together."""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import Awaitable, Iterable, Sequence
+from typing import Any, Self
+
+from gputop.feeds.board import Board, Feed
+from gputop.feeds.cluster import Cluster
+from gputop.feeds.summary import cluster_verdicts, describe_feed, fleet_events, node_notices
+from gputop.feeds.views import Views
+from gputop.kube.errors import ApiError
+from gputop.model.fleet import Event, Fleet
+from gputop.model.history import History
+from gputop.model.settings import Settings
+from gputop.model.targets import judge_sessions, judge_utilization
+
+MAX_EVENTS = 1000
+
+
+class Monitor:
+    """Use it as an async context manager. Each source fails alone, and the Fleet's notices say which."""
+
+    def __init__(
+        self, settings: Settings, cluster: Cluster | None, feeds: Sequence[Feed], *, demo: bool = False
+    ) -> None:
+        self.settings = settings
+        self.api = cluster.api if cluster else None
+        self.feeds = tuple(feeds)
+        self.demo = demo
+        self.board = Board(settings, cluster)
+        self._cluster = cluster
+        self._views = Views(self.board)
+        self._actions: deque[Event] = deque(maxlen=MAX_EVENTS)
+        self._tasks: list[asyncio.Future[Any]] = []
+
+    @property
+    def history(self) -> History:
+        return self.board.history
+
+    async def __aenter__(self) -> Self:
+        runs = [feed.run(self.board) for feed in self.feeds] + (
+            [self._cluster.run()] if self._cluster else []
+        )
+        self._tasks = [asyncio.create_task(run) for run in runs]
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await asyncio.gather(*(feed.aclose() for feed in self.feeds))
+        if self.api is not None:
+            await self.api.aclose()
+
+    async def settled(self) -> Fleet:
+        """Wait for the first lists and readings. Raises when no source has anything to give."""
+        await self._unless_broken(
+            asyncio.gather(self.board.objects_ready(), *(feed.tried.wait() for feed in self.feeds))
+        )
+        cluster, board = self._cluster, self.board
+        if not (board.readings or board.cluster_snapshot or (cluster and cluster.loaded)):
+            errors = [*(feed.error for feed in self.feeds), cluster.error if cluster else None]
+            if error := next((error for error in errors if error), None):
+                raise error
+        return self.fleet()
+
+    async def refresh(self) -> Fleet:
+        """Read the feeds again now."""
+        await self._unless_broken(asyncio.gather(*(feed.refresh(self.board) for feed in self.feeds)))
+        return self.fleet()
+
+    async def backfill(self) -> None:
+        for feed in self.feeds:
+            await feed.tried.wait()
+            await feed.backfill(self.board)
+
+    def record(self, event: Event) -> None:
+        self._actions.append(event)
+
+    def prefer(self, nodes: Iterable[str]) -> None:
+        """Name the nodes on screen, so that they are read first."""
+        self.board.visible = frozenset(nodes)
+
+    def fleet(self) -> Fleet:
+        self._check_tasks()
+        board, cluster, targets = self.board, self._cluster, self.settings.targets
+        monotonic, now = time.monotonic(), cluster.clock() if cluster else time.time()
+        nodes, others = self._views.current(monotonic)
+        error = cluster.error if cluster else None
+        events = sorted(
+            [*self._actions, *fleet_events(board, nodes, now)], key=lambda one: (-(one.at or 0), one.subject)
+        )
+        notices = [
+            *([str(error)] if error else ()),
+            *(cluster.refusals.values() if cluster else ()),
+            *(
+                f"Some {what} cannot be read, and are left out."
+                for what in (self.api.skipped if self.api else ())
+            ),
+            *(str(feed.error) for feed in self.feeds if feed.error),
+            *board.notices.values(),
+            *node_notices(nodes),
+        ]
+        return Fleet(
+            now=now,
+            monotonic=monotonic,
+            context=self.api.context if self.api else "",
+            demo=self.demo or any(view.snapshot and view.snapshot.demo for view in nodes),
+            feed=describe_feed(nodes, [feed.name for feed in self.feeds]),
+            loading=not all(feed.tried.is_set() for feed in self.feeds)
+            or bool(cluster and not cluster.tried.is_set()),
+            connected=error is None or (isinstance(error, ApiError) and error.status == 403),
+            pods_complete=cluster is not None and cluster.pods_complete,
+            nodes=nodes,
+            other_nodes=others,
+            unbound=tuple(cluster.pods_of("")) if cluster else (),
+            pending=tuple(cluster.scheduling.waiting(now)) if cluster else (),
+            targets=(
+                judge_utilization(nodes, targets),
+                judge_sessions(nodes, targets),
+                *cluster_verdicts(board),
+            ),
+            events=tuple(events[:MAX_EVENTS]),
+            notices=tuple(dict.fromkeys(notices)),
+        )
+
+    def _check_tasks(self) -> None:
+        """The tasks run for ever. If a bug has ended one, its last picture must not pass for current."""
+        for task in self._tasks:
+            if task.done() and not task.cancelled():
+                task.result()
+
+    async def _unless_broken(self, work: Awaitable[object]) -> None:
+        waiting = asyncio.ensure_future(work)
+        try:
+            await asyncio.wait([waiting, *self._tasks], return_when=asyncio.FIRST_COMPLETED)
+            self._check_tasks()
+            await waiting
+        finally:
+            waiting.cancel()

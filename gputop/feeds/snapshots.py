@@ -1,0 +1,85 @@
+"""Read `/snapshot` from a gputop exporter, which may be older or newer than we are."""
+
+import re
+from typing import Any
+
+import msgspec
+
+from gputop.feeds.board import Board, Feed
+from gputop.model.errors import InputError
+from gputop.model.snapshot import SNAPSHOT_VERSION, ClusterSnapshot, NodeSnapshot
+from gputop.node.pages import Page, page_url, shown
+
+MAX_SNAPSHOT_BYTES = 8 << 20
+TIMEOUT_SECONDS = 10
+CLUSTER_EXPIRY_SECONDS = 120
+
+_MOST_REPAIRS = 200
+_STEP = re.compile(r"\.(\w+)|\[(\d+)\]")
+
+
+class _Head(msgspec.Struct):
+    version: int
+    role: str = "node"
+
+
+def parse_snapshot(data: bytes, what: str) -> NodeSnapshot | ClusterSnapshot:
+    try:
+        head = msgspec.json.decode(data, type=_Head)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        hint = "Read dcgm-exporter with --dcgm." if b"DCGM_" in data else "Give the exporter's address alone."
+        raise InputError(f"{what} is not a gputop exporter's snapshot, or is cut short. {hint}") from None
+    kind: type[NodeSnapshot | ClusterSnapshot] = ClusterSnapshot if head.role == "cluster" else NodeSnapshot
+    try:
+        try:
+            return msgspec.json.decode(data, type=kind)
+        except msgspec.ValidationError:
+            return _leniently(msgspec.json.decode(data), kind)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        remedy = "Upgrade gputop." if head.version > SNAPSHOT_VERSION else "Upgrade the exporter."
+        raise InputError(f"{what} (version {head.version}) cannot be read: {error}. {remedy}") from None
+
+
+def _leniently(tree: Any, kind: type[NodeSnapshot | ClusterSnapshot]) -> NodeSnapshot | ClusterSnapshot:
+    """A word that only a newer exporter knows, such as a new state, costs that value alone."""
+    for _ in range(_MOST_REPAIRS):
+        try:
+            return msgspec.convert(tree, kind)
+        except msgspec.ValidationError as error:
+            complaint, _, path = str(error).rpartition(" - at `$")
+            if not complaint.startswith("Invalid enum value") or "..." in path:
+                raise
+            *parents, last = (name or int(index) for name, index in _STEP.findall(path))
+            holder = tree
+            for step in parents:
+                holder = holder[step]
+            del holder[last]
+    return msgspec.convert(tree, kind)
+
+
+def post(snapshot: NodeSnapshot | ClusterSnapshot, board: Board, expiry_seconds: float = 0) -> None:
+    if snapshot.version > SNAPSHOT_VERSION:
+        board.note(
+            "newer", "An exporter is newer than this gputop, so some figures may be missing. Upgrade gputop."
+        )
+    if isinstance(snapshot, ClusterSnapshot):
+        board.put_cluster(snapshot, CLUSTER_EXPIRY_SECONDS)
+    else:
+        board.put(snapshot, "exporter", expiry_seconds)
+
+
+class ExporterFeed(Feed):
+    name = "exporters"
+
+    def __init__(self, address: str) -> None:
+        super().__init__()
+        url = page_url(address, "/snapshot")
+        if url.path.endswith("/metrics") or not url.path.endswith("snapshot"):
+            url = url.copy_with(path=url.path.removesuffix("/metrics").rstrip("/") + "/snapshot")
+        self._page = Page(url, limit_bytes=MAX_SNAPSHOT_BYTES, timeout=TIMEOUT_SECONDS)
+
+    async def read(self, board: Board) -> None:
+        post(parse_snapshot(await self._page.read(), shown(self._page.url)), board)
+
+    async def aclose(self) -> None:
+        await self._page.aclose()

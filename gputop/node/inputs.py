@@ -1,0 +1,23 @@
+"""Everything that the ledger joins for one node at one moment."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from gputop.model.objects import Node, Pod
+from gputop.model.readings import Allocation, CardReading, DcgmReading, ProcessOwner
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class NodeInputs:
+    """A source that is down, or not configured, is None."""
+
+    nvml: Sequence[CardReading] | None = None
+    dcgm: DcgmReading | None = None
+    allocation: Allocation | None = None
+    owners: Mapping[int, ProcessOwner] = field(default_factory=dict)
+    """Has no entry for a pid that has left /proc."""
+    pods: Sequence[Pod] | None = None
+    pods_complete: bool = True
+    node: Node | None = None
+    released: bool = False
+    """NVML is missing because we let go of the driver."""

@@ -1,0 +1,102 @@
+"""A source that is read in the background, fails alone, and whose last answer expires."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Iterable
+from typing import Any, Generic, Protocol, TypeVar
+
+from gputop.kube.watch import Watch
+from gputop.model.errors import GputopError
+from gputop.model.snapshot import SourceState
+from gputop.model.text import clean
+
+log = logging.getLogger("gputop")
+
+T_co = TypeVar("T_co", covariant=True)
+T = TypeVar("T")
+
+
+class Source(Protocol[T_co]):
+    async def read(self) -> T_co: ...
+
+    async def aclose(self) -> None: ...
+
+
+class Health:
+    """A source's state. It is logged when it changes, not at each try."""
+
+    def __init__(self, name: str) -> None:
+        self.state = SourceState(name=name, up=False, error="No answer yet.")
+        self._failing = False
+
+    def succeeded(self, seconds: float | None = None) -> None:
+        if not self.state.up:
+            log.info("%s is %s", self.state.name, "back" if self._failing else "up")
+        self._failing = False
+        self.state = SourceState(
+            name=self.state.name, up=True, last_success=time.time(), duration_seconds=seconds
+        )
+
+    def failed(self, error: str) -> None:
+        if not self._failing:
+            log.warning("%s is down: %s", self.state.name, clean(error))
+        self._failing = True
+        was = self.state
+        self.state = SourceState(
+            name=was.name,
+            up=False,
+            error=clean(error),
+            last_success=was.last_success,
+            duration_seconds=was.duration_seconds,
+        )
+
+    def follow(self, watches: Iterable[Watch[Any]], list_seconds: float | None) -> SourceState:
+        """The state of a source that is watched and not polled."""
+        watches = list(watches)
+        if error := next((watch.error for watch in watches if watch.error), None):
+            self.failed(str(error))
+        elif all(watch.synced.is_set() for watch in watches):
+            self.succeeded(list_seconds)
+        return self.state
+
+
+class Polled(Generic[T]):
+    def __init__(self, name: str, source: Source[T], expiry_seconds: float) -> None:
+        self.health = Health(name)
+        self._source = source
+        self._expiry_seconds = expiry_seconds
+        self._value: T | None = None
+        self._read_at = 0.0
+        self._task: asyncio.Task[None] | None = None
+
+    @property
+    def value(self) -> T | None:
+        return self._value if time.monotonic() - self._read_at <= self._expiry_seconds else None
+
+    def poll(self) -> "asyncio.Task[None] | None":
+        """Start a read, unless the last one is still under way."""
+        if self._task is not None and not self._task.done():
+            return None
+        self._task = asyncio.create_task(self._read())
+        return self._task
+
+    async def _read(self) -> None:
+        started = time.monotonic()
+        try:
+            self._value = await self._source.read()
+        except GputopError as error:
+            self.health.failed(str(error))
+        except Exception as error:  # A bug in one source must not stop the others.
+            self.health.failed(f"unexpected {type(error).__name__}: {error}")
+        else:
+            self._read_at = time.monotonic()
+            self.health.succeeded(self._read_at - started)
+
+    async def aclose(self) -> None:
+        """Let go of the source. A later poll takes it up again."""
+        if self._task is not None:
+            self._task.cancel()
+            await asyncio.wait([self._task])
+        self._task = self._value = None
+        await self._source.aclose()

@@ -1,0 +1,97 @@
+"""Read this machine's sources once a round, and keep the ledger with what they give."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Protocol
+
+from msgspec.structs import replace
+
+from gputop.model.inventory import driver_paused
+from gputop.model.objects import Node, Pod
+from gputop.model.readings import Allocation, CardReading, DcgmReading
+from gputop.model.settings import Settings
+from gputop.model.snapshot import NodeSnapshot, SourceState
+from gputop.node.accountant import Accountant
+from gputop.node.dcgm import DcgmSource, find_dcgm
+from gputop.node.inputs import NodeInputs
+from gputop.node.kubelet import KubeletSource
+from gputop.node.nvml.source import NvmlSource
+from gputop.node.polling import Polled
+from gputop.node.procfs import ProcSource
+from gputop.node.seats import cgroup_uid
+
+
+class NodeObjects(Protocol):
+    """This node and its pods, as the API server last gave them."""
+
+    def node(self) -> Node | None: ...
+
+    def pods(self) -> Sequence[Pod] | None: ...
+
+    def complete(self) -> bool: ...
+
+    def state(self) -> SourceState | None: ...
+
+
+class Sampler:
+    def __init__(
+        self, node: str, settings: Settings, objects: NodeObjects | None, socket: str | None
+    ) -> None:
+        self.accountant = Accountant(node, settings)
+        options, expiry = settings.exporter, settings.expiry_seconds
+        self._objects = objects
+        self._proc = ProcSource(Path(options.proc_root))
+        self._nvml: Polled[Sequence[CardReading]] = Polled("nvml", NvmlSource(options.nvml_deadline), expiry)
+        self._kubelet: Polled[Allocation] | None = (
+            Polled("kubelet", KubeletSource(socket), expiry) if socket else None
+        )
+        self._dcgm: Polled[DcgmReading] | None = None
+        self._dcgm_source: DcgmSource | None = None
+        if options.dcgm == "auto":
+            self._dcgm_source = DcgmSource(lambda: find_dcgm(self._pods() or ()), node, direct=True)
+        elif options.dcgm:
+            self._dcgm_source = DcgmSource.at(options.dcgm, node)
+        self._expiry = expiry
+        self._released = False
+
+    async def sample(self, patience: float | None) -> NodeSnapshot:
+        """A source that takes longer than `patience` goes on, and joins a later round."""
+        node = self._objects.node() if self._objects else None
+        release = node is not None and driver_paused(node)
+        if release and not self._released:
+            await self._nvml.aclose()
+        self._released = release
+        if self._dcgm is None and self._dcgm_source and self._dcgm_source.locate():
+            self._dcgm = Polled("dcgm", self._dcgm_source, self._expiry)
+        if reads := [read for source in self._sources() if (read := source.poll())]:
+            await asyncio.wait(reads, timeout=patience)
+        snapshot = self.accountant.account(self._inputs(node), time.monotonic(), time.time())
+        states = [source.health.state for source in self._sources()]
+        cluster = self._objects.state() if self._objects else None
+        return replace(snapshot, sources=(*states, cluster) if cluster else tuple(states))
+
+    def _pods(self) -> Sequence[Pod] | None:
+        return self._objects.pods() if self._objects else None
+
+    def _sources(self) -> list[Polled[Any]]:
+        sources = (None if self._released else self._nvml, self._dcgm, self._kubelet)
+        return [source for source in sources if source]
+
+    def _inputs(self, node: Node | None) -> NodeInputs:
+        cards, pods = self._nvml.value, self._pods()
+        pids = {process.pid for card in cards or () for process in card.processes or ()}
+        return NodeInputs(
+            nvml=cards,
+            dcgm=self._dcgm.value if self._dcgm else None,
+            allocation=self._kubelet.value if self._kubelet else None,
+            owners=self._proc.owners(pids, {cgroup_uid(pod) for pod in pods or ()}),
+            pods=pods,
+            pods_complete=self._objects is not None and self._objects.complete(),
+            node=node,
+            released=self._released,
+        )
+
+    async def aclose(self) -> None:
+        await asyncio.gather(*(source.aclose() for source in self._sources()))
