@@ -26,8 +26,8 @@ groups:
         expr: |
           (
                count by (cluster) (group by (cluster, node) (gputop_node_exporter_info))
-            or 0 * group by (cluster) (max_over_time(gputop_build_info[1d]))
-            or 0 * absent_over_time(gputop_build_info[1d])
+            or 0 * group by (cluster) (max_over_time(gputop_build_info{role="cluster"}[1d]))
+            or 0 * absent(gputop_build_info) unless on () max_over_time(gputop_build_info{role="cluster"}[1d])
           )
           unless on (cluster) gputop_build_info{role="cluster"}
         for: 15m

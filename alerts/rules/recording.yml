@@ -94,20 +94,19 @@ groups:
       - record: node:gputop_driver_down:cards
         expr: |
           (
-               count by (cluster, node) (group by (cluster, node, uuid) (max_over_time(gputop_gpu_up[1d])))
+               count by (cluster, node) (group by (cluster, node, uuid) (gputop_gpu_up))
             or max by (cluster, node) (gputop_node_gpus_expected)
-            or max by (cluster, node) (gputop_source_up{source="nvml"})
+            or 0 * group by (cluster, node) (gputop_source_up or gputop_node_ready)
           )
           and on (cluster, node) (
               max by (cluster, node) (gputop_source_up{source="nvml"}) == 0
-              and on (cluster, node) (
-                   gputop_source_last_success_timestamp_seconds{source="nvml"}
-                or max_over_time(gputop_source_up{source="nvml"}[1d]) == 1
-              )
             or
               sum by (cluster, node) (gputop_node_slices_allocatable) == 0
               and on (cluster, node) gputop_node_ready == 1
-              and on (cluster, node) max_over_time(gputop_source_up{source="nvml"}[1d]) == 1
               unless on (cluster, node) gputop_node_exporter_info
+          )
+          and on (cluster, node) (
+               gputop_source_last_success_timestamp_seconds{source="nvml"}
+            or max_over_time(gputop_source_up{source="nvml"}[1d]) == 1
           )
           unless on (cluster, node) gputop_node_driver_released == 1

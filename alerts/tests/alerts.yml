@@ -156,18 +156,18 @@ tests:
 - name: GputopDriverDown
   interval: 1m
   input_series:
-  - {series: 'gputop_gpu_up{cluster="fires",node="gpu-1",gpu="0",uuid="GPU-a"}', values: 1x6 stale}
+  - {series: 'gputop_gpu_up{cluster="fires",node="gpu-1",gpu="0",uuid="GPU-a"}', values: 1x6 0x3}
   - {series: 'gputop_source_up{cluster="fires",node="gpu-1",role="node",source="nvml"}', values: 1x6 0x3}
   - {series: 'gputop_node_unschedulable{cluster="fires",node="gpu-1"}', values: '0x10'}
   - {series: 'gputop_node_driver_released{cluster="fires",node="gpu-1"}', values: '0x10'}
-  - {series: 'gputop_gpu_up{cluster="quiet-1",node="gpu-1",gpu="0",uuid="GPU-a"}', values: 1x10}
+  - {series: 'gputop_gpu_up{cluster="quiet-1",node="gpu-1",gpu="0",uuid="GPU-a"}', values: 1x8 0x1}
   - {series: 'gputop_source_up{cluster="quiet-1",node="gpu-1",role="node",source="nvml"}', values: 1x8 0x1}
   - {series: 'gputop_node_unschedulable{cluster="quiet-1",node="gpu-1"}', values: '0x10'}
   - {series: 'gputop_node_driver_released{cluster="quiet-1",node="gpu-1"}', values: '0x10'}
   - {series: 'gputop_source_up{cluster="quiet-2",node="gpu-1",role="node",source="nvml"}', values: '0x10'}
   - {series: 'gputop_node_unschedulable{cluster="quiet-2",node="gpu-1"}', values: '0x10'}
   - {series: 'gputop_node_driver_released{cluster="quiet-2",node="gpu-1"}', values: '0x10'}
-  - {series: 'gputop_gpu_up{cluster="quiet-3",node="gpu-1",gpu="0",uuid="GPU-a"}', values: 1x6 stale}
+  - {series: 'gputop_gpu_up{cluster="quiet-3",node="gpu-1",gpu="0",uuid="GPU-a"}', values: 1x6 0x3}
   - {series: 'gputop_source_up{cluster="quiet-3",node="gpu-1",role="node",source="nvml"}', values: 1x6 0x3}
   - {series: 'gputop_node_unschedulable{cluster="quiet-3",node="gpu-1"}', values: 1x10}
   - {series: 'gputop_node_driver_released{cluster="quiet-3",node="gpu-1"}', values: '0x10'}
@@ -187,15 +187,15 @@ tests:
 - name: GputopDriverDown
   interval: 1m
   input_series:
-  - {series: 'gputop_gpu_up{cluster="fires",node="gpu-1",gpu="0",uuid="GPU-a"}', values: 1x4 stale}
+  - {series: 'gputop_node_gpus_expected{cluster="fires",node="gpu-1"}', values: 1x30}
   - {series: 'gputop_source_up{cluster="fires",node="gpu-1",role="node",source="nvml"}', values: 1x4 stale}
   - {series: 'gputop_node_ready{cluster="fires",node="gpu-1"}', values: 1x4 0x2 1x22}
   - {series: 'gputop_node_slices_allocatable{cluster="fires",node="gpu-1",resource="nvidia.com/gpu"}', values: 8x4 0x25}
-  - {series: 'gputop_gpu_up{cluster="quiet-1",node="gpu-1",gpu="0",uuid="GPU-a"}', values: 1x4 stale}
+  - {series: 'gputop_node_gpus_expected{cluster="quiet-1",node="gpu-1"}', values: 1x30}
   - {series: 'gputop_source_up{cluster="quiet-1",node="gpu-1",role="node",source="nvml"}', values: 1x4 stale}
   - {series: 'gputop_node_ready{cluster="quiet-1",node="gpu-1"}', values: 1x4 0x2 1x22}
   - {series: 'gputop_node_slices_allocatable{cluster="quiet-1",node="gpu-1",resource="nvidia.com/gpu"}', values: 8x30}
-  - {series: 'gputop_gpu_up{cluster="quiet-2",node="gpu-1",gpu="0",uuid="GPU-a"}', values: 1x4 stale}
+  - {series: 'gputop_node_gpus_expected{cluster="quiet-2",node="gpu-1"}', values: 1x30}
   - {series: 'gputop_source_up{cluster="quiet-2",node="gpu-1",role="node",source="nvml"}', values: 1x4 stale}
   - {series: 'gputop_node_ready{cluster="quiet-2",node="gpu-1"}', values: 1x4 0x14 1x10}
   - {series: 'gputop_node_slices_allocatable{cluster="quiet-2",node="gpu-1",resource="nvidia.com/gpu"}', values: 8x4 0x25}

@@ -74,14 +74,14 @@ _HARDWARE = [
         node_unschedulable{NODE} 1""",
         "CARD", "gpu-1 GPU 0 (GPU-a) is lost: 1 card no longer answers.", DRAIN),
     Case("DriverDown", 10, """
-        gpu_up{CARD} 1x6 stale | 1 | - | 1x6 stale | 1x6 stale | 1
+        gpu_up{CARD} 1x6 0x3 | 1x8 0x1 | - | 1x6 0x3 | 1x6 stale | 1
         source_up{NVML} 1x6 0x3 | 1x8 0x1 | 0 | 1x6 0x3 | 1x6 0x3 | -
         node_unschedulable{NODE} 0 | 0 | 0 | 1 | 0 | 0
         node_driver_released{NODE} 0 | 0 | 0 | 0 | 0x6 1x3 | 0""",
         "NODE", "The NVIDIA driver on gpu-1 has stopped answering; it served 1 card(s).", DRAIN),
     # A reboot after which the driver does not load, and so the exporter's container does not start.
     Case("DriverDown", 30, """
-        gpu_up{CARD} 1x4 stale
+        node_gpus_expected{NODE} 1
         source_up{NVML} 1x4 stale
         node_ready{NODE} 1x4 0x2 1x22 | 1x4 0x2 1x22 | 1x4 0x14 1x10
         node_slices_allocatable{NODE,resource=nvidia.com/gpu} 8x4 0x25 | 8 | 8x4 0x25""",

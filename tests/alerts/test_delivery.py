@@ -1,0 +1,47 @@
+import json
+
+import yaml
+
+from tests.alerts.unit_tests import ALERTS_FOLDER, RULE_FILES
+from tests.chart.node import exporter, shared_card
+from tests.lab.mock import serve
+from tests.lab.processes import wait_for
+from tests.lab.prometheus import Alertmanager, Prometheus
+
+
+def routing_to(url):
+    """The shipped routing, with its waits cut to a second."""
+    config = yaml.safe_load((ALERTS_FOLDER / "alertmanager.yml").read_text())
+    (ours,) = config["route"]["routes"]
+    for route in (ours, *ours["routes"]):
+        route |= {"group_wait": "1s", "group_interval": "1s"}
+    for receiver in config["receivers"]:
+        receiver["webhook_configs"] = [{"url": url, "send_resolved": True}]
+    return config
+
+
+def test_a_full_card_reaches_a_webhook_with_its_culprit_and_then_resolves(api_server, tmp_path):
+    with shared_card(tmp_path, api_server) as card, serve(lambda request: b"") as webhook:
+        # Full from the first sample, so that the shipped rule's five minutes need not pass.
+        card.use(1024, 21000)
+        with (
+            exporter(tmp_path, *card.flags, f"--kubeconfig={api_server.kubeconfig}", env=card.env) as address,
+            Alertmanager(tmp_path, routing_to(webhook.url)) as manager,
+            Prometheus(tmp_path, targets=[address], rule_files=RULE_FILES, alertmanager=manager),
+        ):
+
+            def delivered(status):
+                for message in (json.loads(request.body) for request in list(webhook.requests)):
+                    for alert in message["alerts"]:
+                        if alert["status"] == status and alert["labels"].get("pod") == "desk-1":
+                            return alert | {"receiver": message["receiver"]}
+                return None
+
+            fired = wait_for(lambda: delivered("firing"), timeout=120)
+            card.use(1024, 2048)
+            resolved = wait_for(lambda: delivered("resolved"), timeout=120)
+
+    assert (fired["labels"]["alertname"], fired["receiver"]) == ("GputopVramNearlyFull", "gputop-ticket")
+    summary = "VRAM of gpu-1 GPU 0 is 97.81% full; vdi/desk-1 is furthest over its share."
+    assert fired["annotations"]["summary"] == summary
+    assert resolved["labels"] == fired["labels"]

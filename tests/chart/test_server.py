@@ -1,0 +1,238 @@
+"""The chart on a real API server, with its controllers and the scheduler."""
+
+import json
+from contextlib import ExitStack
+
+import pytest
+import yaml
+
+from tests.chart.helm import CHART, MANIFESTS, PRESETS, helm, render
+from tests.chart.node import exporter, shared_card
+from tests.lab.controlplane import is_ready
+from tests.lab.processes import free_port, wait_for
+from tests.lab.prometheus import Prometheus
+
+GROUP = [{"kind": "Group", "name": "oncall"}]
+VARIANTS = {
+    "default": {},
+    "sidecar": {"node": {"mode": "sidecar", "mig": True, "cdi": True}, "networkPolicy": {"enabled": True}},
+    "patch": {"node": {"mode": "patch"}, "cluster": {"enabled": False}},
+    "any node": {"node": {"gpuNodes": [], "nodeSelector": None, "tolerations": None}, "settings": None},
+    "everything": {
+        "image": {"pullSecrets": [{"name": "pull"}]},
+        "node": {
+            "podLabels": {"a": "b"},
+            "podAnnotations": {"a": "b"},
+            "priorityClassName": "system-node-critical",
+            "extraEnv": [{"name": "A", "value": "b"}],
+            "extraVolumes": [{"name": "more", "emptyDir": {}}],
+            "extraVolumeMounts": [{"name": "more", "mountPath": "/more"}],
+        },
+        "cluster": {"affinity": {"nodeAffinity": {}}, "extraEnv": [{"name": "A", "value": "b"}]},
+        "dashboards": {"enabled": True, "namespace": "default", "annotations": {"grafana_folder": "gputop"}},
+        "people": {"viewers": GROUP, "operators": GROUP, "proxyNamespaces": ["default"]},
+    },
+} | {name: yaml.safe_load(path.read_text()) for name, path in PRESETS.items()}
+
+_KINDS = (
+    ("monitoring.coreos.com", "PodMonitor", "podmonitors", "Namespaced"),
+    ("monitoring.coreos.com", "PrometheusRule", "prometheusrules", "Namespaced"),
+    ("security.openshift.io", "SecurityContextConstraints", "securitycontextconstraints", "Cluster"),
+)
+
+
+@pytest.fixture
+def with_kinds(api_server):
+    """The operators' kinds, without their schemas: `test_render` holds the monitors and rules to theirs."""
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    names = [f"crd/{plural}.{group}" for group, _, plural, _ in _KINDS]
+    for group, kind, plural, scope in _KINDS:
+        versions = [{"name": "v1", "served": True, "storage": True, "schema": schema}]
+        spec = {
+            "group": group,
+            "scope": scope,
+            "names": {"kind": kind, "plural": plural},
+            "versions": versions,
+        }
+        head = {"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition"}
+        api_server.apply(head | {"metadata": {"name": f"{plural}.{group}"}, "spec": spec})
+    api_server.kubectl("wait", "--for=condition=Established", *names)
+    yield api_server
+    api_server.kubectl("delete", *names)
+
+
+def install(cluster, *flags, values=None, action="install"):
+    cluster.add_namespace("gputop")
+    helm(action, "gputop", CHART, "-n", "gputop", *flags, values=values, kubeconfig=cluster.kubeconfig)
+
+
+def try_strictly(cluster, objects):
+    text = yaml.safe_dump_all(objects)
+    done = cluster.kubectl(
+        "create", "--dry-run=server", "--validate=strict", "-f", "-", input=text, check=False
+    )
+    return done.stderr
+
+
+def discovered(cluster, search):
+    """Debian's Prometheus lacks Kubernetes discovery, so give that one's labels, and the operator's."""
+    (namespace,) = search["namespaces"]["names"]
+    for pod in cluster.pods(search["selectors"][0]["label"], namespace):
+        (container,) = pod["spec"]["containers"]
+        (port,) = container["ports"]
+        labels = {
+            "__meta_kubernetes_pod_container_port_name": port["name"],
+            "__meta_kubernetes_pod_phase": pod["status"]["phase"],
+            "__meta_kubernetes_pod_node_name": pod["spec"]["nodeName"],
+            "namespace": namespace,
+            "pod": pod["metadata"]["name"],
+            "container": container["name"],
+        }
+        yield {"targets": [f"{pod['status']['podIP']}:{port['containerPort']}"], "labels": labels}
+
+
+def test_the_server_strictly_accepts_every_variant_and_the_plain_manifests(with_kinds):
+    with_kinds.add_namespace("gputop")
+    complaints = {name: try_strictly(with_kinds, render(values=v).values()) for name, v in VARIANTS.items()}
+    for name in ("gputop.yaml", "gputop-with-dcgm.yaml", "podmonitors.yaml"):
+        objects = yaml.safe_load_all((MANIFESTS / name).read_text())
+        complaints[name] = try_strictly(with_kinds, [obj for obj in objects if obj["kind"] != "Namespace"])
+    assert {name: text for name, text in complaints.items() if text} == {}
+
+
+def test_an_install_follows_what_the_cluster_has_and_an_uninstall_leaves_nothing(with_kinds):
+    def installed():
+        kinds = "ds,deploy,cm,sa,clusterrole,clusterrolebinding,role,rolebinding,podmonitor,prometheusrule"
+        found = with_kinds.kubectl(
+            "get", kinds, "-A", "-l", "app.kubernetes.io/instance=gputop", "-o", "json"
+        )
+        return {f"{obj['kind']}/{obj['metadata']['name']}": obj for obj in json.loads(found)["items"]}
+
+    install(with_kinds)
+    objects = installed()
+    assert {
+        "PodMonitor/gputop-node",
+        "PrometheusRule/gputop-rules",
+        "ConfigMap/gputop-dashboard-fleet",
+    } <= set(objects)
+    assert "runtimeClassName" not in objects["DaemonSet/gputop-node"]["spec"]["template"]["spec"]
+
+    with_kinds.apply(
+        {
+            "apiVersion": "node.k8s.io/v1",
+            "kind": "RuntimeClass",
+            "metadata": {"name": "nvidia"},
+            "handler": "nvidia",
+        }
+    )
+    install(with_kinds, action="upgrade")
+    assert installed()["DaemonSet/gputop-node"]["spec"]["template"]["spec"]["runtimeClassName"] == "nvidia"
+
+    helm("uninstall", "gputop", "-n", "gputop", kubeconfig=with_kinds.kubeconfig)
+    assert installed() == {}
+
+
+def test_the_cluster_role_meets_the_restricted_pod_security_level_and_the_node_role_does_not(api_server):
+    labels = {"pod-security.kubernetes.io/warn": "restricted"}
+    api_server.apply(
+        {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "restricted", "labels": labels}}
+    )
+    objects = render("--namespace=restricted")
+    assert try_strictly(api_server, [objects["Deployment/cluster"]]) == ""
+    assert "hostPID" in try_strictly(api_server, [objects["DaemonSet/node"]])
+
+
+def test_the_daemonset_runs_on_gpu_nodes_alone_and_leaves_one_while_its_driver_is_upgraded(cluster):
+    def nodes():
+        return {pod["spec"].get("nodeName") for pod in cluster.pods("gputop.io/exporter=node")}
+
+    def deploy_label(value):
+        labels = {"nvidia.com/gpu.deploy.device-plugin": value}
+        cluster.request("PATCH", "/api/v1/nodes/tainted", {"metadata": {"labels": labels}})
+
+    cluster.add_node("cpu", gpus=0)
+    cluster.add_node(
+        "tainted", taints=[{"key": "nvidia.com/gpu", "value": "present", "effect": "NoSchedule"}]
+    )
+    cluster.add_node("homelab", gpus=0, labels={"gpu": "true"})
+    cluster.add_node("vm-host", labels={"nvidia.com/gpu.workload.config": "vm-passthrough"})
+    install(cluster)
+    wait_for(lambda: nodes() == {"tainted", "homelab"})
+    deploy_label("paused-for-driver-upgrade")
+    wait_for(lambda: nodes() == {"homelab"})
+    deploy_label("true")
+    wait_for(lambda: nodes() == {"tainted", "homelab"})
+
+
+def test_the_patch_adds_the_sidecar_and_keeps_what_the_daemonset_had(api_server):
+    install(api_server, "--set=node.mode=patch")
+    api_server.add_daemonset("dcgm-exporter", 0, namespace="gputop", wait=False)
+    patch = api_server.kubectl(
+        "-n", "gputop", "get", "configmap", "gputop-sidecar", "-o", "jsonpath={.data.patch}"
+    )
+    assert yaml.safe_load(patch) == yaml.safe_load((MANIFESTS / "sidecar-patch.yaml").read_text())
+    for _ in range(2):
+        api_server.kubectl("-n", "gputop", "patch", "daemonset", "dcgm-exporter", "-p", patch)
+    template = api_server.request("GET", "/apis/apps/v1/namespaces/gputop/daemonsets/dcgm-exporter")["spec"][
+        "template"
+    ]
+    assert {container["name"] for container in template["spec"]["containers"]} == {"main", "gputop-exporter"}
+    assert template["metadata"]["labels"] == {"app": "dcgm-exporter", "gputop.io/exporter": "node"}
+    assert template["spec"]["hostPID"]
+    account = "--as=system:serviceaccount:gputop:dcgm-exporter"
+    assert api_server.kubectl("auth", "can-i", "watch", "pods", "-A", account).strip() == "yes"
+
+
+def test_both_roles_work_with_the_charts_rights_and_arguments_and_its_scrape_config_finds_them(
+    cluster, tmp_path
+):
+    def run(role, flags=(), env=None):
+        (pod,) = wait_for(lambda: list(filter(is_ready, cluster.pods(f"gputop.io/exporter={role}"))))
+        token = cluster.token_for(pod["spec"]["serviceAccountName"], "gputop")
+        own = [
+            f"--kubeconfig={cluster.write_kubeconfig({'token': token})}",
+            f"--config={tmp_path / 'settings.yaml'}",
+        ]
+        args = [*pod["spec"]["containers"][0]["args"], *own, *flags]
+        stack.enter_context(exporter(tmp_path, *args, address=f"{pod['status']['podIP']}:{port}", env=env))
+
+    def held(name, key):
+        return cluster.request("GET", f"/api/v1/namespaces/gputop/configmaps/gputop-{name}")["data"][key]
+
+    with ExitStack() as stack:
+        card, port = stack.enter_context(shared_card(tmp_path, cluster)), free_port()
+        cluster.add_pod("waits", namespace="vdi", gpus=3)
+        install(cluster, values={"port": port, "monitors": {"interval": "1s", "cluster": "eu"}})
+        (tmp_path / "settings.yaml").write_text(held("settings", "settings.yaml"))
+        run("node", card.flags, card.env)
+        run("cluster")
+        config = yaml.safe_load(held("scrape-config", "config"))
+        for job in config["scrape_configs"]:
+            job["static_configs"] = list(discovered(cluster, *job.pop("kubernetes_sd_configs")))
+        prometheus = stack.enter_context(Prometheus(tmp_path, config))
+
+        up = {
+            ("node", "nvml"): 1,
+            ("node", "kubelet"): 1,
+            ("node", "kubernetes"): 1,
+            ("cluster", "kubernetes"): 1,
+        }
+        wait_for(lambda: prometheus.values("gputop_source_up", "role", "source") == up)
+        memory = prometheus.values(
+            "gputop_pod_gpu_memory_used_bytes", "cluster", "instance", "namespace", "pod"
+        )
+        assert memory == {("eu", "gpu-1", "vdi", "desk-0"): 2**30, ("eu", "gpu-1", "vdi", "desk-1"): 2**31}
+        assert set(prometheus.values("gputop_gpu_up", "namespace", "pod", "container")) == {("", "", "")}
+        assert set(prometheus.values("gputop_pod_waiting_seconds", "instance", "pod")) == {
+            ("cluster", "waits")
+        }
+
+        # Both watches are permitted too, and not only the first lists.
+        paused = {"nvidia.com/gpu.deploy.driver": "paused-for-driver-upgrade"}
+        cluster.request("PATCH", "/api/v1/nodes/gpu-1", {"metadata": {"labels": paused}})
+        wait_for(
+            lambda: (
+                prometheus.values("sum(gputop_node_driver_released) + sum(gputop_node_driver_changing)")
+                == {(): 2}
+            )
+        )
