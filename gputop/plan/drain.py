@@ -92,6 +92,11 @@ def plan_drain(fleet: Fleet, nodes: Sequence[str], options: DrainOptions, relate
     if options.wait_ready:
         stuck = [fate for fate in fates if fate.outcome in ("pending", "harmed")]
         refusals += [f"--wait-ready cannot be met: {fate.pod.key} {fate.text}" for fate in stuck]
+    if options.wait_idle:
+        foreign = (name for name in nodes if fleet.by_name[name].foreign)
+        refusals += [
+            f"--wait-idle cannot be met: the readings for {name} are another cluster's" for name in foreign
+        ]
     return DrainPlan(tuple(fates), tuple(kept), tuple(refusals))
 
 

@@ -106,9 +106,7 @@ class _Judge(NamedTuple):
         spared: list[str] = []
         for use, pod in over:
             if others >= excess and others > use.over_budget_bytes:
-                spared += (
-                    [] if spared else [f"it is full because of {size(others)} of host or unattributed memory"]
-                )
+                spared += [] if spared else [f"{size(others)} of host or unattributed memory fills it"]
                 return Ruling(view.name, gpu, "; ".join(spared), held=use is not over[0][0])
             # A lesser offender goes in place of one that is held only if its own excess fills the card.
             if spared and use.over_budget_bytes < excess:
@@ -140,7 +138,8 @@ class _Judge(NamedTuple):
 
     def _sentence(self, view: NodeView, gpu: Gpu, use: PodUse, pod: Pod) -> Ruling:
         kind = "budget" if use.budget_kind == "explicit" else "fair share"
-        text = f"{pod.key} uses {size(use.memory_used_bytes)} against a {kind} of {size(use.memory_budget_bytes)}"
+        used, budget = size(use.memory_used_bytes), size(use.memory_budget_bytes)
+        text = f"{pod.key} uses {used} against a {kind} of {budget}"
         if (gpu.nearly_full_seconds or 0) < SUSTAINED_SECONDS:
             seen = span(gpu.nearly_full_seconds or 0)
             return Ruling(

@@ -116,6 +116,10 @@ class _Seer:
             self._failures[owner_key(pod)] += 1
             if _job_fails(owner, self._failures[owner_key(pod)], self._by_delete):
                 return Fate(pod, "job_fails", f"Job {owner.name} will fail: it has no retry left for this")
+        if owner_key(pod)[0] == "DaemonSet":
+            return Fate(
+                pod, "fits", f"comes back on {pod.spec.node_name}, by its DaemonSet", pod.spec.node_name
+            )
         if owner is not None and (pinned := owner.spec.template.spec.node_name):
             if pinned in self._closed:
                 return Fate(pod, "harmed", f"comes back: its template names node {pinned}", pinned)

@@ -39,7 +39,9 @@ def refuse_partial_view(fleet: Fleet, action: str, *, readings: bool = True) -> 
             f"Cannot {action} without seeing every pod: the others would count as free room. "
             "Ask for 'list' and 'watch' on pods in all namespaces."
         )
-    if readings and (foreign := next((view.name for view in fleet.nodes if view.foreign), None)):
+    if readings and (
+        foreign := next((view.name for view in fleet.nodes if view.foreign and not view.stale), None)
+    ):
         raise GputopError(
             f"Cannot {action}: the readings for {foreign} belong to another cluster than {fleet.context}. "
             "Check --context and the feed."

@@ -1,0 +1,172 @@
+"""What all actions share: plan, show, confirm, do and check, and stop cleanly when cancelled."""
+
+import asyncio
+import secrets
+import shlex
+import time
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
+from contextlib import asynccontextmanager
+from typing import Generic, Literal, NamedTuple, TypeVar
+
+import msgspec
+
+from gputop.actions.flags import command_line
+from gputop.actions.preview import CANCELLED, FAILED, Preview, Result, Step, Tone
+from gputop.actions.rights import Right, Rights, event_rights
+from gputop.feeds.monitor import Monitor
+from gputop.kube.errors import ApiError
+from gputop.kube.lease import Lease
+from gputop.kube.writes import leave_event
+from gputop.model.errors import GputopError
+from gputop.model.fleet import Event
+from gputop.model.objects import Node, Pod
+from gputop.model.text import clean
+
+T = TypeVar("T")
+Options = TypeVar("Options", bound=msgspec.Struct)
+DryRun = Literal["none", "client", "server"]
+
+
+class Pace(NamedTuple):
+    """In seconds."""
+
+    poll: float = 0.25
+    retry: float = 5
+    """After a disruption budget has refused."""
+    settle: float = 15
+    """How long controllers and readings get to catch up with a move."""
+    lease: float = 15
+
+
+async def uninterrupted(work: Awaitable[T]) -> T:
+    """Finish the work even if cancelled, and only then give way. A write cut short leaves a doubt."""
+    task = asyncio.ensure_future(work)
+    cancelled: asyncio.CancelledError | None = None
+    while not task.done():
+        try:
+            await asyncio.wait([task])
+        except asyncio.CancelledError as error:
+            cancelled = error
+    if cancelled is not None:
+        raise cancelled from (None if task.cancelled() else task.exception())
+    return task.result()
+
+
+class Action(ABC, Generic[Options]):
+    """Call `plan`, again after any change to `options`; then `execute` does what the last preview showed."""
+
+    def __init__(
+        self, monitor: Monitor, options: Options, *, dry_run: DryRun = "none", pace: Pace | None = None
+    ) -> None:
+        if monitor.api is None:
+            raise GputopError("There is no cluster to act on. Give --kubeconfig or --context, or try --demo.")
+        if monitor.api.readonly and dry_run == "none":
+            raise GputopError(
+                "Nothing can be changed: gputop is read-only, by --readonly or the settings. "
+                "--dry-run still shows the plan."
+            )
+        self.monitor = monitor
+        self.api = monitor.api
+        self.options = options
+        self.dry_run = dry_run
+        self.pace = pace or Pace()
+        self.run_id = secrets.token_hex(4)
+        self.user = ""
+        self._rights = Rights(self.api)
+        self._report: Callable[[Step], None] = lambda step: None
+        self._said: dict[str, str] = {}
+        self._preview: Preview | None = None
+
+    @property
+    def rehearsing(self) -> bool:
+        return self.dry_run != "none"
+
+    @property
+    def place(self) -> str:
+        return "the simulated DEMO cluster" if self.monitor.demo else f"context {clean(self.api.context)}"
+
+    async def plan(self) -> Preview:
+        self._preview = None
+        self.user = self.user or await self.api.whoami()
+        self._preview = await self._plan()
+        return self._preview
+
+    async def execute(self, report: Callable[[Step], None]) -> Result:
+        """Cancel the task to stop; the result then says what state is left."""
+        if self._preview is None or self._preview.refusals or self.dry_run == "client":
+            raise GputopError("Nothing was changed: there is no plan that may be carried out.")
+        self._report = report
+        lines: tuple[str, ...] = ()
+        try:
+            code = await self._run()
+        except GputopError as error:
+            code, lines = FAILED, (str(error),)
+        except asyncio.CancelledError:
+            code, lines = CANCELLED, ("Cancelled.",)
+        return Result(code, (*lines, *([] if self.rehearsing else self._state(code))))
+
+    @abstractmethod
+    async def _plan(self) -> Preview: ...
+
+    @abstractmethod
+    async def _run(self) -> int: ...
+
+    def _state(self, code: int) -> list[str]:
+        """What a person must know of how things were left."""
+        return []
+
+    def say(self, subject: str, text: str, tone: Tone = "", line: str = "") -> None:
+        if self._said.get(subject) != text:
+            self._said[subject] = text
+            suffix = " (server dry run)" if self.rehearsing else ""
+            self._report(Step(subject, text + suffix, tone, line and line + suffix))
+
+    async def record(self, about: Node | Pod, reason: str, what: str) -> None:
+        """Leave an Event. The write that it tells of stands whether or not this succeeds."""
+        if self.rehearsing:
+            return
+        node = about.spec.node_name if isinstance(about, Pod) else about.name
+        message = f"{what}, by {self.user}"
+        self.monitor.record(
+            Event(at=time.time(), kind="action", subject=about.key, message=message, node=node)
+        )
+        try:
+            await leave_event(self.api, about, reason, message)
+        except ApiError as error:
+            self.say("Event", f"not left: {error}", "warning")
+
+    @asynccontextmanager
+    async def leased(self) -> AsyncIterator[Lease]:
+        lease = Lease(self.api, f"{self.user} (run {self.run_id})", self.pace.lease)
+        try:
+            await lease.acquire()
+            yield lease
+        finally:
+            await uninterrupted(lease.release())
+
+    def _command(self, *words: str) -> str:
+        return command_line(words, self.options, self._where())
+
+    def command_for(self, *words: str) -> str:
+        """Another gputop command, on the same cluster."""
+        return shlex.join(["gputop", *words, self._where()])
+
+    def _where(self) -> str:
+        return "--demo" if self.monitor.demo else f"--context={self.api.context}"
+
+    async def _checked(
+        self, preview: Preview, rights: Iterable[Right], about: Sequence[Node | Pod]
+    ) -> Preview:
+        """A missing right refuses the action. A client dry run writes nothing, so it needs none."""
+        if not preview.writes or self.dry_run == "client":
+            return preview
+        refusals = [
+            f"Context {self.api.context} lacks the right to {what}. Ask for it, or use a context that has it."
+            for what in await self._rights.missing(rights)
+        ]
+        silent = await self._rights.missing(event_rights(about))
+        return preview._replace(
+            refusals=(*refusals, *preview.refusals),
+            warnings=(*preview.warnings, *(f"No Event will be left without {what}." for what in silent)),
+        )

@@ -1,0 +1,55 @@
+"""`rebalance --cleanup`: take away the taints of a run that was killed."""
+
+import time
+from typing import Any
+
+from gputop.actions.base import Action
+from gputop.actions.preview import FAILED, Preview, Row, Table, names
+from gputop.actions.rights import LEASE_RIGHTS, node_rights
+from gputop.actions.taints import Taints, tainted_nodes
+from gputop.feeds.monitor import Monitor
+from gputop.kube.lease import LeaseBusyError
+from gputop.model.readings import Value
+from gputop.model.text import plural
+
+
+class Cleanup(Action[Value]):
+    def __init__(self, monitor: Monitor, **how: Any) -> None:
+        super().__init__(monitor, Value(), **how)
+        self._taints = Taints(self)
+        self._spared: list[str] = []
+
+    async def _plan(self) -> Preview:
+        nodes, now = await tainted_nodes(self), time.time()
+        rows = [
+            Row((node.name, str(taint), "expired" if taint.expired(now) else "goes unless its run is alive"))
+            for node in nodes
+            for taint in node.spec.taints
+            if taint.ours
+        ]
+        preview = Preview(
+            title="Clean up after a rebalance",
+            summary=f"{plural(len(rows), 'steering taint')} to remove.",
+            command=self._command("rebalance", "--cleanup"),
+            tables=[Table(("NODE", "TAINT", "STATE"), rows)],
+            writes=bool(nodes) and not self.rehearsing,
+        )
+        return await self._checked(preview, node_rights(node.name for node in nodes), nodes)
+
+    async def _run(self) -> int:
+        if lacking := await self._rights.missing(LEASE_RIGHTS):
+            why, code = f"taking the Lease needs {lacking[0]}", FAILED
+        else:
+            try:
+                async with self.leased() as lease:
+                    await self._taints.sweep(lease)
+                return 0
+            except LeaseBusyError as error:
+                why, code = str(error).rstrip("."), 0
+        await self._taints.sweep(None)
+        if spared := [node.name for node in await tainted_nodes(self)]:
+            self._spared = [f"The taints on {names(spared)} have not expired, and stay: {why}."]
+        return code if spared else 0
+
+    def _state(self, code: int) -> list[str]:
+        return self._taints.state() + self._spared

@@ -1,0 +1,109 @@
+"""Cordon and uncordon."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+from msgspec.structs import replace
+
+from gputop.actions.base import Action, uninterrupted
+from gputop.actions.preview import FAILED, Preview, Row, Table, names
+from gputop.actions.rights import node_rights
+from gputop.actions.targets import find_nodes
+from gputop.feeds.monitor import Monitor
+from gputop.kube.writes import set_cordon
+from gputop.model.cordon import CORDON_ANNOTATION, CordonRecord, cordon_note, cordon_record
+from gputop.model.errors import GputopError
+from gputop.model.objects import Node
+from gputop.model.readings import Value
+from gputop.model.text import clean, plural
+
+
+class CordonOptions(Value, frozen=True, kw_only=True):
+    reason: str = ""
+
+
+class UncordonOptions(Value, frozen=True, kw_only=True):
+    force: bool = False
+
+
+async def cordon(action: Action[Any], node: Node, reason: str) -> Node | None:
+    """Return the node as `uncordon` needs it, or None if it was cordoned already."""
+    record = CordonRecord(action.user, datetime.now(UTC).replace(microsecond=0), clean(reason).strip())
+    if not await set_cordon(action.api, node, record, dry_run=action.rehearsing):
+        action.say(f"node/{node.name}", "already cordoned", "muted")
+        return None
+    action.say(f"node/{node.name}", "cordoned", "good")
+    await action.record(node, "Cordoned", f"Cordoned ({record.reason})" if record.reason else "Cordoned")
+    return replace(node, metadata=replace(node.metadata, annotations={CORDON_ANNOTATION: record.encode()}))
+
+
+async def uncordon(action: Action[Any], node: Node) -> None:
+    if await set_cordon(action.api, node, None, dry_run=action.rehearsing):
+        action.say(f"node/{node.name}", "uncordoned", "good")
+        await action.record(node, "Uncordoned", "Uncordoned")
+    else:
+        action.say(f"node/{node.name}", "already uncordoned", "muted")
+
+
+class Cordon(Action[CordonOptions | UncordonOptions]):
+    """Cordons or uncordons, by the kind of its options."""
+
+    def __init__(
+        self,
+        monitor: Monitor,
+        options: CordonOptions | UncordonOptions,
+        nodes: Sequence[str] = (),
+        selector: str = "",
+        **how: Any,
+    ) -> None:
+        super().__init__(monitor, options, **how)
+        self._names = nodes
+        self._selector = selector
+        self._nodes: list[Node] | None = None
+        self._todo: list[Node] = []
+
+    async def _plan(self) -> Preview:
+        closing = isinstance(self.options, CordonOptions)
+        if self._nodes is None:
+            self._nodes = await find_nodes(self.api, self._names, self._selector)
+        rows = [self._row(node) for node in self._nodes]
+        self._todo = [node for node, row in zip(self._nodes, rows, strict=True) if not row.tone]
+        verb = "cordon" if closing else "uncordon"
+        listed = [node.name for node in self._nodes]
+        preview = Preview(
+            title=f"{verb.capitalize()} {names(listed) or self._selector}",
+            summary=f"{plural(len(self._todo), 'node')} to {verb}."
+            if listed
+            else "No node matches the selector.",
+            command=self._command(verb, *(["-l", self._selector] if self._selector else listed)),
+            tables=[Table(("NODE", "CHANGE"), rows)],
+            writes=bool(self._todo),
+        )
+        return await self._checked(preview, node_rights(node.name for node in self._todo), self._todo)
+
+    def _row(self, node: Node) -> Row:
+        subject, note = f"node/{node.name}", cordon_note(node)
+        if isinstance(self.options, CordonOptions):
+            if node.spec.unschedulable:
+                return Row((subject, f"already cordoned {note}".strip()), "muted")
+            return Row((subject, "will take no new pods; those on it stay"))
+        if not node.spec.unschedulable:
+            return Row((subject, "already uncordoned"), "muted")
+        record = cordon_record(node)
+        if self._selector and record and record.reason and not self.options.force:
+            return Row((subject, f"passed over: cordoned {note}. Name it, or use --force"), "warning")
+        return Row((subject, f"will take pods again{note and '; was cordoned '}{note}"))
+
+    async def _run(self) -> int:
+        code = 0
+        for node in self._todo:
+            try:
+                if isinstance(self.options, CordonOptions):
+                    await uninterrupted(cordon(self, node, self.options.reason))
+                else:
+                    await uninterrupted(uncordon(self, node))
+            except GputopError as error:
+                self.say(f"node/{node.name}", f"failed: {error}", "error")
+                code = FAILED
+        return code

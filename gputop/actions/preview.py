@@ -1,0 +1,54 @@
+"""What an action shows before, during and after. The screen and the command line draw the same values."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+Tone = Literal["", "good", "muted", "warning", "error"]
+
+FAILED = 1
+STUCK = 3
+CANCELLED = 130
+
+
+class Row(NamedTuple):
+    cells: tuple[str, ...]
+    tone: Tone = ""
+
+
+class Table(NamedTuple):
+    columns: tuple[str, ...]
+    rows: Sequence[Row]
+
+
+class Preview(NamedTuple):
+    title: str
+    summary: str
+    command: str
+    """The same action from a shell."""
+    tables: Sequence[Table] = ()
+    warnings: Sequence[str] = ()
+    refusals: Sequence[str] = ()
+    """With any of these the action cannot be confirmed."""
+    writes: bool = True
+    """False when there is nothing to confirm; `code` is then the exit code."""
+    code: int = 0
+
+
+class Step(NamedTuple):
+    """The latest on one node or pod."""
+
+    subject: str
+    text: str
+    tone: Tone = ""
+    line: str = ""
+    """For a log, where that should read as kubectl's does."""
+
+
+class Result(NamedTuple):
+    code: int
+    lines: tuple[str, ...]
+    """What went wrong, and the state that is left."""
+
+
+def names(items: Sequence[str], most: int = 4) -> str:
+    return ", ".join(items[:most]) + (f" and {len(items) - most} more" if len(items) > most else "")

@@ -1,0 +1,203 @@
+"""Rebalance, one move at a time: plan again, steer, evict, and check the landing."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from gputop.actions.base import Action
+from gputop.actions.preview import CANCELLED, FAILED, STUCK, Preview, names
+from gputop.actions.rebalance_preview import describe_rebalance, peak
+from gputop.actions.removal import Remover, Successors, progress_of, refusal_of
+from gputop.actions.rights import LEASE_RIGHTS, node_rights, removal_rights
+from gputop.actions.taints import Taints
+from gputop.feeds.monitor import Monitor
+from gputop.kube import writes
+from gputop.kube.errors import ApiError
+from gputop.kube.lease import Lease
+from gputop.kube.related import read_related
+from gputop.model.errors import GputopError
+from gputop.model.fleet import Fleet
+from gputop.model.objects import Pod
+from gputop.model.related import Related
+from gputop.model.text import plural
+from gputop.model.units import span
+from gputop.plan.board import Board, Move, RebalanceOptions
+from gputop.plan.drain import uses_a_card
+from gputop.plan.rebalance import expectations, next_move, plan_rebalance, refuse_partial_view
+from gputop.plan.spread import overloaded
+from gputop.plan.steering import Steering, plan_steering
+
+TAINT_MARGIN_SECONDS = 60
+
+
+class Rebalance(Action[RebalanceOptions]):
+    """Only pods that the preview showed are moved, each at most once."""
+
+    def __init__(self, monitor: Monitor, options: RebalanceOptions, **how: Any) -> None:
+        super().__init__(monitor, options, **how)
+        self._seen: tuple[Fleet, Related] | None = None
+        self._moves: Sequence[Move] = ()
+        self._done: list[tuple[Move, Pod]] = []
+        self._taints = Taints(self)
+        self._remover = Remover(self, "")
+        self._verdict: list[str] = []
+
+    async def _plan(self) -> Preview:
+        if self._seen is None:
+            fleet = await self.monitor.settled()
+            refuse_partial_view(fleet, "rebalance", readings=False)
+            pods = [pod for view in fleet.nodes for pod in view.pods if uses_a_card(pod, view)]
+            self._seen = fleet, await read_related(self.api, pods)
+        (fleet, related), options = self._seen, self.options
+        plan = await asyncio.to_thread(plan_rebalance, fleet, related, self.monitor.settings, options)
+        self._moves = plan.moves
+        preview = describe_rebalance(plan, options, fleet, related, self._command("rebalance"))
+        views = fleet.by_name.values()
+        if tainted := [
+            view.name for view in views if view.node and any(t.ours for t in view.node.spec.taints)
+        ]:
+            warning = f"Another run's steering taints are on {names(tainted)}. They go, unless it is alive."
+            preview = preview._replace(warnings=(*preview.warnings, warning), writes=True)
+        pods = [move.pod for move in plan.moves]
+        return await self._checked(preview, [*node_rights([""]), *LEASE_RIGHTS, *removal_rights(pods)], pods)
+
+    async def _run(self) -> int:
+        if self.rehearsing:
+            for move in self._moves:
+                await self._rehearse(move.pod)
+                self.say(move.pod.key, f"moved to {move.target}", "good")
+            return 0
+        async with self.leased() as lease:
+            await self._taints.sweep(lease)
+            remaining = list(self._moves)
+            while remaining and (found := await self._next(remaining)):
+                move, steering, cards = found
+                remaining = [each for each in remaining if each.pod.uid != move.pod.uid]
+                await self._move(move, steering, cards, lease)
+        return await self._conclude(remaining)
+
+    def _board(self, fleet: Fleet, related: Related, remaining: Sequence[Move]) -> Board:
+        refuse_partial_view(fleet, "go on", readings=False)
+        only = {move.pod.uid for move in remaining}
+        expected = expectations(self._done)
+        return Board(fleet, related, self.monitor.settings, self.options, expected=expected, only=only)
+
+    async def _next(self, remaining: Sequence[Move]) -> tuple[Move, Steering, frozenset[int]] | None:
+        """After a move, a budget or an owner's status takes a moment to show that all is well again."""
+        deadline = time.monotonic() + (self.pace.settle if self._done else 0)
+        while True:
+            related = await read_related(self.api, [move.pod for move in remaining])
+            fleet = await self.monitor.refresh()
+            patient = time.monotonic() < deadline
+            found, wait = await asyncio.to_thread(self._choose, fleet, related, remaining)
+            if not (wait and patient):
+                return found
+            await asyncio.sleep(self.pace.poll * 2)
+
+    def _choose(
+        self, fleet: Fleet, related: Related, remaining: Sequence[Move]
+    ) -> tuple[tuple[Move, Steering, frozenset[int]] | None, bool]:
+        """The next move with the cards that it may reach, and whether waiting may restore the preview's."""
+        board = self._board(fleet, related, remaining)
+        needed = self.options.strategy == "pack" or bool(overloaded(board))
+        move = next_move(self._board(fleet, related, remaining), remaining)
+        if move is None:
+            return None, needed
+        cards = board.placement.hosts[move.target].cards.adding(move.demand).reached
+        as_shown = (move.pod.uid, move.target) == (remaining[0].pod.uid, remaining[0].target)
+        return (move, plan_steering(board, move), cards), not as_shown
+
+    async def _rehearse(self, pod: Pod) -> None:
+        try:
+            await writes.evict(self.api, pod, dry_run=True)
+        except ApiError as error:
+            raise GputopError(f"Stopped before {pod.key}, which is left alone: {refusal_of(error)}") from None
+
+    async def _move(self, move: Move, steering: Steering, cards: frozenset[int], lease: Lease) -> None:
+        pod, timeout = move.pod, self.options.timeout
+        await self._rehearse(pod)
+        successors = Successors(self.monitor.fleet(), [pod])
+        self.say(pod.key, f"steering to {move.target}, with taints on {plural(len(steering.taints), 'node')}")
+        try:
+            async with self._taints.steering(steering.taints, lease, timeout + TAINT_MARGIN_SECONDS):
+                # The scheduler learns of taints and of pods by separate watches.
+                await asyncio.sleep(self.pace.poll)
+                await lease.check()
+                await self._evict(move, steering)
+                deadline = asyncio.get_running_loop().time() + timeout
+                async with asyncio.timeout_at(deadline):
+                    await self._await_successor(pod, successors, ready=False)
+            async with asyncio.timeout_at(deadline):
+                new = await self._await_successor(pod, successors, ready=True)
+        except TimeoutError:
+            state = progress_of(successors.of(pod, self.monitor.fleet()))
+            raise GputopError(f"Stopped: {span(timeout)} after the eviction of {pod.key}, {state}.") from None
+        await self._check_landing(move, new, steering, cards)
+        self._done.append((move, new))
+        self.say(pod.key, f"moved to {new.spec.node_name} as {new.name}", "good")
+        await self._await_departure(pod, deadline)
+
+    async def _evict(self, move: Move, steering: Steering) -> None:
+        tainted = names(list(steering.taints)) or "no node"
+        why = f"to move it from {move.source.name} to {move.target}, with soft taints on {tainted}"
+        try:
+            await self._remover.send(move.pod, why)
+        except ApiError as error:
+            raise GputopError(f"Stopped at {move.pod.key}: {refusal_of(error)}") from None
+        if move.pod.uid not in self._remover.sent:
+            raise GputopError(f"Stopped: {move.pod.key} went away by itself. Plan again.")
+
+    async def _await_successor(self, pod: Pod, successors: Successors, *, ready: bool) -> Pod:
+        while True:
+            new = successors.of(pod, self.monitor.fleet())
+            if new is not None and (new.ready if ready else new.spec.node_name):
+                return new
+            self.say(pod.key, f"evicted; {progress_of(new)}")
+            await asyncio.sleep(self.pace.poll)
+
+    async def _await_departure(self, pod: Pod, deadline: float) -> None:
+        """Until it is gone it holds its slice and its memory, and its node can take no other."""
+        while asyncio.get_running_loop().time() < deadline:
+            view = self.monitor.fleet().by_name.get(pod.spec.node_name)
+            if view is None or all(each.uid != pod.uid for each in view.pods):
+                return
+            await asyncio.sleep(self.pace.poll)
+
+    async def _check_landing(self, move: Move, new: Pod, steering: Steering, cards: frozenset[int]) -> None:
+        node = landed = new.spec.node_name
+        missed = node not in steering.accepted
+        if node == move.target and self.options.by == "load":
+            view = (await self.monitor.refresh()).by_name.get(node)
+            for gpu, _ in view.uses_of(new) if view else ():
+                if gpu.index not in cards:
+                    missed, landed = True, f"{node} GPU {gpu.index}, a card that the plan did not expect"
+        if missed:
+            self.say(move.pod.key, f"missed: {new.name} landed on {landed}", "error")
+            raise GputopError(
+                f"Stopped at a miss: {move.pod.key} was meant for {move.target}, and landed on {landed}. "
+                "It is not evicted again."
+            )
+
+    async def _conclude(self, remaining: Sequence[Move]) -> int:
+        board = await asyncio.to_thread(self._board, self.monitor.fleet(), Related(), ())
+        over = [] if self.options.strategy == "pack" else [level.name for level in overloaded(board)]
+        self._verdict = [
+            f"The peak is now {peak([level for each in board.levels.values() for level in each])}."
+        ]
+        if over:
+            self._verdict.append(f"Still over a limit: {names(over)}.")
+        if remaining and (over or self.options.strategy == "pack"):
+            stayed = names([move.pod.key for move in remaining])
+            raise GputopError(f"Stopped: the fleet has changed, and {stayed} can no longer move. Plan again.")
+        return STUCK if over and not self._done else 0
+
+    def _state(self, code: int) -> list[str]:
+        moved = {move.pod.uid for move, _ in self._done}
+        adrift = [pod.key for uid, pod in self._remover.sent.items() if uid not in moved]
+        lines = [f"Made {len(self._done)} of {plural(len(self._moves), 'move')}.", *self._verdict]
+        if adrift:
+            lines.append(f"Evicted and left to its controller: {names(adrift)}.")
+        return lines + (
+            self._taints.state() or (["No taint of this run is left."] if code in (FAILED, CANCELLED) else [])
+        )

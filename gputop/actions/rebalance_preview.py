@@ -1,0 +1,108 @@
+"""A rebalance plan in words and tables."""
+
+from collections.abc import Sequence
+
+from gputop.actions.preview import STUCK, Preview, Row, Table, Tone, names
+from gputop.model.fleet import Fleet
+from gputop.model.related import Related
+from gputop.model.text import plural
+from gputop.model.units import MIB, percent
+from gputop.plan.board import Move, RebalanceOptions
+from gputop.plan.pressure import Level
+from gputop.plan.rebalance import RebalancePlan
+
+ALL_CARDS_UP_TO = 24
+"""In a larger fleet, only the cards that change or are over a limit are listed."""
+
+
+def describe_rebalance(
+    plan: RebalancePlan, options: RebalanceOptions, fleet: Fleet, related: Related, command: str
+) -> Preview:
+    limit = options.max_pressure
+    cards = [
+        Row(
+            (before.name, _load(before), _load(after) if after != before else "same"),
+            _tone(before, after, limit),
+        )
+        for before, after in plan.cards
+        if len(plan.cards) <= ALL_CARDS_UP_TO or after != before or after.over(limit)
+    ]
+    moves = [
+        Row((move.pod.key, _weight(move, options), move.source.name, move.target)) for move in plan.moves
+    ]
+    held = [Row((pod.key, pod.spec.node_name, why), "warning") for pod, why in plan.held]
+    return Preview(
+        title=f"Rebalance: {options.strategy} by {options.by}",
+        summary=_summary(plan, options),
+        command=command,
+        tables=[
+            Table(("MOVE", "USES", "FROM", "TO"), moves),
+            Table(("CARD" if options.by == "load" else "NODE", "BEFORE", "AFTER"), cards),
+            Table(("STAYS", "ON", "BECAUSE"), held),
+        ],
+        warnings=_warnings(plan, fleet, related),
+        writes=bool(plan.moves),
+        code=STUCK if plan.stuck else 0,
+    )
+
+
+def peak(levels: Sequence[Level]) -> str:
+    return percent(max((level.pressure for level in levels if level.shared), default=None))
+
+
+def _load(level: Level) -> str:
+    amount = {"slices": f"{level.used:.0f}/{level.usable:.0f} slices", "VRAM": f"{level.used / MIB:,.0f} MiB"}
+    load = f"{percent(level.pressure):>4} {amount.get(level.cause, level.cause)}"
+    return f"{load}, {plural(level.sessions, 'pod')}"
+
+
+def _tone(before: Level, after: Level, limit: float) -> Tone:
+    return "error" if after.over(limit) else "muted" if after == before else "good"
+
+
+def _weight(move: Move, options: RebalanceOptions) -> str:
+    if options.by == "slices":
+        return plural(move.demand.slices, "slice")
+    return f"{(move.demand.memory_bytes or 0) / MIB:,.0f} MiB"
+
+
+def _summary(plan: RebalancePlan, options: RebalanceOptions) -> str:
+    moves = plural(len(plan.moves), "move")
+    if options.strategy == "pack":
+        emptied = list(dict.fromkeys(move.source.node for move in plan.moves))
+        if emptied:
+            return f"{moves} to empty {names(emptied)}. Each restarts its pod."
+        return f"Nothing to do: no node can be emptied in {plural(options.max_moves, 'move')}."
+    limits = f"{percent(options.max_pressure)} or the sessions maximum"
+    over = f"{plural(len(plan.over), 'card')} over {limits}"
+    if not plan.moves:
+        return (
+            f"Nothing may move, with {over}."
+            if plan.over
+            else f"Nothing to do: no shared card is over {limits}."
+        )
+    change = f"peak {peak([pair[0] for pair in plan.cards])} → {peak([pair[1] for pair in plan.cards])}"
+    return f"{moves}, {change}{f', leaving {over}' if plan.over else ''}. Each restarts its pod."
+
+
+def _warnings(plan: RebalancePlan, fleet: Fleet, related: Related) -> list[str]:
+    by_reason: dict[str, list[str]] = {}
+    for node, why in plan.closed.items():
+        by_reason.setdefault(why, []).append(node)
+    warnings = [f"Takes no pod: {names(nodes)} ({why})." for why, nodes in by_reason.items()]
+    pods = [move.pod for move in plan.moves]
+    uses = {pod.uid: fleet.by_name[pod.spec.node_name].uses_of(pod) for pod in pods}
+    concerns = {
+        "No reading of {}, so a stream would go unnoticed.": [pod for pod in pods if not uses[pod.uid]],
+        "Ends the stream of {}.": [pod for pod in pods if any(use.may_stream for _, use in uses[pod.uid])],
+        "The hostPath data of {} stays behind.": [
+            pod for pod in pods if any(volume.host_path for volume in pod.spec.volumes)
+        ],
+        "The owner of {} cannot be read, so a rollout would go unnoticed.": [
+            pod for pod in pods if related.owner_of(pod) is None
+        ],
+    }
+    warnings += [text.format(names([pod.key for pod in some])) for text, some in concerns.items() if some]
+    if pods and related.budgets is None:
+        warnings.append("Disruption budgets cannot be read here; the API server still holds to them.")
+    return warnings

@@ -1,0 +1,150 @@
+"""The Lease that lets one rebalance or enforce work at a time. It also keeps enforce's memory."""
+
+import asyncio
+import math
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from datetime import UTC, datetime
+
+from gputop.kube.client import Api
+from gputop.kube.errors import ApiError
+from gputop.model.errors import GputopError
+from gputop.model.objects import Object
+from gputop.model.text import clean
+from gputop.model.wire import Wire
+
+NAMESPACE = "kube-system"
+NAME = "gputop"
+RENEWALS = 8
+"""Within one duration. A rival learns that the holder is alive from its next renewal."""
+
+_COLLECTION = f"/apis/coordination.k8s.io/v1/namespaces/{NAMESPACE}/leases"
+_PATH = f"{_COLLECTION}/{NAME}"
+
+
+class _Spec(Wire, frozen=True):
+    holder_identity: str = ""
+    lease_duration_seconds: int = 0
+    renew_time: datetime | None = None
+
+
+class _Lease(Object, frozen=True):
+    spec: _Spec = _Spec()
+
+    def seconds_left(self) -> float:
+        spec = self.spec
+        if not spec.holder_identity or spec.renew_time is None:
+            return 0
+        return spec.renew_time.timestamp() + spec.lease_duration_seconds - time.time()
+
+
+class LeaseBusyError(GputopError):
+    def __init__(self, holder: str) -> None:
+        super().__init__(
+            f"Another gputop is at work: {clean(holder)} holds the Lease {NAMESPACE}/{NAME}. "
+            "Wait until it has finished."
+        )
+
+
+async def _read(api: Api) -> _Lease | None:
+    try:
+        return await api.get(_PATH, _Lease)
+    except ApiError as error:
+        if error.status == 404:
+            return None
+        raise
+
+
+async def read_notes(api: Api) -> Mapping[str, str]:
+    lease = await _read(api)
+    return lease.metadata.annotations if lease else {}
+
+
+class Lease:
+    def __init__(self, api: Api, holder: str, seconds: float) -> None:
+        self._api = api
+        self._holder = holder
+        self._seconds = seconds
+        self._turn = asyncio.Lock()
+        self._renewing: asyncio.Task[None] | None = None
+        self._renewed_at = 0.0
+
+    async def acquire(self) -> None:
+        """A holder that has died is waited out. One that renews, or has long to go, is an error."""
+        first = lease = await _read(self._api)
+        deadline = time.monotonic() + self._seconds
+        while first and lease and lease.seconds_left() > 0:
+            patient = lease.spec.lease_duration_seconds <= math.ceil(self._seconds)
+            if lease.spec != first.spec or not patient:
+                raise LeaseBusyError(lease.spec.holder_identity)
+            # The holder's clock may be ahead of ours.
+            if time.monotonic() > deadline:
+                break
+            await asyncio.sleep(self._seconds / RENEWALS / 4)
+            lease = await _read(self._api)
+        try:
+            await self._write(lease, self._holder)
+        except ApiError as error:
+            if error.status != 409:
+                raise
+            winner = await _read(self._api)
+            raise LeaseBusyError(winner.spec.holder_identity if winner else "another") from None
+        self._renewing = asyncio.create_task(self._keep())
+
+    async def check(self) -> None:
+        """Call before each write. The Lease must be ours, and for long enough that the write lands in it."""
+        if time.monotonic() - self._renewed_at > self._seconds / 2:
+            await self.renew()
+        else:
+            await self._ours()
+
+    async def renew(self, notes: Mapping[str, str] | None = None) -> None:
+        """`notes` are added to the annotations, which outlast the run."""
+        async with self._turn:
+            await self._write(await self._ours(), self._holder, notes)
+
+    async def release(self) -> None:
+        """Safe to call in any state. A Lease that cannot be given back runs out by itself."""
+        async with self._turn:
+            if self._renewing is not None:
+                self._renewing.cancel()
+            with suppress(GputopError):
+                await self._write(await self._ours(), "")
+
+    async def _keep(self) -> None:
+        while True:
+            await asyncio.sleep(self._seconds / RENEWALS)
+            # The next check tells whether a failure here has cost us the Lease.
+            with suppress(GputopError):
+                await self.renew()
+
+    async def _ours(self) -> _Lease:
+        lease = await _read(self._api)
+        if lease is None or lease.spec.holder_identity != self._holder:
+            taker = clean(lease.spec.holder_identity) if lease else ""
+            raise GputopError(
+                f"Lost the Lease {NAMESPACE}/{NAME}{taker and ' to '}{taker}, so nothing more is changed."
+            )
+        return lease
+
+    async def _write(self, old: _Lease | None, holder: str, notes: Mapping[str, str] | None = None) -> None:
+        started, meta = time.monotonic(), (old or _Lease()).metadata
+        body = {
+            "apiVersion": "coordination.k8s.io/v1",
+            "kind": "Lease",
+            "metadata": {
+                "name": NAME,
+                "namespace": NAMESPACE,
+                "resourceVersion": meta.resource_version,
+                "labels": meta.labels,
+                "annotations": {**meta.annotations, **(notes or {})},
+            },
+            "spec": {
+                "holderIdentity": holder,
+                "leaseDurationSeconds": math.ceil(self._seconds),
+                "renewTime": datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ"),
+            },
+        }
+        await self._api.send("PUT" if old else "POST", _PATH if old else _COLLECTION, body)
+        self._renewed_at = started

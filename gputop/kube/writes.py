@@ -1,0 +1,142 @@
+"""Every change that gputop makes to nodes and pods. Each is bound to the object's UID."""
+
+import asyncio
+import random
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+from gputop.kube.client import Api
+from gputop.kube.errors import ApiError
+from gputop.model.cordon import CORDON_ANNOTATION, CORDON_MANAGER, CordonRecord
+from gputop.model.errors import GputopError
+from gputop.model.objects import Node, Pod
+from gputop.model.scheduling import Taint
+
+MAX_CONFLICTS = 20
+MAX_EVENT_CHARS = 1000
+
+Patch = dict[str, Any]
+
+
+def pod_path(pod: Pod) -> str:
+    return f"/api/v1/namespaces/{pod.namespace}/pods/{pod.name}"
+
+
+def _dry(dry_run: bool) -> dict[str, str]:
+    return {"dryRun": "All"} if dry_run else {}
+
+
+async def _edit_node(
+    api: Api, name: str, edit: Callable[[Node], Patch | None], params: dict[str, str]
+) -> bool:
+    """Read, change and write, again if someone else wrote meanwhile. Return whether anything was sent."""
+    path, conflicts = f"/api/v1/nodes/{name}", 0
+    while True:
+        node = await api.get(path, Node)
+        if (patch := edit(node)) is None:
+            return False
+        patch.setdefault("metadata", {})["resourceVersion"] = node.metadata.resource_version
+        try:
+            await api.send("PATCH", path, patch, Node, params=params)
+        except ApiError as error:
+            conflicts += 1
+            if error.status != 409 or conflicts > MAX_CONFLICTS:
+                raise
+            await asyncio.sleep(random.uniform(0, 0.01 * conflicts))
+        else:
+            return True
+
+
+async def set_cordon(api: Api, shown: Node, record: CordonRecord | None, *, dry_run: bool = False) -> bool:
+    """Cordon with a record, or uncordon without. False if the node was so already."""
+
+    def edit(node: Node) -> Patch | None:
+        if node.uid != shown.uid:
+            raise GputopError(f"Node {node.name} has been replaced since the preview. Look at it again.")
+        if node.spec.unschedulable == (record is not None):
+            return None
+        note = node.metadata.annotations.get(CORDON_ANNOTATION)
+        if record is None and note != shown.metadata.annotations.get(CORDON_ANNOTATION):
+            raise GputopError(f"Node {node.name} has been cordoned anew since the preview. Look at it again.")
+        return {
+            "metadata": {"annotations": {CORDON_ANNOTATION: record.encode() if record else None}},
+            "spec": {"unschedulable": True if record else None},
+        }
+
+    return await _edit_node(api, shown.name, edit, {"fieldManager": CORDON_MANAGER} | _dry(dry_run))
+
+
+async def edit_taints(api: Api, name: str, drop: Callable[[Taint], bool], add: Sequence[Taint] = ()) -> bool:
+    """A patch replaces the whole list, so it carries the version that the list was read at."""
+
+    def edit(node: Node) -> Patch | None:
+        taints = (*(taint for taint in node.spec.taints if not drop(taint)), *add)
+        return None if taints == node.spec.taints else {"spec": {"taints": taints or None}}
+
+    try:
+        return await _edit_node(api, name, edit, {})
+    except ApiError as error:
+        if error.status == 404:
+            return False
+        raise
+
+
+def _delete_options(pod: Pod, grace_period: int) -> Patch:
+    # A StatefulSet reuses names; without the UID, a stale plan would remove the replacement.
+    return {"preconditions": {"uid": pod.uid}} | (
+        {"gracePeriodSeconds": grace_period} if grace_period >= 0 else {}
+    )
+
+
+async def evict(api: Api, pod: Pod, *, grace_period: int = -1, dry_run: bool = False) -> None:
+    eviction = {
+        "apiVersion": "policy/v1",
+        "kind": "Eviction",
+        "metadata": {"name": pod.name, "namespace": pod.namespace},
+        "deleteOptions": _delete_options(pod, grace_period) | ({"dryRun": ["All"]} if dry_run else {}),
+    }
+    await api.send("POST", f"{pod_path(pod)}/eviction", eviction)
+
+
+async def delete(api: Api, pod: Pod, *, grace_period: int = -1, dry_run: bool = False) -> None:
+    await api.send("DELETE", pod_path(pod), _delete_options(pod, grace_period), params=_dry(dry_run))
+
+
+async def read_again(api: Api, pod: Pod) -> Pod | None:
+    """None once the pod is gone, even if another has its name."""
+    try:
+        current = await api.get(pod_path(pod), Pod)
+    except ApiError as error:
+        if error.status == 404:
+            return None
+        raise
+    return current if current.uid == pod.uid else None
+
+
+async def leave_event(api: Api, about: Node | Pod, reason: str, message: str) -> None:
+    now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    namespace = about.namespace or "default"
+    event = {
+        "apiVersion": "v1",
+        "kind": "Event",
+        "metadata": {
+            "name": f"{about.name[:200].rstrip('.-')}.{random.getrandbits(64):016x}",
+            "namespace": namespace,
+        },
+        "involvedObject": {
+            "apiVersion": "v1",
+            "kind": "Pod" if isinstance(about, Pod) else "Node",
+            "namespace": about.namespace,
+            "name": about.name,
+            "uid": about.uid,
+        },
+        "type": "Normal",
+        "reason": reason,
+        "message": message[:MAX_EVENT_CHARS],
+        "source": {"component": "gputop"},
+        "firstTimestamp": now,
+        "lastTimestamp": now,
+        "count": 1,
+    }
+    await api.send("POST", f"/api/v1/namespaces/{namespace}/events", event)
