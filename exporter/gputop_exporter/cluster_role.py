@@ -130,11 +130,11 @@ class ClusterRole:
         page.add("node_ready", series, node.ready)
         page.add("node_unschedulable", series, node.spec.unschedulable)
         page.add("node_driver_changing", series, driver_changing(node))
-        stated = node.metadata.annotations.get(EXPECTED_ANNOTATION, "")
-        expected = (
-            int(stated) if stated.isdecimal() and len(stated) < 5 else self._most_cards.get(node.uid) or None
-        )
-        page.add("node_gpus_expected", series, expected)
+        text = node.metadata.annotations.get(EXPECTED_ANNOTATION, "")
+        stated = int(text) if text.isdecimal() and len(text) < 5 else None
+        page.add("node_gpus_stated", series, stated)
+        seen = self._most_cards.get(node.uid) or None
+        page.add("node_gpus_expected", series, seen if stated is None else stated)
         counts = count_slices(node, pods)
         for resource, count in counts.items():
             named = labels(series, resource=resource)

@@ -203,6 +203,7 @@ _CLUSTER = [
         "Physical cards that the node should have: the most that its labels have "
         "shown, or the annotation gputop.io/expected-gpus.",
     ),
+    _cluster("node_gpus_stated", ("node",), "The annotation gputop.io/expected-gpus; absent without it."),
     _cluster("node_slices_capacity", _RESOURCE, "Slices that the device plugin advertises."),
     _cluster("node_slices_allocatable", _RESOURCE, "Slices that are healthy."),
     _cluster("node_slices_requested", _RESOURCE, "Slices that the scheduler counts as used."),
