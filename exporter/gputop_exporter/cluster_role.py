@@ -1,4 +1,4 @@
-"""The cluster role: what needs only the API server. It counts from its start, so a restart repeats nothing."""
+"""The cluster role: what needs only the API server. It counts from its start, so nothing counts twice."""
 
 import time
 from collections import Counter

@@ -35,7 +35,7 @@ def status(options: Options, output: str, check: bool) -> None:
       gputop status --check || echo look
     """
     try:
-        fleet = asyncio.run(_print(options, output))
+        fleet = asyncio.run(print_status(options, output))
     except GputopError as error:
         if not check:
             raise
@@ -49,7 +49,7 @@ def status(options: Options, output: str, check: bool) -> None:
     sys.exit(1 if check and "missed" in states else 0)
 
 
-async def _print(options: Options, output: str) -> Fleet:
+async def print_status(options: Options, output: str) -> Fleet:
     async with build_monitor(options) as monitor:
         fleet = await monitor.settled()
     shown = Status(fleet, options.namespace, monitor.settings.thresholds)

@@ -39,14 +39,20 @@ class Monitor:
     def history(self) -> History:
         return self.board.history
 
-    async def __aenter__(self) -> Self:
+    def start(self) -> Self:
         runs = [feed.run(self.board) for feed in self.feeds] + (
             [self._cluster.run()] if self._cluster else []
         )
         self._tasks = [asyncio.create_task(run) for run in runs]
         return self
 
+    async def __aenter__(self) -> Self:
+        return self.start()
+
     async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    async def aclose(self) -> None:
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)

@@ -23,6 +23,8 @@ _TOOL_APPS = ("nvidia-", "gpu-feature-discovery", "dcgm-exporter", "gputop-expor
 class Note(NamedTuple):
     level: Level
     text: str
+    subject: Literal["node", "part"] = "part"
+    """`node` for what none of the node's cards and pods shows by itself."""
 
 
 def worst_first(notes: Iterator[Note]) -> list[Note]:
@@ -120,15 +122,19 @@ def node_notes(view: NodeView, own: Thresholds) -> list[Note]:
 
 
 def _node_notes(view: NodeView, own: Thresholds) -> Iterator[Note]:
+    yield from (note._replace(subject="node") for note in _own_notes(view))
+    for gpu in view.gpus:
+        where = f"{gpu.title}: " if len(view.gpus) > 1 else ""
+        yield from (Note(note.level, where + note.text) for note in card_notes(view, gpu, own))
+    yield from _pods_notes(view)
+
+
+def _own_notes(view: NodeView) -> Iterator[Note]:
     if view.node and (cordon := cordon_note(view.node)):
         yield Note("warn", f"cordoned {cordon}")
     if view.foreign:
         yield Note("warn", "not of this cluster")
-    for gpu in view.gpus:
-        where = f"{gpu.title}: " if len(view.gpus) > 1 else ""
-        yield from (Note(level, where + text) for level, text in card_notes(view, gpu, own))
     yield from _allocation_notes(view)
-    yield from _pods_notes(view)
     limit = view.snapshot.encoder_session_limit if view.snapshot else None
     sessions = sum(gpu.encoder_sessions or 0 for gpu in view.gpus if gpu.geforce is not False)
     if limit and sessions >= limit:

@@ -143,5 +143,6 @@ def goal_of(verdict: Verdict) -> str:
         case "sessions":
             return f"{verdict.min or 0:g}–{verdict.max or 0:g}"
         case "oom":
-            return f"{'≤' if verdict.max else ''}{verdict.max or 0:g}/{span(verdict.window_seconds).replace(' ', '')}"
+            window = span(verdict.window_seconds).replace(" ", "")
+            return f"{'≤' if verdict.max else ''}{verdict.max or 0:g}/{window}"
     return f"≤{verdict.max or 0:g}s"

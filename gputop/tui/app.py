@@ -1,0 +1,307 @@
+"""The live screen: it redraws the current page from the Monitor, and hands keys to whoever acts on them."""
+
+import traceback
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any
+
+from textual.app import App, ComposeResult, SystemCommand
+from textual.binding import Binding
+from textual.screen import Screen
+from textual.widgets import ContentSwitcher, Input
+
+from gputop.feeds.monitor import Monitor
+from gputop.model.errors import GputopError
+from gputop.model.fleet import Fleet
+from gputop.model.rows import NamespaceRow, PodRow
+from gputop.model.text import clean_lines
+from gputop.tui import header
+from gputop.tui.dialogs import ContextPicker, Reader, help_lines, notice_lines
+from gputop.tui.pages.base import Page, TablePage
+from gputop.tui.pages.lists import EventsPage, TargetsPage, WaitingPage
+from gputop.tui.pages.node import NodePage
+from gputop.tui.pages.nodes import NodesPage
+from gputop.tui.pages.pods import NamespacesPage, PodsPage
+from gputop.tui.paint import Line, Lines
+from gputop.tui.picture import Picture, Selection
+from gputop.tui.themes import EXTRA_COLOURS, THEMES
+
+TABS = ("nodes", "pods", "namespaces", "targets", "waiting", "events")
+_WRITES = {"c": "cordon", "u": "uncordon", "r": "drain", "b": "rebalance", "e": "evict"}
+_ANSWERS = {"w": "why", "D": "doctor", "A": "advise", "R": "report"}
+_COMMON_KEYS = (
+    ("/", "filter", "filter"),
+    ("s", "sort", ""),
+    ("space", "mark", ""),
+    (":", "commands", "command_palette"),
+    ("q", "quit", "quit"),
+)
+
+
+class GputopApp(App[None]):
+    """`monitor` is already started. `connect` makes one for another of the `contexts`."""
+
+    CSS_PATH = "app.tcss"
+    TITLE = "gputop"
+    ALLOW_SELECT = False
+    BINDINGS = [
+        *(Binding(str(number), f"page('{name}')") for number, name in enumerate(TABS, 1)),
+        *(Binding(key, f"write('{kind}')") for key, kind in _WRITES.items()),
+        *(Binding(key, f"answer('{kind}')") for key, kind in _ANSWERS.items()),
+        Binding("slash", "filter"),
+        Binding("escape", "escape"),
+        Binding("question_mark,f1", "help"),
+        Binding("exclamation_mark", "notices"),
+        Binding("colon", "command_palette"),
+        Binding("x", "contexts"),
+        Binding("p", "pause"),
+        Binding("T", "switch_theme"),
+        Binding("q,ctrl+c", "quit"),
+    ]
+
+    def __init__(
+        self,
+        monitor: Monitor,
+        namespace: str | None = None,
+        contexts: Sequence[str] = (),
+        connect: Callable[[str], Monitor] | None = None,
+    ) -> None:
+        super().__init__()
+        self.monitor = monitor
+        self.namespace = namespace
+        self.fleet = Fleet(loading=True)
+        self.paused = False
+        self._contexts = contexts
+        self._connect = connect
+        self._tab = TABS[0]
+        self._node_page = NodePage()
+        pages = (
+            NodesPage(),
+            PodsPage(),
+            NamespacesPage(),
+            TargetsPage(),
+            WaitingPage(),
+            EventsPage(),
+            self._node_page,
+        )
+        self._pages: dict[str, Page] = {str(page.id): page for page in pages}
+        self._switcher = ContentSwitcher(*pages, initial=self._tab, id="pages")
+        self._header, self._keys = Lines(id="header"), Lines(id="keys")
+        self._filter = Input(placeholder="Filter by words, or by label such as pool=vdi", id="filter")
+        for theme in THEMES.values():
+            self.register_theme(theme)
+        self.theme = THEMES[monitor.settings.theme].name
+
+    def get_theme_variable_defaults(self) -> dict[str, str]:
+        return EXTRA_COLOURS
+
+    def compose(self) -> ComposeResult:
+        yield from (self._header, self._switcher, self._filter, self._keys)
+
+    def on_mount(self) -> None:
+        self.page.table.focus()
+        self._adopt(self.monitor)
+        self._tick()
+
+    async def on_unmount(self) -> None:
+        await self.monitor.aclose()
+
+    @property
+    def page(self) -> Page:
+        return self._pages[self._switcher.current or self._tab]
+
+    def selection(self) -> Selection:
+        return self.page.selection()
+
+    def _adopt(self, monitor: Monitor) -> None:
+        self.monitor, self.paused = monitor, False
+        if monitor.api is not None:
+            monitor.api.terminal = self.suspend
+        self.run_worker(monitor.backfill(), group="history", exclusive=True)
+
+    def _tick(self) -> None:
+        if not self.is_running:
+            return
+        if not self.paused:
+            self.fleet = self.monitor.fleet()
+            self._draw()
+        self.set_timer(
+            0.1 if self.fleet.loading and not self.fleet.nodes else min(self.monitor.settings.interval, 1),
+            self._tick,
+        )
+
+    def _picture(self, page: Page) -> Picture:
+        return Picture(
+            self.fleet,
+            self.monitor.history,
+            self.monitor.settings.thresholds,
+            self.namespace,
+            page.query_text,
+        )
+
+    def _draw(self) -> None:
+        self.page.show(self._picture(self.page))
+        self._draw_frame()
+
+    def _draw_frame(self) -> None:
+        self._header.show(self._header_lines)
+        self._keys.show(lambda width: [header.keys_line((*self.page.KEYS, *_COMMON_KEYS), width)])
+        self.monitor.prefer(self.page.visible_nodes())
+
+    def _header_lines(self, width: int) -> list[Line]:
+        fleet, page = self.fleet, self.page
+        flags = {
+            "PAUSED": self.paused,
+            "read-only": self.monitor.settings.readonly,
+            f"-n {self.namespace}": self.namespace,
+        }
+        state = [
+            f"/{page.query_text}" if page.query_text else "",
+            f"{len(marked)} marked" if (marked := page.table.marked) else "",
+        ]
+        return [
+            header.title_line(fleet, [flag for flag, on in flags.items() if on], width),
+            header.targets_line(fleet, width),
+            *([header.notice_line(fleet, width)] if fleet.notices else ()),
+            header.tabs_line(TABS, self._tab, "  ".join(filter(None, state)), width),
+        ]
+
+    def on_table_changed(self) -> None:
+        self._draw_frame()
+
+    def on_table_opened(self) -> None:
+        self.action_open()
+
+    def on_resize(self) -> None:
+        self.call_after_refresh(self._draw)
+
+    def _turn_to(self, name: str) -> None:
+        self._switcher.current = name
+        self._filter.display = False
+        self._draw()
+        self.page.table.focus()
+
+    def action_page(self, name: str) -> None:
+        self._tab = name
+        self._turn_to(name)
+
+    def action_open(self) -> None:
+        page = self.page
+        row: Any = page.table.current
+        if isinstance(row, NamespaceRow):
+            self._pages["pods"].query_text = f"{row.name}/"
+            self.action_page("pods")
+        elif isinstance(page, WaitingPage):
+            self.action_answer("why")
+        elif isinstance(page, TablePage) and row is not None and (node := page.node_of(row)):
+            self._node_page.query_text = ""
+            self._node_page.open(
+                node, self._picture(self._node_page), row if isinstance(row, PodRow) else None
+            )
+            self._turn_to("node")
+
+    def action_escape(self) -> None:
+        page = self.page
+        if page.query_text or self._filter.display:
+            page.query_text = ""
+        elif page.table.marks:
+            page.table.marks.clear()
+        elif page is self._node_page:
+            page = self._pages[self._tab]
+        self._turn_to(str(page.id))
+
+    def action_filter(self) -> None:
+        self._filter.value, self._filter.display = self.page.query_text, True
+        self._filter.focus()
+
+    def on_input_changed(self, event: Input.Changed) -> None:
+        if event.input is self._filter and self._filter.display:
+            self.page.query_text = event.value.strip()
+            self._draw()
+
+    def on_input_submitted(self, event: Input.Submitted) -> None:
+        if event.input is self._filter:
+            self.page.query_text = event.value.strip()
+            self._turn_to(str(self.page.id))
+
+    def action_pause(self) -> None:
+        self.paused = not self.paused
+        self._draw_frame()
+
+    def action_switch_theme(self) -> None:
+        self.theme = THEMES["light" if self.current_theme.dark else "dark"].name
+
+    def action_help(self) -> None:
+        self.push_screen(Reader("Keys", help_lines))
+
+    def action_notices(self) -> None:
+        self.push_screen(Reader("Notices", partial(notice_lines, self.fleet.notices)))
+
+    def action_write(self, kind: str) -> None:
+        from gputop.tui.writes.flow import start
+
+        start(self, kind, self.selection())
+
+    def action_answer(self, kind: str) -> None:
+        from gputop.tui.answers.flow import show
+
+        pod = next((f"{namespace}/{name}" for namespace, name, _ in self.selection().pods), None)
+        if kind == "why" and pod is None:
+            self.notify("Put the cursor on a pod first: press 2 or 5, or open a node.")
+        else:
+            show(self, self.monitor, kind, pod, self.namespace)
+
+    def action_contexts(self) -> None:
+        if self._connect is None or not self._contexts:
+            self.notify("There is no other context to switch to with this feed.")
+        else:
+            self.push_screen(ContextPicker(self._contexts, self.fleet.context), self._switch)
+
+    def _switch(self, context: str | None) -> None:
+        if context is None or self._connect is None or context == self.fleet.context:
+            return
+        try:
+            monitor = self._connect(context).start()
+        except GputopError as error:
+            self.notify(clean_lines(str(error)), severity="error", markup=False, timeout=15)
+            return
+        self.run_worker(self.monitor.aclose(), group="closing")
+        self._adopt(monitor)
+        # A mark names a node, and the other cluster may have one of that name.
+        for page in self._pages.values():
+            page.table.marks.clear()
+        self.fleet = monitor.fleet()
+        self._turn_to(self._tab)
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        """The palette's key works even under a dialog, where a drain may be running."""
+        return action != "command_palette" or len(self.screen_stack) == 1
+
+    def get_system_commands(self, screen: Screen[Any]) -> Iterable[SystemCommand]:
+        for number, name in enumerate(TABS, 1):
+            yield SystemCommand(f"Show {name}", f"Key {number}", partial(self.action_page, name))
+        for key, kind in _WRITES.items():
+            yield SystemCommand(
+                kind.capitalize(), f"After a preview. Key {key}", partial(self.action_write, kind)
+            )
+        yield SystemCommand(
+            "Enforce",
+            "Hold pods to their VRAM budgets, after a preview",
+            partial(self.action_write, "enforce"),
+        )
+        for key, kind in _ANSWERS.items():
+            yield SystemCommand(kind.capitalize(), f"Key {key}", partial(self.action_answer, kind))
+        yield SystemCommand("Switch context", "Key x", self.action_contexts)
+        yield SystemCommand("Pause or resume", "Key p", self.action_pause)
+        yield SystemCommand("Light or dark", "Key T", self.action_switch_theme)
+        yield SystemCommand("Notices", "What is missing from the sources. Key !", self.action_notices)
+        yield SystemCommand("Help", "Key ?", self.action_help)
+        yield SystemCommand("Quit", "Key q", self.action_quit)
+
+    def _print_error_renderables(self) -> None:
+        """Textual's crash report prints each frame's variables, and a token can be among them."""
+        if (error := self._exception) is not None:
+            report = "".join(traceback.format_exception(getattr(error, "error", error)))
+            self.error_console.print(clean_lines(report), markup=False, highlight=False, soft_wrap=True)
+            self._exit_renderables.clear()
+        super()._print_error_renderables()

@@ -1,0 +1,101 @@
+"""The help, the notices and the choice of a context."""
+
+from collections.abc import Callable, Sequence
+
+from textual.app import ComposeResult
+from textual.binding import Binding
+from textual.content import Content
+from textual.screen import ModalScreen
+from textual.widgets import OptionList
+
+from gputop.model.text import clean
+from gputop.tui.marks import SLICE_MARKS
+from gputop.tui.pages.parts import wrapped
+from gputop.tui.paint import Line, Lines, Span
+
+_HELP = {
+    "Look": (
+        ("1 to 6", "nodes, pods, namespaces, targets, waiting pods, events"),
+        ("↑ ↓ j k", "move; also PgUp, PgDn, Home, End and the mouse"),
+        ("Enter  Esc", "open a node; go back, or clear the filter and the marks"),
+        ("← →  t", "in a node: another card; its processes"),
+        ("Tab", "go to the next pane, to scroll it"),
+        ("/", "filter by words, or by label: pool=vdi, or -l gpu"),
+        ("s  S", "sort by the next column; turn it round; or click a heading"),
+        ("Space", "mark a row, to act on several"),
+    ),
+    "Act, always after a preview": (
+        ("c  u  r", "cordon, uncordon, drain"),
+        ("b  e", "rebalance; evict a pod"),
+    ),
+    "Ask": (
+        ("w", "why a pod waits, or what holds it back"),
+        ("D  A  R", "doctor, advise, report"),
+        ("!", "read the notices"),
+    ),
+    "The screen": (
+        ("x", "switch context"),
+        ("p  T", "pause; light or dark"),
+        (":  Ctrl+P", "the command palette"),
+        ("q", "quit"),
+    ),
+    "Signs": (
+        ("–", "unknown, which is not 0"),
+        ("✓ ✗ ?", "a target is met, missed or unknown"),
+        ("✗ ! ~", "before a node: trouble, a warning, stale readings"),
+        (" ".join(SLICE_MARKS.values()), "a slice: active, idle, held but unknown, free, unhealthy"),
+    ),
+}
+
+
+def help_lines(width: int) -> list[Line]:
+    lines: list[Line] = []
+    for heading, entries in _HELP.items():
+        lines += [
+            [Span(heading, "strong")],
+            *([Span(f"  {keys:<12}", "key"), Span(text)] for keys, text in entries),
+            [],
+        ]
+    return lines[:-1]
+
+
+def notice_lines(notices: Sequence[str], width: int) -> list[Line]:
+    return [
+        line for notice in notices or ["Every source answers."] for line in (*wrapped(notice, width), [])
+    ][:-1]
+
+
+class Reader(ModalScreen[None]):
+    BINDINGS = [Binding("escape,q,question_mark,exclamation_mark,enter", "dismiss")]
+
+    def __init__(self, title: str, make: Callable[[int], Sequence[Line]]) -> None:
+        super().__init__()
+        self._lines = Lines(focus=True)
+        self._lines.border_title, self._lines.border_subtitle = title, "Esc closes"
+        self._make = make
+
+    def compose(self) -> ComposeResult:
+        yield self._lines
+
+    def on_mount(self) -> None:
+        self._lines.show(self._make)
+
+
+class ContextPicker(ModalScreen[str | None]):
+    BINDINGS = [Binding("escape,q", "dismiss")]
+
+    def __init__(self, names: Sequence[str], current: str) -> None:
+        super().__init__()
+        self._names = names
+        self._current = current
+
+    def compose(self) -> ComposeResult:
+        choices = OptionList(
+            *(Content(f"{'▸' if name == self._current else ' '} {clean(name)}") for name in self._names)
+        )
+        choices.border_title, choices.border_subtitle = "Switch context", "Enter picks, Esc closes"
+        choices.highlighted = self._names.index(self._current) if self._current in self._names else 0
+        yield choices
+
+    def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
+        self.dismiss(self._names[event.option_index])

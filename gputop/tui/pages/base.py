@@ -1,0 +1,101 @@
+"""What the app asks of a page, and the usual one: a table, with the details of the cursor's row below."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, ClassVar, Generic
+
+from textual.app import ComposeResult
+from textual.containers import Vertical
+
+from gputop.tui.columns import Row
+from gputop.tui.paint import Line, Lines
+from gputop.tui.picture import Picture, Selection
+from gputop.tui.table import Table
+
+Keys = tuple[tuple[str, str, str], ...]
+
+NODE_KEYS: Keys = (
+    ("c", "cordon", "write('cordon')"),
+    ("u", "uncordon", "write('uncordon')"),
+    ("r", "drain", "write('drain')"),
+    ("b", "rebalance", "write('rebalance')"),
+)
+POD_KEYS: Keys = (("e", "evict", "write('evict')"), ("w", "why", "answer('why')"))
+
+
+class Page(Vertical):
+    KEYS: ClassVar[Keys] = ()
+
+    def __init__(self, name: str) -> None:
+        super().__init__(id=name)
+        self.query_text = ""
+        """Each page has its own filter."""
+
+    @property
+    def table(self) -> Table[Any]:
+        """The one that the keys act on."""
+        raise NotImplementedError
+
+    def show(self, picture: Picture) -> None:
+        raise NotImplementedError
+
+    def selection(self) -> Selection:
+        raise NotImplementedError
+
+    def visible_nodes(self) -> Iterable[str]:
+        return ()
+
+
+class TablePage(Page, Generic[Row]):
+    EMPTY: ClassVar[str] = ""
+
+    def __init__(self, name: str, table: Table[Row]) -> None:
+        super().__init__(name)
+        self._table = table
+        self._details = Lines(focus=True)
+        self._picture: Picture | None = None
+
+    def compose(self) -> ComposeResult:
+        yield self._table
+        yield self._details
+
+    @property
+    def table(self) -> Table[Row]:
+        return self._table
+
+    def rows(self, picture: Picture) -> Sequence[Row]:
+        raise NotImplementedError
+
+    def details(self, row: Row, picture: Picture, width: int) -> Sequence[Line]:
+        raise NotImplementedError
+
+    def node_of(self, row: Row) -> str:
+        return ""
+
+    def pod_of(self, row: Row) -> tuple[str, str, str] | None:
+        return None
+
+    def show(self, picture: Picture) -> None:
+        self._picture = picture
+        self._table.show(self.rows(picture), picture.nothing(self.EMPTY))
+        self._show_details()
+
+    def on_table_changed(self) -> None:
+        self._details.scroll_home(animate=False, immediate=True)
+        self._show_details()
+
+    def _show_details(self) -> None:
+        row, picture = self._table.current, self._picture
+        self._details.show(
+            lambda width: () if row is None or picture is None else self.details(row, picture, width)
+        )
+
+    def selection(self) -> Selection:
+        rows = self._table.chosen
+        return Selection(
+            nodes=tuple(dict.fromkeys(filter(None, map(self.node_of, rows)))),
+            pods=tuple(dict.fromkeys(pod for row in rows if (pod := self.pod_of(row)))),
+            marked=bool(self._table.marked),
+        )
+
+    def visible_nodes(self) -> Iterable[str]:
+        return filter(None, map(self.node_of, self._table.on_screen))

@@ -1,0 +1,159 @@
+"""The three short lists: targets with their offenders, waiting pods, and events."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from functools import partial
+
+from gputop.model.fleet import Event
+from gputop.model.snapshot import Offender, Verdict
+from gputop.model.targets import TITLES, goal_of
+from gputop.model.trackers import WaitingPod
+from gputop.model.units import DASH, span, whole
+from gputop.tui.columns import REST, Column, number_column, plain_table, text_column
+from gputop.tui.header import VERDICT_MARKS
+from gputop.tui.pages.base import NODE_KEYS, TablePage
+from gputop.tui.pages.parts import wrapped
+from gputop.tui.paint import Line, Span, rule
+from gputop.tui.picture import Picture
+from gputop.tui.table import Table
+
+
+def _state(verdict: Verdict, width: int) -> Line:
+    mark = VERDICT_MARKS[verdict.state]
+    return [Span(f"{mark.text} {verdict.state}", mark.role)]
+
+
+def _covered(verdict: Verdict) -> str:
+    return (
+        f"{span(verdict.covered_seconds)} of {span(verdict.window_seconds)}"
+        if verdict.window_seconds
+        else "now"
+    )
+
+
+_TARGET_COLUMNS: list[Column[Verdict]] = [
+    text_column("TARGET", 11, lambda verdict: TITLES.get(verdict.name, verdict.name)),
+    Column("STATE", 9, _state, lambda verdict: verdict.state),
+    text_column("VALUE", 13, lambda verdict: verdict.summary or DASH, most=20),
+    text_column("GOAL", 7, goal_of),
+    text_column("COVERS", 15, _covered),
+    number_column("OFFENDERS", 10, lambda verdict: len(verdict.offenders), whole),
+    text_column("DETAIL", 30, lambda verdict: verdict.detail, most=REST, drop=1),
+]
+_OFFENDER_COLUMNS: list[Column[Offender]] = [
+    text_column("OFFENDER", 18, lambda offender: offender.subject, most=50),
+    text_column("WHY", 20, lambda offender: offender.detail, most=REST),
+]
+
+
+class TargetsPage(TablePage[Verdict]):
+    KEYS = (("D", "doctor", "answer('doctor')"), ("A", "advise", "answer('advise')"), NODE_KEYS[3])
+
+    def __init__(self) -> None:
+        super().__init__("targets", Table(_TARGET_COLUMNS, lambda verdict: verdict.name))
+
+    def rows(self, picture: Picture) -> Sequence[Verdict]:
+        return picture.fleet.targets
+
+    def details(self, row: Verdict, picture: Picture, width: int) -> Sequence[Line]:
+        offenders = [
+            one for one in row.offenders if picture.passes(partial(str, f"{one.subject} {one.detail}"))
+        ]
+        table = (
+            plain_table(_OFFENDER_COLUMNS, offenders, width)
+            if offenders
+            else wrapped("No offenders.", width, "dim")
+        )
+        return [
+            rule([Span(TITLES.get(row.name, row.name), "strong")], width),
+            *wrapped(row.detail, width),
+            *table,
+        ]
+
+
+def _wants(pod: WaitingPod) -> str:
+    return ", ".join(f"{count} {name}" for name, count in pod.requests.items()) or "a DRA claim"
+
+
+_WAITING_COLUMNS: list[Column[WaitingPod]] = [
+    text_column("POD", 18, lambda pod: pod.key, most=48),
+    number_column("WAITING", 8, lambda pod: pod.waiting_seconds, span),
+    text_column("WANTS", 16, _wants, most=36, drop=1),
+    text_column("REASON", 20, lambda pod: pod.reason, most=REST),
+]
+
+
+class WaitingPage(TablePage[WaitingPod]):
+    KEYS = (("w", "why", "answer('why')"), ("A", "advise", "answer('advise')"))
+    EMPTY = "No GPU pod is known to wait for a node."
+
+    def __init__(self) -> None:
+        super().__init__("waiting", Table(_WAITING_COLUMNS, lambda pod: pod.uid))
+
+    def rows(self, picture: Picture) -> Sequence[WaitingPod]:
+        labels = {pod.uid: pod.metadata.labels for pod in picture.fleet.unbound}
+        return [
+            pod
+            for pod in picture.fleet.pending
+            if picture.namespace in (None, pod.namespace)
+            and picture.passes(partial(str, f"{pod.key} {pod.reason}"), labels.get(pod.uid, {}))
+        ]
+
+    def pod_of(self, row: WaitingPod) -> tuple[str, str, str]:
+        return row.namespace, row.name, row.uid
+
+    def details(self, row: WaitingPod, picture: Picture, width: int) -> Sequence[Line]:
+        title = [Span(row.key, "strong"), Span(f" · wants {_wants(row)}", "dim")]
+        hint = wrapped(
+            "Press w for the reason on each node, and the smallest change that lets it run.", width, "dim"
+        )
+        return [rule(title, width), *wrapped(row.reason, width), *hint]
+
+
+def _when(at: float) -> str:
+    try:
+        return f"{datetime.fromtimestamp(at, UTC).astimezone():%b %d %H:%M:%S}"
+    except (OverflowError, ValueError, OSError):
+        return DASH
+
+
+def _kind(event: Event, width: int) -> Line:
+    name = event.kind if event.kind == "action" else event.kind.upper()
+    return [Span(f"✗ {name}", "bad") if event.serious else Span(f"  {name}")]
+
+
+_EVENT_COLUMNS: list[Column[Event]] = [
+    number_column("TIME", 15, lambda event: event.at, _when),
+    Column("  KIND", 8, _kind, lambda event: event.kind),
+    text_column("SUBJECT", 16, lambda event: event.subject, most=40),
+    text_column("WHAT", 20, lambda event: event.message, most=REST),
+]
+
+
+class EventsPage(TablePage[Event]):
+    KEYS = (("⏎", "its node", "open"), *NODE_KEYS[:3])
+    EMPTY = "No XID, OOM kill or action has been seen."
+
+    def __init__(self) -> None:
+        super().__init__(
+            "events", Table(_EVENT_COLUMNS, lambda event: f"{event.at}/{event.subject}/{event.message[:12]}")
+        )
+
+    def rows(self, picture: Picture) -> Sequence[Event]:
+        return [
+            event
+            for event in picture.fleet.events
+            if (event.kind != "oom" or picture.namespace in (None, event.subject.partition("/")[0]))
+            and picture.passes(partial(str, f"{event.kind} {event.subject} {event.node} {event.message}"))
+        ]
+
+    def node_of(self, row: Event) -> str:
+        return row.node
+
+    def details(self, row: Event, picture: Picture, width: int) -> Sequence[Line]:
+        when = "at an unknown time" if row.at is None else f"{span(max(picture.fleet.now - row.at, 0))} ago"
+        where = f" · on {row.node}" if row.node and row.node not in row.subject else ""
+        return [
+            rule([Span(row.subject, "strong"), Span(f"{where} · {when}", "dim")], width),
+            *wrapped(row.message, width),
+        ]

@@ -1,0 +1,183 @@
+"""One node: its cards, and the slices, memory, graphs, pods and processes of the card under the cursor."""
+
+from collections.abc import Iterable
+from functools import partial
+from typing import Any
+
+from textual.app import ComposeResult
+from textual.binding import Binding
+
+from gputop.model.fleet import NodeView
+from gputop.model.hardware import short_model
+from gputop.model.history import FIGURES, STEP_SECONDS, STEPS
+from gputop.model.notes import card_notes, limit_of, node_state, worst_first
+from gputop.model.rows import PodRow, pod_rows
+from gputop.model.settings import Thresholds
+from gputop.model.snapshot import Gpu
+from gputop.model.units import DASH, percent, span, whole
+from gputop.tui.columns import Column, number_column, text_column
+from gputop.tui.marks import graph, slice_map
+from gputop.tui.pages import parts
+from gputop.tui.pages.base import NODE_KEYS, POD_KEYS, Page
+from gputop.tui.pages.nodes import node_status
+from gputop.tui.paint import Line, Lines, Span, fit, joined, rule, spread
+from gputop.tui.picture import Picture, Selection
+from gputop.tui.table import Table
+
+CardRow = tuple[NodeView, Gpu, Thresholds]
+
+_TALL = 36
+"""From this height the processes are shown beside the pods, not in their place."""
+
+_CARD_COLUMNS: list[Column[CardRow]] = [
+    number_column("CARD", 5, lambda row: row[1].index if row[1].index >= 0 else None, whole),
+    text_column("MODEL", 6, lambda row: short_model(row[1].model) or DASH, most=16),
+    Column("PODS", 5, lambda row, _: [Span(whole(row[1].sessions))], lambda row: row[1].sessions, right=True),
+    parts.ratio_column("gpu", lambda row: row[1].utilization_ratio, 17),
+    parts.memory_column(
+        lambda row: (row[1].memory_used_bytes, row[1].memory_usable_bytes),
+        lambda row: limit_of(row[0], "memory_full", row[2]),
+    ),
+    parts.ratio_column("encoder", lambda row: row[1].encoder_utilization_ratio, 13),
+    number_column("NVENC", 6, lambda row: row[1].encoder_sessions, whole, drop=1),
+    number_column("DEC", 4, lambda row: row[1].decoder_utilization_ratio, percent, drop=6),
+    number_column(
+        "TEMP", 5, lambda row: row[1].temperature_celsius, lambda degrees: f"{degrees:.0f}°", drop=2
+    ),
+    number_column("WATTS", 6, lambda row: row[1].power_watts, whole, drop=4),
+    parts.notes_column(lambda row: worst_first(card_notes(*row)), 30, 5),
+]
+
+
+def _graphs(view: NodeView, gpu: Gpu, picture: Picture, width: int, height: int) -> list[Line]:
+    points = max((width - 2) // 3 - 2, 4)
+    stride = max(STEPS // 2 // points, 1)
+    now = dict(
+        zip(FIGURES, (gpu.utilization_ratio, gpu.fill_ratio, gpu.encoder_utilization_ratio), strict=True)
+    )
+    panels = []
+    for figure in FIGURES:
+        values = picture.history.series(
+            view.name, figure, picture.fleet.monotonic, points, uuid=gpu.uuid, stride=stride
+        )
+        title = [Span(parts.FIGURE_TITLES[figure] + " ", "dim"), Span(percent(now[figure]), "strong")]
+        head = spread(title, [Span(f"last {span(points * stride * STEP_SECONDS)}", "dim")], points)
+        rows = [[Span(row, parts.FIGURE_ROLES[figure])] for row in graph(values, height)]
+        panels.append([[Span("│", "track"), *fit(line, points)] for line in (head, *rows)])
+    return [[Span(" "), *joined(row, " ")] for row in zip(*panels, strict=True)]
+
+
+class NodePage(Page):
+    KEYS = (*POD_KEYS, ("←→", "card", ""), ("t", "processes", ""), ("esc", "back", "escape"), *NODE_KEYS)
+    BINDINGS = [
+        Binding("t", "processes"),
+        Binding("left,h", "card(-1)", priority=True),
+        Binding("right,l", "card(1)", priority=True),
+    ]
+
+    def __init__(self) -> None:
+        super().__init__("node")
+        self.node = ""
+        self._picture: Picture | None = None
+        self._cards = Table(
+            _CARD_COLUMNS, lambda row: row[1].uuid, faded=lambda row: row[0].stale, id="cards"
+        )
+        self._panel = Lines(id="card")
+        self._pods = Table(
+            parts.pod_columns(with_node=False), lambda row: row.key, faded=lambda row: row.view.stale
+        )
+        self._processes = Table(
+            parts.PROCESS_COLUMNS, lambda row: f"{row[1].pid}/{row[1].mig}", id="processes"
+        )
+        self._processes_first = False
+
+    def compose(self) -> ComposeResult:
+        yield from (self._cards, self._panel, self._pods, self._processes)
+
+    @property
+    def table(self) -> Table[Any]:
+        return self._processes if self._processes_first else self._pods
+
+    def open(self, node: str, picture: Picture, pod: PodRow | None) -> None:
+        self.node, self._processes_first = node, False
+        self._pods.marks.clear()
+        self.show(picture)
+        if pod is not None:
+            self._cards.point_at(pod.gpu.uuid if pod.gpu else "")
+            self.show(picture)
+            self._pods.point_at(pod.key)
+
+    def show(self, picture: Picture) -> None:
+        self._picture = picture
+        view = picture.fleet.by_name.get(self.node) or NodeView(name=self.node, error="the node is gone")
+        self._cards.show([(view, gpu, picture.thresholds) for gpu in view.last_gpus])
+        self._cards.display = bool(view.last_gpus)
+        gpu = self._cards.current[1] if self._cards.current else None
+        self._panel.show(lambda width: self._card_lines(view, gpu, picture, width))
+        pods = [
+            row
+            for row in pod_rows(view, picture.namespace)
+            if (row.gpu is gpu or row.gpu is None)
+            and picture.passes(partial(parts.pod_text, row), row.pod.metadata.labels if row.pod else {})
+        ]
+        self._pods.show(pods, picture.nothing("No pod is known to be on this card."))
+        listed = gpu is not None and gpu.blind is False and view.feed != "prometheus"
+        self._processes.show(
+            [
+                row
+                for row in (parts.process_rows(gpu) if gpu else ())
+                if picture.passes(partial(_process_text, row))
+            ],
+            picture.nothing(
+                "No process runs on this card." if listed else "This feed does not list processes."
+            ),
+        )
+        tall = self.app.size.height >= _TALL
+        self._pods.display, self._processes.display = (
+            tall or not self._processes_first,
+            tall or self._processes_first,
+        )
+
+    def _card_lines(self, view: NodeView, gpu: Gpu | None, picture: Picture, width: int) -> list[Line]:
+        status = node_status(view, picture, width)
+        if gpu is None:
+            return [rule([Span(view.name, "strong")], width, [Span(node_state(view), "dim")]), *status]
+        facts = [
+            node_state(view) if view.node else "",
+            f"driver {gpu.driver}" if gpu.driver else "",
+            gpu.uuid if width > 130 else "",
+        ]
+        return [
+            rule(parts.card_title(view, gpu), width, [Span(" · ".join(filter(None, facts)), "dim")]),
+            *status,
+            [Span(" SLICES ", "dim"), *slice_map(gpu, width - 9)],
+            *parts.card_memory(view, gpu, picture, width),
+            *_graphs(view, gpu, picture, width, max((self.app.size.height - 12) // 5, 2)),
+            [Span("─" * width, "track")],
+        ]
+
+    def on_table_changed(self) -> None:
+        if self._picture is not None:
+            self.show(self._picture)
+
+    def action_card(self, step: int) -> None:
+        self._cards.action_move(step)
+
+    def action_processes(self) -> None:
+        self._processes_first = not self._processes_first
+        self.on_table_changed()
+        self.table.focus()
+
+    def selection(self) -> Selection:
+        """A process or a card under the cursor is no pod, so the keys for pods do nothing there."""
+        pods = self._pods.chosen if self._pods.has_focus else []
+        return Selection(
+            (self.node,), tuple(dict.fromkeys(map(parts.pod_identity, pods))), bool(self._pods.marked)
+        )
+
+    def visible_nodes(self) -> Iterable[str]:
+        return (self.node,)
+
+
+def _process_text(row: parts.ProcessRow) -> str:
+    return f"{row[1].pid} {row[1].name} {row[0]}"

@@ -1,0 +1,141 @@
+"""Every GPU node, and the cards, slices and pods of the one under the cursor."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+from gputop.model.fleet import Load, NodeView
+from gputop.model.notes import Note, limit_of, node_cards, node_notes, node_state
+from gputop.model.rows import pod_rows
+from gputop.model.settings import Thresholds
+from gputop.model.units import span, whole
+from gputop.tui.columns import Column, number_column, plain_table, text_column
+from gputop.tui.marks import notes_line, slice_gauge
+from gputop.tui.pages.base import NODE_KEYS, TablePage
+from gputop.tui.pages.parts import (
+    card_memory,
+    card_rule,
+    memory_column,
+    notes_column,
+    pod_columns,
+    ratio_column,
+    wrapped,
+)
+from gputop.tui.paint import Line, Span, rule, shorten
+from gputop.tui.picture import PerNode, Picture
+from gputop.tui.table import Table
+
+_POD_COLUMNS = pod_columns(with_node=False)
+
+
+class NodeRow:
+    def __init__(self, view: NodeView, thresholds: Thresholds) -> None:
+        self.view = view
+        self.thresholds = thresholds
+
+    @property
+    def load(self) -> Load:
+        return self.view.last_load
+
+    @cached_property
+    def notes(self) -> list[Note]:
+        stale = [Note("warn", "stale: these are its last readings")] if self.view.stale else []
+        return stale + node_notes(self.view, self.thresholds)
+
+    @property
+    def state(self) -> str:
+        state = node_state(self.view).replace("NotReady,Cordoned", "NotReady+C")
+        return "Stale" if self.view.stale and state in ("Ready", "–") else state
+
+    def text(self) -> str:
+        pods = (use.key for gpu in self.view.last_gpus for use in gpu.pods)
+        return " ".join(
+            (self.view.name, self.state, node_cards(self.view), *(note.text for note in self.notes), *pods)
+        )
+
+
+def _name(row: NodeRow, width: int) -> Line:
+    """The mark tells of trouble where the notes have no room."""
+    level = "warn" if row.view.stale else row.notes[0].level if row.notes else "info"
+    mark = "~" if row.view.stale else {"bad": "✗", "warn": "!", "info": " "}[level]
+    return [Span(mark + " ", level), Span(shorten(row.view.name, width - 2))]
+
+
+def _state(row: NodeRow, width: int) -> Line:
+    roles = {"Ready": "", "–": "dim", "Cordoned": "warn", "Stale": "warn"}
+    return [Span(row.state, roles.get(row.state, "bad"))]
+
+
+def _slices_held(row: NodeRow) -> float | None:
+    slices = row.view.slices
+    return None if slices is None or slices.used is None else slices.used / max(slices.allocatable, 0.5)
+
+
+COLUMNS: list[Column[NodeRow]] = [
+    Column("  NODE", 12, _name, lambda row: f"  {row.view.name}", 42, snug=True),
+    Column("STATE", 8, _state, lambda row: row.state, 10, snug=True),
+    text_column("GPUS", 7, lambda row: node_cards(row.view), most=14, drop=1),
+    Column("SLICES", 7, lambda row, width: slice_gauge(row.view.slices, width), _slices_held, 14, right=True),
+    ratio_column("gpu", lambda row: row.load.utilization_ratio, 17, least=10),
+    memory_column(
+        lambda row: (row.load.memory_used_bytes, row.load.memory_usable_bytes),
+        lambda row: limit_of(row.view, "memory_full", row.thresholds),
+    ),
+    ratio_column("encoder", lambda row: row.load.encoder_utilization_ratio, 13),
+    number_column("NVENC", 6, lambda row: row.load.encoder_sessions, whole, drop=2),
+    number_column(
+        "TEMP", 5, lambda row: row.load.temperature_celsius, lambda degrees: f"{degrees:.0f}°", drop=3
+    ),
+    number_column("WATTS", 6, lambda row: row.load.power_watts, whole, drop=5),
+    notes_column(lambda row: row.notes, 24, 4),
+]
+
+
+def node_status(view: NodeView, picture: Picture, width: int) -> list[Line]:
+    """Why the figures are old or missing."""
+    if view.stale:
+        age = span(picture.fleet.age_of(view))
+        return wrapped(f"~ Stale: the last reading is {age} old. {view.error}", width, "warn")
+    if not view.last_gpus:
+        return wrapped(
+            f"No readings{': ' + view.error if view.error else ''}. Only allocation is known.", width, "dim"
+        )
+    return []
+
+
+class NodesPage(TablePage[NodeRow]):
+    KEYS = (*NODE_KEYS, ("⏎", "open", "open"))
+    EMPTY = "No GPU node was found. `gputop doctor` can tell why, and `gputop --demo` shows a fleet."
+
+    def __init__(self) -> None:
+        super().__init__("nodes", Table(COLUMNS, lambda row: row.view.name, faded=lambda row: row.view.stale))
+        self._rows = PerNode[NodeRow]()
+
+    def rows(self, picture: Picture) -> Sequence[NodeRow]:
+        rows = self._rows.each(picture.fleet, lambda view: NodeRow(view, picture.thresholds))
+        return [row for row in rows if picture.passes(row.text, row.view.labels)]
+
+    def node_of(self, row: NodeRow) -> str:
+        return row.view.name
+
+    def details(self, row: NodeRow, picture: Picture, width: int) -> Sequence[Line]:
+        view, pods = row.view, list(pod_rows(row.view, picture.namespace))
+        lines: list[Line] = []
+        for gpu in view.last_gpus:
+            lines += [card_rule(view, gpu, picture, width), *card_memory(view, gpu, picture, width)]
+            if here := [pod for pod in pods if pod.gpu is gpu]:
+                lines += plain_table(_POD_COLUMNS, here, width, like=pods)
+        if view.stale:
+            lines = [[part._replace(role="dim") for part in line] for line in lines]
+        unplaced = [pod for pod in pods if pod.gpu is None]
+        if unplaced or not lines:
+            lines.append(
+                rule([Span(view.name, "strong"), Span(" · card unknown" if unplaced else "", "dim")], width)
+            )
+            lines += plain_table(_POD_COLUMNS, unplaced, width, like=pods) if unplaced else []
+        own = [note for note in row.notes[view.stale :] if note.subject == "node"]
+        return [
+            lines[0],
+            *node_status(view, picture, width),
+            *([Span(" "), *notes_line([note])] for note in own),
+            *lines[1:],
+        ]

@@ -1,0 +1,98 @@
+"""Every GPU pod, and their totals by namespace."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from gputop.model.rows import NamespaceRow, PodRow, namespace_rows, pod_rows
+from gputop.model.units import size, whole
+from gputop.tui.columns import Column, number_column, plain_table, text_column
+from gputop.tui.marks import notes_line
+from gputop.tui.pages import parts
+from gputop.tui.pages.base import POD_KEYS, TablePage
+from gputop.tui.paint import Line, Span, rule
+from gputop.tui.picture import PerNode, Picture
+from gputop.tui.table import Table
+
+_POD_COLUMNS = parts.pod_columns(with_node=True)
+_MOST_IN_DETAILS = 50
+
+
+class _AllPods(PerNode[list[PodRow]]):
+    def of(self, picture: Picture) -> list[PodRow]:
+        by_node = self.each(picture.fleet, lambda view: list(pod_rows(view, picture.namespace)))
+        return [row for rows in by_node for row in rows]
+
+
+class PodsPage(TablePage[PodRow]):
+    KEYS = (*POD_KEYS, ("⏎", "its node", "open"))
+    EMPTY = "No pod holds a slice or uses a card."
+
+    def __init__(self) -> None:
+        super().__init__("pods", Table(_POD_COLUMNS, lambda row: row.key, faded=lambda row: row.view.stale))
+        self._pods = _AllPods()
+
+    def rows(self, picture: Picture) -> Sequence[PodRow]:
+        rows = self._pods.of(picture)
+        if not picture.query:
+            return rows
+        return [
+            row
+            for row in rows
+            if picture.passes(partial(parts.pod_text, row), row.pod.metadata.labels if row.pod else {})
+        ]
+
+    def node_of(self, row: PodRow) -> str:
+        return row.view.name
+
+    def pod_of(self, row: PodRow) -> tuple[str, str, str]:
+        return parts.pod_identity(row)
+
+    def details(self, row: PodRow, picture: Picture, width: int) -> Sequence[Line]:
+        use = row.use
+        owner = f" · {use.workload_kind} {use.workload}" if use.workload_kind not in ("", "Pod") else ""
+        lines: list[Line] = [
+            rule([Span(use.key, "strong"), Span(f"{owner} · on {row.view.name}", "dim")], width)
+        ]
+        lines += [[Span(" "), *notes_line(row.notes)]] if row.notes else []
+        lines += parts.card_memory(row.view, row.gpu, picture, width)[:1] if row.gpu else []
+        processes = [(use.key, process) for process in use.processes]
+        return lines + (plain_table(parts.PROCESS_COLUMNS, processes, width) if processes else [])
+
+
+def _cards(share: float) -> str:
+    return f"{share:.2f}"
+
+
+_NAMESPACE_COLUMNS: list[Column[NamespaceRow]] = [
+    text_column("NAMESPACE", 12, lambda row: row.name, most=40),
+    number_column("PODS", 5, lambda row: row.pods, whole),
+    number_column("SLICES", 7, lambda row: row.slices, whole),
+    number_column("IDLE", 5, lambda row: row.idle_slices, whole),
+    number_column("STREAMING", 10, lambda row: row.streaming, whole, drop=1),
+    number_column("GPUS BUSY", 10, lambda row: row.busy_cards, _cards),
+    number_column("VRAM", 9, lambda row: row.memory_used_bytes, size),
+    number_column("ENC", 5, lambda row: row.encoders, _cards),
+    number_column("UNMEASURED", 11, lambda row: row.unmeasured, whole, drop=2),
+]
+
+
+class NamespacesPage(TablePage[NamespaceRow]):
+    KEYS = (("⏎", "its pods", "open"), ("R", "report", "answer('report')"))
+    EMPTY = PodsPage.EMPTY
+
+    def __init__(self) -> None:
+        super().__init__("namespaces", Table(_NAMESPACE_COLUMNS, lambda row: row.name))
+        self._pods = _AllPods()
+
+    def rows(self, picture: Picture) -> Sequence[NamespaceRow]:
+        rows = namespace_rows(self._pods.of(picture))
+        return sorted(
+            (row for row in rows if picture.passes(partial(str, row.name))), key=lambda row: row.name
+        )
+
+    def details(self, row: NamespaceRow, picture: Picture, width: int) -> Sequence[Line]:
+        pods = [pod for pod in self._pods.of(picture) if pod.use.namespace == row.name]
+        pods.sort(key=lambda pod: -(pod.use.memory_used_bytes or 0))
+        partly = f"; {row.unmeasured} unmeasured and not in the sums" if row.unmeasured else ""
+        title = [Span(row.name, "strong"), Span(f" · most VRAM first{partly}", "dim")]
+        return [rule(title, width), *plain_table(_POD_COLUMNS, pods[:_MOST_IN_DETAILS], width)]

@@ -1,0 +1,158 @@
+"""Lines of text in roles, and the widgets that draw them. Nothing here is markup, so any text is safe."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+from rich.cells import cell_len, set_cell_size
+from rich.segment import Segment
+from rich.style import Style
+from textual import events
+from textual.geometry import Size
+from textual.scroll_view import ScrollView
+from textual.strip import Strip
+
+from gputop.model.text import clean
+
+POD_COLOURS = 6
+_ROLES = (
+    "dim",
+    "strong",
+    "good",
+    "warn",
+    "bad",
+    "info",
+    "key",
+    "badge",
+    "alarm",
+    "track",
+    "cursor",
+    "heading",
+)
+
+
+class Span(NamedTuple):
+    text: str
+    role: str = ""
+    """Names from the stylesheet, with blanks between them."""
+    action: str = ""
+    """What a click on it does."""
+
+
+Line = Sequence[Span]
+
+
+def width_of(line: Line) -> int:
+    return sum(cell_len(span.text) for span in line)
+
+
+def fit(line: Line, width: int, *, right: bool = False) -> list[Span]:
+    """Pad or cut to exactly `width` cells."""
+    spans = [span if span.text.isprintable() else span._replace(text=clean(span.text)) for span in line]
+    spare = width - width_of(spans)
+    if spare >= 0:
+        return [Span(" " * spare), *spans] if right else [*spans, Span(" " * spare)]
+    kept: list[Span] = []
+    room = width - 1
+    for span in spans:
+        if cell_len(span.text) > room:
+            return [*kept, span._replace(text=set_cell_size(span.text, room) + "…")] if width > 0 else []
+        kept.append(span)
+        room -= cell_len(span.text)
+    return kept
+
+
+def shorten(name: str, width: int) -> str:
+    """Cut the middle out: generated names differ at their ends."""
+    if len(name) <= width or width < 5:
+        return name
+    tail = (width - 1) // 2
+    return f"{name[: width - 1 - tail]}…{name[-tail:]}"
+
+
+def joined(parts: Iterable[Line], between: str = "  ") -> list[Span]:
+    line: list[Span] = []
+    for part in parts:
+        line += [Span(between, "dim"), *part] if line and part else part
+    return line
+
+
+def spread(left: Line, right: Line, width: int) -> list[Span]:
+    """The right part is left out where both do not fit."""
+    room = width - width_of(right)
+    return [*fit(left, room), *right] if width_of(left) < room else fit(left, width)
+
+
+def rule(title: Line, width: int, right: Line = ()) -> list[Span]:
+    end = (
+        [Span(" "), *right, Span(" ─", "track")]
+        if right and width_of(title) + width_of(right) + 7 <= width
+        else []
+    )
+    dashes = max(width - width_of(title) - width_of(end) - 3, 0)
+    return [Span("─ ", "track"), *title, Span(" " + "─" * dashes, "track"), *end]
+
+
+class Painted(ScrollView):
+    COMPONENT_CLASSES = {f"paint--{role}" for role in (*_ROLES, *(f"pod{n}" for n in range(POD_COLOURS)))}
+
+    def __init__(self, *, id: str | None = None) -> None:
+        super().__init__(id=id)
+        self._role_styles: dict[str, Style] = {}
+
+    def notify_style_update(self) -> None:
+        super().notify_style_update()
+        self._role_styles = {}
+
+    def _style(self, roles: str) -> Style:
+        if roles not in self._role_styles:
+            style = self.rich_style
+            for role in roles.split():
+                if role == "reverse":
+                    style += Style(reverse=True)
+                else:
+                    style += self.get_component_rich_style(f"paint--{role}", partial=True)
+            self._role_styles[roles] = style
+        return self._role_styles[roles]
+
+    @property
+    def line_width(self) -> int:
+        return self.scrollable_content_region.width
+
+    def strip(self, line: Line, under: str = "") -> Strip:
+        """`under` is a role for the whole line."""
+        width = self.line_width
+        return Strip(
+            [Segment(span.text, self._style(f"{under} {span.role}")) for span in fit(line, width)], width
+        )
+
+
+class Lines(Painted):
+    """Shows the lines that a function makes for its width."""
+
+    def __init__(self, *, id: str | None = None, focus: bool = False) -> None:
+        super().__init__(id=id)
+        self.can_focus = focus
+        self.lines: Sequence[Line] = ()
+        self._make: Callable[[int], Sequence[Line]] = lambda width: ()
+
+    def show(self, make: Callable[[int], Sequence[Line]]) -> None:
+        self._make = make
+        lines = make(self.line_width) if self.line_width else ()
+        if lines != self.lines:
+            self.lines = lines
+            self.virtual_size = Size(0, len(lines))
+            self.refresh()
+
+    def on_resize(self) -> None:
+        self.show(self._make)
+
+    def render_line(self, y: int) -> Strip:
+        at = y + self.scroll_offset.y
+        return self.strip(self.lines[at] if at < len(self.lines) else ())
+
+    async def on_click(self, event: events.Click) -> None:
+        at, x = event.y + self.scroll_offset.y, event.x
+        for span in self.lines[at] if 0 <= at < len(self.lines) else ():
+            if 0 <= x < cell_len(span.text) and span.action:
+                await self.app.run_action(span.action)
+            x -= cell_len(span.text)
