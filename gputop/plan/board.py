@@ -1,5 +1,6 @@
 """The rules of a rebalance, and the fleet as its moves leave it. `spread` and `pack` choose the moves."""
 
+import math
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
 from typing import Literal, NamedTuple
 
@@ -17,6 +18,9 @@ from gputop.plan.holds import holds, steering_holds
 from gputop.plan.pressure import ByLoad, BySlices, Level
 
 MIN_GAIN = 0.05
+MAX_EFFORT = 500_000
+"""In quick looks at a node."""
+_FULL_CHECK = 20
 _ROUNDING = 1e-8
 
 
@@ -50,6 +54,7 @@ class _Door(NamedTuple):
     node: str
     used: float
     usable: float
+    room_bytes: float
 
 
 class Board:
@@ -74,6 +79,7 @@ class Board:
         self.levels: dict[str, list[Level]] = {}
         """Of each node that takes part."""
         self._only = only
+        self._effort = 0
         self._holds: dict[str, str] = {}
         self._demands: dict[str, Demand] = {}
         self._doors: dict[str, _Door] = {}
@@ -136,20 +142,32 @@ class Board:
 
     def destinations(self, pod: Pod, source: Level) -> Iterator[tuple[float, str]]:
         """Where the pod may go, with the pressure there: coolest first, or for pack fullest first."""
-        weight, ceiling = self.gauge.weight(self.demand(pod)), self.ceiling(source)
-        misfits, touched, hosts = self._misfits_of(pod), self._touched, self.placement.hosts
-        for pressure, node, used, usable in self._sorted_doors():
-            if used + weight > ceiling * usable + _ROUNDING or pressure > ceiling or node == source.node:
+        if self.exhausted:
+            return
+        demand, ceiling = self.demand(pod), self.ceiling(source)
+        weight, misfits, touched = self.gauge.weight(demand), self._misfits_of(pod), self._touched
+        for pressure, node, used, usable, room in self._sorted_doors():
+            if used + weight > ceiling * usable + _ROUNDING or demand.card_memory_bytes > room:
                 continue
-            if node in misfits and node not in touched:
+            if (node in misfits and node not in touched) or pressure > ceiling or node == source.node:
                 continue
-            if any(amount > hosts[node].free(name) for name, amount in pod.requests.items()):
+            self._effort += 1
+            if self.placement.hosts[node].plainly_refuses(pod):
                 misfits.update(() if node in touched else (node,))
-            elif not isinstance(result := self.landing(pod, node, source), str):
+                continue
+            self._effort += _FULL_CHECK
+            if not isinstance(result := self.landing(pod, node, source), str):
                 yield result, node
+
+    @property
+    def exhausted(self) -> bool:
+        """Thousands of pods that each fit nowhere, for reasons of their own, must not hang the preview."""
+        return self._effort > MAX_EFFORT * (1 + len(self.moves) / 5)
 
     def why_nowhere(self, pod: Pod, source: Level) -> str:
         """What the most promising nodes have against the pod."""
+        if self.exhausted:
+            return "the search was cut short; narrow it with -l or -n"
         shown = 3 if len(self.levels) <= 20 else 1
         others = [door.node for door in self._sorted_doors()[: shown + 1]]
         others += [] if len(others) > shown else [node for node in self.levels if node not in self._doors]
@@ -214,11 +232,12 @@ class Board:
                 level.shared and level.sessions >= level.most_sessions for level in entries
             ):
                 continue
+            room = host.cards.room_bytes()
             if shared := [level for level in entries if level.shared]:
                 worst = max(shared, key=lambda level: level.pressure)
-                self._doors[node] = _Door(worst.pressure, node, worst.used, worst.usable)
+                self._doors[node] = _Door(worst.pressure, node, worst.used, worst.usable, room)
             else:
-                self._doors[node] = _Door(0, node, 0, float("inf"))
+                self._doors[node] = _Door(0, node, 0, math.inf, room)
         self._order = None
 
     def _sorted_doors(self) -> list[_Door]:

@@ -5,6 +5,7 @@ So each of the tied cards takes one arrival before any takes a second, and the w
 one is the heaviest arrival of that round.
 """
 
+import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -103,6 +104,14 @@ class Cards(NamedTuple):
             return self.settled
         tied = self.tied()
         return tuple(card.bearing(self.round) if card.number in tied else card for card in self.settled)
+
+    def room_bytes(self) -> float:
+        """No pod that needs more on one card fits. Endless where nothing is measured."""
+        tied = self.tied()
+        cards = (card for card in self.settled if card.number in tied)
+        return min(
+            ((card.usable_bytes or math.inf) - (card.used_bytes or 0) for card in cards), default=math.inf
+        )
 
     def worst_reached(self) -> list[Card]:
         return [card for card in self.worst() if card.number in self.reached]

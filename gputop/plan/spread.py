@@ -14,8 +14,8 @@ from gputop.plan.pressure import Level
 DESTINATIONS_WEIGHED = 6
 SEARCH_WIDTH = 150
 """With more pairs of a movable pod and a node than this, the greedy plan stands."""
-SEARCH_STEPS = 2500
-"""A count and not a time, so that the same fleet always gives the same plan."""
+SEARCH_STEPS = 12_000
+"""Such pairs looked at. A count and not a time, so that the same fleet always gives the same plan."""
 
 Score = tuple[int, tuple[float, ...]]
 
@@ -115,6 +115,7 @@ class _Search:
     def __init__(self, board: Board) -> None:
         self.best: list[Move] = list(board.moves)
         self._board = board
+        self._steps = 0
         self._score = _score(board)
         self._seen: set[frozenset[tuple[str, str]]] = set()
 
@@ -131,10 +132,11 @@ class _Search:
         so_far = frozenset((move.pod.uid, move.target) for move in board.moves)
         for source in over:
             for pod in _useful(board, source):
+                self._steps += len(board.levels)
+                if self._steps > SEARCH_STEPS:
+                    return
                 for _, node in list(board.destinations(pod, source)):
                     state = so_far | {(pod.uid, node)}
-                    if len(self._seen) >= SEARCH_STEPS:
-                        return
                     if state not in self._seen:
                         self._seen.add(state)
                         undo = board.apply(pod, source, node)

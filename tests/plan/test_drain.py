@@ -1,0 +1,121 @@
+import pytest
+
+from gputop.model.related import Related
+from gputop.plan.drain import DrainOptions, idle_seconds, plan_drain
+from tests.plan.fleets import budget, case, fleet, node, owned_by, pod, pods
+
+ALL = {"force": True, "ignore_daemonsets": True, "delete_emptydir_data": True}
+
+
+def drain(*views, nodes=("src",), related=None, **options):
+    return plan_drain(fleet(*views), nodes, DrainOptions(**options), related or Related())
+
+
+def outcomes(plan):
+    return {fate.pod.name: (fate.outcome, fate.node) for fate in plan.fates}
+
+
+def test_nine_slices_that_look_free_are_one():
+    plan = plan_drain(case("drain-strands-sessions-ocp.json"), ["ocp-a"], DrainOptions(**ALL), Related())
+    found = outcomes(plan)
+    assert found["jupyter-user4"] == ("lost", "")
+    assert found["pinned-8c8c-a"] == ("pending", "")
+    assert sorted([found["vdi-0"], found["infer-8c8c-a"]]) == [("pending", ""), ("unsure", "ocp-b")]
+    assert [fate.pod.name for fate in plan.fates if "loses its emptyDir data" in fate.warnings] == ["vdi-0"]
+    assert [(each.pod.name, each.blocks) for each in plan.kept] == [("nvidia-dcgm-exporter-a", False)]
+
+
+def test_no_replacement_goes_to_another_node_that_is_being_drained():
+    plan = drain(node("src", pods("p", 100)), node("next"), nodes=("src", "next"))
+    assert plan.fates[0].text == "will be Pending (there is no other node)"
+
+
+def test_measured_vram_adds_up_on_the_destination():
+    plan = drain(node("src", pods("p", 4000, 4000)), node("dst", pods("d", 3000)))
+    assert outcomes(plan) == {"p0": ("fits", "dst"), "p1": ("harmed", "dst")}
+    assert "2.9 GiB of VRAM free on GPU 0, and the pod uses 3.9 GiB" in plan.fates[1].text
+
+
+def test_a_full_card_that_the_scheduler_may_pick_instead_is_a_warning():
+    (fate,) = drain(node("src", pods("p", 4000)), node("full", pods("d", 9000), cpu=64), node("free")).fates
+    assert fate.node == "free"
+    assert "may pick full instead" in fate.warnings[0]
+
+
+def test_a_budget_is_spent_pod_by_pod():
+    plan = drain(node("src", pods("p", 1, 1)), node("dst"), related=Related(budgets=(budget("web", 1),)))
+    assert [bool(fate.warnings) for fate in plan.fates] == [False, True]
+    assert "held by disruption budget web" in plan.fates[1].warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("tenant", "budgets", "options", "warnings"),
+    [
+        (pod("p"), [budget("a", 1), budget("b", 1)], {}, ["several disruption budgets"]),
+        (pod("p"), [budget("a", 0)], {"disable_eviction": True}, ["bypasses"]),
+        (pod("p"), [budget("a", 0, {"app": "other"})], {}, []),
+        (pod("p", status={"phase": "Pending"}), [budget("a", 0)], {}, []),
+        (
+            pod("p", status={"conditions": []}),
+            [budget("a", 0, unhealthyPodEvictionPolicy="AlwaysAllow")],
+            {},
+            [],
+        ),
+        (pod("p", streaming=True), [], {}, ["streaming now"]),
+        (pod("p", streaming=None), [], {}, ["may be streaming"]),
+        (pod("p", spec={"tolerations": [{"operator": "Exists"}]}), [], {}, ["may come back"]),
+    ],
+)
+def test_warnings(tenant, budgets, options, warnings):
+    (fate,) = drain(
+        node("src", [tenant]), node("dst"), related=Related(budgets=tuple(budgets)), **options
+    ).fates
+    assert all(part in said for part, said in zip(warnings, fate.warnings, strict=True))
+
+
+IGNORE = {
+    "podFailurePolicy": {"rules": [{"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}]}
+}
+
+
+@pytest.mark.parametrize(
+    ("job", "options", "outcome"),
+    [
+        ({"spec": {"backoffLimit": 0}}, {}, "job_fails"),
+        ({"spec": {"backoffLimit": 2}, "status": {"failed": 2}}, {}, "job_fails"),
+        ({"spec": {"backoffLimit": 2}, "status": {"failed": 1}}, {}, "fits"),
+        ({"spec": {"backoffLimit": 0} | IGNORE}, {}, "fits"),
+        ({"spec": {"backoffLimit": 0} | IGNORE}, {"disable_eviction": True}, "job_fails"),
+        (None, {}, "lost"),
+    ],
+)
+def test_a_job_fails_when_the_eviction_takes_its_last_try(job, options, outcome):
+    plan = drain(
+        node("src", [pod("j", owner="Job")]), node("dst"), related=owned_by("Job", "j", job), **options
+    )
+    assert plan.fates[0].outcome == outcome
+
+
+def test_wait_ready_refuses_replacements_that_cannot_land():
+    views = node("src", pods("p", 1, 1)), node("dst", replicas=1)
+    assert drain(*views).refusals == ()
+    assert "ns/p1 will be Pending" in drain(*views, wait_ready=True).refusals[0]
+
+
+def test_wait_idle_refuses_another_clusters_readings():
+    assert "another cluster" in drain(node("src", pods("p", 1), foreign=True), wait_idle=True).refusals[0]
+
+
+@pytest.mark.parametrize(
+    ("use", "stale", "seconds"),
+    [
+        ({"quiet_seconds": 700}, False, 700),
+        ({"quiet_seconds": 700}, True, None),
+        ({"quiet_seconds": 700, "streaming": None}, False, None),
+        ({"quiet_seconds": 700, "streaming": True}, False, 0),
+        ({}, False, None),
+    ],
+)
+def test_unknown_is_not_idle(use, stale, seconds):
+    view = node("n", [pod("p", **use)], stale=stale)
+    assert idle_seconds(view.pods[0], view) == seconds
