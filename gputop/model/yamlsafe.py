@@ -59,6 +59,15 @@ def compose_document(text: str, what: str) -> yaml.Node | None:
     return node
 
 
+def compose_documents(text: str, what: str) -> list[yaml.Node]:
+    """Like `compose_document`, for a text that may hold several."""
+    documents = []
+    with _reading(text, what) as loader:
+        while loader.check_node():
+            documents.append(loader.get_node())
+    return documents
+
+
 @contextmanager
 def _reading(text: str, what: str) -> Iterator[_Loader]:
     # Found here, since libyaml would give a byte offset and cannot be handed a lone surrogate.
