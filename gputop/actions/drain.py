@@ -15,7 +15,7 @@ from gputop.actions.targets import find_nodes, pods_on, with_listed
 from gputop.feeds.monitor import Monitor
 from gputop.kube.related import read_related
 from gputop.kube.writes import read_again
-from gputop.model.errors import GputopError
+from gputop.model.errors import GputopError, InputError
 from gputop.model.fleet import Fleet
 from gputop.model.objects import Node, Pod
 from gputop.model.related import Related
@@ -55,6 +55,8 @@ class Drain(Action[DrainOptions]):
         self._remover = Remover(self, "")
 
     async def _plan(self) -> Preview:
+        if self.options.idle_for is not None and not self.options.wait_idle:
+            raise InputError("--idle-for needs --wait-idle; without it, busy pods are evicted too.")
         if self._seen is None:
             self._nodes = await find_nodes(self.api, self._names, self._selector)
             await self.monitor.settled()

@@ -54,6 +54,7 @@ READERS: dict[str, Callable[[str], object]] = {
     "max_pressure": _ratio,
     "selector": _selector,
     "pod_selector": _selector,
+    "sources": lambda text: ",".join(text.replace(",", " ").split()),
     "reason": _reason,
 }
 """For each option that takes a value. They raise InputError."""

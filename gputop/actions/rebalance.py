@@ -16,7 +16,7 @@ from gputop.kube import writes
 from gputop.kube.errors import ApiError
 from gputop.kube.lease import Lease
 from gputop.kube.related import read_related
-from gputop.model.errors import GputopError
+from gputop.model.errors import GputopError, InputError
 from gputop.model.fleet import Fleet
 from gputop.model.objects import Pod
 from gputop.model.related import Related
@@ -44,6 +44,8 @@ class Rebalance(Action[RebalanceOptions]):
         self._verdict: list[str] = []
 
     async def _plan(self) -> Preview:
+        if not self.options.timeout:
+            raise InputError("--timeout must be above 0, since the steering taints expire by it.")
         if self._seen is None:
             fleet = await self.monitor.settled()
             refuse_partial_view(fleet, "rebalance", readings=False)

@@ -35,7 +35,5 @@ def drain(
 
     if options.namespace:
         raise click.UsageError("drain takes no -n: a node's pods are of every namespace. Use --pod-selector.")
-    if flags["idle_for"] is not None and not flags["wait_idle"]:
-        raise click.UsageError("--idle-for needs --wait-idle; without it, busy pods are evicted too.")
     chosen = DrainOptions(**given(flags))
     return perform(options, Drain, chosen, nodes, selector or "", dry_run=dry_run, yes=yes)

@@ -21,6 +21,7 @@ from gputop.cli.writing import WriteCommand, confirmed, given, perform, switch, 
 @valued("max_pressure", "SHARE", "The most VRAM fill or encoder load that a card should have. Default: 0.8.")
 @valued("max_moves", "N", "Default: 5.")
 @valued("selector", "SELECTOR", "Move pods only among the nodes with these labels.", "-l")
+@valued("sources", "NODE,...", "Move pods only off these nodes.")
 @switch("include_streaming", "Move pods that are streaming too. Their sessions end.")
 @switch("delete_emptydir_data", "Move pods with an emptyDir on disk too. Its data is lost.")
 @valued("timeout", "DURATION", "How long a replacement may take to be Ready. Default: 5m.")
@@ -39,6 +40,4 @@ def rebalance(options: Options, cleanup: bool, dry_run: str, yes: bool, **flags:
     if cleanup:
         return perform(options, Cleanup, dry_run=dry_run, yes=yes)
     chosen = RebalanceOptions(namespace=options.namespace or "", **given(flags))
-    if not chosen.timeout:
-        raise click.UsageError("--timeout must be above 0, since the steering taints expire by it.")
     return perform(options, Rebalance, chosen, dry_run=dry_run, yes=yes)

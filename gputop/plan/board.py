@@ -35,6 +35,8 @@ class RebalanceOptions(Value, frozen=True, kw_only=True):
     delete_emptydir_data: bool = False
     selector: str = ""
     """Of nodes: both sources and destinations."""
+    sources: str = ""
+    """Names of nodes, with commas. Empty for all."""
     namespace: str = ""
     timeout: float = 300
 
@@ -91,6 +93,7 @@ class Board:
             if view.node is not None and selector.matches(view.labels):
                 self._enter(self.placement.hosts[view.name], expected or {})
         self.before = dict(self.levels)
+        self.sources = sorted(options.sources.split(",")) if options.sources else list(self.levels)
 
     def demand(self, pod: Pod) -> Demand:
         if pod.uid not in self._demands:

@@ -37,7 +37,8 @@ def pack(board: Board) -> list[tuple[Pod, str]]:
     held: list[tuple[Pod, str]] = []
     cost = {
         node: (len(hosts[node].view.gpu_pods), sum(level.used for level in levels), node)
-        for node, levels in board.levels.items()
+        for node in board.sources
+        if (levels := board.levels.get(node))
     }
     for node in sorted(cost, key=cost.__getitem__):
         left = board.options.max_moves - len(board.moves)

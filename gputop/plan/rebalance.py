@@ -3,11 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from gputop.model.errors import GputopError
+from gputop.model.errors import GputopError, InputError
 from gputop.model.fleet import Fleet
 from gputop.model.objects import Pod
 from gputop.model.related import Related
 from gputop.model.settings import Settings
+from gputop.model.text import excerpt, suggestion
 from gputop.plan.board import Board, Move, RebalanceOptions
 from gputop.plan.cards import Demand
 from gputop.plan.pack import close_empty_nodes, pack, tenants
@@ -56,6 +57,11 @@ def plan_rebalance(
     if not board.levels:
         narrowed = f" matches {options.selector}" if options.selector else " was found"
         raise GputopError(f"No GPU node{narrowed}, so there is nothing to rebalance.")
+    for name in board.sources:
+        if name not in board.levels:
+            raise InputError(
+                f"{excerpt(name)} is no GPU node of this rebalance.{suggestion(name, board.levels)}"
+            )
     if options.by == "load" and not any(board.levels.values()):
         raise GputopError(
             "No card has a current VRAM reading. Check the feed, or plan on counts with --by slices."

@@ -22,7 +22,9 @@ Score = tuple[int, tuple[float, ...]]
 
 def overloaded(board: Board) -> list[Level]:
     """Worst first."""
-    levels = (level for each in board.levels.values() for level in each if level.over(board.limit))
+    levels = (
+        level for node in board.sources for level in board.levels.get(node, ()) if level.over(board.limit)
+    )
     return sorted(levels, key=lambda level: (-max(level.pressure, board.limit), -level.crowd, level.name))
 
 

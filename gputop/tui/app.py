@@ -240,7 +240,7 @@ class GputopApp(App[None]):
     def action_write(self, kind: str) -> None:
         from gputop.tui.writes.flow import start
 
-        start(self, kind, self.selection())
+        start(self, self.monitor, kind, self.selection(), self.namespace)
 
     def action_answer(self, kind: str) -> None:
         from gputop.tui.answers.flow import show

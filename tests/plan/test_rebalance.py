@@ -209,6 +209,14 @@ def test_six_and_one_slices_become_four_and_three():
     assert [(before.used, after.used) for before, after in plan.cards] == [(6, 4), (1, 3)]
 
 
+def test_only_the_named_sources_are_relieved():
+    cluster = fleet(node("one", pods("o", 4500, 4500)), node("two", pods("t", 4900, 4900)), node("a"))
+    plan = rebalance(cluster, sources="one")
+    assert (moved(plan), plan.over) == ([("o0", "a")], ())
+    with pytest.raises(GputopError, match="Did you mean 'two'"):
+        rebalance(cluster, sources="twoo")
+
+
 def test_selector_and_namespace_narrow_what_moves_but_not_what_counts():
     hot = node("hot", [pod("mine", 3000), pod("theirs", 6000, meta={"namespace": "x"})], labels={"pool": "a"})
     cluster = fleet(hot, node("far"), node("near", pods("n", 1000), labels={"pool": "a"}))
