@@ -47,9 +47,13 @@ groups:
           runbook_url: docs/runbooks.md#gputopnodenotready
 
       # A card that is listed as lost has an alert of its own. After a reboot it is not listed at all.
+      # The same reboot may restart the cluster role, which then forgets the count; hence the look back.
       - alert: GputopGpusMissing
         expr: |
-          max by (cluster, node) (gputop_node_gpus_expected)
+          (
+               max by (cluster, node) (gputop_node_gpus_stated)
+            or max by (cluster, node) (max_over_time(gputop_node_gpus_expected[1d]))
+          )
           - (
                count by (cluster, node) (group by (cluster, node, uuid) (gputop_gpu_up))
             or 0 * group by (cluster, node) (gputop_source_up{source="nvml"} == 1)

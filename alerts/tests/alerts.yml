@@ -283,6 +283,22 @@ tests:
     exp_alerts:
     - exp_labels: {cluster: fires, node: gpu-1, severity: critical}
       exp_annotations: {summary: gpu-1 has 1 card(s) fewer than it should., command: gputop doctor, runbook_url: docs/runbooks.md#gputopgpusmissing}
+- name: GputopGpusMissing
+  interval: 1m
+  input_series:
+  - {series: 'gputop_node_gpus_expected{cluster="fires",node="gpu-1"}', values: 2x4 stale _x4 1x30}
+  - {series: 'gputop_gpu_up{cluster="fires",node="gpu-1",gpu="0",uuid="GPU-a"}', values: 1x4 stale _x4 1x30}
+  - {series: 'gputop_gpu_up{cluster="fires",node="gpu-1",gpu="1",uuid="GPU-b"}', values: 1x4 stale}
+  - {series: 'gputop_node_gpus_expected{cluster="quiet-1",node="gpu-1"}', values: 2x4 stale _x4 1x30}
+  - {series: 'gputop_node_gpus_stated{cluster="quiet-1",node="gpu-1"}', values: _x35 1x5}
+  - {series: 'gputop_gpu_up{cluster="quiet-1",node="gpu-1",gpu="0",uuid="GPU-a"}', values: 1x4 stale _x4 1x30}
+  - {series: 'gputop_gpu_up{cluster="quiet-1",node="gpu-1",gpu="1",uuid="GPU-b"}', values: 1x4 stale}
+  alert_rule_test:
+  - eval_time: 40m
+    alertname: GputopGpusMissing
+    exp_alerts:
+    - exp_labels: {cluster: fires, node: gpu-1, severity: critical}
+      exp_annotations: {summary: gpu-1 has 1 card(s) fewer than it should., command: gputop doctor, runbook_url: docs/runbooks.md#gputopgpusmissing}
 - name: GputopXidHardware
   interval: 1m
   input_series:

@@ -73,7 +73,7 @@ node:
   podLabels: {}
   podAnnotations: {}
   resources:
-    requests: {cpu: 20m, memory: 128Mi}
+    requests: {cpu: 20m, memory: 96Mi}
     limits: {memory: 384Mi}
   extraEnv: []
   extraVolumes: []
@@ -91,7 +91,7 @@ cluster:
   podLabels: {}
   podAnnotations: {}
   resources:
-    requests: {cpu: 10m, memory: 96Mi}
+    requests: {cpu: 20m, memory: 64Mi}
     limits: {memory: 1Gi}
   extraEnv: []
 

@@ -196,7 +196,7 @@ spec:
               memory: 384Mi
             requests:
               cpu: 20m
-              memory: 128Mi
+              memory: 96Mi
           securityContext:
             readOnlyRootFilesystem: true
             runAsUser: 0
@@ -371,8 +371,8 @@ spec:
             limits:
               memory: 1Gi
             requests:
-              cpu: 10m
-              memory: 96Mi
+              cpu: 20m
+              memory: 64Mi
           # The image names the user, so that OpenShift is free to pick another.
           securityContext:
             runAsNonRoot: true

@@ -46,7 +46,7 @@ spec:
               memory: 384Mi
             requests:
               cpu: 20m
-              memory: 128Mi
+              memory: 96Mi
           securityContext:
             readOnlyRootFilesystem: true
             runAsUser: 0

@@ -10,6 +10,7 @@ _LEAST = (
 _SESSIONS = 'target="sessions"'
 _OOM, _SCHEDULING = 'target="oom"', 'target="scheduling"'
 _SCHEDULING_LIMIT = series("cluster_threshold", 'name="scheduling"', 'bound="max"')
+_PLACED = series("scheduling_latency_seconds_bucket")
 _ALERTS = 'ALERTS{cluster="$cluster", alertname=~"Gputop.+", alertstate="firing"}'
 _ALERT_LABELS = "alertname, severity, node, gpu, namespace, pod"
 
@@ -111,11 +112,17 @@ FLEET = dashboard(
             "s",
             {
                 "judged": f"max({series('cluster_target_value', _SCHEDULING)})",
-                "median of the last hour": "histogram_quantile(0.5, sum by (le) "
-                f"(rate({series('scheduling_latency_seconds_bucket')}[1h])))",
                 "limit": f"max({_SCHEDULING_LIMIT})",
             },
         ),
+        graph(
+            "Pods placed",
+            "GPU pods that were bound in the hour before, by the most that they waited.",
+            "none",
+            {"within {{le}} s": f"round(max by (le) (increase({_PLACED}[1h])))"},
+        ),
+    ],
+    [
         table(
             "Waiting pods",
             "Run `gputop why NAMESPACE/POD` for the reason.",

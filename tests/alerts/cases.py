@@ -110,6 +110,13 @@ _HARDWARE = [
         gpu_up{CARD} 1x4 stale | 1x4 stale _x14 1x19
         source_up{NVML} 1x4 stale _x4 1x29""",
         "NODE", "gpu-1 has 1 card(s) fewer than it should.", DOCTOR),
+    # The cluster role has restarted too, and the node's labels now count one card.
+    Case("GpusMissing", 40, """
+        node_gpus_expected{NODE} 2x4 stale _x4 1x30
+        node_gpus_stated{NODE} - | _x35 1x5
+        gpu_up{CARD} 1x4 stale _x4 1x30
+        gpu_up{CARD2} 1x4 stale""",
+        "NODE", "gpu-1 has 1 card(s) fewer than it should.", DOCTOR),
     Case("XidHardware", 20, """
         gpu_xid_last_timestamp_seconds{CARD,xid=79,class=hardware} _x6 360x14 | _x5 300x15 | -
         gpu_xid_last_timestamp_seconds{CARD,xid=43,class=info} _x6 360x14""",

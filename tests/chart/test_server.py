@@ -164,7 +164,7 @@ def test_the_daemonset_runs_on_gpu_nodes_alone_and_leaves_one_while_its_driver_i
     wait_for(lambda: nodes() == {"tainted", "homelab"})
 
 
-def test_the_patch_adds_the_sidecar_and_keeps_what_the_daemonset_had(api_server):
+def test_the_patch_adds_the_sidecar_to_what_the_daemonset_had_and_can_be_undone(api_server):
     install(api_server, "--set=node.mode=patch")
     api_server.add_daemonset("dcgm-exporter", 0, namespace="gputop", wait=False)
     patch = api_server.kubectl(
@@ -181,6 +181,10 @@ def test_the_patch_adds_the_sidecar_and_keeps_what_the_daemonset_had(api_server)
     assert template["spec"]["hostPID"]
     account = "--as=system:serviceaccount:gputop:dcgm-exporter"
     assert api_server.kubectl("auth", "can-i", "watch", "pods", "-A", account).strip() == "yes"
+
+    undo = api_server.kubectl("-n", "gputop", "get", "cm", "gputop-sidecar", "-o", "jsonpath={.data.unpatch}")
+    left = api_server.kubectl("-n", "gputop", "patch", "ds", "dcgm-exporter", "-p", undo, "-o", "json")
+    assert "gputop" not in json.dumps(json.loads(left)["spec"])
 
 
 def test_both_roles_work_with_the_charts_rights_and_arguments_and_its_scrape_config_finds_them(

@@ -9,6 +9,19 @@ data:
       template:
         metadata: {{- include "gputop.podMetadata" (list . "node") | nindent 10 }}
         spec: {{- include "gputop.nodePod" . | nindent 10 }}
+  unpatch: |
+    spec:
+      template:
+        metadata:
+          labels: {gputop.io/exporter: null}
+          annotations: {gputop.io/settings-checksum: null, nvidia.cdi.k8s.io/container.gputop-exporter: null}
+        spec:
+          containers:
+            - {name: gputop-exporter, $patch: delete}
+          volumes:
+            - {name: gputop-settings, $patch: delete}
+            - {name: gputop-pod-resources, $patch: delete}
+            - {name: gputop-driver, $patch: delete}
 {{- else }}
 apiVersion: apps/v1
 kind: DaemonSet

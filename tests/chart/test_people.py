@@ -1,0 +1,63 @@
+"""The roles for people, tried with the real commands."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+from tests.chart.node import exporter, shared_card
+from tests.chart.test_server import install
+from tests.lab.processes import wait_for
+
+PEOPLE = {"viewers": [{"kind": "User", "name": "ann"}], "operators": [{"kind": "Group", "name": "oncall"}]}
+
+
+def gputop(kubeconfig, *args):
+    command = [Path(sys.executable).with_name("gputop"), "--kubeconfig", kubeconfig, *args]
+    return subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL, timeout=120)
+
+
+def may(cluster, user, *what):
+    return cluster.kubectl("auth", "can-i", *what, f"--as={user}", check=False).returncode == 0
+
+
+def test_a_viewer_reads_the_exporters_through_the_proxy_and_changes_nothing(cluster, netns, tmp_path):
+    with shared_card(tmp_path, cluster) as card:
+        install(cluster, values={"people": PEOPLE, "node": {"podAnnotations": {"lab/ip": "192.0.2.10"}}})
+        viewer, flags = cluster.kubeconfig_for("ann"), [*card.flags, f"--kubeconfig={cluster.kubeconfig}"]
+
+        def memory():
+            (node,) = json.loads(gputop(viewer, "status", "-o", "json").stdout)["nodes"]
+            return {pod["name"]: pod["memory_used_bytes"] for gpu in node["gpus"] for pod in gpu["pods"]}
+
+        with exporter(tmp_path, *flags, address="192.0.2.10:9450", env=card.env):
+            wait_for(lambda: memory() == {"desk-0": 2**30, "desk-1": 2**31})
+
+    assert gputop(viewer, "cordon", "gpu-1", "--yes").returncode == 1
+    assert not cluster.node("gpu-1")["spec"].get("unschedulable")
+    assert not may(cluster, "ann", "get", "pods", "--subresource=proxy", "-n", "vdi")
+    assert not may(cluster, "ann", "get", "secrets", "-n", "gputop")
+
+
+def test_an_operator_rebalances_drains_and_uncordons(cluster):
+    labels = {"nvidia.com/gpu.count": "1", "nvidia.com/gpu.replicas": "12"}
+    cluster.add_node("gpu-1", gpus=12, labels=labels)
+    cluster.add_deployment("web", replicas=9)
+    cluster.add_node("gpu-2", gpus=12, labels=labels)
+    install(cluster, values={"people": PEOPLE, "cluster": {"enabled": False}, "node": {"mode": "patch"}})
+    operator = cluster.kubeconfig_for("bob", ["oncall"])
+
+    def on_first():
+        return sum(pod["spec"].get("nodeName") == "gpu-1" for pod in cluster.pods("app=web"))
+
+    def run(*args):
+        done = gputop(operator, *args, "--yes")
+        assert done.returncode == 0, done.stdout + done.stderr
+        assert "lacks the right" not in done.stdout + done.stderr
+
+    run("rebalance", "--by", "slices", "--include-streaming")
+    wait_for(lambda: on_first() == 8)
+    run("drain", "gpu-1")
+    assert on_first() == 0
+    run("uncordon", "gpu-1")
+    assert not cluster.node("gpu-1")["spec"].get("unschedulable")
