@@ -1,6 +1,7 @@
 """The `gputop` command. Each subcommand is imported when it is needed."""
 
 import importlib
+import logging
 import os
 import sys
 from typing import NoReturn
@@ -83,6 +84,7 @@ def _fail(message: str, code: int) -> NoReturn:
 
 
 def main() -> None:
+    logging.getLogger().addHandler(logging.NullHandler())  # A source's trouble is shown as a notice.
     plugin = os.path.basename(sys.argv[0]).startswith("kubectl-")
     try:
         code = gputop.main(

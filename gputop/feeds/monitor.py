@@ -113,7 +113,8 @@ class Monitor:
             now=now,
             monotonic=monotonic,
             context=self.api.context if self.api else "",
-            demo=self.demo or any(view.snapshot and view.snapshot.demo for view in nodes),
+            demo=self.demo
+            or any(one and one.demo for one in (board.cluster_snapshot, *(view.snapshot for view in nodes))),
             feed=describe_feed(nodes, [feed.name for feed in self.feeds]),
             loading=not all(feed.tried.is_set() for feed in self.feeds)
             or bool(cluster and not cluster.tried.is_set()),

@@ -17,7 +17,7 @@ Level = Literal["bad", "warn", "info"]
 LEVELS: tuple[Level, ...] = ("bad", "warn", "info")
 
 SOON_SECONDS = 3600
-_TOOL_APPS = ("nvidia-", "gpu-feature-discovery", "dcgm-exporter", "gputop-exporter", "hami-")
+_GPU_TOOLS = ("nvidia-", "gpu-feature-discovery", "dcgm", "gputop", "hami-")
 
 
 class Note(NamedTuple):
@@ -57,10 +57,8 @@ def node_cards(view: NodeView) -> str:
 
 def reaches_card(pod: Pod) -> Literal["yes", "maybe", "no"]:
     """Whether a pod that asks for no slice is handed the cards anyway. An image can set the variable too."""
-    labels = pod.metadata.labels
-    tool = any(
-        labels.get(key, "").startswith(_TOOL_APPS) for key in ("app", "app.kubernetes.io/name", "name")
-    )
+    kind, name = pod.workload
+    tool = kind in ("DaemonSet", "ClusterPolicy") and any(word in name for word in _GPU_TOOLS)
     if pod.wants_gpu or pod.finished or tool:
         return "no"
     values = [container.variable(VISIBLE_DEVICES) for container in pod.spec.containers]

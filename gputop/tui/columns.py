@@ -11,7 +11,7 @@ Row = TypeVar("Row")
 
 GAP = "  "
 _NAME_WIDTH = 24
-"""Other columns give way before the first is cut to less."""
+"""Other columns give way before a name is cut to less."""
 REST = 10_000
 """As a column's `most`: it takes what is left."""
 
@@ -66,7 +66,7 @@ class Layout(Generic[Row]):
             for column in columns
         }
 
-        widths[columns[0]] = max(columns[0].least, min(wanted[columns[0]], _NAME_WIDTH))
+        widths |= {one: max(one.least, min(wanted[one], _NAME_WIDTH)) for one in columns if one.snug}
 
         def spare() -> int:
             return width - sum(widths.values()) - len(GAP) * (len(widths) - 1)
@@ -74,6 +74,8 @@ class Layout(Generic[Row]):
         for column in sorted(columns, key=lambda column: -column.drop):
             if column.drop and spare() < 0:
                 del widths[column]
+        for column in widths:
+            widths[column] = max(widths[column] + min(spare(), 0), column.least)
         # Names first, then bars, a cell at a time so that they grow alike.
         for snug in (True, False):
             while growing := [one for one in widths if one.snug == snug and widths[one] < wanted[one] < REST][

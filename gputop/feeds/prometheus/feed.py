@@ -12,7 +12,13 @@ import msgspec
 from gputop.feeds.board import Board, Feed
 from gputop.feeds.dcgm import DcgmLedgers, node_of
 from gputop.feeds.prometheus.client import Prometheus
-from gputop.feeds.prometheus.rebuild import CLUSTER_SERIES, NODE_SERIES, NodeBuilder, build_cluster, own
+from gputop.feeds.prometheus.rebuild import (
+    CLUSTER_SERIES,
+    NODE_SERIES,
+    NodeBuilder,
+    as_exported,
+    build_cluster,
+)
 from gputop.model.errors import GputopError
 from gputop.model.exposition import Sample
 from gputop.model.history import STEP_SECONDS, STEPS, Figure
@@ -35,6 +41,10 @@ class _Origin(NamedTuple):
 
     def sent(self, sample: Sample) -> bool:
         return all(sample.labels.get(key) == value for key, value in self.labels.items())
+
+
+def _node_of(sample: Sample) -> str:
+    return sample.labels.get("exported_node") or sample.labels.get("node", "")
 
 
 def _named(prometheus: Prometheus, names: Iterable[str], prefix: str = "") -> str:
@@ -108,16 +118,16 @@ class PrometheusFeed(Feed):
         builders = {node: NodeBuilder(node) for node in origins}
         of_cluster, demo = [], False
         for sample in samples:
-            node = own(sample.labels, "node")
+            node = _node_of(sample)
             if sample.name.removeprefix(PREFIX) in CLUSTER_SERIES:
-                of_cluster.append(sample)
+                of_cluster.append(as_exported(sample))
             elif sample.name == PREFIX + "build_info":
                 demo |= sample.labels.get("demo") == "true"
             elif node in origins and origins[node].sent(sample):
                 with contextlib.suppress(
                     KeyError, ValueError
                 ):  # A label was dropped, or is a newer exporter's.
-                    builders[node].add(sample)
+                    builders[node].add(as_exported(sample))
         served = set()
         for node, builder in builders.items():
             try:
@@ -130,7 +140,7 @@ class PrometheusFeed(Feed):
         with contextlib.suppress(KeyError):
             single = len({sample.labels.get("cluster") for sample in of_cluster}) == 1
             if single and (cluster := build_cluster(of_cluster, time.time())):
-                board.put_cluster(cluster, EXPIRY_SECONDS)
+                board.put_cluster(msgspec.structs.replace(cluster, demo=demo), EXPIRY_SECONDS)
         return served
 
     async def _post_dcgm(
@@ -224,5 +234,5 @@ def _choose_origins(ages: Sequence[Sample], board: Board) -> dict[str, _Origin]:
     origins = {}
     for sample in sorted(ages, key=lambda one: (one.labels.get("node_uid") in known, -one.value)):
         labels = {key: value for key, value in sample.labels.items() if key not in _OURS}
-        origins[own(sample.labels, "node")] = _Origin(labels, max(sample.value, 0))
+        origins[_node_of(sample)] = _Origin(labels, max(sample.value, 0))
     return origins

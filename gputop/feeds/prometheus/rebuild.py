@@ -35,9 +35,10 @@ _VERDICT = {"met": "state", "value": "value", "covered_seconds": "covered_second
 _BOUNDS = {"min": "min", "max": "max", "window": "window_seconds"}
 
 
-def own(labels: Labels, name: str) -> str:
+def as_exported(sample: Sample) -> Sample:
     """Without honor_labels, Prometheus renames our labels where its target has the same."""
-    return labels.get("exported_" + name) or labels.get(name, "")
+    renamed = {key[9:]: value for key, value in sample.labels.items() if key.startswith("exported_")}
+    return sample._replace(labels={**sample.labels, **renamed}) if renamed else sample
 
 
 def _entry(table: Tree, key: Any, **start: object) -> Tree:
@@ -101,7 +102,7 @@ class NodeBuilder:
             case "source_up":
                 self._node["sources"].append({"name": labels["source"], "up": bool(value)})
             case "pod_info":
-                self._pods[f"{own(labels, 'namespace')}/{own(labels, 'pod')}"] = {
+                self._pods[f"{labels['namespace']}/{labels['pod']}"] = {
                     "uid": labels.get("uid"),
                     "workload_kind": labels.get("workload_kind", ""),
                     "workload": labels.get("workload", ""),
@@ -137,13 +138,13 @@ class NodeBuilder:
                     xid["count" if name == "gpu_xid_errors_total" else "last_seen"] = value
 
     def _add_to_pod(self, card: Tree, name: str, labels: Labels, value: float) -> None:
-        namespace, pod, mig = own(labels, "namespace"), own(labels, "pod"), labels.get("mig")
+        namespace, pod, mig = labels["namespace"], labels["pod"], labels.get("mig")
         use = _entry(
             card["pods"], (namespace, pod, mig), namespace=namespace, name=pod, mig=mig, slice_use={}
         )
         if name.startswith("slice_"):
             number = int(labels["slice"])
-            use = _entry(use["slice_use"], number, number=number, container=own(labels, "container"))
+            use = _entry(use["slice_use"], number, number=number, container=labels.get("container", ""))
         if name in _FIELDS:
             use[_FIELDS[name].field] = value
         elif name == "pod_gpu_idle":
@@ -192,7 +193,7 @@ def build_cluster(samples: Iterable[Sample], now: float) -> ClusterSnapshot | No
     kills = set()
     for name, labels, value in samples:
         if name.endswith("_timestamp_seconds"):
-            who = {key: own(labels, key) for key in ("namespace", "pod", "container", "node")}
+            who = {key: labels.get(key, "") for key in ("namespace", "pod", "container", "node")}
             kills.add(OomKill(**who, at=value))
         else:
             _verdict(verdicts, name, labels, value)

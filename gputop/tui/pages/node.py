@@ -101,6 +101,8 @@ class NodePage(Page):
     def open(self, node: str, picture: Picture, pod: PodRow | None) -> None:
         self.node, self._processes_first = node, False
         self._pods.marks.clear()
+        for table in (self._cards, self._pods, self._processes):
+            table.show(())
         self.show(picture)
         if pod is not None:
             self._cards.point_at(pod.gpu.uuid if pod.gpu else "")

@@ -1,0 +1,258 @@
+"""A period of gputop's series, as the figures that a report is made of."""
+
+import asyncio
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from gputop.feeds.prometheus.client import Prometheus, Series
+from gputop.feeds.prometheus.gains import Run, gains_of
+from gputop.feeds.prometheus.rebuild import own
+from gputop.feeds.prometheus.sessions import POD_LABELS, pod_key
+from gputop.model.metrics import PREFIX
+
+MOST_STRETCHES = 42
+STRETCHES_A_QUERY = 7
+"""Small queries stay within a server's limits on samples and time."""
+MOST_PROBES = 2100
+
+ByStretch = dict[int, float]
+PodKey = tuple[str, str]
+
+
+@dataclass(frozen=True)
+class Period:
+    """`count` stretches of `step` seconds. Stretch 0 is the oldest."""
+
+    end: int
+    step: int
+    count: int
+
+    @classmethod
+    def ending(cls, end: float, seconds: float) -> "Period":
+        """The length is rounded up to whole minutes."""
+        whole = 60 * math.ceil(seconds / 60)
+        most = max(min(MOST_STRETCHES, whole // 600), 1)
+        count = next(n for n in range(most, 0, -1) if whole % n == 0)
+        return cls(int(end), whole // count, count)
+
+    @property
+    def seconds(self) -> int:
+        return self.step * self.count
+
+    @property
+    def start(self) -> int:
+        return self.end - self.seconds
+
+    @property
+    def probe(self) -> int:
+        """How often it is looked whether there is data."""
+        return 60 * math.ceil(self.seconds / MOST_PROBES / 60)
+
+
+class Seat(NamedTuple):
+    """What a counter is of. A card's own counters are read by `uuid` alone."""
+
+    uuid: str = ""
+    namespace: str = ""
+    pod: str = ""
+    mig: str = ""
+    state: str = ""
+
+
+@dataclass
+class Past:
+    period: Period
+    slice_seconds: dict[Seat, ByStretch]
+    pod_busy_seconds: dict[Seat, ByStretch]
+    card_busy_seconds: dict[Seat, ByStretch]
+    card_observed_seconds: dict[Seat, ByStretch]
+    card_joules: dict[Seat, ByStretch]
+    card_present_seconds: dict[str, ByStretch]
+    replicas: dict[str, ByStretch]
+    pods: dict[PodKey, dict[str, str]]
+    """The labels of `pod_info`."""
+    peak_memory_bytes: dict[PodKey, float]
+    longest_quiet_seconds: dict[PodKey, float]
+    oom_kills: dict[PodKey, float] | None
+    """None without the cluster role."""
+    verdicts: dict[str, list[float]]
+    """By target: 1 or 0 at each probe at which it was judged."""
+    probes_with_data: set[int]
+    node_probes: dict[str, int]
+    """At how many probes each node had readings: 0 for one that only the cluster role knows."""
+    clusters: list[str]
+    demo: bool
+
+
+def label_name(key: str) -> str:
+    """As the exporter spells a pod label."""
+    return "label_" + re.sub(r"\W", "_", key, flags=re.ASCII)
+
+
+class PastReader:
+    def __init__(self, prometheus: Prometheus, period: Period) -> None:
+        self._prometheus = prometheus
+        self._period = period
+        self._turns = asyncio.Semaphore(4)
+
+    async def read(self) -> Past:
+        period, pick = self._period, self._pick
+        span, grid = f"[{period.step}s]", f"[{period.step}s:{min(period.probe, period.step)}s]"
+        counters = await asyncio.gather(
+            self._counter("pod_gpu_slice_seconds_total"),
+            self._counter("pod_gpu_busy_seconds_total"),
+            self._counter("gpu_busy_seconds_total"),
+            self._counter("gpu_observed_seconds_total"),
+            self._counter("gpu_energy_joules_total"),
+        )
+        slices = f"sum by (uuid) (max by (uuid, state) ({pick('gpu_slices')}))"
+        seen = f"group by (uuid) ({pick('gpu_info')})"
+        builds = await self._stretches(
+            f"group by (cluster, demo) (max_over_time({pick('build_info')}{span}))"
+        )
+        present = await self._by_card(
+            f"count_over_time(({seen}){grid}) / scalar(count_over_time(vector(1){grid}))"
+        )
+        info = await self._stretches(f"max_over_time({pick('pod_info')}{span})")
+        return Past(
+            period,
+            *counters,
+            card_present_seconds={
+                uuid: {number: share * period.step for number, share in shares.items()}
+                for uuid, shares in present.items()
+            },
+            replicas=await self._by_card(f"avg_over_time(({slices} > 0){grid})"),
+            pods={pod_key(one.labels): one.labels for one in sorted(info, key=lambda one: one.points[-1][0])},
+            peak_memory_bytes=await self._peak("pod_gpu_memory_used_bytes"),
+            longest_quiet_seconds=await self._peak("pod_gpu_quiet_seconds"),
+            oom_kills=await self._oom_kills(),
+            verdicts=await self._verdicts(),
+            probes_with_data={
+                int(at) for one in await self._probes(f"group({pick('gpu_info')})") for at, _ in one.points
+            },
+            node_probes=await self._node_probes(),
+            clusters=sorted({one.labels.get("cluster", "") for one in builds} - {""}),
+            demo=any(one.labels.get("demo") == "true" for one in builds),
+        )
+
+    def _pick(self, name: str, *matchers: str) -> str:
+        return self._prometheus.select(PREFIX + name, *matchers)
+
+    async def _stretches(self, promql: str) -> list[Series]:
+        """The value at the end of each stretch. A series may come in several pieces."""
+        period = self._period
+
+        async def piece(first: int) -> list[Series]:
+            last = min(first + STRETCHES_A_QUERY, period.count)
+            async with self._turns:
+                return await self._prometheus.query_range(
+                    promql,
+                    period.start + (first + 1) * period.step,
+                    period.start + last * period.step,
+                    period.step,
+                )
+
+        pieces = await asyncio.gather(*map(piece, range(0, period.count, STRETCHES_A_QUERY)))
+        return [series for found in pieces for series in found]
+
+    def _numbered(self, series: Series) -> Iterator[tuple[int, float]]:
+        for at, value in series.points:
+            if math.isfinite(value):
+                yield round((at - self._period.start) / self._period.step) - 1, value
+
+    async def _probes(self, promql: str) -> list[Series]:
+        period = self._period
+        return await self._prometheus.query_range(
+            promql, period.start + period.probe, period.end, period.probe
+        )
+
+    async def _counter(self, name: str) -> dict[Seat, ByStretch]:
+        span = f"{self._pick(name)}[{self._period.step}s]"
+        results = await asyncio.gather(
+            self._stretches(f"min_over_time({span})"),
+            self._stretches(f"last_over_time({span})"),
+            self._stretches(f"increase({span}) and resets({span}) > 0"),
+        )
+        lowest, last, over_resets = (
+            {
+                (labels, number): value
+                for series in found
+                for labels in [frozenset(pair for pair in series.labels.items() if pair[0] != "__name__")]
+                for number, value in self._numbered(series)
+            }
+            for found in results
+        )
+        seats = {labels: _seat(dict(labels)) for labels in {labels for labels, _ in last}}
+        runs: dict[Seat, dict[int, list[Run]]] = defaultdict(lambda: defaultdict(list))
+        for key, value in last.items():
+            runs[seats[key[0]]][key[1]].append(Run(lowest.get(key, value), value, over_resets.get(key)))
+        return {seat: gains_of(stretches) for seat, stretches in runs.items()}
+
+    async def _by_card(self, promql: str) -> dict[str, ByStretch]:
+        found: dict[str, ByStretch] = defaultdict(dict)
+        for series in await self._stretches(promql):
+            found[series.labels.get("uuid", "")].update(self._numbered(series))
+        return dict(found)
+
+    async def _peak(self, name: str) -> dict[PodKey, float]:
+        promql = f"max by ({POD_LABELS}) (max_over_time({self._pick(name)}[{self._period.step}s]))"
+        peaks: dict[PodKey, float] = {}
+        for series in await self._stretches(promql):
+            key = pod_key(series.labels)
+            for _, value in self._numbered(series):
+                peaks[key] = max(peaks.get(key, 0), value)
+        return peaks
+
+    async def _oom_kills(self) -> dict[PodKey, float] | None:
+        """The counter misses a kill before its first scrape, and the timestamps one between two probes."""
+        counted = await self._counter("pod_oom_kills_total")
+        stamps = self._pick("pod_last_oom_kill_timestamp_seconds")
+        times: dict[PodKey, set[float]] = defaultdict(set)
+        for series in await self._probes(f"max_over_time({stamps}[{self._period.probe}s])"):
+            times[pod_key(series.labels)].update(at for _, at in series.points if at > self._period.start)
+        kills = {
+            (seat.namespace, seat.pod): float(round(sum(gains.values()))) for seat, gains in counted.items()
+        }
+        kills |= {key: max(len(moments), kills.get(key, 0)) for key, moments in times.items() if moments}
+        return kills or None
+
+    async def _verdicts(self) -> dict[str, list[float]]:
+        def cards(name: str, *matchers: str) -> str:
+            return f"max by (uuid) ({self._pick(name, *matchers)})"
+
+        value = cards("gpu_target_value", 'target="utilization"')
+        least = cards("gpu_threshold", 'name="utilization"', 'bound="min"')
+        sessions = cards("gpu_target_met", 'target="sessions"')
+        queries = {
+            "utilization": f"avg({value}) > bool avg({least} and {value})",
+            "sessions": f"min({sessions})",
+            "oom": "min({})".format(self._pick("cluster_target_met", 'target="oom"')),
+            "scheduling": "min({})".format(self._pick("cluster_target_met", 'target="scheduling"')),
+        }
+        return {
+            name: [met for series in await self._probes(promql) for _, met in series.points]
+            for name, promql in queries.items()
+        }
+
+    async def _node_probes(self) -> dict[str, int]:
+        period = self._period
+        grid = f"[{period.step}s:{min(period.probe, period.step)}s]"
+
+        def nodes(name: str) -> str:
+            return f"group by (node, exported_node) ({self._pick(name)})"
+
+        async def count(promql: str) -> dict[str, int]:
+            counts: dict[str, int] = defaultdict(int)
+            for series in await self._stretches(f"count_over_time(({promql}){grid})"):
+                counts[own(series.labels, "node")] += int(sum(value for _, value in series.points))
+            return counts
+
+        return dict.fromkeys(await count(nodes("node_info")), 0) | await count(nodes("gpu_info"))
+
+
+def _seat(labels: dict[str, str]) -> Seat:
+    return Seat(labels.get("uuid", ""), *pod_key(labels), labels.get("mig", ""), labels.get("state", ""))

@@ -1,0 +1,49 @@
+"""Run the screen in a test, and read it as a person would."""
+
+from contextlib import asynccontextmanager
+
+from gputop.cli.connect import build_monitor
+from gputop.cli.options import Options
+from gputop.tui.app import GputopApp
+from tests.lab.processes import eventually
+
+
+class Driver:
+    def __init__(self, pilot):
+        self.pilot, self.app = pilot, pilot.app
+
+    def lines(self):
+        return [strip.text.rstrip() for strip in self.app.screen._compositor.render_strips()]
+
+    def text(self):
+        return "\n".join(self.lines())
+
+    def line(self, part):
+        """The first line that has `part`, with single blanks."""
+        return next((" ".join(line.split()) for line in self.lines() if part in line), "")
+
+    async def press(self, *keys):
+        await self.pilot.press(*keys)
+        await self.pilot.pause()
+
+    async def sees(self, *parts, on="", without=None):
+        """Wait until all `parts` show: anywhere, or on the first line that has `on`."""
+
+        def shown():
+            text = self.line(on) if on else self.text()
+            assert all(part in text for part in parts), self.text()
+            assert without is None or without not in text, self.text()
+            return True
+
+        await eventually(shown)
+
+
+@asynccontextmanager
+async def screen(size=(160, 45), app_options=None, **flags):
+    """`flags` are those of `Options`. GPUTOP_INTERVAL makes it follow changes faster."""
+    async with build_monitor(Options(**flags)) as monitor:
+        app = GputopApp(monitor, flags.get("namespace"), **(app_options or {}))
+        async with app.run_test(size=size, notifications=True) as pilot:
+            await eventually(lambda: not app.fleet.loading)
+            await pilot.pause()
+            yield Driver(pilot)
