@@ -8,6 +8,7 @@ import httpx
 import msgspec
 
 from gputop.demo import manifests
+from gputop.demo.operator import install_operator
 from gputop.demo.patches import merge_patch
 from gputop.demo.scenario import MACHINES, WORKLOADS, Machine, Workload
 from gputop.kube.memory import Json, MemoryServer, status_response
@@ -44,6 +45,7 @@ class DemoCluster(MemoryServer):
         self.serve("apps/v1", "DaemonSet")
         for machine in MACHINES:
             self.put(manifests.node_manifest(machine))
+        install_operator(self, start - AGE_SECONDS)
         for workload in WORKLOADS:
             self.put({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": workload.namespace}})
             for owner in manifests.owner_manifests(workload):

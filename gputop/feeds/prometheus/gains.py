@@ -38,7 +38,7 @@ def gains_of(stretches: Mapping[int, Sequence[Run]]) -> dict[int, float]:
 
 
 def _start(run: Run, before: Sequence[float]) -> float:
-    """Where the run took over. Below all earlier values it is a fresh count; with none, its past is unknown."""
+    """Where the run took over. Below all earlier values it is a fresh count; with none, it starts here."""
     return max((value for value in before if value <= run.lowest), default=0 if before else run.lowest)
 
 

@@ -10,8 +10,7 @@ from typing import NamedTuple
 
 from gputop.feeds.prometheus.client import Prometheus, Series
 from gputop.feeds.prometheus.gains import Run, gains_of
-from gputop.feeds.prometheus.rebuild import own
-from gputop.feeds.prometheus.sessions import POD_LABELS, pod_key
+from gputop.feeds.prometheus.sessions import POD_LABELS, own, pod_key
 from gputop.model.metrics import PREFIX
 
 MOST_STRETCHES = 42

@@ -2,9 +2,9 @@
 
 import asyncio
 import math
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
-from gputop.feeds.prometheus.rebuild import own
 from gputop.model.exposition import Sample
 from gputop.model.metrics import PREFIX
 
@@ -20,6 +20,7 @@ class Session(NamedTuple):
 
     uuid: str
     namespace: str
+    pod: str
     workload: str
     memory_bytes: float
     encoder_ratio: float | None
@@ -28,7 +29,12 @@ class Session(NamedTuple):
     """How long it was measured; 0 for a single reading."""
 
 
-def pod_key(labels: dict[str, str]) -> tuple[str, str]:
+def own(labels: Mapping[str, str], name: str) -> str:
+    """A job without honor_labels renames our label where its target has the same."""
+    return labels.get("exported_" + name) or labels.get(name, "")
+
+
+def pod_key(labels: Mapping[str, str]) -> tuple[str, str]:
     return own(labels, "namespace"), own(labels, "pod")
 
 
@@ -59,6 +65,7 @@ async def past_sessions(prometheus: "Prometheus", seconds: float) -> list[Sessio
         Session(
             uuid=seat[0],
             namespace=seat[1],
+            pod=seat[2],
             workload=workloads.get(seat[1:], ""),
             memory_bytes=used,
             encoder_ratio=encoder.get(seat),

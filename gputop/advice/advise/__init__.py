@@ -1,0 +1,1 @@
+"""How many more sessions fit, and how many replicas to set."""

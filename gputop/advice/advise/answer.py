@@ -1,0 +1,266 @@
+"""For each card model: how many more sessions fit, and how many replicas to set."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from gputop.advice.advise.replicas import Replicas, advise_replicas
+from gputop.advice.advise.rollout import Rollout, plan_rollout
+from gputop.advice.advise.room import NodeRoom, room_on
+from gputop.advice.advise.sizing import Size, present_sessions, size_of
+from gputop.advice.blocks import some
+from gputop.advice.history import WEEK, prometheus_of
+from gputop.advice.plugin.discover import Installs, find_installs
+from gputop.advice.plugin.install import Install, install_on, other_manager
+from gputop.feeds.monitor import Monitor
+from gputop.feeds.prometheus.sessions import Session, past_sessions
+from gputop.model.errors import GputopError, InputError
+from gputop.model.fleet import Fleet, NodeView
+from gputop.model.hardware import short_model
+from gputop.model.objects import Pod
+from gputop.model.readings import Value
+from gputop.model.selector import parse_selector
+from gputop.model.settings import Settings
+from gputop.model.text import excerpt, suggestion
+from gputop.model.units import GIB
+from gputop.plan.fit import Placement
+from gputop.plan.topology import barring_taints, label_obstacles
+
+_ASSUMED = Install("operator", "gpu-operator", owner="cluster-policy", fallbacks=("empty",))
+
+
+class Question(Value, frozen=True, kw_only=True):
+    namespace: str | None = None
+    workload: str = ""
+    selector: str = ""
+    seconds: float = WEEK
+    replicas: int | None = None
+
+
+class Loss(Value, frozen=True, kw_only=True):
+    """With the largest node gone, and its sessions moved to the model's other nodes."""
+
+    node: str
+    fits: int
+    stranded: int
+
+
+class Pool(Value, frozen=True, kw_only=True):
+    model: str
+    session: Size
+    free_slices: int | None
+    fits: int | None
+    """On the nodes that can be judged; None if none can."""
+    unjudged_slices: int
+    limit: str
+    without_largest: Loss | None
+    replicas: Replicas
+    nodes: tuple[NodeRoom, ...]
+
+
+class Advice(Value, frozen=True, kw_only=True):
+    version: int = 1
+    demo: bool
+    free_slices: int | None
+    fits: int | None
+    unjudged_slices: int
+    without_largest: Loss | None
+    models: tuple[Pool, ...]
+    rollouts: tuple[Rollout, ...]
+    notes: tuple[str, ...]
+
+
+async def ask_advice(monitor: Monitor, fleet: Fleet, question: Question) -> Advice:
+    past: list[Session] = []
+    notes = []
+    if prometheus := prometheus_of(monitor):
+        try:
+            past = await past_sessions(prometheus, question.seconds)
+        except GputopError as error:
+            notes.append(f"The past could not be read, so this rests on the present. {error}")
+    else:
+        notes.append("Sessions are sized by one reading. With --prometheus, they are sized by their past.")
+    return advise(fleet, monitor.settings, question, past, await find_installs(monitor.api, fleet), notes)
+
+
+def advise(
+    fleet: Fleet,
+    settings: Settings,
+    question: Question,
+    past: Sequence[Session],
+    installs: Installs,
+    notes: list[str],
+) -> Advice:
+    like = _example(fleet, question) if question.workload else None
+    namespace = like.namespace if like else question.namespace
+    models, left_out = _by_model(fleet, question, like)
+    placement, pools, notes = Placement(fleet), [], [*notes, *left_out]
+
+    def mine(session: Session) -> bool:
+        return namespace in (None, session.namespace) and (not like or session.workload == like.workload[1])
+
+    everywhere = list(filter(mine, past)) or list(filter(mine, present_sessions(fleet.nodes)))
+    for model, views in sorted(models.items()):
+        cards = {gpu.uuid for view in views for gpu in view.last_gpus}
+        sessions = [one for one in past if one.uuid in cards and mine(one)]
+        sessions = sessions or list(filter(mine, present_sessions(views)))
+        # A workload is as large on a model that it has yet to run on.
+        size = size_of(sessions or (everywhere if like else []))
+        rooms = [room_on(view, size, placement, like, settings.thresholds) for view in views]
+        pools.append(_pool(model, size, rooms, advise_replicas(model, views, size, settings)))
+    rollouts = _rollouts(fleet, pools, question.replicas, installs, notes)
+    fits = _sum([pool.fits for pool in pools])
+    return Advice(
+        demo=fleet.demo,
+        free_slices=_sum([pool.free_slices for pool in pools]),
+        fits=fits,
+        unjudged_slices=sum(pool.unjudged_slices for pool in pools),
+        without_largest=_fleet_loss(pools, fits or 0),
+        models=tuple(pools),
+        rollouts=tuple(rollouts),
+        notes=tuple(notes),
+    )
+
+
+def _sum(counts: Sequence[int | None]) -> int | None:
+    return None if all(count is None for count in counts) else sum(count or 0 for count in counts)
+
+
+def _example(fleet: Fleet, question: Question) -> Pod:
+    """The newest GPU pod of the workload."""
+    pods = {
+        f"{pod.namespace}/{pod.workload[1]}": pod
+        for pod in sorted(fleet.all_pods(), key=_age)
+        if pod.gpu_requests
+    }
+    name = question.workload
+    keys = [
+        key
+        for key in pods
+        if name in (key, key.partition("/")[2]) and question.namespace in (None, pods[key].namespace)
+    ]
+    if len(keys) > 1:
+        raise InputError(f"Several workloads have that name: {some(keys)}. Write NAMESPACE/NAME.")
+    if not keys:
+        raise InputError(f"No GPU pod belongs to a workload {excerpt(name)}.{suggestion(name, pods)}")
+    return pods[keys[0]]
+
+
+def _age(pod: Pod) -> float:
+    created = pod.metadata.creation_timestamp
+    return created.timestamp() if created else 0
+
+
+def _by_model(
+    fleet: Fleet, question: Question, like: Pod | None
+) -> tuple[dict[str, list[NodeView]], list[str]]:
+    """The nodes whose slices are equal parts of a card, and a sentence for each kind that is left out."""
+    selector = parse_selector(question.selector)
+    models: dict[str, list[NodeView]] = {}
+    others: dict[str, list[str]] = {}
+    for view in fleet.nodes:
+        if not selector.matches(view.labels) or (like and not _may_run(like, view)):
+            continue
+        modes, manager = {view.inventory.sharing, *(gpu.sharing for gpu in view.gpus)}, other_manager(view)
+        names = sorted({short_model(gpu.model) for gpu in view.last_gpus if gpu.model})
+        if manager not in ("", "GKE"):
+            others.setdefault(f"their cards are managed by {manager}", []).append(view.name)
+        elif any(mode.startswith("mig") for mode in modes):
+            others.setdefault("their cards are split by MIG", []).append(view.name)
+        else:
+            model = " + ".join(names) or short_model(view.inventory.model) or "unknown model"
+            models.setdefault(model, []).append(view)
+    return dict(_split_by_memory(models)), [
+        f"Left out, since {why}: {some(nodes)}." for why, nodes in others.items()
+    ]
+
+
+def _split_by_memory(models: dict[str, list[NodeView]]) -> Iterator[tuple[str, list[NodeView]]]:
+    """One name can stand for cards of several sizes: an A100 of 40 or 80 GB, or a vGPU of an A10."""
+    for model, views in models.items():
+        sizes: dict[int, list[NodeView]] = {}
+        for view in views:
+            totals = [gpu.memory_total_bytes for gpu in view.last_gpus] + [view.inventory.memory_total_bytes]
+            sizes.setdefault(round(next(filter(None, totals), 0) / GIB), []).append(view)
+        if len(sizes.keys() - {0}) < 2:
+            yield model, views
+        else:
+            yield from ((f"{model} ({size or '?'} GiB)", alike) for size, alike in sizes.items())
+
+
+def _may_run(pod: Pod, view: NodeView) -> bool:
+    node = view.node
+    return node is not None and not (
+        any(label_obstacles(pod, node))
+        or any(not taint.key.startswith("node.kubernetes.io/") for taint in barring_taints(pod, node))
+        or any(not node.capacity.get(name) for name in pod.gpu_requests)
+    )
+
+
+def _pool(model: str, size: Size, rooms: Sequence[NodeRoom], replicas: Replicas) -> Pool:
+    fits = _sum([room.fits for room in rooms])
+    unjudged = sum(room.free_slices or 0 for room in rooms if room.fits is None)
+    if unjudged and not fits:
+        fits = None
+    # The limit that keeps the most free slices from use.
+    wasted: Counter[str] = Counter()
+    for room in rooms:
+        wasted[room.limit] += (room.free_slices or 0) - (room.fits or 0)
+    loss = None
+    if all(room.fits is not None for room in rooms):
+        largest = max(rooms, key=_weight)
+        left = (fits or 0) - _weight(largest)
+        loss = Loss(node=largest.name, fits=max(left, 0), stranded=max(-left, 0))
+    return Pool(
+        model=model,
+        session=size,
+        free_slices=_sum([room.free_slices for room in rooms]),
+        fits=fits,
+        unjudged_slices=unjudged,
+        limit=wasted.most_common(1)[0][0],
+        without_largest=loss,
+        replicas=replicas,
+        nodes=tuple(rooms),
+    )
+
+
+def _weight(room: NodeRoom) -> int:
+    return (room.sessions or 0) + (room.fits or 0)
+
+
+def _fleet_loss(pools: Sequence[Pool], fits: int) -> Loss | None:
+    pool = max(
+        (one for one in pools if one.without_largest),
+        key=lambda one: max(map(_weight, one.nodes)),
+        default=None,
+    )
+    if pool is None or (loss := pool.without_largest) is None:
+        return None
+    return Loss(node=loss.node, fits=fits - (pool.fits or 0) + loss.fits, stranded=loss.stranded)
+
+
+def _rollouts(
+    fleet: Fleet, pools: Sequence[Pool], replicas: int | None, installs: Installs, notes: list[str]
+) -> list[Rollout]:
+    counts = {room.name: replicas or pool.replicas.advised for pool in pools for room in pool.nodes}
+    wanted = {node: count for node, count in counts.items() if count}
+    if gke := [node for node in wanted if other_manager(fleet.by_name[node])]:
+        notes.append(f"On GKE the node pool sets the count, by max-shared-clients-per-gpu: {some(gke)}.")
+    for pool in pools:
+        if replicas and pool.replicas.advised and replicas > pool.replicas.advised:
+            limit = f"{pool.replicas.advised} ({pool.replicas.limit})"
+            notes.append(f"For the {pool.model}, {replicas} replicas are more than the advised {limit}.")
+    served = [
+        (view, install_on(view, installs.found) or _ASSUMED)
+        for view in fleet.nodes
+        if not other_manager(view)
+    ]
+    rollouts = []
+    for install in (*installs.found, _ASSUMED):
+        views = [view for view, its in served if its is install]
+        if its_counts := {view.name: wanted[view.name] for view in views if view.name in wanted}:
+            if install is _ASSUMED:
+                notes.append(
+                    "No install of the plugin was found, so the steps assume the GPU Operator's defaults."
+                )
+            rollouts.append(plan_rollout(install, views, its_counts))
+    return rollouts

@@ -1,0 +1,1 @@
+"""Checks of the GPU set-up, each finding with its remedy."""

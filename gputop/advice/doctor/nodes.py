@@ -1,0 +1,259 @@
+"""Checks of the nodes, their cards, and the pods that serve them."""
+
+import re
+from collections.abc import Iterator, Sequence
+from shlex import quote
+
+from gputop.advice.blocks import some
+from gputop.advice.doctor.finding import Finding, error, info, skipped, warning
+from gputop.advice.encoders import driver_of, nvenc_cap, seen_without_encoding
+from gputop.advice.plugin.install import Install, install_on, is_plugin_pod, other_manager
+from gputop.model.fleet import Fleet, NodeView
+from gputop.model.hardware import replica_guideline, short_model
+from gputop.model.inventory import driver_changing
+from gputop.model.objects import Pod
+from gputop.model.scheduling import Taint
+from gputop.model.settings import Settings
+from gputop.model.text import plural
+
+_SERVERS = re.compile(
+    r"nvidia-(device-plugin|driver|container-toolkit|dcgm|mig-manager|\w+-validator)|gpu-operator"
+    r"|gpu-feature-discovery|dcgm-exporter"
+)
+_FIRST_SHARING_PLUGIN = (0, 12)
+
+
+def check_nodes(fleet: Fleet, installs: Sequence[Install], settings: Settings) -> Iterator[Finding]:
+    yield from _serving_pods(fleet, installs)
+    yield from _drivers(fleet)
+    yield from _taints(fleet)
+    for install in installs:
+        yield from _install(install)
+    for view in fleet.nodes:
+        yield from _health(view)
+        yield from _admission(view)
+        yield from _modes(view)
+        yield from _sizing(view, settings)
+        yield from _plugin_pod(view, install_on(view, installs), fleet)
+    if unread := [view.name for view in fleet.nodes if _modes_unknown(view)]:
+        why = f"they take the gputop exporter's readings, which are missing for {some(unread)}"
+        yield skipped("modes", "persistence mode, compute mode and the kubelet's ids", why)
+
+
+def _modes_unknown(view: NodeView) -> bool:
+    return view.inventory.sharing != "passthrough" and all(gpu.compute_mode is None for gpu in view.gpus)
+
+
+def pod_trouble(pod: Pod) -> str:
+    """Why a pod that should serve does not; empty if it does, or its job is done."""
+    if pod.terminating or pod.status.phase == "Succeeded":
+        return ""
+    waits = [status.state.waiting.reason for status in pod.all_statuses() if status.state.waiting]
+    waits.sort(key=lambda reason: reason == "PodInitializing")
+    if waits or pod.status.phase != "Running":
+        return next(filter(None, (*waits, pod.status.reason, pod.status.phase)), "not started")
+    return "not Ready" if pod.condition("Ready") and not pod.ready else ""
+
+
+def logs_of(pod: Pod) -> str:
+    verb = (
+        "logs --all-containers" if any(each.container_id for each in pod.all_statuses()) else "describe pod"
+    )
+    return f"kubectl -n {quote(pod.namespace)} {verb} {quote(pod.name)}"
+
+
+def _serving_pods(fleet: Fleet, installs: Sequence[Install]) -> Iterator[Finding]:
+    pods = [pod for pod in fleet.all_pods() if _SERVERS.search(pod.name) or is_plugin_pod(pod)]
+    if not pods and not (installs and fleet.pods_complete):
+        yield skipped("pods", "the operator's and the plugin's pods", "none of them can be seen")
+    for pod in pods:
+        view = fleet.by_name.get(pod.spec.node_name)
+        if trouble := pod_trouble(pod):
+            passing = bool(view and view.node and driver_changing(view.node))
+            where = f" on {pod.spec.node_name}" if pod.spec.node_name else ""
+            message = f"It is not serving{where}: {trouble}." + (
+                " The driver is being changed." if passing else ""
+            )
+            yield (warning if passing else error)("pods", f"pod {pod.key}", message, logs_of(pod))
+
+
+def _install(install: Install) -> Iterator[Finding]:
+    if install.state not in ("", "ready"):
+        fix = install.command("logs deployment/gpu-operator")
+        yield error("operator", install.title, f"Its state is {install.state}.", fix)
+    version = re.search(r":v?(\d{1,4})\.(\d{1,4})\.", install.image)
+    if (
+        version
+        and "device-plugin" in install.image
+        and (int(version[1]), int(version[2])) < _FIRST_SHARING_PLUGIN
+    ):
+        fix = install.command(
+            f"set image daemonset/{quote(install.daemonset)} {quote(install.container)}=IMAGE"
+        )
+        message = f"It runs {install.image}, and sharing needs v0.12.0 or later."
+        yield (error if install.config_map else warning)("plugin-version", install.title, message, fix)
+
+
+def _plugin_pod(view: NodeView, install: Install | None, fleet: Fleet) -> Iterator[Finding]:
+    if view.node is None or install is None or other_manager(view) or driver_changing(view.node):
+        return
+    subject, plugins = (
+        f"node {view.name}",
+        [pod for pod in view.pods if is_plugin_pod(pod) and not pod.finished],
+    )
+    if len({pod.workload for pod in plugins}) > 1:
+        message = f"Two device plugins compete for its cards: {some(pod.key for pod in plugins)}."
+        yield error("pods", subject, message, "kubectl get daemonsets -A  # and remove one")
+    if plugins or not view.pods_complete:
+        return
+    barring = [
+        taint
+        for taint in _lasting_taints(view)
+        if install.tolerations is not None and not any(one.tolerates(taint) for one in install.tolerations)
+    ]
+    if barring:
+        message = f"The device plugin does not tolerate its taint {barring[0]}, and so has no pod there."
+        fix = install.command(f"edit daemonset {quote(install.daemonset)}  # add the toleration")
+        if install.by_operator:
+            keys = dict.fromkeys(
+                ("nvidia.com/gpu", *(one.key for one in install.tolerations or ()), barring[0].key)
+            )
+            wanted = [
+                {"key": key, "operator": "Exists"} for key in keys if not key.startswith("node.kubernetes")
+            ]
+            fix = install.patch_policy({"daemonsets": {"tolerations": wanted}})
+        yield error("toleration", subject, message, fix)
+    # A file may leave out the plugin's namespace; then no node shows a pod, and each has its slices.
+    elif any(map(is_plugin_pod, fleet.all_pods())) or not (view.slices and view.slices.allocatable):
+        fix = install.command(f"describe daemonset {quote(install.daemonset)}")
+        yield error("pods", subject, "No device plugin pod runs on it.", fix)
+
+
+def _lasting_taints(view: NodeView) -> list[Taint]:
+    taints = view.node.spec.taints if view.node else ()
+    return [
+        one
+        for one in taints
+        if one.effect != "PreferNoSchedule" and not one.key.startswith("node.kubernetes.io/")
+    ]
+
+
+def _taints(fleet: Fleet) -> Iterator[Finding]:
+    if bare := [view.name for view in fleet.nodes if view.node and not _lasting_taints(view)]:
+        # Where every node has a GPU, other pods have nowhere else to go.
+        report = warning if fleet.other_nodes else info
+        message = "With no GPU taint, pods that need no GPU can take up the CPU and memory there."
+        fix = f"kubectl taint node {' '.join(map(quote, bare))} nvidia.com/gpu=present:NoSchedule"
+        yield report("taint", f"node {some(bare)}", message, f"{fix}  # once GPU pods tolerate it")
+
+
+def _drivers(fleet: Fleet) -> Iterator[Finding]:
+    nodes: dict[str, list[str]] = {}
+    for view in fleet.nodes:
+        if version := driver_of(view):
+            nodes.setdefault(version, []).append(view.name)
+    if len(nodes) > 1:
+        said = "; ".join(f"{version} on {some(names)}" for version, names in sorted(nodes.items()))
+        odd = min(nodes.values(), key=len)[0]
+        fix = f"gputop drain {quote(odd)} --ignore-daemonsets  # then change its driver"
+        yield warning("driver", "driver versions", f"They differ: {said}.", fix)
+    elif fleet.nodes and not nodes:
+        yield skipped("driver", "driver versions", "neither labels nor readings give one")
+
+
+def _health(view: NodeView) -> Iterator[Finding]:
+    subject, name = f"node {view.name}", quote(view.name)
+    drain = f"gputop drain {name} --ignore-daemonsets  # then reset the card, or reboot"
+    if view.node and not view.node.ready:
+        yield error("node", subject, "It is not Ready.", f"kubectl describe node {name}")
+    elif view.node and not driver_changing(view.node):
+        for resource, count in view.resources.items():
+            if count.allocatable < count.capacity:
+                held = f", and pods hold {count.used}" if (count.used or 0) > count.allocatable else ""
+                message = (
+                    f"{count.capacity - count.allocatable} of its {count.capacity} {resource} are "
+                    f"unhealthy{held}. "
+                    "The plugin may take out one slice of a broken card and go on offering the rest."
+                )
+                yield error("unhealthy", subject, message, drain)
+    for gpu in view.gpus:
+        if (gpu.suspect or not gpu.up) and not gpu.slices.get("unhealthy"):
+            message = f"{gpu.title} is unfit for work: {gpu.suspect or gpu.error or 'lost'}."
+            yield error("card", subject, message, drain)
+    if view.gpus and len(view.gpus) < (view.inventory.cards or 0):
+        message = f"Only {len(view.gpus)} of its {view.inventory.cards} cards are seen."
+        yield error("card", subject, message, f"nvidia-smi -L; dmesg | grep NVRM  # on {view.name}")
+    if len(models := sorted({short_model(gpu.model) for gpu in view.gpus if gpu.model})) > 1:
+        message = (
+            f"It mixes models ({', '.join(models)}). They share one resource name, and the labels "
+            "tell of one."
+        )
+        yield warning(
+            "mixed-models",
+            subject,
+            message,
+            f"gputop drain {name} --ignore-daemonsets  # then sort the cards",
+        )
+    if (manager := other_manager(view)) and view.node:
+        yield info("chain", subject, f"Its cards are managed by {manager}, so no plugin config applies.")
+
+
+def _admission(view: NodeView) -> Iterator[Finding]:
+    causes: dict[str, list[Pod]] = {}
+    for pod in view.pods:
+        if pod.wants_gpu and pod.rejected:
+            causes.setdefault(re.sub(r"\d+", "N", pod.status.message) or pod.status.reason, []).append(pod)
+    for pods in causes.values():
+        status, bare = pods[0].status, [pod.key for pod in pods if pod.metadata.controller is None]
+        message = (
+            f"Its kubelet rejected {plural(len(pods), 'pod')} at admission "
+            f"({some(pod.key for pod in pods)}): "
+            f"{status.reason}, {status.message[:300].rstrip('.') or 'no message'}."
+        ) + (f" No controller will replace {some(bare)}." if bare else "")
+        selector = quote(f"spec.nodeName={view.name},status.phase=Failed")
+        spaces = sorted({pod.namespace for pod in pods})
+        fix = "; ".join(
+            f"kubectl -n {quote(space)} delete pods --field-selector {selector}" for space in spaces
+        )
+        yield warning("admission", f"node {view.name}", message, fix)
+
+
+def _modes(view: NodeView) -> Iterator[Finding]:
+    subject, where = f"node {view.name}", f"  # on {view.name}"
+    if off := [gpu.title for gpu in view.gpus if gpu.persistence_mode is False]:
+        message = (
+            f"Persistence mode is off on {some(off)}, so the driver starts afresh for each first client."
+        )
+        yield warning("persistence", subject, message, "nvidia-smi -pm 1" + where)
+    for gpu in view.gpus:
+        fix = f"nvidia-smi -i {quote(gpu.uuid)} -c DEFAULT{where}"
+        if gpu.compute_mode == "prohibited":
+            yield error(
+                "compute-mode", subject, f"The compute mode of {gpu.title} admits no CUDA process.", fix
+            )
+        elif gpu.compute_mode == "exclusive" and gpu.sharing == "time-slicing":
+            message = f"The compute mode of {gpu.title} is exclusive: one CUDA process, whatever its slices."
+            yield error("compute-mode", subject, message, fix)
+
+
+def _sizing(view: NodeView, settings: Settings) -> Iterator[Finding]:
+    inventory, subject = view.inventory, f"node {view.name}"
+    if inventory.sharing in ("hami", "mig", "mig-time-slicing", "vgpu", "passthrough"):
+        return
+    cards = {(gpu.model or inventory.model, gpu.replicas or inventory.replicas) for gpu in view.gpus}
+    for model, replicas in sorted(cards, key=str) or [(inventory.model, inventory.replicas)]:
+        if (guideline := replica_guideline(model)) and replicas and replicas > guideline[1]:
+            message = (
+                f"It has {replicas} replicas of each {short_model(model)}; the guideline is at most "
+                f"{guideline[1]}."
+            )
+            yield warning("guideline", subject, message, "gputop advise -o yaml")
+    cap = nvenc_cap(view, settings.thresholds)
+    if cap and view.slices and view.slices.capacity > cap:
+        quiet = seen_without_encoding(view)
+        message = (
+            f"It offers {view.slices.capacity} slices, but its driver allows {cap} NVENC sessions "
+            "on all its cards "
+            "together. " + ("No pod encodes now." if quiet else "One more fails as 'out of memory'.")
+        )
+        yield (info if quiet else warning)("nvenc", subject, message, "gputop advise -o yaml")

@@ -1,0 +1,28 @@
+"""Lists from the API server that a check can do without."""
+
+from typing import Generic, NamedTuple, TypeVar
+
+from gputop.kube.client import Api, Params
+from gputop.kube.errors import ApiError
+from gputop.kube.paths import parse_path
+
+T = TypeVar("T")
+
+
+class Found(NamedTuple, Generic[T]):
+    items: list[T]
+    missing: str = ""
+    """Why the list could not be had."""
+    absent: bool = False
+    """The cluster, or the file, has no such kind."""
+
+
+async def look_up(api: Api | None, path: str, type: type[T], params: Params = None) -> Found[T]:
+    if api is None:
+        return Found([], "there is no cluster")
+    try:
+        return Found(await api.list(path, type, params))
+    except ApiError as error:
+        if error.status == 404:
+            return Found([], f"{api.context} has no {parse_path(path).resource}", absent=True)
+        return Found([], str(error))

@@ -1,0 +1,1 @@
+"""The NVIDIA device plugin: its config, and how it is installed."""

@@ -1,0 +1,64 @@
+"""YAML nodes, read as the plugin's Go libraries read them."""
+
+import re
+
+import yaml
+
+_TRUE = re.compile("y|Y|yes|Yes|YES|true|True|TRUE|on|On|ON")
+_FALSE = re.compile("n|N|no|No|NO|false|False|FALSE|off|Off|OFF")
+_NUMBER = re.compile(r"[-+]?(\.\d+|\d+(\.\d*)?)([eE][-+]?\d+)?", re.ASCII)
+_RADIX = re.compile(r"[-+]?0([xX][0-9a-fA-F]+|[bB][01]+|[oO][0-7]+)")
+_MERGE = "tag:yaml.org,2002:merge"
+
+Pair = tuple[yaml.Node, yaml.Node]
+
+
+def value_of(node: yaml.Node) -> object:
+    """A scalar's value, or the node itself for a collection. On its way through JSON, 4.0 becomes 4."""
+    if not isinstance(node, yaml.ScalarNode):
+        return node
+    text: str = node.value
+    if node.style or len(text) > 40:
+        return text
+    if text in ("", "~", "null", "Null", "NULL"):
+        return None
+    if _TRUE.fullmatch(text) or _FALSE.fullmatch(text):
+        return bool(_TRUE.fullmatch(text))
+    digits = text if text.startswith("_") else text.replace("_", "")
+    if re.fullmatch("[-+]?0[0-7]+", digits):
+        return int(digits, 8)
+    if _RADIX.fullmatch(digits):
+        return int(digits, 0)
+    if _NUMBER.fullmatch(digits):
+        number = float(digits)
+        return int(number) if number.is_integer() and abs(number) < 2**63 else number
+    return text
+
+
+def name_of(key: yaml.Node) -> str:
+    return str(key.value) if isinstance(key, yaml.ScalarNode) else "?"
+
+
+def pairs_of(node: yaml.Node | None) -> list[Pair]:
+    """A mapping's keys and values, with what `<<` merges in and it does not set itself."""
+    if not isinstance(node, yaml.MappingNode):
+        return []
+    own = [(key, value) for key, value in node.value if key.tag != _MERGE]
+    merged: dict[str, Pair] = {}
+    for key, value in node.value:
+        if key.tag == _MERGE:
+            for source in value.value if isinstance(value, yaml.SequenceNode) else [value]:
+                merged = {name_of(pair[0]): pair for pair in pairs_of(source)} | merged
+    taken = {name_of(key) for key, _ in own}
+    return [pair for name, pair in merged.items() if name not in taken] + own
+
+
+def child(node: yaml.Node | None, *path: str) -> yaml.Node | None:
+    for name in path:
+        node = next((value for key, value in reversed(pairs_of(node)) if name_of(key) == name), None)
+    return node
+
+
+def text_at(node: yaml.Node | None, *path: str) -> str:
+    found = child(node, *path)
+    return str(found.value) if isinstance(found, yaml.ScalarNode) and value_of(found) is not None else ""

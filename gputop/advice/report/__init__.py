@@ -1,0 +1,1 @@
+"""Past use, summed up."""

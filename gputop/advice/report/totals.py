@@ -1,0 +1,156 @@
+"""Sum a period up by namespace, workload or label, so that the rows and the rest make the total."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import Literal, NamedTuple
+
+from gputop.feeds.prometheus.past import ByStretch, Past, PodKey, Seat, label_name
+from gputop.model.readings import Value
+from gputop.model.windows import known_sum
+
+HOUR = 3600
+KWH = 3.6e6
+NO_POD = "(no pod)"
+OTHERS = "(other namespaces)"
+UNLABELLED = "(none)"
+
+PriceUnit = Literal["card-hour", "slice-hour", "kwh"]
+
+
+class Price(Value, frozen=True, kw_only=True):
+    amount: float
+    per: PriceUnit = "card-hour"
+
+
+class Row(Value, frozen=True, kw_only=True):
+    name: str
+    pods: int | None = None
+    slice_hours_held: float | None = None
+    slice_hours_active: float | None = None
+    slice_hours_idle: float | None = None
+    slice_hours_unknown: float | None = None
+    gpu_hours_used: float | None = None
+    card_hours: float | None = None
+    """Slice-hours ÷ the card's replicas."""
+    peak_memory_bytes: float | None = None
+    energy_kwh: float | None = None
+    oom_kills: float | None = None
+    cost: float | None = None
+
+
+SUMMED = [name for name in Row.__struct_fields__ if name not in ("name", "pods", "peak_memory_bytes")]
+Figures = dict[str, float]
+
+
+class Accounts(NamedTuple):
+    pods: dict[PodKey, Figures]
+    rest: Figures
+    """Of the cards, and no pod's."""
+
+
+def _add(figures: Figures, name: str, amount: float) -> None:
+    figures[name] = figures.get(name, 0) + amount
+
+
+def by_card(counters: dict[Seat, ByStretch]) -> dict[str, ByStretch]:
+    cards: dict[str, ByStretch] = defaultdict(dict)
+    for seat, gains in counters.items():
+        for number, gain in gains.items():
+            cards[seat.uuid][number] = cards[seat.uuid].get(number, 0) + gain
+    return cards
+
+
+def _nearest(values: ByStretch, number: int) -> float | None:
+    return values.get(number) or (values[min(values, key=lambda n: abs(n - number))] if values else None)
+
+
+def _total(cards: dict[str, ByStretch]) -> float:
+    return sum(sum(gains.values()) for gains in cards.values())
+
+
+def settle(past: Past) -> Accounts:
+    pods: dict[PodKey, Figures] = defaultdict(dict)
+    for seat, gains in past.slice_seconds.items():
+        figures, replicas = pods[seat.namespace, seat.pod], past.replicas.get(seat.uuid, {})
+        for name in ("held", seat.state if seat.state in ("active", "idle") else "unknown"):
+            _add(figures, f"slice_hours_{name}", sum(gains.values()) / HOUR)
+        for number, seconds in gains.items():
+            if count := _nearest(replicas, number):
+                _add(figures, "card_hours", seconds / count / HOUR)
+    observed, joules = by_card(past.card_observed_seconds), by_card(past.card_joules)
+    claimed = by_card(past.pod_busy_seconds)
+    for seat, gains in past.pod_busy_seconds.items():
+        figures = pods[seat.namespace, seat.pod]
+        _add(figures, "gpu_hours_used", sum(gains.values()) / HOUR)
+        for number, busy in gains.items():
+            watched = observed[seat.uuid].get(number) or past.card_present_seconds.get(seat.uuid, {}).get(
+                number, 0
+            )
+            # The pods of a card never get more than all of its energy.
+            seconds = max(watched, claimed[seat.uuid][number])
+            if seconds and number in joules[seat.uuid]:
+                _add(figures, "energy_kwh", joules[seat.uuid][number] * busy / seconds / KWH)
+    for key, peak in past.peak_memory_bytes.items():
+        pods[key]["peak_memory_bytes"] = peak
+    for key, kills in (past.oom_kills or {}).items():
+        if kills:
+            pods[key]["oom_kills"] = kills
+    for figures in pods.values():
+        if past.oom_kills is not None:
+            figures.setdefault("oom_kills", 0)
+        for state in ("active", "idle", "unknown") if "slice_hours_held" in figures else ():
+            figures.setdefault(f"slice_hours_{state}", 0)
+    return Accounts(dict(pods), _rest(past, list(pods.values())))
+
+
+def _rest(past: Past, pods: list[Figures]) -> Figures:
+    observed, present = by_card(past.card_observed_seconds), past.card_present_seconds
+    card_seconds = sum(
+        max(sum(observed[uuid].values()), sum(present.get(uuid, {}).values()))
+        for uuid in {*observed, *present}
+    )
+    wholes = {
+        "card_hours": card_seconds / HOUR if card_seconds else None,
+        "gpu_hours_used": _total(by_card(past.card_busy_seconds)) / HOUR if past.card_busy_seconds else None,
+        "energy_kwh": _total(by_card(past.card_joules)) / KWH if past.card_joules else None,
+    }
+    return {
+        name: max(whole - sum(figures.get(name, 0) for figures in pods), 0)
+        for name, whole in wholes.items()
+        if whole is not None
+    }
+
+
+def group_name(key: PodKey, past: Past, by: str) -> str:
+    labels = past.pods.get(key, {})
+    if by == "namespace":
+        return key[0]
+    if by == "workload":
+        return f"{key[0]}/{labels.get('workload_kind') or 'Pod'}/{labels.get('workload') or key[1]}"
+    return "/".join(key) if by == "pod" else labels.get(label_name(by.removeprefix("label:"))) or UNLABELLED
+
+
+def row_of(name: str, members: Iterable[Figures], price: Price | None, pods: int | None) -> Row:
+    members = list(members)
+    sums = {field: known_sum(figures.get(field) for figures in members) for field in SUMMED}
+    if price is not None:
+        basis = sums[
+            {"card-hour": "card_hours", "slice-hour": "slice_hours_held", "kwh": "energy_kwh"}[price.per]
+        ]
+        sums["cost"] = None if basis is None else basis * price.amount
+    peak = max(
+        (figures["peak_memory_bytes"] for figures in members if "peak_memory_bytes" in figures), default=None
+    )
+    rounded = {field: None if value is None else round(value, 6) for field, value in sums.items()}
+    return Row(name=name, pods=pods, peak_memory_bytes=peak, **rounded)
+
+
+def rows_of(
+    accounts: Accounts, past: Past, by: str, namespace: str | None, price: Price | None
+) -> Iterator[Row]:
+    """Most slice-hours first, and last the pods that `namespace` leaves out."""
+    groups: dict[str, list[Figures]] = defaultdict(list)
+    for key, figures in accounts.pods.items():
+        groups[group_name(key, past, by) if namespace in (None, key[0]) else OTHERS].append(figures)
+    rows = (row_of(name, members, price, len(members)) for name, members in groups.items())
+    yield from sorted(rows, key=lambda row: (row.name == OTHERS, -(row.slice_hours_held or 0), row.name))

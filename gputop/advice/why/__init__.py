@@ -1,0 +1,1 @@
+"""Why a pod waits, or what holds it back."""

@@ -1,0 +1,204 @@
+"""Find the pod that is meant, and explain the state that it is in."""
+
+from typing import Literal
+
+from msgspec.structs import replace
+
+from gputop.advice.blocks import some
+from gputop.advice.why.changes import Change
+from gputop.advice.why.running import Card, Limit
+from gputop.advice.why.waiting import NodeAnswer, judge_nodes
+from gputop.feeds.monitor import Monitor
+from gputop.kube.related import read_related
+from gputop.model.errors import InputError
+from gputop.model.fleet import Fleet, NodeView
+from gputop.model.notes import other_memory
+from gputop.model.objects import Pod
+from gputop.model.readings import Value
+from gputop.model.related import Related
+from gputop.model.settings import Thresholds
+from gputop.model.snapshot import Gpu, PodUse
+from gputop.model.text import excerpt, suggestion
+
+_TITLES = {"fault": "a faulty card", "vram": "VRAM", "encoder": "the encoder"}
+
+
+class CardAnswer(Value, frozen=True, kw_only=True):
+    title: str
+    uuid: str
+    model: str
+    utilization_ratio: float | None
+    fill_ratio: float | None
+    encoder_utilization_ratio: float | None
+    other_memory: str
+    pods: tuple[PodUse, ...]
+    """Most VRAM first."""
+
+
+class Why(Value, frozen=True, kw_only=True):
+    version: int = 1
+    demo: bool = False
+    pod: str
+    state: Literal["waiting", "starting", "running", "rejected", "finished"]
+    summary: str
+    node: str | None = None
+    """Where the pod is; for one that waits, where `changes` would let it run."""
+    changes: tuple[Change, ...] = ()
+    nodes: tuple[NodeAnswer, ...] = ()
+    limits: tuple[Limit, ...] = ()
+    cards: tuple[CardAnswer, ...] = ()
+    notes: tuple[str, ...] = ()
+
+
+async def ask_why(monitor: Monitor, fleet: Fleet, name: str, namespace: str | None) -> Why:
+    key = find_pod(fleet, name, namespace, monitor.api.namespace if monitor.api else None)
+    pod = next((pod for pod in fleet.all_pods() if pod.key == key), None)
+    if pod is not None and not pod.spec.node_name and not pod.finished:
+        answer = explain_waiting(
+            pod, fleet, await read_related(monitor.api, [pod]) if monitor.api else Related()
+        )
+    else:
+        answer = explain_bound(key, pod, fleet, monitor.settings.thresholds)
+    return replace(answer, demo=fleet.demo)
+
+
+def find_pod(fleet: Fleet, name: str, namespace: str | None, usual: str | None = None) -> str:
+    """Return `namespace/name`. A bare name is looked for everywhere, and the `usual` namespace wins a tie."""
+    keys = {pod.key for pod in fleet.all_pods()}
+    # Without a cluster, a pod is known from the readings alone.
+    keys |= {use.key for view in fleet.nodes for gpu in view.gpus for use in gpu.pods}
+    if name in keys:
+        return name
+    bare = name.removeprefix("pod/").removeprefix("pods/")
+    found = sorted(key for key in keys if key.partition("/")[2] == bare)
+    if (preferred := f"{namespace or usual}/{bare}") in found:
+        return preferred
+    if len(found) == 1 and not namespace:
+        return found[0]
+    if found and not namespace:
+        raise InputError(f"Several pods have that name: {some(found)}. Write NAMESPACE/NAME.")
+    where = f" in namespace {namespace}" if namespace and "/" not in bare else ""
+    unseen = "" if fleet.pods_complete else " Not every pod of the cluster can be seen."
+    hint = suggestion(found[0] if found else bare, keys) or " `gputop status` lists the GPU pods."
+    raise InputError(f"There is no pod {excerpt(name)}{where}.{hint}{unseen}")
+
+
+def explain_waiting(pod: Pod, fleet: Fleet, related: Related) -> Why:
+    nodes = judge_nodes(pod, fleet, related)
+    scheduled = pod.condition("PodScheduled")
+    notes = [f"The scheduler says: {scheduled.message}"] if scheduled and scheduled.message else []
+    open_to = [node.name for node in nodes if node.schedulable]
+    best = nodes[0] if nodes else None
+    if best is None:
+        summary = "waits, and no node can be seen. It takes the right to list nodes to say why."
+    elif open_to:
+        summary = (
+            f"waits, although it fits {some(open_to)}: the scheduler has yet to try it, or is not running."
+        )
+    elif best.schedulable is None:
+        summary = f"waits. Nothing known keeps it off {best.name}, but {best.doubts[0]}."
+    else:
+        summary = "waits: no node can take it."
+    changes = best.changes if best and best.schedulable is False else ()
+    if impossible := [change for change in changes if change.kind == "impossible"]:
+        changes, best = tuple(impossible), None
+    return Why(
+        pod=pod.key,
+        state="waiting",
+        summary=f"{pod.key} {summary}",
+        node=best.name if best else None,
+        changes=changes,
+        nodes=tuple(nodes),
+        notes=tuple(notes),
+    )
+
+
+def explain_bound(key: str, pod: Pod | None, fleet: Fleet, thresholds: Thresholds) -> Why:
+    if pod is None:
+        view = next(v for v in fleet.nodes if any(use.key == key for gpu in v.gpus for use in gpu.pods))
+    elif pod.finished or pod.status.phase == "Pending":
+        return _not_running(pod)
+    else:
+        view = fleet.by_name.get(pod.spec.node_name) or NodeView(name=pod.spec.node_name)
+    cards = [Card(view, gpu, key, thresholds) for gpu in _cards_of(key, pod, view)]
+    limits = [limit for card in cards for limit in card.limits()]
+    unknown = list(dict.fromkeys(name for card in cards for name in card.unknown()))
+    notes = _container_notes(pod) if pod else []
+    if limits:
+        kinds = dict.fromkeys(_TITLES.get(limit.kind, limit.kind) for limit in limits)
+        verdict = f"is held back by {' and '.join(kinds)}."
+    elif cards:
+        verdict = f"is not held back by {'what is measured of ' if unknown else ''}its card."
+    elif pod is not None and not pod.wants_gpu:
+        verdict = "asks for no GPU, and is not seen on one."
+    else:
+        cause = (
+            "no reading places it on a card"
+            if view.gpus
+            else view.error or "the node has no current readings"
+        )
+        verdict = f"what holds it back is unknown: {cause.rstrip('.')}. See `gputop doctor`."
+    if unknown:
+        notes.append(f"This feed has no reading of {', '.join(unknown)}.")
+    if any(limit.caused_by is None and limit.kind != "fault" for limit in limits):
+        notes.append("No pod can be named without use per pod, which the gputop exporter measures.")
+    return Why(
+        pod=key,
+        state="running",
+        summary=f"{key} runs on {view.name}, and {verdict}",
+        node=view.name,
+        limits=tuple(limits),
+        cards=tuple(map(_card_answer, cards)),
+        notes=tuple(notes),
+    )
+
+
+def _cards_of(key: str, pod: Pod | None, view: NodeView) -> list[Gpu]:
+    if pod is None:
+        return [gpu for gpu in view.gpus if any(use.key == key for use in gpu.pods)]
+    placed = list({gpu.uuid: gpu for gpu, _ in view.uses_of(pod)}.values())
+    return placed or (list(view.gpus) if pod.wants_gpu and len(view.gpus) == 1 else [])
+
+
+def _card_answer(card: Card) -> CardAnswer:
+    pods = sorted(card.sharers, key=lambda use: (-(use.memory_used_bytes or 0), use.key))
+    return CardAnswer(
+        title=card.title,
+        uuid=card.gpu.uuid,
+        model=card.gpu.model,
+        utilization_ratio=card.busy,
+        fill_ratio=card.fill,
+        encoder_utilization_ratio=card.gpu.encoder_utilization_ratio,
+        other_memory=other_memory(card.gpu),
+        pods=tuple(replace(use, processes=(), slice_use=()) for use in pods),
+    )
+
+
+def _not_running(pod: Pod) -> Why:
+    node, status = pod.spec.node_name, pod.status
+    notes = [*filter(None, [status.message]), *_container_notes(pod)]
+    state: Literal["starting", "rejected", "finished"]
+    if pod.rejected:
+        state, summary = "rejected", f"was rejected by the kubelet of {node} ({status.reason})."
+        heir = (
+            "Its controller makes a new one" if pod.metadata.controller else "No controller will replace it"
+        )
+        notes.append(f"{heir}. `gputop doctor` looks for the cause.")
+    elif pod.finished:
+        state, summary = "finished", f"has ended ({status.reason or status.phase}), and holds no slice."
+    else:
+        state, summary = "starting", f"has its place on {node}, and has not started yet."
+    return Why(
+        pod=pod.key, state=state, summary=f"{pod.key} {summary}", node=node or None, notes=tuple(notes)
+    )
+
+
+def _container_notes(pod: Pod) -> list[str]:
+    notes = []
+    for status in pod.all_statuses():
+        if status.state.waiting and status.state.waiting.reason:
+            notes.append(f"Container {status.name} waits: {status.state.waiting.reason}.")
+        ended = status.state.terminated or status.last_state.terminated
+        if ended and ended.reason == "OOMKilled":
+            notes.append(f"Container {status.name} was OOM killed: raise its memory limit. That is not VRAM.")
+    return notes

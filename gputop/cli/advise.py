@@ -1,0 +1,77 @@
+"""`gputop advise`."""
+
+import asyncio
+
+import click
+
+from gputop.advice.advise.answer import Advice, Question, ask_advice
+from gputop.advice.advise.rollout import as_yaml
+from gputop.advice.advise.show import replica_remarks, show_advice
+from gputop.cli.answers import output_option, print_blocks, print_notices, read_period
+from gputop.cli.connect import build_monitor
+from gputop.cli.options import Options, common_options
+from gputop.cli.output import print_json
+from gputop.model.errors import GputopError
+
+
+@click.command()
+@common_options
+@output_option("yaml")
+@click.option(
+    "--replicas",
+    type=click.IntRange(1, 100_000),
+    metavar="N",
+    help="Print the ConfigMap for this count, in place of the advised ones. 1 is no sharing.",
+)
+@click.option("--workload", default="", metavar="NS/NAME", help="Count more pods of this workload.")
+@click.option("-l", "--selector", default="", metavar="SELECTOR", help="Only these nodes.")
+@click.option(
+    "--since", default="7d", metavar="DURATION", help="The past to read from Prometheus. Default: 7d."
+)
+def advise(
+    options: Options, output: str, replicas: int | None, workload: str, selector: str, since: str
+) -> None:
+    """Say how many more sessions fit, and how many replicas to set. It changes nothing.
+
+    \b
+    Examples:
+      gputop advise
+      gputop advise --workload vdi/desk --prometheus monitoring/prometheus-operated:9090
+      gputop advise -o yaml > gpu-sharing.yaml
+      gputop advise --replicas 6 -l pool=vdi
+    """
+    question = Question(
+        namespace=options.namespace,
+        workload=workload,
+        selector=selector,
+        seconds=read_period(since),
+        replicas=replicas,
+    )
+    advice = asyncio.run(_ask(options, question))
+    if output == "json":
+        print_json(advice)
+    elif output == "table" and replicas is None:
+        print_blocks(show_advice(advice))
+    elif advice.rollouts:
+        remarks = [
+            *(["DEMO (simulated data)"] if advice.demo else []),
+            *replica_remarks(advice),
+            *advice.notes,
+        ]
+        click.echo(as_yaml(advice.rollouts, remarks), nl=False)
+    else:
+        unsized = any(pool.replicas.advised is None for pool in advice.models) and replicas is None
+        raise GputopError(
+            "There is neither a guideline nor a measurement for these cards. Give --replicas N."
+            if unsized
+            else " ".join(
+                ("None of these nodes takes a config of NVIDIA's device plugin.", *advice.notes[1:])
+            )
+        )
+
+
+async def _ask(options: Options, question: Question) -> Advice:
+    async with build_monitor(options) as monitor:
+        fleet = await monitor.settled()
+        print_notices(fleet)
+        return await ask_advice(monitor, fleet, question)

@@ -1,0 +1,39 @@
+"""`gputop why`."""
+
+import asyncio
+
+import click
+
+from gputop.advice.why.answer import Why, ask_why
+from gputop.advice.why.show import show_why
+from gputop.cli.answers import output_option, print_blocks, print_notices
+from gputop.cli.connect import build_monitor
+from gputop.cli.options import Options, common_options
+from gputop.cli.output import print_json
+
+
+@click.command()
+@common_options
+@output_option()
+@click.argument("pod")
+def why(options: Options, output: str, pod: str) -> None:
+    """Say why POD waits and what would let it run, or what holds it back and who causes that.
+
+    \b
+    Examples:
+      gputop why vdi/desk-9
+      gputop why desk-9 -n vdi -o json
+      gputop --demo why lab/notebook-new
+    """
+    answer = asyncio.run(_ask(options, pod))
+    if output == "json":
+        print_json(answer)
+    else:
+        print_blocks(show_why(answer))
+
+
+async def _ask(options: Options, pod: str) -> Why:
+    async with build_monitor(options) as monitor:
+        fleet = await monitor.settled()
+        print_notices(fleet)
+        return await ask_why(monitor, fleet, pod, options.namespace)

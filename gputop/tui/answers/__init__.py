@@ -1,0 +1,1 @@
+"""The answers of why, doctor, advise and report on the screen."""
