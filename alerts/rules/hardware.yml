@@ -15,7 +15,7 @@ groups:
         annotations:
           summary: >-
             {{ $labels.node }} GPU {{ $labels.gpu }} ({{ $labels.uuid }}) is lost: {{ $value }} card no longer answers.
-          command: gputop drain {{ $labels.node }} --dry-run
+          command: gputop drain {{ $labels.node }} --ignore-daemonsets --dry-run
           runbook_url: docs/runbooks.md#gputopgpulost
 
       - alert: GputopDriverDown
@@ -27,7 +27,7 @@ groups:
         annotations:
           summary: >-
             The NVIDIA driver on {{ $labels.node }} has stopped answering; it served {{ $value }} card(s).
-          command: gputop drain {{ $labels.node }} --dry-run
+          command: gputop drain {{ $labels.node }} --ignore-daemonsets --dry-run
           runbook_url: docs/runbooks.md#gputopdriverdown
 
       - alert: GputopNodeNotReady
@@ -43,7 +43,7 @@ groups:
         annotations:
           summary: >-
             GPU node {{ $labels.node }} is not Ready, with {{ $value }} slice(s) in use.
-          command: gputop drain {{ $labels.node }} --dry-run
+          command: gputop drain {{ $labels.node }} --ignore-daemonsets --dry-run
           runbook_url: docs/runbooks.md#gputopnodenotready
 
       # A card that is listed as lost has an alert of its own. After a reboot it is not listed at all.
@@ -77,7 +77,7 @@ groups:
           summary: >-
             {{ $labels.node }} GPU {{ $labels.gpu }} reported XID {{ $labels.xid }}, a hardware fault,
             {{ $value | humanizeDuration }} ago.
-          command: gputop drain {{ $labels.node }} --dry-run
+          command: gputop drain {{ $labels.node }} --ignore-daemonsets --dry-run
           runbook_url: docs/runbooks.md#gputopxidhardware
 
       - alert: GputopXidWarning
@@ -111,7 +111,7 @@ groups:
         annotations:
           summary: >-
             {{ $labels.node }} GPU {{ $labels.gpu }} has had {{ $value }} new uncorrected ECC error(s).
-          command: gputop drain {{ $labels.node }} --dry-run
+          command: gputop drain {{ $labels.node }} --ignore-daemonsets --dry-run
           runbook_url: docs/runbooks.md#gputopeccuncorrected
 
       - alert: GputopRowRemapFailed
@@ -121,7 +121,7 @@ groups:
         annotations:
           summary: >-
             {{ $labels.node }} GPU {{ $labels.gpu }} has failed to remap bad memory (remap_failed is {{ $value }}).
-          command: gputop drain {{ $labels.node }} --dry-run
+          command: gputop drain {{ $labels.node }} --ignore-daemonsets --dry-run
           runbook_url: docs/runbooks.md#gputoprowremapfailed
 
       - alert: GputopRowRemapPending
@@ -131,7 +131,7 @@ groups:
         annotations:
           summary: >-
             {{ $labels.node }} GPU {{ $labels.gpu }} needs a reset to remap bad memory (remap_pending is {{ $value }}).
-          command: gputop drain {{ $labels.node }} --dry-run
+          command: gputop drain {{ $labels.node }} --ignore-daemonsets --dry-run
           runbook_url: docs/runbooks.md#gputoprowremappending
 
       - alert: GputopSlicesUnhealthy
@@ -143,7 +143,7 @@ groups:
         annotations:
           summary: >-
             The device plugin has withdrawn {{ $value }} slice(s) of {{ $labels.node }} GPU {{ $labels.gpu }}.
-          command: gputop drain {{ $labels.node }} --dry-run
+          command: gputop drain {{ $labels.node }} --ignore-daemonsets --dry-run
           runbook_url: docs/runbooks.md#gputopslicesunhealthy
 
       - alert: GputopGpuHot

@@ -152,7 +152,7 @@ tests:
     alertname: GputopGpuLost
     exp_alerts:
     - exp_labels: {cluster: fires, node: gpu-1, gpu: '0', uuid: GPU-a, severity: critical}
-      exp_annotations: {summary: 'gpu-1 GPU 0 (GPU-a) is lost: 1 card no longer answers.', command: gputop drain gpu-1 --dry-run, runbook_url: docs/runbooks.md#gputopgpulost}
+      exp_annotations: {summary: 'gpu-1 GPU 0 (GPU-a) is lost: 1 card no longer answers.', command: gputop drain gpu-1 --ignore-daemonsets --dry-run, runbook_url: docs/runbooks.md#gputopgpulost}
 - name: GputopDriverDown
   interval: 1m
   input_series:
@@ -183,7 +183,7 @@ tests:
     alertname: GputopDriverDown
     exp_alerts:
     - exp_labels: {cluster: fires, node: gpu-1, severity: critical}
-      exp_annotations: {summary: The NVIDIA driver on gpu-1 has stopped answering; it served 1 card(s)., command: gputop drain gpu-1 --dry-run, runbook_url: docs/runbooks.md#gputopdriverdown}
+      exp_annotations: {summary: The NVIDIA driver on gpu-1 has stopped answering; it served 1 card(s)., command: gputop drain gpu-1 --ignore-daemonsets --dry-run, runbook_url: docs/runbooks.md#gputopdriverdown}
 - name: GputopDriverDown
   interval: 1m
   input_series:
@@ -204,7 +204,7 @@ tests:
     alertname: GputopDriverDown
     exp_alerts:
     - exp_labels: {cluster: fires, node: gpu-1, severity: critical}
-      exp_annotations: {summary: The NVIDIA driver on gpu-1 has stopped answering; it served 1 card(s)., command: gputop drain gpu-1 --dry-run, runbook_url: docs/runbooks.md#gputopdriverdown}
+      exp_annotations: {summary: The NVIDIA driver on gpu-1 has stopped answering; it served 1 card(s)., command: gputop drain gpu-1 --ignore-daemonsets --dry-run, runbook_url: docs/runbooks.md#gputopdriverdown}
 - name: GputopNodeNotReady
   interval: 1m
   input_series:
@@ -222,7 +222,7 @@ tests:
     alertname: GputopNodeNotReady
     exp_alerts:
     - exp_labels: {cluster: fires, node: gpu-1, severity: critical}
-      exp_annotations: {summary: 'GPU node gpu-1 is not Ready, with 6 slice(s) in use.', command: gputop drain gpu-1 --dry-run, runbook_url: docs/runbooks.md#gputopnodenotready}
+      exp_annotations: {summary: 'GPU node gpu-1 is not Ready, with 6 slice(s) in use.', command: gputop drain gpu-1 --ignore-daemonsets --dry-run, runbook_url: docs/runbooks.md#gputopnodenotready}
 - name: GputopNodeNotReady
   interval: 1m
   input_series:
@@ -235,7 +235,7 @@ tests:
     alertname: GputopNodeNotReady
     exp_alerts:
     - exp_labels: {cluster: fires, node: gpu-1, severity: critical}
-      exp_annotations: {summary: 'GPU node gpu-1 is not Ready, with 0 slice(s) in use.', command: gputop drain gpu-1 --dry-run, runbook_url: docs/runbooks.md#gputopnodenotready}
+      exp_annotations: {summary: 'GPU node gpu-1 is not Ready, with 0 slice(s) in use.', command: gputop drain gpu-1 --ignore-daemonsets --dry-run, runbook_url: docs/runbooks.md#gputopnodenotready}
 - name: GputopGpusMissing
   interval: 1m
   input_series:
@@ -312,7 +312,7 @@ tests:
     alertname: GputopXidHardware
     exp_alerts:
     - exp_labels: {cluster: fires, node: gpu-1, gpu: '0', uuid: GPU-a, xid: '79', severity: critical}
-      exp_annotations: {summary: 'gpu-1 GPU 0 reported XID 79, a hardware fault, 14m 0s ago.', command: gputop drain gpu-1 --dry-run, runbook_url: docs/runbooks.md#gputopxidhardware}
+      exp_annotations: {summary: 'gpu-1 GPU 0 reported XID 79, a hardware fault, 14m 0s ago.', command: gputop drain gpu-1 --ignore-daemonsets --dry-run, runbook_url: docs/runbooks.md#gputopxidhardware}
 - name: GputopXidWarning
   interval: 1m
   input_series:
@@ -351,7 +351,7 @@ tests:
     alertname: GputopEccUncorrected
     exp_alerts:
     - exp_labels: {cluster: fires, node: gpu-1, gpu: '0', uuid: GPU-a, severity: critical}
-      exp_annotations: {summary: gpu-1 GPU 0 has had 1 new uncorrected ECC error(s)., command: gputop drain gpu-1 --dry-run, runbook_url: docs/runbooks.md#gputopeccuncorrected}
+      exp_annotations: {summary: gpu-1 GPU 0 has had 1 new uncorrected ECC error(s)., command: gputop drain gpu-1 --ignore-daemonsets --dry-run, runbook_url: docs/runbooks.md#gputopeccuncorrected}
 - name: GputopRowRemapFailed
   interval: 1m
   input_series:
@@ -362,7 +362,7 @@ tests:
     alertname: GputopRowRemapFailed
     exp_alerts:
     - exp_labels: {cluster: fires, node: gpu-1, gpu: '0', uuid: GPU-a, severity: critical}
-      exp_annotations: {summary: gpu-1 GPU 0 has failed to remap bad memory (remap_failed is 1)., command: gputop drain gpu-1 --dry-run, runbook_url: docs/runbooks.md#gputoprowremapfailed}
+      exp_annotations: {summary: gpu-1 GPU 0 has failed to remap bad memory (remap_failed is 1)., command: gputop drain gpu-1 --ignore-daemonsets --dry-run, runbook_url: docs/runbooks.md#gputoprowremapfailed}
 - name: GputopRowRemapPending
   interval: 1m
   input_series:
@@ -373,7 +373,7 @@ tests:
     alertname: GputopRowRemapPending
     exp_alerts:
     - exp_labels: {cluster: fires, node: gpu-1, gpu: '0', uuid: GPU-a, severity: warning}
-      exp_annotations: {summary: gpu-1 GPU 0 needs a reset to remap bad memory (remap_pending is 1)., command: gputop drain gpu-1 --dry-run, runbook_url: docs/runbooks.md#gputoprowremappending}
+      exp_annotations: {summary: gpu-1 GPU 0 needs a reset to remap bad memory (remap_pending is 1)., command: gputop drain gpu-1 --ignore-daemonsets --dry-run, runbook_url: docs/runbooks.md#gputoprowremappending}
 - name: GputopSlicesUnhealthy
   interval: 1m
   input_series:
@@ -391,7 +391,7 @@ tests:
     alertname: GputopSlicesUnhealthy
     exp_alerts:
     - exp_labels: {cluster: fires, node: gpu-1, gpu: '0', uuid: GPU-a, severity: warning}
-      exp_annotations: {summary: The device plugin has withdrawn 1 slice(s) of gpu-1 GPU 0., command: gputop drain gpu-1 --dry-run, runbook_url: docs/runbooks.md#gputopslicesunhealthy}
+      exp_annotations: {summary: The device plugin has withdrawn 1 slice(s) of gpu-1 GPU 0., command: gputop drain gpu-1 --ignore-daemonsets --dry-run, runbook_url: docs/runbooks.md#gputopslicesunhealthy}
 - name: GputopGpuHot
   interval: 1m
   input_series:

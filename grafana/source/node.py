@@ -25,12 +25,12 @@ def _of_card(query: str) -> str:
 NODE = dashboard(
     "node",
     "Node and card",
-    "One node's cards: their load, who holds their memory, and their health.",
+    "Choose a node to see its cards: their load, who holds their memory, and their health.",
     [
-        stat("Ready", "The node's Ready condition.", "bool_yes_no", f"min({series('node_ready')})"),
+        stat("Ready", "Whether every chosen node is Ready.", "bool_yes_no", f"min({series('node_ready')})"),
         stat(
             "Cordoned",
-            "Whether new pods are kept away.",
+            "Whether any chosen node is cordoned.",
             "bool_yes_no",
             f"max({series('node_unschedulable')})",
         ),
@@ -144,5 +144,4 @@ NODE = dashboard(
             Column("Up", "bool_yes_no", by("node, source", "source_up")),
         ),
     ],
-    one_node=True,
 )

@@ -160,7 +160,7 @@ def _variable(name: str, query: str, *, many: bool) -> Json:
     return variable | everything | {"current": {"text": "All", "value": "$__all"}} if many else variable
 
 
-def dashboard(uid: str, title: str, description: str, *rows: Sequence[Panel], one_node: bool = False) -> Json:
+def dashboard(uid: str, title: str, description: str, *rows: Sequence[Panel]) -> Json:
     """The panels of a row share its width evenly."""
     panels: list[Json] = []
     top = 0
@@ -174,9 +174,7 @@ def dashboard(uid: str, title: str, description: str, *rows: Sequence[Panel], on
         {"type": "datasource", "name": "datasource", "label": "Data source", "query": "prometheus"},
         # Without a cluster label this is empty, and cluster="" then matches every series.
         _variable("cluster", "gputop_build_info", many=False),
-        _variable(
-            "node", '{__name__=~"gputop_gpu_info|gputop_node_info", cluster="$cluster"}', many=not one_node
-        ),
+        _variable("node", '{__name__=~"gputop_gpu_info|gputop_node_info", cluster="$cluster"}', many=True),
         _variable("namespace", 'gputop_pod_info{cluster="$cluster"}', many=True),
     ]
     siblings = {

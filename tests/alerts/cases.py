@@ -17,7 +17,7 @@ class Case(NamedTuple):
     command: str
 
 
-DRAIN = "gputop drain gpu-1 --dry-run"
+DRAIN = "gputop drain gpu-1 --ignore-daemonsets --dry-run"
 REBALANCE = "gputop rebalance --dry-run"
 DOCTOR = "gputop doctor"
 WIDE = "gputop status -o wide"

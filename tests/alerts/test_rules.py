@@ -2,7 +2,9 @@ import re
 import subprocess
 
 import pytest
+from click.testing import CliRunner
 
+from gputop.cli.main import gputop
 from tests.alerts.cases import CASES
 from tests.alerts.days import DAYS
 from tests.alerts.unit_tests import ALERTS, ALERTS_FOLDER, RULE_FILES, case_test, files, suite
@@ -67,3 +69,9 @@ def test_every_alert_has_a_runbook_entry_that_ends_in_its_command():
         general = command.replace("gpu-1", "NODE").replace("vdi/desk", "NAMESPACE/POD")
         assert general.startswith("gputop ")
         assert entry.rstrip().endswith(f"```sh\n{general}\n```"), name
+
+
+@pytest.mark.parametrize("command", sorted({case.command for case in CASES}))
+def test_the_command_line_knows_each_alerts_command_and_flags(command):
+    result = CliRunner().invoke(gputop, [*command.split()[1:], "--help"])
+    assert result.exit_code == 0, result.output

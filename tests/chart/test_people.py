@@ -33,6 +33,9 @@ def test_a_viewer_reads_the_exporters_through_the_proxy_and_changes_nothing(clus
         with exporter(tmp_path, *flags, address="192.0.2.10:9450", env=card.env):
             wait_for(lambda: memory() == {"desk-0": 2**30, "desk-1": 2**31})
 
+    findings = gputop(viewer, "doctor", "-o", "json").stdout
+    assert "findings" in json.loads(findings)
+    assert "lacks the right" not in findings
     assert gputop(viewer, "cordon", "gpu-1", "--yes").returncode == 1
     assert not cluster.node("gpu-1")["spec"].get("unschedulable")
     assert not may(cluster, "ann", "get", "pods", "--subresource=proxy", "-n", "vdi")

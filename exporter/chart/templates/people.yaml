@@ -22,13 +22,12 @@ rules:
   - {apiGroups: [""], resources: [nodes, pods], verbs: [get, list, watch]}
   # What plans and `doctor` read.
   - apiGroups: [""]
-    resources: [namespaces, events, services, persistentvolumeclaims, persistentvolumes, replicationcontrollers, resourcequotas]
+    resources: [namespaces, persistentvolumeclaims, persistentvolumes, replicationcontrollers]
     verbs: [get, list]
   - {apiGroups: [apps], resources: [daemonsets, deployments, replicasets, statefulsets], verbs: [get, list]}
   - {apiGroups: [batch], resources: [jobs], verbs: [get, list]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [get, list]}
   - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list]}
-  - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [get, list]}
   - {apiGroups: [nvidia.com], resources: [clusterpolicies], verbs: [get, list]}
   - apiGroups: [monitoring.coreos.com]
     resources: [prometheuses, podmonitors, servicemonitors, prometheusrules]
