@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from gputop.actions.base import Action, uninterrupted
+from gputop.actions.base import Action, together, uninterrupted
 from gputop.actions.cordon import cordon, uncordon
 from gputop.actions.preview import FAILED, Preview, Row, names
 from gputop.actions.removal import Remover, Successors, fate_table, progress_of
@@ -25,9 +25,9 @@ from gputop.plan.drain import DrainOptions, DrainPlan, idle_seconds, long_gone, 
 from gputop.plan.fates import Fate, Outcome
 
 _COUNTED: dict[Outcome, str] = {
-    "fits": "with a place",
+    "fits": "will fit",
     "unsure": "cannot tell",
-    "harmed": "with a bad place",
+    "harmed": "will land badly",
     "pending": "will be Pending",
     "lost": "lost for good",
     "job_fails": "will fail a Job",
@@ -122,7 +122,7 @@ class Drain(Action[DrainOptions]):
         self._fates = plan.fates
         successors = Successors(fleet, [fate.pod for fate in plan.fates])
         if options.wait_idle:
-            done = await asyncio.gather(*(self._drain(node, successors) for node in self._nodes))
+            done = await together(self._drain(node, successors) for node in self._nodes)
         else:
             done = [await self._drain(node, successors) for node in self._nodes]
         return 0 if all(done) else FAILED
@@ -149,11 +149,7 @@ class Drain(Action[DrainOptions]):
         rest = [fate for fate in fates if not any(fate is each for each in watched)]
         try:
             async with asyncio.timeout(self.options.timeout or None):
-                done = all(
-                    await asyncio.gather(
-                        *(self._remove(fate, successors, when_idle=True) for fate in watched)
-                    )
-                )
+                done = all(await together(self._remove(fate, successors, when_idle=True) for fate in watched))
                 done = done and await self._remove_all(rest, successors)
         except TimeoutError:
             self.say(subject, f"not drained: timed out after {span(self.options.timeout)}", "error")
@@ -173,7 +169,7 @@ class Drain(Action[DrainOptions]):
             except GputopError as error:
                 self._remover.fail(fate.pod, error)
                 return False
-        return all(await asyncio.gather(*(self._remove(fate, successors) for fate in fates)))
+        return all(await together(self._remove(fate, successors) for fate in fates))
 
     async def _remove(self, fate: Fate, successors: Successors, *, when_idle: bool = False) -> bool:
         pod, remover = fate.pod, self._remover

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from gputop.actions.base import Action
+from gputop.actions.base import Action, together
 from gputop.actions.preview import FAILED, Preview, names
 from gputop.actions.removal import Remover, fate_table
 from gputop.actions.rights import removal_rights
@@ -72,7 +72,7 @@ class Evict(Action[EvictOptions]):
         self._remover = Remover(self, "on request", grace_period=self.options.grace_period)
         try:
             async with asyncio.timeout(self.options.timeout or None):
-                return max(await asyncio.gather(*map(self._evict, self._pods or ())), default=0)
+                return max(await together(map(self._evict, self._pods or ())), default=0)
         except TimeoutError:
             raise GputopError(f"Not every pod had gone after {span(self.options.timeout)}.") from None
 

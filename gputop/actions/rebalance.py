@@ -123,10 +123,12 @@ class Rebalance(Action[RebalanceOptions]):
         self.say(pod.key, f"steering to {move.target}, with taints on {plural(len(steering.taints), 'node')}")
         try:
             async with self._taints.steering(steering.taints, lease, timeout + TAINT_MARGIN_SECONDS):
+                tainted = names(list(steering.taints))
+                await self.record(pod, "Steering", f"Steered to {move.target} with soft taints on {tainted}")
                 # The scheduler learns of taints and of pods by separate watches.
                 await asyncio.sleep(self.pace.poll)
                 await lease.check()
-                await self._evict(move, steering)
+                await self._evict(move)
                 deadline = asyncio.get_running_loop().time() + timeout
                 async with asyncio.timeout_at(deadline):
                     await self._await_successor(pod, successors, ready=False)
@@ -140,9 +142,8 @@ class Rebalance(Action[RebalanceOptions]):
         self.say(pod.key, f"moved to {new.spec.node_name} as {new.name}", "good")
         await self._await_departure(pod, deadline)
 
-    async def _evict(self, move: Move, steering: Steering) -> None:
-        tainted = names(list(steering.taints)) or "no node"
-        why = f"to move it from {move.source.name} to {move.target}, with soft taints on {tainted}"
+    async def _evict(self, move: Move) -> None:
+        why = f"to move it from {move.source.name} to {move.target}"
         try:
             await self._remover.send(move.pod, why)
         except ApiError as error:

@@ -81,8 +81,13 @@ def _summary(plan: RebalancePlan, options: RebalanceOptions) -> str:
             if plan.over
             else f"Nothing to do: no shared card is over {limits}."
         )
-    change = f"peak {peak([pair[0] for pair in plan.cards])} → {peak([pair[1] for pair in plan.cards])}"
-    return f"{moves}, {change}{f', leaving {over}' if plan.over else ''}. Each restarts its pod."
+    before, after = (peak(levels) for levels in zip(*plan.cards, strict=True))
+    parts = [
+        moves,
+        f"peak {before} → {after}" if before != after else "",
+        f"leaving {over}" if plan.over else "",
+    ]
+    return f"{', '.join(filter(None, parts))}. Each restarts its pod."
 
 
 def _warnings(plan: RebalancePlan, fleet: Fleet, related: Related) -> list[str]:

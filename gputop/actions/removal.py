@@ -62,6 +62,8 @@ class Remover:
                 await uninterrupted(self._send(pod, self._why))
             except ApiError as error:
                 closing = error.status == 403 and error.has_cause("NamespaceTerminating")
+                if closing and pod.terminating:
+                    return True
                 if action.rehearsing or not (error.status == 429 or closing):
                     raise
                 action.say(

@@ -16,11 +16,13 @@ from gputop.plan.cards import Demand, shares_memory
 from gputop.plan.fit import Host, Placement
 from gputop.plan.holds import holds, steering_holds
 from gputop.plan.pressure import ByLoad, BySlices, Level
+from gputop.plan.topology import label_obstacles
 
 MIN_GAIN = 0.05
 MAX_EFFORT = 500_000
 """In quick looks at a node."""
 _FULL_CHECK = 20
+_SMALL_FLEET = 50
 _ROUNDING = 1e-8
 
 
@@ -171,10 +173,12 @@ class Board:
         """What the most promising nodes have against the pod."""
         if self.exhausted:
             return "the search was cut short; narrow it with -l or -n"
-        shown = 3 if len(self.levels) <= 20 else 1
-        others = [door.node for door in self._sorted_doors()[: shown + 1]]
-        others += [] if len(others) > shown else [node for node in self.levels if node not in self._doors]
-        others = [node for node in others if node != source.node][:shown]
+        if len(self.levels) <= _SMALL_FLEET:
+            hosts = self.placement.hosts
+            others = sorted(self.levels, key=lambda node: any(label_obstacles(pod, hosts[node].node)))
+            others = [node for node in others if node != source.node][:3]
+        else:
+            others = [door.node for door in self._sorted_doors()[:2] if door.node != source.node][:1]
         reasons = ((node, self.landing(pod, node, source)) for node in others)
         said = "; ".join(f"{node}: {why}" for node, why in reasons if isinstance(why, str))
         return f"no node can take it ({said})" if said else "no other node can take it"
@@ -288,7 +292,7 @@ class Board:
         elif options.by == "load" and not shares_memory(pod):
             reasons.append("is on a MIG instance, which shares no load")
         elif options.by == "load" and self.demand(pod).memory_bytes is None:
-            reasons.append("its VRAM is not measured")
+            reasons.append("its VRAM is not measured (--by slices needs no figure)")
         if not pod.ready:
             reasons.append("is not Ready")
         return reasons

@@ -144,7 +144,7 @@ class _Seer:
         node = min(possible, key=lambda name: (bool(fits[name].obstacles), bool(fits[name].doubts)))
         placement.add(pod, node, demand)
         if fits[node].obstacles:
-            return Fate(pod, "harmed", f"lands on {node}, but {fits[node].obstacles[0].message}", node)
+            return Fate(pod, "harmed", f"lands badly ({node}: {fits[node].obstacles[0].message})", node)
         risks = [
             f"the scheduler may pick {name} instead: {fits[name].obstacles[0].message}"
             for name in possible

@@ -23,7 +23,7 @@ from gputop.plan.volumes import Volumes
 
 CORDON_TAINT = Taint("node.kubernetes.io/unschedulable", effect="NoSchedule")
 STARTING_SECONDS = 60
-"""For this long, a pod without a figure may be about to take memory."""
+"""For this long, a pod that shows none may be about to take memory."""
 
 
 class Host:
@@ -78,7 +78,7 @@ class Host:
             return True
         since = pod.status.start_time or pod.metadata.creation_timestamp
         young = since is not None and self._now - since.timestamp() < STARTING_SECONDS
-        return young and demand_of(pod, self.view).memory_bytes is None
+        return young and not demand_of(pod, self.view).memory_bytes
 
 
 class Placement:

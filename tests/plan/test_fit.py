@@ -74,6 +74,7 @@ def test_two_slices_of_one_card_bring_the_memory_once():
         (node("n", stale=True), {}, "no current reading"),
         (node("n", foreign=True), {}, "no current reading"),
         (node("n", [pod("p", 0, status={"phase": "Pending"})]), {}, "ns/p on it is not measured yet"),
+        (node("n", [pod("p", 0, status={"startTime": "2027-01-15T07:59:30Z"})]), {}, "not measured yet"),
         (node("n", pods_complete=False), {}, "not every pod"),
         (node("n"), {"schedulerName": "volcano"}, "volcano"),
         (node("n"), {"resourceClaims": [{"name": "gpu"}]}, "DRA"),

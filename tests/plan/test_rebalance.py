@@ -68,7 +68,7 @@ def test_a_stream_does_not_go_past_the_encoder_cap_or_to_a_card_without_one():
     capped = node("capped", [pod("c", encoder_sessions=3)])
     capped = replace(capped, snapshot=replace(capped.snapshot, encoder_session_limit=3))
     plan = rebalance(fleet(hot, capped, node("h100", gpu={"has_encoder": False})), include_streaming=True)
-    assert "h100: has no encoder; capped: would pass its cap of 3" in plan.held[0][1]
+    assert "capped: would pass its cap of 3 encoder sessions; h100: has no encoder" in plan.held[0][1]
 
 
 def test_too_many_sessions_are_spread_whatever_the_load():

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from rich.text import Text
+from textual import work
 from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.containers import Horizontal, Vertical
@@ -149,8 +150,9 @@ class WriteDialog(ModalScreen[None]):
             self.preview = None
             self._confirm.disabled = True
             self._say(["Planning…"], "dim")
-            self.run_worker(self._plan, group="plan", exclusive=True)
+            self._plan()
 
+    @work(group="plan", exclusive=True)
     async def _plan(self) -> None:
         try:
             self.action.options = self._flags.read()
@@ -170,7 +172,7 @@ class WriteDialog(ModalScreen[None]):
         self._steps[step.subject] = step
         self._body.show(partial(progress_lines, self._steps.values()))
 
-    async def _follow(self, work: "asyncio.Task[Result]") -> None:
+    async def _follow(self, task: "asyncio.Task[Result]") -> None:
         self._flags.display = self._confirm.display = False
         self._cancel.label = "Stop"
         # The Enter that confirmed, if it is repeated, must not land on Stop.
@@ -179,9 +181,9 @@ class WriteDialog(ModalScreen[None]):
         self._say(["Working…"], "strong")
         self._body.show(partial(progress_lines, self._steps.values()))
         self._body.scroll_home(animate=False)
-        await asyncio.wait([work])
+        await asyncio.wait([task])
         self.result = result = (
-            Result(1, ("Cancelled before anything was changed.",)) if work.cancelled() else work.result()
+            Result(1, ("Cancelled before anything was changed.",)) if task.cancelled() else task.result()
         )
         troubled = result.code != 0 or any(step.tone in ("warning", "error") for step in self._steps.values())
         if isinstance(self.action, Cordon) and not troubled:

@@ -14,10 +14,18 @@ from gputop.model.errors import InputError
 PER_ROW = 3
 
 
+class _Toggle(Checkbox):
+    """Textual's own shows an X either way, and only its colour tells whether `force` is on."""
+
+    def render(self) -> Content:
+        return Content.assemble("[", ("x" if self.value else " ", "bold $success"), "] ", self.label)
+
+
 class Flags(VerticalGroup):
     DEFAULT_CSS = """
     Flags > Horizontal { height: 1; }
     Flags Checkbox { margin-right: 2; background: transparent; }
+    Flags Checkbox:focus { text-style: reverse; }
     Flags Label { color: $quiet; padding-right: 1; }
     Flags Input { width: 1fr; margin-right: 1; background: $panel; }
     """
@@ -41,7 +49,7 @@ class Flags(VerticalGroup):
                 label += "" if on is True else f"={on}"
                 key = (f"{len(self.toggles) + 1} ", "bold $primary")
                 self.toggles.append(
-                    Checkbox(Content.assemble(key, label), value != off, id=field.name, compact=True)
+                    _Toggle(Content.assemble(key, label), value != off, id=field.name, compact=True)
                 )
 
     def compose(self) -> ComposeResult:

@@ -14,7 +14,6 @@ MAX_ROWS = 300
 
 _ROLES: dict[Tone, str] = {"": "", "good": "good", "muted": "dim", "warning": "warn", "error": "bad"}
 _SIGNS: dict[Tone, str] = {"": " ", "good": "✓", "muted": " ", "warning": "!", "error": "✗"}
-_LEAST_LAST_COLUMN = 32
 
 
 def paragraphs(texts: Iterable[str], width: int, role: str = "") -> list[Line]:
@@ -28,12 +27,11 @@ def _wrap(text: str, width: int) -> list[str]:
 def table_lines(table: Table, width: int) -> list[Line]:
     """The last column is wrapped, since it holds the reasons. Names give way before it does."""
     rows = table.rows[:MAX_ROWS]
-    *widths, last = (
-        max(map(cell_len, column)) for column in zip(table.columns, *(row.cells for row in rows), strict=True)
-    )
-    while (rest := width - 2 - sum(widths) - 2 * len(widths)) < min(last, _LEAST_LAST_COLUMN) and max(
-        widths
-    ) > 8:
+    # A long name on a row that does not matter would squeeze all the others.
+    telling = [row.cells for row in rows if row.tone != "muted"] or [row.cells for row in rows]
+    *widths, last = (max(map(cell_len, column)) for column in zip(table.columns, *telling, strict=True))
+    widths[0] = max(widths[0], min(max(cell_len(row.cells[0]) for row in rows), width // 4))
+    while (rest := width - 2 - sum(widths) - 2 * len(widths)) < min(last, width // 2) and max(widths) > 8:
         widths[widths.index(max(widths))] -= 1
 
     def lines(cells: Sequence[str], sign: str, first_role: str, role: str) -> list[Line]:
