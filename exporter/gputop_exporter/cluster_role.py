@@ -56,7 +56,6 @@ class ClusterRole:
             self._health.follow(cluster.watches, cluster.list_seconds)
         if cluster.pods_complete and cluster.error is None:
             self._current_at = now
-        cluster.changed.clear()
         for pods in cluster.pods_on.values():
             self._seen |= {(pod.namespace, pod.name): now for pod in pods.values() if pod.wants_gpu}
         for key in [key for key, at in self._seen.items() if now - at > LINGER_SECONDS]:

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -23,7 +24,10 @@ def print_json(value: Any) -> None:
     """Takes structs too. All but ASCII is escaped, so no control character reaches a terminal."""
     import msgspec
 
-    click.echo(json.dumps(msgspec.to_builtins(value), indent=2).replace("\x7f", "\\u007f"))
+    text = msgspec.json.format(msgspec.json.encode(value), indent=2).decode()
+    click.echo(
+        re.sub("[^\x00-\x7e]+", lambda found: json.dumps(found[0])[1:-1].replace("\x7f", "\\u007f"), text)
+    )
 
 
 def print_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

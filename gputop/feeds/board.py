@@ -48,6 +48,10 @@ class Board:
         self.changed.add(name)
 
     def fail(self, node: str, error: str) -> None:
+        """A reading that was to last through a long round does not last through a failure."""
+        if (held := self.readings.get(node)) is not None and error:
+            expires_at = min(held.expires_at, time.monotonic() + self.settings.expiry_seconds)
+            self.readings[node] = held._replace(expires_at=expires_at)
         if self.errors.get(node) != error:
             self.errors[node] = error
             self.changed.add(node)
@@ -122,8 +126,8 @@ class Feed:
             interval = self.interval(board)
             await asyncio.sleep(max(interval - (time.monotonic() - started), interval / 4))
 
-    async def backfill(self, board: Board) -> None:
-        """Fill the graphs with the past, where the feed has one."""
+    async def backfill(self, board: Board, node: str) -> None:
+        """Fill a node's graphs with the past, once, where the feed has one."""
 
     async def aclose(self) -> None:
         """Close what the feed holds open."""

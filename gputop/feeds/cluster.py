@@ -28,8 +28,6 @@ class Cluster:
         self.nodes: dict[str, Node] = {}
         self.pods_on: dict[str, dict[str, Pod]] = {}
         """By node name, then by uid. Pods without a node are under the empty name."""
-        self.changed: set[str] = set()
-        """Names of nodes whose object or pods have changed. The reader empties it."""
         self.oom = OomTracker(targets.oom)
         self.scheduling = SchedulingTracker(targets.scheduling)
         self.on_kill: Callable[[OomKill], None] = lambda kill: None
@@ -39,6 +37,7 @@ class Cluster:
         self.list_seconds: float | None = None
         self.refusals: dict[str, str] = {}
         """What may not be listed, with the sentence that names the missing right."""
+        self._readers: list[set[str]] = []
         self._targets = targets
         self._namespace = namespace
         self._coverage = Coverage()
@@ -65,6 +64,15 @@ class Cluster:
     def pods_complete(self) -> bool:
         return self._pods.synced.is_set() and "pods" not in self.refusals
 
+    def changes(self) -> set[str]:
+        """A set that gains the name of each node whose object or pods change. Its reader empties it."""
+        self._readers.append(set())
+        return self._readers[-1]
+
+    def _touch(self, node: str) -> None:
+        for changed in self._readers:
+            changed.add(node)
+
     def pods_of(self, node: str) -> list[Pod]:
         return list(self.pods_on.get(node, {}).values())
 
@@ -73,10 +81,11 @@ class Cluster:
         while not self.loaded:
             await asyncio.gather(self._list_nodes(), self._list_pods())
             self.list_seconds = time.monotonic() - started
+            for name in self.nodes:  # What is known of each depends on whether the lists are whole.
+                self._touch(name)
             self.tried.set()
             if not self.loaded:
                 await asyncio.sleep(_RETRY_SECONDS)
-        self.changed |= self.nodes.keys()
         await asyncio.gather(self._note_coverage(), *(watch.run() for watch in self.watches))
 
     async def _list_nodes(self) -> None:
@@ -119,10 +128,10 @@ class Cluster:
     def _node_changed(self, old: Node | None, new: Node | None) -> None:
         if new is not None:
             self.nodes[new.name] = new
-            self.changed.add(new.name)
+            self._touch(new.name)
         elif old is not None and self.nodes.get(old.name) is old:
             del self.nodes[old.name]
-            self.changed.add(old.name)
+            self._touch(old.name)
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         if old is not None:
@@ -130,13 +139,13 @@ class Cluster:
             del self.pods_on[place][old.uid]
             if not self.pods_on[place]:
                 del self.pods_on[place]
-            self.changed.add(place)
+            self._touch(place)
             if new is None:
                 self.scheduling.forget(old)
         if new is None:
             return
         self.pods_on.setdefault(new.spec.node_name, {})[new.uid] = new
-        self.changed.add(new.spec.node_name)
+        self._touch(new.spec.node_name)
         if new.wants_gpu:
             now = self.clock()
             for kill in self.oom.observe(new, now):

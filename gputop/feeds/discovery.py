@@ -2,10 +2,9 @@
 
 import asyncio
 import contextlib
-import itertools
 import time
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -14,6 +13,7 @@ from gputop.feeds.cluster import Cluster
 from gputop.feeds.dcgm import DcgmLedgers
 from gputop.feeds.local import LocalFeed, this_node
 from gputop.feeds.snapshots import MAX_SNAPSHOT_BYTES, parse_snapshot, post
+from gputop.feeds.turns import Turns
 from gputop.kube.errors import ApiError
 from gputop.model.errors import GputopError
 from gputop.model.inventory import is_gpu_node
@@ -22,8 +22,6 @@ from gputop.model.snapshot import NodeSnapshot
 from gputop.node.dcgm import dcgm_port
 from gputop.node.dcgm_page import MAX_PAGE_BYTES, parse_page
 
-REQUESTS_PER_SECOND = 20
-MOST_AT_ONCE = 64
 TIMEOUT_SECONDS = 10
 LARGE_FLEET = 100
 _RETRY_SECONDS = 15
@@ -44,152 +42,118 @@ def is_cluster_role(pod: Pod) -> bool:
     )
 
 
-def _serving(pods: Iterable[Pod]) -> list[Pod]:
-    """During a roll-out a node has two, and the one that stays goes first."""
-    return sorted((pod for pod in pods if pod.status.phase == "Running"), key=lambda pod: pod.terminating)
-
-
-@dataclass
-class _Turn:
-    """One node's place in the queue."""
-
-    due: float = 0
-    read_from: float = -1
-    """When the last finished read began."""
-    failed_at: dict[str, float] = field(default_factory=dict)
-    """By source, while another stands in for it."""
-    slow: bool = False
+def _sources(pods: Iterable[Pod]) -> dict[str, Pod]:
+    """A node's exporters by kind, the best first. During a roll-out, the pod that stays is the one."""
+    serving = sorted((pod for pod in pods if pod.status.phase == "Running"), key=lambda pod: pod.terminating)
+    found = {
+        "exporter": next((pod for pod in serving if exporter_port(pod) and not is_cluster_role(pod)), None),
+        "dcgm": next((pod for pod in serving if dcgm_port(pod)), None),
+        "cluster": next(filter(is_cluster_role, serving), None),
+    }
+    return {kind: pod for kind, pod in found.items() if pod}
 
 
 class DiscoveryFeed(Feed):
     def __init__(self, cluster: Cluster) -> None:
         super().__init__()
         self._cluster = cluster
-        self._turns: dict[str, _Turn] = {}
-        self._reading: dict[str, asyncio.Task[None]] = {}
+        self._changed = cluster.changes()
+        self._turns = Turns()
+        self._sources: dict[str, dict[str, Pod]] = {}
+        self._cluster_roles: dict[str, Pod] = {}
+        self._failed_at: dict[str, dict[str, float]] = {}
+        """By node and kind, while another source stands in."""
         self._ledgers = DcgmLedgers()
         self._local = LocalFeed()
         self._local_node: str | None = None
-        self._next_request = 0.0
         self._forbidden: dict[str, float] = {}
         """When the proxy was last refused, by namespace."""
 
     async def run(self, board: Board) -> None:
         await board.objects_ready()
-        await asyncio.gather(self._take_turns(board), self.refresh(board))
+        self._survey(board)
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self.refresh(board))
+            tasks.create_task(
+                self._turns.run(partial(self._read, board), lambda: board.visible, self.interval(board))
+            )
+            while True:
+                await asyncio.sleep(min(self.interval(board), 1))
+                self._survey(board)
 
     async def read(self, board: Board) -> None:
-        """Call every node's turn, and wait until each has had it."""
         await board.objects_ready()
         self._survey(board)
-        began = time.monotonic()
-        for turn in self._turns.values():
-            turn.due = min(turn.due, began)
-        while any(turn.read_from < began for turn in self._turns.values()):  # noqa: ASYNC110
-            await asyncio.sleep(0.02)
-
-    async def _take_turns(self, board: Board) -> None:
-        surveyed = 0.0
-        for count in itertools.count():
-            await asyncio.sleep(max(self._next_request - time.monotonic(), 0))
-            now = time.monotonic()
-            if now - surveyed >= 1:
-                self._survey(board)
-                surveyed = now
-            # Every other request goes to the nodes on screen, if any is due.
-            name = None if count % 2 else self._next(board.visible & self._turns.keys(), now)
-            if name is None and (name := self._next(self._turns, now)) is None:
-                await asyncio.sleep(0.1)
-                continue
-            turn = self._turns[name]
-            turn.due = now + board.settings.interval
-            self._reading[name] = asyncio.create_task(self._read_turn(name, turn, board))
-            await asyncio.sleep(0)  # It books its request before the next turn is chosen.
+        await self._turns.call_all()
 
     def _survey(self, board: Board) -> None:
-        cluster = self._cluster
-        names = {name for name, node in cluster.nodes.items() if is_gpu_node(node)} | {_CLUSTER_ROLE}
-        if not cluster.nodes_complete:
-            names |= cluster.pods_on.keys()
-        for name in self._turns.keys() - names - self._reading.keys():
-            del self._turns[name]
-            self._ledgers.forget(name)
-            board.forget(name)
-        if names - self._turns.keys():
+        """Find the exporters on the nodes that have changed."""
+        cluster, changed = self._cluster, sorted(self._changed - {""})
+        self._changed.clear()
+        if self._local_node is None and any(
+            name in cluster.nodes and name not in self._sources for name in changed
+        ):
             self._local_node = this_node(board)
-            self._turns |= {name: _Turn() for name in sorted(names - self._turns.keys())}
-        large = len(names) - 1 > LARGE_FLEET
-        board.note(
-            "large",
-            f"{len(names) - 1} nodes are slow to read one by one. Try --prometheus." if large else None,
-        )
-
-    def _next(self, names: Iterable[str], now: float) -> str | None:
-        """The node that has waited longest. Slow ones get half the places at most, to delay no other."""
-        busy = len(self._reading)
-        due = [
-            (turn.due, name)
-            for name in names
-            if (turn := self._turns[name]).due <= now
-            and name not in self._reading
-            and not (turn.slow and busy >= MOST_AT_ONCE / 2)
-        ]
-        return min(due)[1] if due and busy < MOST_AT_ONCE else None
-
-    async def _read_turn(self, name: str, turn: _Turn, board: Board) -> None:
-        started = time.monotonic()
-        try:
-            if name == _CLUSTER_ROLE:
-                await self._read_cluster_role(board)
+        for name in changed:
+            found, node = _sources(cluster.pods_of(name)), cluster.nodes.get(name)
+            self._cluster_roles.pop(name, None)
+            if "cluster" in found:
+                self._cluster_roles[name] = found.pop("cluster")
+            if node is None and (cluster.nodes_complete or not found):
+                self._drop(name, board)
+                continue
+            self._sources[name] = found
+            of_interest = node is None or is_gpu_node(node)
+            if of_interest and (found or name == self._local_node):
+                self._turns.add(name)
             else:
-                await self._read_node(name, turn, board)
-        finally:
-            turn.read_from, turn.slow = started, time.monotonic() - started > TIMEOUT_SECONDS / 4
-            del self._reading[name]
+                self._turns.remove(name)
+                board.fail(name, "no gputop exporter or dcgm-exporter runs here" if of_interest else "")
+        (self._turns.add if self._cluster_roles else self._turns.remove)(_CLUSTER_ROLE)
+        count = sum(map(bool, self._sources.values()))
+        large = f"{count} nodes are slow to read one by one. Try --prometheus."
+        board.note("large", large if count > LARGE_FLEET else None)
 
-    async def _read_cluster_role(self, board: Board) -> None:
-        everywhere = (pod for pods in self._cluster.pods_on.values() for pod in pods.values())
-        component = "app.kubernetes.io/component"
-        for pod in _serving(
-            pod for pod in everywhere if component in pod.metadata.labels and is_cluster_role(pod)
-        )[:1]:
-            with contextlib.suppress(GputopError):  # The screen's own trackers stand in.
-                data = await self._fetch(pod, exporter_port(pod), "snapshot", MAX_SNAPSHOT_BYTES, board)
-                post(parse_snapshot(data, pod.key), board)
+    def _drop(self, name: str, board: Board) -> None:
+        self._turns.remove(name)
+        self._sources.pop(name, None)
+        self._failed_at.pop(name, None)
+        self._ledgers.forget(name)
+        board.forget(name)
 
-    async def _read_node(self, name: str, turn: _Turn, board: Board) -> None:
-        pods = _serving(self._cluster.pods_of(name))
-        sources = {
-            "exporter": next((pod for pod in pods if exporter_port(pod) and not is_cluster_role(pod)), None),
-            "dcgm": next((pod for pod in pods if dcgm_port(pod)), None),
-        }
-        found = {kind: pod for kind, pod in sources.items() if pod}
+    async def _read(self, board: Board, name: str) -> None:
+        if name != _CLUSTER_ROLE:
+            await self._read_node(name, board)
+            return
+        pod = min(self._cluster_roles.values(), key=lambda pod: pod.terminating)
+        with contextlib.suppress(GputopError):  # The screen's own trackers stand in.
+            data = await self._fetch(pod, exporter_port(pod), "snapshot", MAX_SNAPSHOT_BYTES, board)
+            post(parse_snapshot(data, pod.key), board)
+
+    async def _read_node(self, name: str, board: Board) -> None:
+        found, failed_at = self._sources[name], self._failed_at.setdefault(name, {})
         errors = []
         for kind, pod in found.items():
             last = kind == list(found)[-1] and name != self._local_node
-            if not last and time.monotonic() - turn.failed_at.get(kind, -_RETRY_SECONDS) < _RETRY_SECONDS:
+            if not last and kind in failed_at and time.monotonic() - failed_at[kind] < _RETRY_SECONDS:
                 continue
             try:
                 await self._read_pod(name, kind, pod, board, last=last)
             except GputopError as error:
-                turn.failed_at[kind] = time.monotonic()
-                errors.append(f"{pod.key}: {error}")
+                failed_at[kind] = time.monotonic()
+                errors.append(f"{kind}: {error}")
             else:
                 return
         if name == self._local_node:
             await self._local.refresh(board)
             if self._local.error is None:
                 return
-        turn.failed_at.clear()
-        board.fail(
-            name, errors[0] if errors else "" if found else "no gputop exporter or dcgm-exporter runs here"
-        )
+            errors.append(str(self._local.error))
+        failed_at.clear()
+        board.fail(name, errors[0])
 
     async def _read_pod(self, name: str, kind: str, pod: Pod, board: Board, *, last: bool) -> None:
-        # A round of a large fleet takes long, and nodes off screen get half of the requests.
-        expiry = 5 * len(self._turns) / REQUESTS_PER_SECOND + (
-            TIMEOUT_SECONDS if self._turns[name].slow else 0
-        )
+        expiry = 2.5 * self._turns.round_seconds(name)
         if kind == "dcgm":
             data = await self._fetch(pod, dcgm_port(pod), "metrics", MAX_PAGE_BYTES, board)
             self._ledgers.post(name, parse_page(data, "the page")[0], board, "dcgm", expiry)
@@ -203,12 +167,9 @@ class DiscoveryFeed(Feed):
         post(snapshot, board, expiry)
 
     async def _fetch(self, pod: Pod, port: int | None, path: str, limit_bytes: int, board: Board) -> bytes:
-        now = time.monotonic()
-        if now - self._forbidden.get(pod.namespace, -_RETRY_SECONDS) < _RETRY_SECONDS:
+        if time.monotonic() - self._forbidden.get(pod.namespace, -_RETRY_SECONDS) < _RETRY_SECONDS:
             raise GputopError("the pod proxy is forbidden.")
-        slot = max(self._next_request, now)
-        self._next_request = slot + 1 / REQUESTS_PER_SECOND
-        await asyncio.sleep(slot - now)
+        await self._turns.request()
         url = f"/api/v1/namespaces/{pod.namespace}/pods/{pod.name}:{port}/proxy/{path}"
         try:
             data = await self._cluster.api.fetch(url, timeout=TIMEOUT_SECONDS, limit_bytes=limit_bytes)
@@ -221,8 +182,4 @@ class DiscoveryFeed(Feed):
         return data
 
     async def aclose(self) -> None:
-        tasks = list(self._reading.values())
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
         await self._local.aclose()

@@ -77,10 +77,9 @@ class Monitor:
         await self._unless_broken(asyncio.gather(*(feed.refresh(self.board) for feed in self.feeds)))
         return self.fleet()
 
-    async def backfill(self) -> None:
+    async def backfill(self, node: str) -> None:
         for feed in self.feeds:
-            await feed.tried.wait()
-            await feed.backfill(self.board)
+            await feed.backfill(self.board, node)
 
     def record(self, event: Event) -> None:
         self._actions.append(event)

@@ -10,16 +10,16 @@ from gputop.model.snapshot import NodeSnapshot
 class Views:
     def __init__(self, board: Board) -> None:
         self._board = board
+        self._in_cluster = board.cluster.changes() if board.cluster else set()
         self._gpu: dict[str, NodeView] = {}
         self._other: dict[str, NodeView] = {}
 
     def current(self, monotonic: float) -> tuple[tuple[NodeView, ...], tuple[NodeView, ...]]:
         """The GPU nodes and the others, each by name."""
         board = self._board
-        changed, board.changed = board.changed, set()
-        if board.cluster is not None:
-            changed |= board.cluster.changed
-            board.cluster.changed = set()
+        changed = board.changed | self._in_cluster
+        board.changed.clear()
+        self._in_cluster.clear()
         changed.update(
             name
             for name, reading in board.readings.items()

@@ -81,12 +81,12 @@ def read_samples(samples: Iterable[Sample], skipped_lines: int = 0) -> list[Dcgm
     rows = [row for row in samples if row.name.startswith(("DCGM_", "dcgm_")) and _uuid(row.labels)]
     relabelled = {row.labels.get("instance") for row in rows if "exported_pod" in row.labels}
     hosts: dict[str, dict[str, dict[int | None, _Device]]] = {}
-    host_of: dict[str, str] = {}
+    hosts_by_card: dict[str, str] = {}
     blanks: dict[str, int] = {}
     for name, labels, value in rows:
         uuid = _uuid(labels)
         # Two exporters can report one card, during a roll-out for instance.
-        host = host_of.get(uuid) or host_of.setdefault(uuid, _host(labels))
+        host = hosts_by_card.get(uuid) or hosts_by_card.setdefault(uuid, host_of(labels))
         devices = hosts.setdefault(host, {}).setdefault(uuid, {})
         mig = _number(labels.get("GPU_I_ID"))
         device = devices.get(mig) or devices.setdefault(mig, _Device(labels))
@@ -119,7 +119,7 @@ def _number(text: str | None) -> int | None:
     return int(text) if text and text.isdecimal() and len(text) < 7 else None
 
 
-def _host(labels: Mapping[str, str]) -> str:
+def host_of(labels: Mapping[str, str]) -> str:
     host = labels.get("Hostname") or labels.get("hostname", "")
     if host and not is_exporter_pod(host):
         return host

@@ -9,6 +9,7 @@ from textual.app import App, ComposeResult, SystemCommand
 from textual.binding import Binding
 from textual.screen import Screen
 from textual.widgets import ContentSwitcher, Input
+from textual.worker import Worker
 
 from gputop.feeds.monitor import Monitor
 from gputop.model.errors import GputopError
@@ -17,7 +18,7 @@ from gputop.model.rows import NamespaceRow, PodRow
 from gputop.model.text import clean_lines
 from gputop.tui import header
 from gputop.tui.dialogs import ContextPicker, Reader, help_lines, notice_lines
-from gputop.tui.pages.base import Page, TablePage
+from gputop.tui.pages.base import Page
 from gputop.tui.pages.lists import EventsPage, TargetsPage, WaitingPage
 from gputop.tui.pages.node import NodePage
 from gputop.tui.pages.nodes import NodesPage
@@ -74,6 +75,7 @@ class GputopApp(App[None]):
         self._contexts = contexts
         self._connect = connect
         self._tab = TABS[0]
+        self._history: Worker[None] | None = None
         self._node_page = NodePage()
         pages = (
             NodesPage(),
@@ -117,7 +119,6 @@ class GputopApp(App[None]):
         self.monitor, self.paused = monitor, False
         if monitor.api is not None:
             monitor.api.terminal = self.suspend
-        self.run_worker(monitor.backfill(), group="history", exclusive=True)
 
     def _tick(self) -> None:
         if not self.is_running:
@@ -125,10 +126,16 @@ class GputopApp(App[None]):
         if not self.paused:
             self.fleet = self.monitor.fleet()
             self._draw()
+            self._backfill()
         self.set_timer(
             0.1 if self.fleet.loading and not self.fleet.nodes else min(self.monitor.settings.interval, 1),
             self._tick,
         )
+
+    def _backfill(self) -> None:
+        """Graphs are drawn for the node under the cursor alone, so that is whose past is asked for."""
+        if (node := self.page.cursor_node()) and (self._history is None or self._history.is_finished):
+            self._history = self.run_worker(self.monitor.backfill(node), group="history")
 
     def _picture(self, page: Page) -> Picture:
         return Picture(
@@ -193,7 +200,7 @@ class GputopApp(App[None]):
             self.action_page("pods")
         elif isinstance(page, WaitingPage):
             self.action_answer("why")
-        elif isinstance(page, TablePage) and row is not None and (node := page.node_of(row)):
+        elif page is not self._node_page and (node := page.cursor_node()):
             self._node_page.query_text = ""
             self._node_page.open(
                 node, self._picture(self._node_page), row if isinstance(row, PodRow) else None

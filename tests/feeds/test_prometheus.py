@@ -141,7 +141,7 @@ async def test_a_backfilled_past_fills_the_graphs_and_the_hours_mean(tmp_path):
     with Prometheus(tmp_path, data_dir=tmp_path / "data") as server:
         async with build_monitor(Options(prometheus=server.url)) as monitor:
             fleet = await monitor.settled()
-            await monitor.backfill()
+            await monitor.backfill("n")
     verdict = fleet.target("utilization")
     assert (verdict.value, verdict.covered_seconds) == (
         pytest.approx(0.8, abs=0.04),

@@ -23,7 +23,7 @@ _JOINED = (
     *("gpu_info", "gpu_mode_info", "gpu_suspect", "gpu_other_memory_bytes", "gpu_slices", "gpu_throttled"),
     *("gpu_ecc_errors_total", "gpu_xid_info", "gpu_xid_errors_total", "gpu_xid_last_timestamp_seconds"),
     *("gpu_target_met", "gpu_target_value", "gpu_target_covered_seconds", "gpu_threshold", "mig_info"),
-    *("vgpu_memory_used_bytes", "vgpu_memory_total_bytes", "slice_info", "build_info"),
+    *("vgpu_memory_used_bytes", "vgpu_memory_total_bytes", "slice_info"),
     *("pod_gpu_idle", "pod_gpu_allowed_without_slice", "pod_gpu_memory_budget_bytes"),
 )
 NODE_SERIES = (*_FIELDS, *_JOINED)

@@ -44,6 +44,9 @@ class Page(Vertical):
     def visible_nodes(self) -> Iterable[str]:
         return ()
 
+    def cursor_node(self) -> str:
+        raise NotImplementedError
+
 
 class TablePage(Page, Generic[Row]):
     EMPTY: ClassVar[str] = ""
@@ -99,3 +102,7 @@ class TablePage(Page, Generic[Row]):
 
     def visible_nodes(self) -> Iterable[str]:
         return filter(None, map(self.node_of, self._table.on_screen))
+
+    def cursor_node(self) -> str:
+        row = self._table.current
+        return "" if row is None else self.node_of(row)

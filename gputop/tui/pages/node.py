@@ -180,6 +180,9 @@ class NodePage(Page):
     def visible_nodes(self) -> Iterable[str]:
         return (self.node,)
 
+    def cursor_node(self) -> str:
+        return self.node
+
 
 def _process_text(row: parts.ProcessRow) -> str:
     return f"{row[1].pid} {row[1].name} {row[0]}"

@@ -1,0 +1,41 @@
+"""Fill the graphs with the past that Prometheus has."""
+
+import time
+
+from gputop.feeds.board import Board
+from gputop.feeds.prometheus.batches import any_of
+from gputop.feeds.prometheus.client import Prometheus
+from gputop.feeds.prometheus.theirs import dcgm_figure
+from gputop.model.history import STEP_SECONDS, STEPS, Figure
+from gputop.model.metrics import PREFIX
+
+CARDS_PER_QUERY = 4
+"""The client puts a query in the URL, where a gateway may allow as little as 8 KiB."""
+_STEP_SECONDS = 3 * STEP_SECONDS
+
+
+def graph_queries(prometheus: Prometheus, uuids: list[str]) -> dict[Figure, str]:
+    def ours(name: str) -> str:
+        series = prometheus.select(PREFIX + name, any_of("uuid", uuids))
+        return f'max by (UUID) (label_replace({series}, "UUID", "$1", "uuid", "(.*)"))'
+
+    def theirs(figure: str) -> str:
+        return dcgm_figure(prometheus, figure, any_of("UUID", uuids))
+
+    total, used = ours("gpu_memory_total_bytes"), theirs("used")
+    usable = f"({total} - {ours('gpu_memory_reserved_bytes')} or {total})"
+    return {
+        "gpu": f"{ours('gpu_utilization_ratio')} or {theirs('utilization_ratio')}",
+        "vram": f"{ours('gpu_memory_used_bytes')} / {usable} or {used} / ({used} + {theirs('free')})",
+        "encoder": f"{ours('gpu_encoder_utilization_ratio')} or {theirs('encoder_utilization_ratio')}",
+    }
+
+
+async def read_graph(prometheus: Prometheus, figure: Figure, promql: str, node: str, board: Board) -> None:
+    end, offset = time.time(), time.monotonic() - time.time()
+    for labels, points in await prometheus.query_range(
+        promql, end - STEPS * STEP_SECONDS, end, _STEP_SECONDS
+    ):
+        for at, ratio in points:
+            if 0 <= ratio <= 1:
+                board.history.put(node, labels.get("UUID", ""), figure, at + offset, ratio, _STEP_SECONDS)
