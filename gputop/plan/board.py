@@ -135,13 +135,14 @@ class Board:
         if why := self._encoder_refusal(host, demand):
             return why
         reached = self.gauge.after(host, demand)
+        only_contended = source.cause == "compute" and source.used <= self.limit * source.usable
         for level in reached:
             if level.crowd:
                 return f"would have {level.sessions} sessions"
             if level.shared and level.pressure > self.ceiling(source):
                 return f"would be at {percent(level.pressure)}"
             # A pod that was starved takes more than its measured share once it can.
-            if source.cause == "compute" and level.utilization_ratio > self.limit:
+            if only_contended and level.utilization_ratio > self.limit:
                 return f"would be {percent(level.utilization_ratio)} busy"
         return max((level.pressure for level in reached if level.shared), default=0)
 

@@ -62,11 +62,16 @@ def _appeal(pod: Pod, host: Host) -> tuple[int, float]:
     return soft_taints(pod, host.node), -free
 
 
+def _distance(fit: Fit) -> tuple[bool, int]:
+    """A node that the pod was never meant for says the least about why it waits."""
+    return any(each.kind in ("selector", "affinity") for each in fit.obstacles), len(fit.obstacles)
+
+
 def _why_nowhere(fits: dict[str, Fit]) -> str:
     if not fits:
         return "there is no other node"
     nodes: dict[str, list[str]] = {}
-    for name, fit in sorted(fits.items(), key=lambda item: len(item[1].obstacles)):
+    for name, fit in sorted(fits.items(), key=lambda item: _distance(item[1])):
         nodes.setdefault(next(each.message for each in fit.obstacles if each.by_scheduler), []).append(name)
     parts = [
         f"{names[0]}{f' and {len(names) - 1} more' if names[1:] else ''}: {message}"

@@ -52,7 +52,7 @@ class Cards:
         pods = self._cluster.pods()
         if request.path == "/metrics":
             return "".join(row for node in self._nodes for row in self._rows(node, pods)).encode()
-        return msgspec.json.encode(self._snapshot(request.path.split("/")[1], pods))
+        return msgspec.json.encode(self.snapshot(request.path.split("/")[1], pods))
 
     def _on(self, node, pods):
         here = (pod["metadata"] for pod in pods if pod["spec"].get("nodeName") == node)
@@ -62,7 +62,7 @@ class Cards:
             if "lab/mib" in meta.get("annotations", {})
         ]
 
-    def _snapshot(self, node, pods):
+    def snapshot(self, node, pods):
         uses = tuple(
             PodUse(
                 **{name: meta[name] for name in ("namespace", "name", "uid")},

@@ -90,6 +90,13 @@ def test_every_action_works_on_the_demo(run, words, says):
     assert says in out
 
 
+def test_enforce_works_on_the_demo(run, tmp_path):
+    (tmp_path / "low.yaml").write_text("thresholds: {memory_full: 0.7}")
+    code, out, _ = run("enforce", "--demo", "--yes", "--config", str(tmp_path / "low.yaml"))
+    assert code == 0
+    assert "evicting pod ml/embed" in out
+
+
 def test_a_file_cannot_be_written_to(run):
     assert run("cordon", "ocp-a", "--yes", *OCP)[0] == 1
 

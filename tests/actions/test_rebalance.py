@@ -1,6 +1,7 @@
 """Rebalance against the real scheduler, which would send each pod back to the node with the most free CPU."""
 
 import pytest
+from msgspec.structs import replace
 
 from gputop.actions.rebalance import Rebalance
 from gputop.plan.board import RebalanceOptions
@@ -114,3 +115,21 @@ async def test_past_a_hundred_nodes_any_harmless_landing_will_do(cluster):
     assert (outcome.result.code, len(ready_on(cluster, "hot"))) == (0, 2)
     assert "/api/v1/nodes/hot" in written
     assert len(written) <= 2
+
+
+async def test_landing_on_another_card_than_the_plugin_should_pick_is_a_miss(cluster):
+    add_nodes(cluster, "hot", "a")
+    fill(cluster, {"hot": [4500] * 3, "a": [1000]})
+    with cards_of(cluster) as cards:
+        one_card = cards.snapshot
+
+        def packed(node, pods):
+            """A second card stays empty, as under the plugin's `packed` policy."""
+            snapshot = one_card(node, pods)
+            empty = replace(snapshot.gpus[0], uuid="GPU-2", index=1, pods=(), sessions=0, memory_used_bytes=0)
+            return replace(snapshot, gpus=(*snapshot.gpus, empty)) if node == "a" else snapshot
+
+        cards.snapshot = packed
+        outcome = await act(cluster, Rebalance, RebalanceOptions(), **cards.exporters)
+    assert outcome.result.code == 1
+    assert "landed on a GPU 0" in outcome.result.lines[0]

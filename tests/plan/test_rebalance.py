@@ -54,6 +54,8 @@ def test_lasting_contention_counts_and_goes_only_where_there_is_time():
     half = node("half", pods("q", 100, utilization_ratio=0.4))
     assert moved(rebalance(fleet(hot, half, node("idle", pods("r", 3000))))) == [("p0", "idle")]
     assert rebalance(fleet(hot, half)).stuck
+    full = node("hot", pods("p", 4500, 4500, utilization_ratio=0.5), gpu={"saturated_seconds": 61})
+    assert moved(rebalance(fleet(full, half))) == [("p0", "half")]
 
 
 def test_encoder_load_is_pressure_but_streams_move_only_when_asked():
