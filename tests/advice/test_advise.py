@@ -1,0 +1,156 @@
+import json
+
+import pytest
+import yaml
+from msgspec.structs import replace
+
+from gputop.advice.advise.answer import Question, advise
+from gputop.advice.advise.show import headline
+from gputop.advice.plugin.discover import Installs
+from gputop.advice.plugin.profile import load_profile
+from gputop.feeds.prometheus.sessions import Session
+from gputop.model.errors import GputopError
+from gputop.model.settings import SessionsTarget, Settings, Targets
+from gputop.model.units import MIB
+from tests.advice import objects
+from tests.advice.objects import GPU, LABEL, answer, config_map, invoke, saved, sharing
+from tests.cases import CASES
+from tests.plan.fleets import fleet, node, pod, pods
+
+
+def advised(*views, past=(), settings=None, **question):
+    return advise(fleet(*views), settings or Settings(), Question(**question), past, Installs([]), [])
+
+
+def room(*views, **options):
+    [pool] = advised(*views, **options).models
+    return pool.fits, pool.limit
+
+
+def test_the_scarcest_of_slices_vram_and_encoder_decides():
+    assert room(node("n", pods("p", 100, 100))) == (6, "slices")
+    assert room(node("n", pods("p", 1000, 2000))) == (3, "VRAM")
+    assert room(node("n", pods("p", 100, 100, encoder_utilization_ratio=0.3))) == (1, "encoder")
+    view = node("n", pods("p", 100, 100, encoder_sessions=2))
+    assert room(replace(view, snapshot=replace(view.snapshot, encoder_session_limit=8))) == (2, "NVENC cap")
+
+
+def test_the_count_ends_where_the_plugin_may_pick_a_full_card():
+    tenants = [*pods("p", 1000, 1000, 1000), pod("q", 1000, card=1)]
+    view = node("n", tenants, cards=2)
+    crowded = replace(view.gpus[1], memory_used_bytes=8000 * MIB)
+    assert room(view) == (12, "slices")
+    assert room(replace(view, snapshot=replace(view.snapshot, gpus=(view.gpus[0], crowded)))) == (1, "VRAM")
+
+
+def test_with_the_largest_node_lost_its_sessions_take_up_the_room():
+    small = node("small", pods("b", 1500), mib=13_000)
+    large = node("large", [*pods("a", 1500), *pods("c", 1500, card=1)], cards=2, mib=13_000)
+    assert headline(advised(large, small)) == "21 slices free; 21 more sessions fit, or 5 with large lost."
+    assert "2 of its sessions would find no card" in headline(advised(large))
+
+
+def test_closed_nodes_take_nothing_and_unread_ones_are_not_counted():
+    closed = node("closed", spec={"unschedulable": True}), node("broken", allocatable={GPU: 7})
+    advice = advised(node("n", pods("p", 100)), node("stale", stale=True), *closed)
+    assert (advice.free_slices, advice.fits, advice.unjudged_slices, advice.without_largest) == (
+        30,
+        7,
+        8,
+        None,
+    )
+
+
+def test_the_past_wins_over_the_present_and_its_amount_is_stated():
+    past = [
+        Session("n-0", "ns", f"p{n}", "w", (3000 if n < 19 else 9000) * MIB, None, None, 86400)
+        for n in range(20)
+    ]
+    [pool] = advised(node("n", pods("p", 100)), past=past).models
+    assert (pool.session.memory_bytes, pool.fits) == (3000 * MIB, 3)
+    assert (pool.session.basis, pool.session.thin) == ("20 pods, 480 pod-hours", False)
+
+
+def test_a_workload_counts_its_own_size_requests_and_nodes():
+    desk = pod("desk", 500, cpu="4", spec={"nodeSelector": {"pool": "vdi"}})
+    views = node("vdi", [desk, pod("other", 4000)], labels={"pool": "vdi"}), node("elsewhere")
+    assert room(*views, workload="ns/desk") == (2, "cpu")
+    with pytest.raises(GputopError, match="Did you mean 'ns/desk'"):
+        advised(*views, workload="ns/dsk")
+
+
+@pytest.mark.parametrize(
+    ("model", "sizes", "expected"),
+    [
+        ("Tesla T4", (), (4, "guideline")),
+        ("Tesla T4", (500,), (6, "guideline")),
+        ("Tesla T4", (3000,), (3, "VRAM")),
+        ("NVIDIA A10", (), (8, "guideline")),
+        ("NVIDIA GeForce RTX 3090", (), (8, "guideline")),
+        ("NVIDIA GeForce RTX 4090", (), (8, "guideline")),
+        ("NVIDIA GeForce RTX 4090", (500,), (12, "guideline")),
+        ("NVIDIA L4", (100,), (16, "sessions target")),
+        ("NVIDIA A100", (9900,), (1, "VRAM")),
+        ("NVIDIA A100", (), (None, "no guideline, no data")),
+    ],
+)
+def test_replicas_start_at_the_guideline_and_follow_the_measurements(model, sizes, expected):
+    settings = Settings(targets=Targets(sessions=SessionsTarget(max=16)))
+    [pool] = advised(node("n", pods("p", *sizes), gpu={"model": model}), settings=settings).models
+    assert (pool.replicas.advised, pool.replicas.limit) == expected
+
+
+def test_two_geforce_cards_share_one_nvenc_cap(tmp_path):
+    file = saved(tmp_path, objects.node("n", cards=2, model="NVIDIA-GeForce-RTX-4090"))
+    [pool] = answer("advise", "--objects", file)["models"]
+    assert (pool["replicas"]["advised"], pool["replicas"]["limit"]) == (4, "NVENC cap")
+
+
+def test_hami_is_left_out_and_gke_gets_no_config_map():
+    hami = answer("advise", "--objects", CASES / "nodes/hami-split.json")
+    assert (hami["fits"], hami["rollouts"], "HAMi" in hami["notes"][-1]) == (None, [], True)
+    with pytest.raises(GputopError, match="max-shared-clients-per-gpu"):
+        invoke("advise", "-o", "yaml", "--objects", CASES / "nodes/gke-time-sharing.json")
+
+
+@pytest.mark.parametrize("flags", [["-o", "yaml"], ["--replicas", 1], ["--replicas", 6]])
+def test_what_it_prints_passes_doctor(flags):
+    text = invoke("advise", "--demo", *flags).stdout
+    done = invoke("doctor", "--plugin-config", "-", "-o", "json", input=text)
+    assert text.startswith("# DEMO")
+    assert {finding["severity"] for finding in json.loads(done.stdout)["findings"]} == {"info"}
+
+
+def test_a_new_count_keeps_the_name_the_flags_and_other_nodes_profiles(tmp_path):
+    present = (
+        sharing(4, more="renameByDefault: true\nfailRequestsGreaterThanOne: true\n")
+        + "flags: {migStrategy: none}"
+    )
+    file = saved(
+        tmp_path,
+        objects.node("n", 4, resource=GPU + ".shared", labels={"pool": "vdi"}),
+        objects.node("other", 2, labels={LABEL: "theirs"}),
+        objects.policy(name="sharing", default="ours"),
+        config_map({"ours": present, "theirs": sharing(2), "broken": sharing(1)}),
+    )
+    text = invoke("advise", "--objects", file, "--replicas", 6, "-l", "pool=vdi").stdout
+    data = yaml.safe_load(text)["data"]
+    new = data.pop("time-slicing-6-renamed")
+    assert data == {"ours": present, "theirs": sharing(2)}
+    assert str(load_profile(new, "")) == f"time-slicing, {GPU}.shared × 6; requests above 1 are refused"
+    assert "migStrategy: none" in new
+    assert f"kubectl label node n {LABEL}=time-slicing-6-renamed" in text
+    assert "cannot load them: the profiles broken" in text
+    assert "clusterpolicy" not in text
+
+
+def test_under_helm_the_charts_own_config_map_is_left_alone(tmp_path):
+    owned = {"annotations": {"meta.helm.sh/release-name": "nvdp"}}
+    theirs = config_map({"default": sharing(2)}, "nvdp-configs", "nvdp", owned)
+    file = saved(tmp_path, objects.node("n", 2), objects.helm_plugin("nvdp-configs"), theirs)
+    [rollout] = answer("advise", "--objects", file)["rollouts"]
+    assert [step["command"] for step in rollout["steps"][1:3]] == [
+        "helm upgrade nvdp nvdp/nvidia-device-plugin --version 0.17.0 -n nvdp --reuse-values "
+        "--set config.name=gpu-sharing --set config.default=time-slicing-4 --set config.map=null",
+        "kubectl -n nvdp rollout restart daemonset/nvdp-nvidia-device-plugin",
+    ]

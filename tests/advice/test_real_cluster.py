@@ -1,0 +1,131 @@
+"""The commands that doctor and advise print, run as they stand against a real API server."""
+
+import json
+import shlex
+
+import pytest
+
+from tests.advice.objects import (
+    answer,
+    config_map,
+    invoke,
+    node,
+    operator_plugin,
+    plain_plugin,
+    policy,
+    sharing,
+    thing,
+)
+from tests.lab.exporter import GpuNode
+from tests.lab.processes import wait_for
+
+MONITORING = "monitoring.coreos.com"
+
+
+def define(server, group, kind, plural, scope="Namespaced"):
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    version = {
+        "name": "v1",
+        "served": True,
+        "storage": True,
+        "schema": schema,
+        "subresources": {"status": {}},
+    }
+    spec = {"group": group, "scope": scope, "names": {"kind": kind, "plural": plural}, "versions": [version]}
+    server.apply(thing("apiextensions.k8s.io/v1", "CustomResourceDefinition", f"{plural}.{group}", spec=spec))
+    wait_for(lambda: f'"{plural}"' in json.dumps(server.request("GET", f"/apis/{group}/v1", check=False)))
+
+
+def carry_out(server, commands):
+    for command in commands.split("; "):
+        tool, *words = shlex.split(command, comments=True)
+        assert tool == "kubectl"
+        wait_for(lambda: server.kubectl(*words) or True)  # noqa: B023
+
+
+def findings(kubeconfig, *checks):
+    return [one for one in answer("doctor", "--kubeconfig", kubeconfig)["findings"] if one["check"] in checks]
+
+
+@pytest.mark.parametrize("install", ["operator", "plain"])
+def test_the_steps_of_advise_give_each_node_its_count(api_server, tmp_path, monkeypatch, install):
+    objects = [node("t4"), node("a10", cards=2, model="NVIDIA-A10"), plain_plugin()]
+    if install == "operator":
+        define(api_server, "nvidia.com", "ClusterPolicy", "clusterpolicies", "Cluster")
+        objects[2:] = [policy(), operator_plugin()]
+    api_server.load(objects)
+    flags = "--kubeconfig", api_server.kubeconfig
+    text = invoke("advise", "-o", "yaml", *flags).stdout
+    assert [chain["by_config"] for chain in answer("doctor", *flags)["nodes"]] == [1, 1]
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "gpu-sharing.yaml").write_text(text)
+    for line in text.splitlines():
+        if line.startswith("#      kubectl"):
+            carry_out(api_server, line[1:])
+    counts = {chain["node"]: chain["by_config"] for chain in answer("doctor", *flags)["nodes"]}
+    assert counts == {"t4": 4, "a10": 8 if install == "operator" else 4}
+    # No plugin runs here, so the test advertises what one would.
+    api_server.load([node("t4", 4), node("a10", counts["a10"], cards=2, model="NVIDIA-A10")])
+    assert (
+        findings(api_server.kubeconfig, "selection", "plugin-config", "capacity", "labels", "guideline") == []
+    )
+    api_server.request("DELETE", "/apis/nvidia.com/v1/clusterpolicies", check=False)
+
+
+def test_the_fix_for_a_policy_without_a_default_selects_the_profile(api_server):
+    define(api_server, "nvidia.com", "ClusterPolicy", "clusterpolicies", "Cluster")
+    api_server.load([node("n"), policy(name="sharing"), config_map({"any": sharing(4)})])
+    [finding] = findings(api_server.kubeconfig, "selection")
+    carry_out(api_server, finding["fix"])
+    assert [one["check"] for one in findings(api_server.kubeconfig, "selection", "capacity")] == ["capacity"]
+    api_server.request("DELETE", "/apis/nvidia.com/v1/clusterpolicies")
+
+
+def test_a_prometheus_that_ignores_our_objects_is_given_the_label_that_it_wants(api_server):
+    kinds = {"Prometheus": "prometheuses", "PodMonitor": "podmonitors", "PrometheusRule": "prometheusrules"}
+    for kind, plural in kinds.items():
+        define(api_server, MONITORING, kind, plural)
+    wanted = {"matchLabels": {"release": "stack"}}
+    spec = {"podMonitorSelector": wanted, "podMonitorNamespaceSelector": {}, "ruleSelector": wanted}
+    api_server.apply(thing(f"{MONITORING}/v1", "Prometheus", "main", "monitoring", spec=spec))
+    api_server.apply(thing(f"{MONITORING}/v1", "PodMonitor", "gputop-node", "gputop"))
+    api_server.apply(thing(f"{MONITORING}/v1", "PrometheusRule", "gputop-rules", "gputop"))
+    monitor, rules = findings(api_server.kubeconfig, "prometheus")
+    assert monitor["message"].endswith("it wants the label release=stack.")
+    assert rules["message"].endswith("release=stack and looks only in its own namespace.")
+    carry_out(api_server, f"{monitor['fix']}; {rules['fix']}")
+    assert findings(api_server.kubeconfig, "prometheus") == []
+    for plural in kinds.values():
+        api_server.request(
+            "DELETE", f"/apis/apiextensions.k8s.io/v1/customresourcedefinitions/{plural}.{MONITORING}"
+        )
+
+
+def test_someone_with_few_rights_is_told_which_are_missing_and_what_was_skipped(api_server):
+    api_server.load([node("n", 4), plain_plugin("a")])
+    api_server.grant("ann", "list watch", "nodes")
+    api_server.grant("ann", "list watch", "pods", namespace="default")
+    api_server.grant("ann", "list", "daemonsets", group="apps")
+    kubeconfig = api_server.kubeconfig_for("ann")
+    found = findings(kubeconfig, "rights", "chain", "configmap")
+    assert [one["message"].split(",")[0] for one in found if one["severity"] != "info"] == [
+        "It may not list pods",
+        "It may not watch pods",
+    ]
+    assert any(one["skipped"] and "'get' on 'configmaps'" in one["message"] for one in found)
+    advice = answer("advise", "--kubeconfig", kubeconfig)
+    assert (advice["free_slices"], advice["fits"]) == (None, None)
+    assert advice["rollouts"][0]["config_map"]["metadata"]["name"] != "sharing"
+
+
+def test_a_real_exporter_without_the_kubelets_socket_or_host_pid(api_server, tmp_path):
+    with GpuNode(tmp_path, "gpu-1", api_server) as machine:
+        labels = {"app.kubernetes.io/name": "gputop-exporter"}
+        api_server.add_pod(
+            "gputop-node-x", "gpu-1", gpus=0, labels=labels, owner=("DaemonSet", "gputop-node")
+        )
+        exporter = machine.start("--pod-resources", tmp_path / "no.sock")
+        done = invoke("doctor", "--kubeconfig", api_server.kubeconfig, "--exporter", exporter.url)
+    assert done.exit_code == 1
+    assert "cannot read the kubelet's pod-resources socket" in done.stdout
+    assert "patch daemonset gputop-node -p" in done.stdout

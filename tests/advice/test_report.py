@@ -1,0 +1,164 @@
+import csv
+import io
+import re
+import time
+from datetime import UTC, datetime
+
+import pytest
+from pytest import approx  # noqa: PT013
+
+from gputop.feeds.prometheus.client import Prometheus as Client
+from gputop.feeds.prometheus.gains import Run, gains_of
+from gputop.feeds.prometheus.past import Period
+from gputop.feeds.prometheus.sessions import past_sessions
+from gputop.model.errors import GputopError
+from gputop.model.settings import PrometheusSettings
+from gputop.model.units import GIB
+from tests.advice.objects import answer, invoke
+from tests.advice.week import backfill
+from tests.lab.exporter import Exporter, run
+from tests.lab.processes import wait_for
+from tests.lab.prometheus import Prometheus
+
+END = int(time.time()) // 3600 * 3600 - 4 * 3600
+
+
+def iso(at):
+    return datetime.fromtimestamp(at, UTC).isoformat()
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("week")
+    with Prometheus(folder, data_dir=backfill(folder, END)) as prometheus:
+        yield prometheus
+
+
+@pytest.fixture(scope="module")
+def flags(server):
+    return "report", "--prometheus", server.url, "--until", iso(END)
+
+
+@pytest.fixture(scope="module")
+def week(flags):
+    return answer(*flags, "--since", "7d", "--price", "2")
+
+
+def column(report, name):
+    return {row["name"]: row[name] for row in report["rows"]}
+
+
+def near(expected):
+    """A restart loses up to one scrape, here two minutes, of each slice."""
+    return approx(expected, abs=0.1)
+
+
+def test_a_week_comes_to_its_known_totals_across_resets_replicas_and_an_outage(week):
+    assert column(week, "slice_hours_held") == near({"vdi": 168, "lab": 240, "ml": 12, "blind": 10})
+    assert column(week, "slice_hours_active") == near({"vdi": 168, "lab": 48, "ml": 12, "blind": 0})
+    assert column(week, "slice_hours_idle") == near({"vdi": 0, "lab": 192, "ml": 0, "blind": 0})
+    assert column(week, "gpu_hours_used") == near({"vdi": 33.6, "lab": 12, "ml": 8, "blind": None})
+    assert column(week, "card_hours") == near({"vdi": 42, "lab": 60, "ml": 1.5, "blind": 1.25})
+    assert column(week, "cost") == near({"vdi": 84, "lab": 120, "ml": 3, "blind": 2.5})
+    assert column(week, "peak_memory_bytes") == {"vdi": 3 * GIB, "lab": 6 * GIB, "ml": 9 * GIB, "blind": None}
+    assert column(week, "oom_kills") == {"vdi": 0, "lab": 3, "ml": 1, "blind": 0}
+
+
+def test_energy_is_apportioned_by_busy_time_and_the_rest_makes_up_the_cards_totals(week):
+    assert column(week, "energy_kwh") == approx({"vdi": 3.36, "lab": 1.2, "ml": 1.6, "blind": None}, abs=0.02)
+    for name, total in {"energy_kwh": 50.4, "card_hours": 336, "gpu_hours_used": 70.4, "cost": 672}.items():
+        assert week["total"][name] == approx(total, rel=0.001)
+        assert sum(row[name] or 0 for row in (*week["rows"], week["rest"])) == approx(week["total"][name])
+    assert "not for each pod" in week["methods"]["energy"]
+
+
+def test_it_names_the_idle_holders_the_targets_and_its_gaps(week):
+    [idle] = week["idle_holders"]
+    assert (idle["pod"], idle["longest_quiet_seconds"]) == ("lab/notebook", 79.5 * 3600)
+    met = {target["name"]: target["met_ratio"] for target in week["targets"]}
+    assert met == approx({"utilization": 0.5, "sessions": 0.9, "oom": None, "scheduling": 1}, abs=0.002)
+    assert week["covered_ratio"] == approx(158 / 168, abs=0.002)
+    gaps = "\n".join(week["gaps"])
+    assert re.findall(r"No data from .* \((.*) h\)", gaps) in (["10"], ["9.9"])
+    assert all(part in gaps for part in ("c (0%)", "10.0 slice-hours, use is unknown", "of blind/x"))
+    assert [stretch["slices_held"] for stretch in week["timeline"][22:29]] == near([3, 3, 3, 3, None, 3, 3])
+
+
+def test_by_workload_short_jobs_are_not_overcharged_and_a_namespace_keeps_the_total(flags, week):
+    report = answer(*flags, "--by", "workload", "-n", "ml", "--price", "0.5", "--per", "slice-hour")
+    held = column(report, "slice_hours_held")
+    assert list(held) == ["ml/Job/job", "ml/Job/train", "(other namespaces)"]
+    assert (held["ml/Job/job"], column(report, "cost")["ml/Job/job"]) == approx((10, 5))
+    assert report["total"]["slice_hours_held"] == week["total"]["slice_hours_held"]
+
+
+def test_by_label_as_csv_keeps_a_formula_from_running(flags):
+    done = invoke(*flags, "--by", "label:team", "-o", "csv")
+    rows = {row["team"]: row for row in csv.DictReader(io.StringIO(done.stdout))}
+    assert list(rows) == ["science", "'=design<b>", "(none)", "(no pod)"]
+    assert float(rows["science"]["slice_hours_held"]) == near(250)
+    assert rows["science"]["cost"] == rows["(no pod)"]["slice_hours_held"] == ""
+    assert "No data from" in done.stderr
+
+
+def test_the_page_stands_alone_and_keeps_outside_text_as_text(flags):
+    page = invoke(*flags, "--by", "label:team", "-o", "html").stdout
+    assert page.isascii()
+    assert page.count("<svg") == 2
+    assert "=design&lt;b&gt;" in page
+    assert not re.search(r"<script|<link|src=|href=|url\(|design<b>", page)
+
+
+def test_a_short_period_counts_only_its_own_part_of_each_counter(flags):
+    table = " ".join(invoke(*flags, "--since", "6h", "--by", "label:cost-centre").stdout.split())
+    assert "(none) 2 6.0 6.0 0.0 1.2 1.5 2.0 GiB 0.1 1" in table
+    assert "No pod has the label cost-centre" in table
+
+
+def test_a_period_without_series_is_an_error_and_not_a_report_of_zeros(server):
+    with pytest.raises(GputopError, match="has no gputop_ series"):
+        invoke("report", "--prometheus", server.url, "--until", iso(END - 30 * 86400))
+
+
+async def test_sessions_are_sized_by_their_p95_which_a_short_spike_does_not_move(server):
+    sessions = await past_sessions(Client(PrometheusSettings(url=server.url), None), 8 * 86400)
+    [desk] = [one for one in sessions if one.workload == "desk"]
+    assert (desk.uuid, desk.memory_bytes, desk.seconds / 3600) == ("GPU-a", 2 * GIB, approx(158, abs=1))
+
+
+def test_the_real_exporters_series_make_a_report_and_size_sessions_marked_as_a_demo(tmp_path):
+    with Exporter(tmp_path, "--demo") as exporter, Prometheus(tmp_path, targets=[exporter.address]) as live:
+        wait_for(lambda: live.query("count_over_time(up[1m]) > 16"))
+        report = answer("report", "--prometheus", live.url, "--since", "10m")
+        advice = answer("advise", "--prometheus", live.url, "--since", "10m", "-n", "vdi")
+    assert report["demo"]
+    assert column(report, "pods")["vdi"] == 24
+    assert 0 < column(report, "gpu_hours_used")["vdi"] < column(report, "slice_hours_held")["vdi"]
+    assert 0 < column(report, "energy_kwh")["vdi"] < report["total"]["energy_kwh"]
+    [session] = [pool["session"] for pool in advice["models"] if pool["session"]["pods"]]
+    assert (advice["demo"], session["pods"], session["pod_seconds"] > 0) == (True, 24, True)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [
+        (["--demo"], "needs history"),
+        (["--since", "7"], "with a unit"),
+        (["--by", "team"], "label:KEY"),
+        (["--price", "nan"], "0 or more"),
+        (["--until", "yesterday"], "not a time"),
+    ],
+)
+def test_bad_input_gets_one_line_with_the_remedy(arguments, said):
+    done = run("gputop", "report", *arguments)
+    assert (done.returncode, done.stdout, len(done.stderr.splitlines())) == (1, "", 1)
+    assert said in done.stderr
+
+
+def test_a_reset_on_the_edge_of_a_stretch_counts_from_zero():
+    assert gains_of({0: [Run(100, 160)], 1: [Run(5, 200)]}) == {0: 60, 1: 200}
+
+
+@pytest.mark.parametrize("seconds", [60, 61 * 60, 86400, 7 * 86400, 31 * 86400, 10007 * 60])
+def test_the_stretches_make_up_the_period_exactly(seconds):
+    assert Period.ending(END, seconds).start == END - seconds

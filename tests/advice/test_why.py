@@ -1,0 +1,155 @@
+import msgspec
+import pytest
+
+from gputop.advice.why.answer import explain_bound, explain_waiting, find_pod
+from gputop.model.errors import InputError
+from gputop.model.related import Related
+from gputop.model.settings import Thresholds
+from gputop.model.units import MIB
+from tests.advice.objects import GPU, answer, invoke, saved
+from tests.advice.objects import node as raw_node
+from tests.advice.objects import pod as raw_pod
+from tests.cases import CASES
+from tests.plan.fleets import as_pod, fleet, node, pod, pods
+
+PRODUCT = f"{GPU}.product"
+
+
+def waiting(*views, **options):
+    return explain_waiting(as_pod(pod("new", **options)), fleet(*views), Related())
+
+
+def running(view):
+    return explain_bound("ns/me", view.pods[0], fleet(view), Thresholds())
+
+
+def causes(view):
+    return [(limit.kind, limit.caused_by) for limit in running(view).limits]
+
+
+def test_a_pod_that_asks_for_the_old_name_is_told_the_shared_one():
+    why = answer("why", "jupyter-user3", "--objects", CASES / "nodes/shared-rename-pending.json")
+    [change] = why["changes"]
+    assert (why["state"], change["subject"], change["value"]) == ("waiting", GPU, f"{GPU}.shared")
+    assert [one["schedulable"] for one in why["nodes"]] == [False]
+
+
+def test_a_selector_or_an_affinity_without_the_shared_suffix():
+    view = node("n", labels={PRODUCT: "Tesla-T4-SHARED"})
+    term = {"matchExpressions": [{"key": PRODUCT, "operator": "In", "values": ["Tesla-T4"]}]}
+    affinity = {
+        "nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}
+    }
+    for spec in ({"nodeSelector": {PRODUCT: "Tesla-T4"}}, {"affinity": affinity}):
+        [change] = waiting(view, spec=spec).changes
+        assert (change.kind, change.value) == ("reselect", "Tesla-T4-SHARED")
+
+
+def test_the_smallest_change_is_chosen_among_the_nodes():
+    full = node("full", pods("busy", 1, 1), replicas=2)
+    small = node("small", cpu=2)
+    tainted = node("tainted", spec={"taints": [{"key": GPU, "effect": "NoSchedule"}]})
+    why = waiting(full, small, tainted, cpu="4")
+    assert [(one.name, one.changes[0].kind) for one in why.nodes] == [
+        ("tainted", "tolerate"),
+        ("small", "lower"),
+        ("full", "free"),
+    ]
+    assert (why.node, why.nodes[1].changes[0].value) == ("tainted", "2000m")
+
+
+def test_only_pods_known_to_be_idle_are_named_the_longest_idle_first():
+    tenants = [
+        pod("desktop", streaming=True, state="active"),
+        pod("unmeasured"),
+        pod("lunch", state="idle", quiet_seconds=900),
+        pod("holiday", state="idle", quiet_seconds=86400),
+    ]
+    view = node("n", tenants, replicas=4)
+    assert waiting(view).changes[0].command == "gputop evict ns/holiday"
+    assert waiting(view, slices=2).changes[0].pods == ("ns/holiday", "ns/lunch")
+    assert waiting(view, slices=3).changes[0].kind == "free"
+    assert (waiting(view, slices=5).changes[0].kind, waiting(view, slices=5).node) == ("impossible", None)
+
+
+def test_a_pod_that_fits_or_cannot_be_judged_is_given_no_change():
+    assert "although it fits n" in waiting(node("n")).summary
+    unsure = waiting(node("n", pods_complete=False))
+    assert (unsure.changes, "not every pod on it can be seen" in unsure.summary) == ((), True)
+
+
+def test_each_thing_that_holds_a_pod_back_names_its_cause():
+    me, share = pod("me", utilization_ratio=0.1, streaming=True), {"memory_budget_bytes": 2000 * MIB}
+    assert causes(node("n", [me, pod("calm", utilization_ratio=0.3)])) == []
+    assert causes(node("n", [me, pod("busy", utilization_ratio=0.88)])) == [("compute", "ns/busy")]
+    assert causes(node("n", [pod("me", utilization_ratio=0.99)])) == [("compute", "ns/me")]
+    assert causes(node("n", [me, pod("hog", 3800, **share), pod("entitled", 5000, slices=4)])) == [
+        ("vram", "ns/hog")
+    ]
+    assert causes(node("n", [me], host=8800)) == [("vram", "the host")]
+    assert causes(node("n", [me, pod("4k", encoder_utilization_ratio=0.95)])) == [("encoder", "ns/4k")]
+    assert causes(node("n", [pod("me"), pod("4k", encoder_utilization_ratio=0.95)])) == []
+    hot = {"throttles": ("hw_thermal",)}
+    assert causes(node("n", [me, pod("oven", utilization_ratio=0.7)], gpu=hot)) == [("throttling", "ns/oven")]
+    assert causes(node("n", [me], gpu={"suspect": "XID 79"})) == [("fault", None)]
+
+
+def test_the_nvenc_cap_counts_every_card_of_the_machine():
+    view = node("n", [pod("me", encoder_sessions=1), pod("far", card=1, encoder_sessions=4)], cards=2)
+    capped = msgspec.structs.replace(view.snapshot, encoder_session_limit=5)
+    assert causes(msgspec.structs.replace(view, snapshot=capped)) == [("encoder", "ns/far")]
+
+
+def test_stale_readings_are_unknown_and_not_a_clean_bill():
+    assert "is unknown" in running(node("n", [pod("me")], stale=True)).summary
+
+
+def test_a_cards_pods_come_by_vram_with_the_rest_apart_and_copies_are_charged_to_nobody():
+    shown = invoke("why", "llm-0", "--dcgm", CASES / "dcgm/per-process-rows-4x.prom").stdout
+    assert shown.index("llm-0 *") < shown.index("jupyter-user2") < shown.index("unattributed 2.2 GiB")
+    [card] = answer("why", "vdi-0", "--dcgm", CASES / "dcgm/vgpu-copied-values-4x.prom")["cards"]
+    assert [use["memory_used_bytes"] for use in card["pods"]] == [None] * 3
+
+
+@pytest.mark.parametrize(
+    ("status", "state", "said"),
+    [
+        (
+            {"phase": "Failed", "reason": "UnexpectedAdmissionError"},
+            "rejected",
+            "No controller will replace it",
+        ),
+        ({"phase": "Succeeded"}, "finished", "holds no slice"),
+        (
+            {
+                "phase": "Pending",
+                "containerStatuses": [{"state": {"waiting": {"reason": "ImagePullBackOff"}}}],
+            },
+            "starting",
+            "ImagePullBackOff",
+        ),
+    ],
+)
+def test_a_bound_pod_that_does_not_run(tmp_path, status, state, said):
+    why = answer(
+        "why", "pod/p", "--objects", saved(tmp_path, raw_node("n"), raw_pod("p", "n", status=status))
+    )
+    assert (why["state"], said in str(why)) == (state, True)
+
+
+def test_a_name_must_mean_one_pod():
+    both = fleet(node("n", [pod("twin"), pod("other", meta={"name": "twin", "namespace": "far"})]))
+    assert find_pod(both, "twin", "far") == find_pod(both, "twin", None, "far") == "far/twin"
+    with pytest.raises(InputError, match="Several pods"):
+        find_pod(both, "twin", None, "default")
+    with pytest.raises(InputError, match="Did you mean 'ns/twin'"):
+        find_pod(both, "ns/twim", None)
+
+
+def test_the_demo_names_the_leaking_neighbour():
+    why = answer("why", "--demo", "vdi/desk-1")
+    assert (why["demo"], why["limits"][0]["kind"], why["limits"][0]["caused_by"][:8]) == (
+        True,
+        "vram",
+        "ml/embed",
+    )
