@@ -112,7 +112,7 @@ class GpuNode(ExitStack):
         self.allocatable = {
             "nvidia.com/gpu": [one for card in self.cards for one in replicas(card.uuid, slices)]
         }
-        self._pids = itertools.count(100)
+        self.pids = itertools.count(100)
         cluster.add_node(name, gpus=slices * len(self.cards))
         self.apply()
 
@@ -122,7 +122,7 @@ class GpuNode(ExitStack):
         made = self.cluster.add_pod(name, self.name, namespace=namespace, gpus=len(slices), **(pod or {}))
         self.holdings += [holding(key, f"{self.cards[card].uuid}::{number}") for number in slices]
         if process:
-            process = GpuProcess(next(self._pids), **process)
+            process = GpuProcess(next(self.pids), **process)
             self.proc.add(
                 process.pid, made["metadata"]["uid"], made["status"]["containerStatuses"][0]["containerID"]
             )

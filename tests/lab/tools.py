@@ -29,6 +29,7 @@ _CONDA = {
     "kube-controller-manager": _SERVER,
     "kubectl": ("kubernetes-client", "1.34.*"),
     "helm": ("kubernetes-helm", ">=3"),
+    "k9s": ("k9s", "0.50.*"),
 }
 _DEBIAN = {
     "prometheus": ("prometheus", "prometheus"),
