@@ -35,9 +35,7 @@ async def wait_for(event: asyncio.Event, patience: float | None) -> None:
 class NodeRole:
     def __init__(self, name: str, settings: Settings, api: Api | None) -> None:
         self._objects = WatchedNode(api, name) if api else None
-        self._sampler = Sampler(
-            name, settings, self._objects, settings.exporter.pod_resources or find_socket()
-        )
+        self._sampler = Sampler(name, settings, self._objects, settings.exporter.pod_resources)
         self._snapshot: NodeSnapshot | None = None
 
     async def watch(self) -> None:
@@ -47,6 +45,9 @@ class NodeRole:
     async def round(self, patience: float | None) -> Snapshot:
         if self._objects is not None and self._snapshot is None:
             await wait_for(self._objects.tried, patience)
+        # The kubelet may make its socket after we have started.
+        if not self._sampler.has_kubelet and (socket := find_socket()):
+            self._sampler.use_kubelet(socket)
         self._snapshot = await self._sampler.sample(patience)
         return self._snapshot
 

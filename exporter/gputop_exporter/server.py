@@ -6,6 +6,7 @@ import gzip
 import logging
 import os
 import re
+from collections import Counter
 from collections.abc import AsyncIterator
 from functools import lru_cache
 from typing import cast
@@ -71,16 +72,19 @@ def _answer(exporter: Exporter, request: web.Request) -> web.Response:
 
 
 class _Connection(asyncio.Protocol):
-    """Stands before aiohttp's protocol. At the cap, the connection that has been quiet longest is dropped."""
+    """Stands before aiohttp's protocol. At the cap, the client with most connections loses its quietest."""
 
     def __init__(self, inner: asyncio.Protocol, open_: dict["_Connection", asyncio.Transport]) -> None:
         self._inner = inner
         self._open = open_
+        self.client = ""
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._open[self] = cast(asyncio.Transport, transport)
+        self.client = (transport.get_extra_info("peername") or ("",))[0]
         if len(self._open) > MAX_CONNECTIONS:
-            self._open.pop(next(iter(self._open))).abort()
+            [(greediest, _)] = Counter(one.client for one in self._open).most_common(1)
+            self._open.pop(next(one for one in self._open if one.client == greediest)).abort()
         self._inner.connection_made(transport)
 
     def data_received(self, data: bytes) -> None:

@@ -18,7 +18,7 @@ _HAMI = re.compile(rf"(GPU-{_UUID})-{_N}", re.ASCII)
 _OLD_MIG = re.compile(rf"MIG-(GPU-[\w-]+)/{_N}/\d+(?:::{_N})?", re.ASCII)
 _PLUGIN = re.compile(rf"((?:GPU|MIG)-[\w-]+)(?:::{_N})?", re.ASCII)
 _GKE = re.compile(rf"nvidia{_N}(?:/gi{_N})?(?:/vgpu{_N})?", re.ASCII)
-_DRA = re.compile(rf"gpu-{_N}(?:-mig-(\w+)-\d+-\d+)?", re.ASCII)
+_DRA = re.compile(rf"gpu-{_N}(?:-mig-([\w-]{{1,40}})-\d{{1,6}}-\d{{1,6}})?", re.ASCII)
 
 
 class DeviceId(NamedTuple):
@@ -57,6 +57,16 @@ def parse_device_id(text: str) -> DeviceId:
     raise InputError(f"{excerpt(text)} is not the id of an NVIDIA card or MIG instance.")
 
 
+@lru_cache(maxsize=256)
+def _letters(profile: str) -> str:
+    return re.sub(r"[\W_]", "", profile)
+
+
+def instances_like(card: CardFacts, profile: str) -> list[int]:
+    """NVML writes `1g.5gb+me`, the device plugin `1g.5gb.me`, and DRA leaves out the dots."""
+    return [one.id for one in card.instances if _letters(one.profile) == _letters(profile)]
+
+
 def find_device(device: DeviceId, cards: Sequence[CardFacts]) -> Device | None:
     for card in cards:
         minor = card.index if card.minor is None else card.minor
@@ -64,8 +74,8 @@ def find_device(device: DeviceId, cards: Sequence[CardFacts]) -> Device | None:
             if not device.mig_profile:
                 return Device(card.uuid, device.mig)
             # DRA names an instance by profile and place. NVML does not give the place without privileges.
-            same = [one for one in card.instances if one.profile.replace(".", "") == device.mig_profile]
-            return Device(card.uuid, same[0].id if len(same) == 1 else None)
+            same = instances_like(card, device.mig_profile)
+            return Device(card.uuid, same[0] if len(same) == 1 else None)
         for instance in card.instances:
             if device.uuid in instance.uuids:
                 return Device(card.uuid, instance.id)

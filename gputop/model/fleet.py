@@ -112,9 +112,10 @@ class NodeView(msgspec.Struct, frozen=True, kw_only=True, dict=True, eq=False):
 
     @cached_property
     def slices(self) -> SliceCount | None:
-        """By the scheduler's count; without a Node object, by the kubelet's."""
+        """By the scheduler's count; without a Node object, by the kubelet's. DRA has no slices."""
         if self.node is not None:
-            return total_slices(self.resources.values())
+            total = total_slices(self.resources.values())
+            return None if not (total.capacity or total.used) and self._has_dra() else total
         counts = [
             SliceCount(
                 capacity=gpu.replicas,
@@ -126,6 +127,13 @@ class NodeView(msgspec.Struct, frozen=True, kw_only=True, dict=True, eq=False):
             if gpu.replicas and {"free", "unhealthy"} <= gpu.slices.keys()
         ]
         return total_slices(counts) if counts else None
+
+    def _has_dra(self) -> bool:
+        return (
+            any(gpu.sharing == "dra" for gpu in self.last_gpus)
+            or any(not pod.gpu_requests or pod.status.extended_resource_claim_status for pod in self.gpu_pods)
+            or any("dra-driver-gpu" in pod.name for pod in self.pods)
+        )
 
     def uses_of(self, pod: Pod) -> list[tuple[Gpu, PodUse]]:
         """The pod's current readings, a pair for each card. A reading with a UID joins by that alone."""

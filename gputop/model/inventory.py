@@ -84,7 +84,7 @@ def count_slices(node: Node, pods: Iterable[Pod] | None) -> dict[str, SliceCount
     """Count by resource. `pods` are those bound to the node, or None where not all can be seen."""
     used: dict[str, int] = {}
     for pod in pods or ():
-        if not pod.finished:
+        if not pod.finished and pod.status.extended_resource_claim_status is None:
             add_into(used, pod.gpu_requests)
     capacity = gpu_capacity(node)
     counts = {}

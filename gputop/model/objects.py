@@ -1,5 +1,6 @@
 """Slim Kubernetes objects, in the API's own shape, with only the fields that gputop reads."""
 
+import re
 from collections.abc import Iterator
 from datetime import datetime
 from functools import cached_property
@@ -16,6 +17,11 @@ MIRROR_ANNOTATION = "kubernetes.io/config.mirror"
 VISIBLE_DEVICES = "NVIDIA_VISIBLE_DEVICES"
 MPS_MEMORY_LIMIT = "CUDA_MPS_PINNED_DEVICE_MEM_LIMIT"
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+_GPU_WORDS = re.compile(r"gpu|nvidia|cuda|mig\b")
+_OTHER_DEVICE_WORDS = re.compile(
+    r"\b(nic|net|network|dranet|rdma|roce|sriov|vf|efa|ib|infiniband|mlx|cpu|tpu|fpga|neuron|imex|compute-domain)"
+    r"s?\d*\b"
+)
 
 
 class Owner(Wire, frozen=True):
@@ -202,6 +208,17 @@ class Named(Wire, frozen=True):
     name: str = ""
 
 
+class DeviceClaim(Named, frozen=True):
+    resource_claim_name: str = ""
+    resource_claim_template_name: str = ""
+
+    @property
+    def may_be_gpu(self) -> bool:
+        """A pod does not say what its claim is for. It counts, unless its names tell of another device."""
+        names = f"{self.name} {self.resource_claim_name} {self.resource_claim_template_name}"
+        return bool(_GPU_WORDS.search(names)) or not _OTHER_DEVICE_WORDS.search(names)
+
+
 class PodSpec(Wire, frozen=True):
     node_name: str = ""
     containers: tuple[Container, ...] = ()
@@ -213,7 +230,7 @@ class PodSpec(Wire, frozen=True):
     tolerations: tuple[Toleration, ...] = ()
     topology_spread_constraints: tuple[SpreadConstraint, ...] = ()
     volumes: tuple[Volume, ...] = ()
-    resource_claims: tuple[Named, ...] = ()
+    resource_claims: tuple[DeviceClaim, ...] = ()
     scheduling_gates: tuple[Named, ...] = ()
     scheduler_name: str = "default-scheduler"
     priority: int = 0
@@ -259,6 +276,8 @@ class PodStatus(Wire, frozen=True):
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
     ephemeral_container_statuses: tuple[ContainerStatus, ...] = ()
+    extended_resource_claim_status: Wire | None = None
+    """Set when DRA, and not a device plugin, serves the pod's request."""
 
 
 class Pod(Object, frozen=True):
@@ -343,8 +362,7 @@ class Pod(Object, frozen=True):
 
     @property
     def wants_gpu(self) -> bool:
-        """A DRA claim counts, although the pod does not say what kind of device it is for."""
-        return bool(self.gpu_requests or self.spec.resource_claims)
+        return bool(self.gpu_requests) or any(claim.may_be_gpu for claim in self.spec.resource_claims)
 
     def _held(self, container: Container) -> dict[str, int]:
         """During a resize a container holds the largest of what it wants, was granted and has."""

@@ -17,6 +17,11 @@ def _above(value: float | None, least: float | None) -> TargetState:
     return "met" if round(value, 6) > round(least, 6) or value >= 1 else "missed"
 
 
+def judged_ratio(gpu: Gpu) -> float | None:
+    """MIG has no utilisation. Graphics engine activity, weighted by instance size, stands in."""
+    return gpu.engine_activity_ratio if gpu.mig_enabled else gpu.utilization_ratio
+
+
 def judge_card(gpu: Gpu, mean: float | None, covered_seconds: float, targets: Targets) -> tuple[Verdict, ...]:
     """The sessions target applies to shared cards alone."""
     least = targets.min_utilization(gpu.model)
@@ -27,6 +32,7 @@ def judge_card(gpu: Gpu, mean: float | None, covered_seconds: float, targets: Ta
         min=least,
         window_seconds=targets.utilization.window,
         covered_seconds=covered_seconds,
+        detail="graphics engine activity" if gpu.mig_enabled else "",
     )
     if not gpu.shared:
         return (utilization,)
@@ -54,6 +60,7 @@ def judge_utilization(nodes: Sequence[NodeView], targets: Targets) -> Verdict:
     least = known_mean(verdict.min for _, _, verdict in cards)
     covered = known_mean(verdict.covered_seconds for _, _, verdict in cards) or 0
     encoder = known_mean(gpu.encoder_mean_ratio for _, gpu, _ in cards)
+    migs = sum(gpu.mig_enabled for _, gpu, _ in cards)
     below = sorted((card for card in cards if card[2].state == "missed"), key=lambda card: card[2].value or 0)
     return Verdict(
         name="utilization",
@@ -64,11 +71,13 @@ def judge_utilization(nodes: Sequence[NodeView], targets: Targets) -> Verdict:
         covered_seconds=round(covered, 3),
         summary=percent(value) if encoder is None else f"{percent(value)} (enc {percent(encoder)})",
         detail=f"mean of {plural(len(cards), 'card')}, held or not, "
-        + (f"over {span(covered)}" if covered >= 1 else "from one reading"),
+        + (f"over {span(covered)}" if covered >= 1 else "from one reading")
+        + (f"; {migs} MIG by engine activity" if migs else ""),
         offenders=tuple(
             Offender(
                 subject=f"{node} GPU {gpu.index}",
-                detail=f"{percent(verdict.value)} busy, encoder {percent(gpu.encoder_mean_ratio)}",
+                detail=f"{percent(verdict.value)} {'engine activity' if gpu.mig_enabled else 'busy'}, "
+                f"encoder {percent(gpu.encoder_mean_ratio)}",
                 node=node,
             )
             for node, gpu, verdict in below[:MAX_OFFENDERS]

@@ -8,7 +8,7 @@ from gputop.model.hardware import nvenc_session_cap
 from gputop.model.readings import Xid
 from gputop.model.settings import Settings
 from gputop.model.snapshot import Activity, Gpu, NodeSnapshot, PodUse, Problem
-from gputop.model.targets import judge_card
+from gputop.model.targets import judge_card, judged_ratio
 from gputop.model.text import plural
 from gputop.model.windows import Growth, Spell, TrailingMean
 from gputop.model.xids import xid_class, xid_meaning
@@ -121,7 +121,7 @@ class Accountant:
         memory.dcgm_seen = self._dcgm_seen
         xids = tuple(memory.xids.values())
         growth, usable = memory.growth.add(now, gpu.memory_used_bytes), gpu.memory_usable_bytes
-        mean = memory.utilization.add(now, gpu.utilization_ratio, tick.seconds)
+        mean = memory.utilization.add(now, judged_ratio(gpu), tick.seconds)
         gap = not tick.seconds
         return replace(
             gpu,

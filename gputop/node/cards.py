@@ -15,7 +15,10 @@ from gputop.model.units import size
 from gputop.node.inputs import NodeInputs
 
 _MEMORY = ("memory_used_bytes", "memory_total_bytes", "memory_reserved_bytes")
-_IDENTITY = ("uuid", "index", "minor", "model", "driver", "geforce", "has_encoder", "mig_enabled")
+_IDENTITY = (
+    *("uuid", "index", "minor", "model", "driver"),
+    *("geforce", "has_encoder", "mig_enabled", "virtualization"),
+)
 
 
 class Cards(NamedTuple):
@@ -28,18 +31,24 @@ class Cards(NamedTuple):
 def gather_cards(inputs: NodeInputs, seen_before: Iterable[CardFacts] = ()) -> Cards:
     from_dcgm = {card.uuid: card for card in inputs.dcgm.cards} if inputs.dcgm else {}
     problems = _page_problems(inputs)
+    known = {card.uuid: card for card in seen_before}
     cards = {}
     for card in inputs.nvml or ():
         other = from_dcgm.pop(card.uuid, None)
         cards[card.uuid] = _fill(card, other) if other and card.up else card
+        if not card.up and (before := known.get(card.uuid)) and before.mig_enabled:
+            cards[card.uuid] = replace(card, mig_enabled=True, instances=_bare_instances(before))
         if other and (problem := _disagreement(card, other)):
             problems.append(problem)
     cards |= from_dcgm
-    # An empty page says nothing of the cards, and a driver that we let go of has lost none.
-    excused = inputs.nvml is None and (inputs.released or (inputs.dcgm is not None and not inputs.dcgm.cards))
+    # An empty page says nothing of the cards, and a driver that is slow, or that we let go of, has lost none.
+    empty_page = inputs.dcgm is not None and not inputs.dcgm.cards
+    excused = inputs.nvml is None and (inputs.released or inputs.awaited or empty_page)
     silent = set()
-    for before in seen_before:
-        if before.uuid not in cards and before.index >= 0:
+    for before in known.values():
+        # A card that was lost from the start goes by a stand-in name until it gives its own.
+        renamed = before.uuid.startswith("unknown-") and inputs.nvml is not None
+        if before.uuid not in cards and before.index >= 0 and not renamed:
             cards[before.uuid] = _without_figures(before, lost=not excused or not before.up)
             silent |= {before.uuid} if cards[before.uuid].up else set()
     if not cards and inputs.allocation is not None and inputs.nvml is None:
@@ -98,10 +107,13 @@ def _without_figures(before: CardFacts, *, lost: bool) -> CardReading:
         **{name: getattr(before, name) for name in _IDENTITY},
         up=not lost,
         error=(before.error or "no source reports it any more") if lost else "",
-        instances=tuple(
-            MigInstance(id=one.id, uuids=one.uuids, profile=one.profile) for one in before.instances
-        ),
+        instances=_bare_instances(before),
     )
+
+
+def _bare_instances(card: CardFacts) -> tuple[MigInstance, ...]:
+    """Enough to keep a lost card's holders on it."""
+    return tuple(MigInstance(id=one.id, uuids=one.uuids, profile=one.profile) for one in card.instances)
 
 
 def _named_by(allocation: Allocation) -> set[str]:

@@ -1,7 +1,8 @@
 """dcgm-exporter as a source: where it runs, and whether its page is alive."""
 
+import asyncio
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 import httpx
 
@@ -61,6 +62,7 @@ class DcgmSource:
         self._direct = direct
         self._page: Page | None = None
         self._freeze = FreezeCheck()
+        self._parsed: tuple[int | None, Sequence[DcgmReading]] = None, ()
 
     @classmethod
     def at(cls, address: str, node: str) -> "DcgmSource":
@@ -74,7 +76,11 @@ class DcgmSource:
         if self._page is None or self._page.url != url:
             await self.aclose()
             self._page = Page(url, limit_bytes=MAX_PAGE_BYTES, timeout=TIMEOUT_SECONDS, direct=self._direct)
-        readings = parse_page(await self._page.read(), shown(url))
+        page = await self._page.read()
+        # The page changes every 30 s by default, and a large one must not hold up a scrape.
+        if (digest := hash(page)) != self._parsed[0]:
+            self._parsed = digest, await asyncio.to_thread(parse_page, page, shown(url))
+        readings = self._parsed[1]
         ours = [reading for reading in readings if len(readings) == 1 or reading.host == self._node]
         if not ours:
             raise GputopError(f"{shown(url)} has several hosts, and {self._node} is none of them.")

@@ -21,3 +21,5 @@ class NodeInputs:
     node: Node | None = None
     released: bool = False
     """NVML is missing because we let go of the driver."""
+    awaited: bool = False
+    """NVML is missing because its answer is late, and the deadline has not passed."""

@@ -34,7 +34,7 @@ def attribute(inputs: NodeInputs, settings: Settings, before: Accounts | None = 
     inventory = read_inventory(inputs.node) if inputs.node else Inventory()
     locator = Locator(cards)
     slots = lay_out(cards, inputs, inventory, locator, before.slots if before else {})
-    seating = Seating(cards, inputs, inventory, locator)
+    seating = Seating(cards, inputs, inventory, locator, before.gpus if before else ())
     gpus = []
     for card in cards:
         book = _Book(card, seating, inputs, slots, settings, problems)
@@ -56,11 +56,11 @@ def _is_blind(card: CardReading, inputs: NodeInputs) -> bool | None:
     return used > at_rest if used is not None else card.unlisted_pids > 0
 
 
-def _total(processes: Iterable[ProcessUse], figure: str) -> Any:
+def _total(parts: Iterable[object], figure: str) -> Any:
     """Unknown if any part is."""
     total = 0
-    for process in processes:
-        if (value := getattr(process, figure)) is None:
+    for part in parts:
+        if (value := getattr(part, figure)) is None:
             return None
         total += value
     return total
@@ -82,6 +82,7 @@ class _Book:
         self.slots = {device: one for device, one in slots.items() if device.uuid == card.uuid}
         self._card = card
         self._complete = seating.complete
+        self._pods_current = inputs.pods_complete
         self._blind = _is_blind(card, inputs)
         self._listed = card.processes is not None and not self._blind and card.virtualization != "vgpu_host"
         self._settings = settings
@@ -91,7 +92,7 @@ class _Book:
         card, table = self._card, self.table
         seats = sorted(table.seats.values(), key=_seat_order)
         pods = tuple(self._pod(seat, numbered=sharing != "hami") for seat in seats)
-        host = sum(process.memory_used_bytes or 0 for process in table.host) if self._listed else None
+        host = _total(table.host, "memory_used_bytes") if self._listed else None
         explained = sum(pod.memory_used_bytes or 0 for pod in pods) + (host or 0)
         facts = {name: getattr(card, name) for name in CardFacts.__struct_fields__}
         if card.memory_used_bytes is not None:
@@ -127,11 +128,17 @@ class _Book:
 
     def _unhealthy(self, seat: Seat) -> int:
         bad = self.slots[seat.device].unhealthy() if seat.device in self.slots else set()
-        return sum((one.replica or 0) in bad for one in seat.held if one.device_id) if bad else 0
+        if not bad:
+            return 0
+        # HAMi's holders have no replica, and are on an unhealthy one when all are.
+        wholly = len(bad) == self.slots[seat.device].replicas
+        return sum((one.replica or 0) in bad if one.device_id else wholly for one in seat.held)
 
     def _pod(self, seat: Seat, *, numbered: bool) -> PodUse:
         pod, settings = seat.pod, self._settings
-        measured = self._listed and (pod is not None or not self.table.has_unnamed_pod)
+        # While the watch is broken, the pod that we know may have been replaced under its name.
+        named = pod is not None and (self._pods_current or bool(seat.processes))
+        measured = self._listed and (named or not self.table.has_unnamed_pod)
         figures = self._measured(seat.processes) if measured else self._claimed(seat)
         slots = self.slots.get(seat.device)
         budget, kind = budget_of(
@@ -171,6 +178,10 @@ class _Book:
 
     def _claimed(self, seat: Seat) -> dict[str, Any]:
         claim = seat.claim
+        if self._card.vgpus:
+            ids = {one.device_id for one in seat.held}
+            own = [vgpu for vgpu in self._card.vgpus if vgpu.uuid in ids]
+            return {"memory_used_bytes": _total(own, "memory_used_bytes") if own else None}
         return {
             "memory_used_bytes": claim.memory_used_bytes if claim and not self._listed else None,
             "utilization_ratio": claim.utilization_ratio if claim and not self._listed else None,
@@ -257,11 +268,12 @@ def _sharing(card: CardReading, book: _Book, inputs: NodeInputs, inventory: Inve
     )
     if card.mig_enabled:
         return "mig-time-slicing" if sliced else "mig"
-    if book.table.mps or (sliced and inventory.sharing == "mps"):
-        return "mps"
+    # A pod may run an MPS server of its own, which does not change how the card is handed out.
     if sliced:
-        return "time-slicing"
+        mps = inventory.sharing == "mps" or (book.table.mps and inventory.sharing != "time-slicing")
+        return "mps" if mps else "time-slicing"
     if book.slots:
         return "none"
-    claimed = inputs.allocation and any(one.resource == DRA_DRIVER for one in inputs.allocation.holdings)
-    return "dra" if claimed else "unknown"
+    if inputs.allocation and any(one.resource == DRA_DRIVER for one in inputs.allocation.holdings):
+        return "dra"
+    return "mps" if book.table.mps else "unknown"

@@ -44,9 +44,7 @@ class Sampler:
         self._objects = objects
         self._proc = ProcSource(Path(options.proc_root))
         self._nvml: Polled[Sequence[CardReading]] = Polled("nvml", NvmlSource(options.nvml_deadline), expiry)
-        self._kubelet: Polled[Allocation] | None = (
-            Polled("kubelet", KubeletSource(socket), expiry) if socket else None
-        )
+        self._kubelet: Polled[Allocation] | None = None
         self._dcgm: Polled[DcgmReading] | None = None
         self._dcgm_source: DcgmSource | None = None
         if options.dcgm == "auto":
@@ -55,6 +53,15 @@ class Sampler:
             self._dcgm_source = DcgmSource.at(options.dcgm, node)
         self._expiry = expiry
         self._released = False
+        if socket:
+            self.use_kubelet(socket)
+
+    @property
+    def has_kubelet(self) -> bool:
+        return self._kubelet is not None
+
+    def use_kubelet(self, socket: str) -> None:
+        self._kubelet = Polled("kubelet", KubeletSource(socket), self._expiry)
 
     async def sample(self, patience: float | None) -> NodeSnapshot:
         """A source that takes longer than `patience` goes on, and joins a later round."""
@@ -91,6 +98,7 @@ class Sampler:
             pods_complete=self._objects is not None and self._objects.complete(),
             node=node,
             released=self._released,
+            awaited=cards is None and self._nvml.health.state.up,
         )
 
     async def aclose(self) -> None:

@@ -1,16 +1,16 @@
 """Who sits on which card: the kubelet's slices, DCGM's labels and the driver's processes, joined by pod."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from msgspec.structs import asdict
 
-from gputop.model.devices import HAMI_POD_ANNOTATION, Device, hami_grants
+from gputop.model.devices import HAMI_POD_ANNOTATION, Device, hami_grants, instances_like, parse_device_id
 from gputop.model.inventory import Inventory
 from gputop.model.objects import MIRROR_ANNOTATION, Pod
 from gputop.model.readings import CardReading, Holding, PodClaim, ProcessReading
-from gputop.model.snapshot import Problem, ProcessUse
+from gputop.model.snapshot import Gpu, Problem, ProcessUse
 from gputop.node.inputs import NodeInputs
 from gputop.node.replicas import Locator
 
@@ -52,7 +52,12 @@ class Table:
 
 class Seating:
     def __init__(
-        self, cards: Sequence[CardReading], inputs: NodeInputs, inventory: Inventory, locator: Locator
+        self,
+        cards: Sequence[CardReading],
+        inputs: NodeInputs,
+        inventory: Inventory,
+        locator: Locator,
+        before: Sequence[Gpu] = (),
     ):
         self.tables = {card.uuid: Table() for card in cards}
         self.problems: list[Problem] = []
@@ -62,8 +67,10 @@ class Seating:
         self._by_name = {(pod.namespace, pod.name): pod for pod in inputs.pods or ()}
         self._by_uid = {cgroup_uid(pod): pod for pod in inputs.pods or ()}
         self._seats_of: dict[tuple[str, str], list[Seat]] = {}
+        self._hosts_vgpus = any(card.virtualization == "vgpu_host" for card in cards)
         for pod in inputs.pods or ():
             self._seat_hami(pod)
+        self._granted = set(self._seats_of)
         for holding in inputs.allocation.holdings if inputs.allocation else ():
             self._seat_holding(holding, locator)
         for card in cards:
@@ -71,6 +78,8 @@ class Seating:
                 self._seat_claim(card, claim)
             for process in card.processes or ():
                 self._seat_process(card, process)
+            if card.mig_enabled:
+                self._settle_instances(card, (gpu for gpu in before if gpu.uuid == card.uuid))
         if inputs.allocation is None:
             sole = len(cards) == 1 and not cards[0].mig_enabled and inventory.cards in (None, 1)
             self._infer(Device(cards[0].uuid) if sole else None)
@@ -86,13 +95,13 @@ class Seating:
 
     def _seat_hami(self, pod: Pod) -> None:
         annotation = pod.metadata.annotations.get(HAMI_POD_ANNOTATION)
-        for uuid, _ in hami_grants(annotation) if annotation and not pod.finished else ():
+        for uuid, _ in hami_grants(annotation) if annotation and pod.wants_gpu and not pod.finished else ():
             if uuid in self.tables:
                 self._seat(Device(uuid), pod.namespace, pod.name, pod).held.append(Held("", None))
 
     def _seat_holding(self, holding: Holding, locator: Locator) -> None:
         pod = self._by_name.get((holding.namespace, holding.pod))
-        if pod is not None and (pod.finished or HAMI_POD_ANNOTATION in pod.metadata.annotations):
+        if (pod is not None and pod.finished) or (holding.namespace, holding.pod) in self._granted:
             return
         device, replica = locator.find(holding.device_id)
         if device is not None:
@@ -100,7 +109,8 @@ class Seating:
             # A container can be given the id that an init container, or a sibling's claim, also has.
             if all(one.device_id != holding.device_id for one in held):
                 held.append(Held(holding.container, replica, holding.device_id))
-        elif self.tables and not self.problems:
+        # A virtual machine's id is unknown to the driver until the machine has started.
+        elif self.tables and not self.problems and not self._hosts_vgpus:
             message = (
                 f"{holding.namespace}/{holding.pod} holds {holding.device_id}, which is no card seen here."
             )
@@ -136,18 +146,47 @@ class Seating:
             table.unattributed.append(use)
             table.has_unnamed_pod |= owner is not None
         else:
-            self._seat(self._device_of(card, process, pod), pod.namespace, pod.name, pod).processes.append(
-                use
-            )
+            seat = self._seat(Device(card.uuid, process.mig), pod.namespace, pod.name, pod)
+            seat.processes.append(use)
 
-    def _device_of(self, card: CardReading, process: ProcessReading, pod: Pod) -> Device:
-        """A holder whose instance could not be told from its id is on the one that its processes use."""
+    def _settle_instances(self, card: CardReading, before: Iterable[Gpu]) -> None:
+        """Place the holders whose id tells a profile and no instance, as DRA's does.
+
+        An id is where its holder's processes run, else where they ran, else on the only instance left.
+        """
         seats = self.tables[card.uuid].seats
-        vague = seats.get((pod.namespace, pod.name, None))
-        if vague is not None and process.mig is not None and vague.held and not vague.processes:
-            vague.device = Device(card.uuid, process.mig)
-            seats[pod.namespace, pod.name, process.mig] = seats.pop((pod.namespace, pod.name, None))
-        return Device(card.uuid, process.mig)
+        vague = [(seat, one) for seat in seats.values() if seat.device.mig is None for one in seat.held]
+        if not vague:
+            return
+        were = {name: use.mig for gpu in before for use in gpu.pods for name in use.device_ids}
+        places: dict[str, int] = {}
+
+        def open_to(held: Held) -> list[int]:
+            profile = parse_device_id(held.device_id).mig_profile if held.device_id else ""
+            fitting = instances_like(card, profile) or [one.id for one in card.instances]
+            return [mig for mig in fitting if mig not in places.values()]
+
+        def place(seat: Seat, held: Held, choices: list[int]) -> None:
+            if held not in seat.held or not (choices or held.device_id in places):
+                return
+            mig = places[held.device_id] if held.device_id in places else choices[0]
+            places.update({held.device_id: mig} if held.device_id else {})
+            seat.held.remove(held)
+            self._seat(Device(card.uuid, mig), seat.namespace, seat.name, seat.pod).held.append(held)
+
+        for seat, held in vague:
+            own = self._seats_of[seat.namespace, seat.name]
+            used = {one.device for one in own if one.processes and not one.held}
+            place(seat, held, [mig for mig in open_to(held) if Device(card.uuid, mig) in used])
+        for seat, held in vague:
+            place(seat, held, [mig for mig in open_to(held) if mig == were.get(held.device_id)])
+        for seat, held in vague:
+            place(seat, held, left if len(left := open_to(held)) == 1 else [])
+        for seat, _ in vague:
+            key = (seat.namespace, seat.name, None)
+            if not (seat.held or seat.processes) and key in seats:
+                del seats[key]
+                self._seats_of[seat.namespace, seat.name].remove(seat)
 
     def _infer(self, sole: Device | None) -> None:
         """Without the kubelet, a pod's request tells its slices where there is only one way to place them."""
@@ -165,7 +204,7 @@ class Seating:
                         seat.count = 1
                 else:
                     everyone = False
-            elif pod.spec.resource_claims and not pod.finished:
+            elif pod.wants_gpu and not pod.finished:
                 everyone = False
         self.complete |= everyone
 

@@ -83,10 +83,18 @@ class _Session(requests.Session):
     def __init__(self, where: str, warn: Callable[[list[str]], None]) -> None:
         super().__init__()
         self._where, self._warn = where, warn
+        self._response: requests.Response | None = None
+
+    def abandon(self) -> None:
+        """End a read in another thread. The timeout of `requests` never ends an answer that trickles."""
+        if self._response is not None:
+            with contextlib.suppress(AttributeError, ValueError, RuntimeError, OSError):
+                self._response.raw.shutdown()
 
     def send(self, request: requests.PreparedRequest, **options: Any) -> requests.Response:
         # A redirect is a login page, and would carry our headers to another host.
         response = super().send(request, **{**options, "stream": True, "allow_redirects": False})
+        self._response = response
         body = bytearray()
         with response:
             for chunk in response.iter_content(1 << 20):
@@ -197,7 +205,7 @@ class Prometheus:
             raise InputError("The bearer token for Prometheus is not one line of ASCII.")
         return token or None
 
-    def _client(self, token: str | None, loop: asyncio.AbstractEventLoop) -> tuple[Any, requests.Session]:
+    def _client(self, token: str | None, loop: asyncio.AbstractEventLoop) -> tuple[Any, _Session]:
         settings = self.settings
         session = _Session(self.where, self.warnings.update)
         session.verify = settings.ca_file or True
@@ -208,7 +216,8 @@ class Prometheus:
             self._url,
             headers=settings.headers | ({"Authorization": f"Bearer {token}"} if token else {}),
             retry=Retry(0),
-            auth=self._login,
+            # With none, `requests` would put a login from ~/.netrc in place of our header.
+            auth=self._login or ((lambda request: request) if token or settings.headers else None),
             session=session,
             timeout=settings.timeout,
         )
@@ -239,6 +248,9 @@ class Prometheus:
             return await asyncio.wait_for(asyncio.wrap_future(future), self.settings.timeout)
         except TimeoutError:
             raise self._unreachable(requests.Timeout()) from None
+        finally:
+            if not future.done():
+                session.abandon()
 
     def _unreachable(self, error: requests.RequestException) -> GputopError:
         if isinstance(error, requests.exceptions.SSLError):
