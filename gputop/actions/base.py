@@ -173,7 +173,9 @@ class Action(ABC, Generic[Options]):
             for what in await self._rights.missing(rights)
         ]
         silent = await self._rights.missing(event_rights(about))
-        return preview._replace(
-            refusals=(*refusals, *preview.refusals),
-            warnings=(*preview.warnings, *(f"No Event will be left without {what}." for what in silent)),
+        warnings = (
+            *preview.warnings,
+            *(f"Some {what} cannot be read, and the plan does not count them." for what in self.api.skipped),
+            *(f"No Event will be left without {what}." for what in silent),
         )
+        return preview._replace(refusals=(*refusals, *preview.refusals), warnings=warnings)

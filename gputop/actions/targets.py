@@ -3,11 +3,12 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
+from msgspec import Raw
 from msgspec.structs import replace
 
 from gputop.kube.client import Api
 from gputop.kube.errors import ApiError
-from gputop.model.errors import InputError
+from gputop.model.errors import GputopError, InputError
 from gputop.model.fleet import Fleet, NodeView
 from gputop.model.objects import Node, Pod
 from gputop.model.selector import parse_selector
@@ -61,7 +62,7 @@ async def find_pods(api: Api, names: Sequence[str], selector: str, namespace: st
     _one_way(names, selector, "pod")
     usual = _checked_name(namespace or api.namespace or "default", "namespace")
     if selector.strip():
-        return await api.list(f"/api/v1/namespaces/{usual}/pods", Pod, {"labelSelector": selector})
+        return await _every_pod(api, f"/api/v1/namespaces/{usual}/pods", {"labelSelector": selector})
     pods = {}
     for text in names:
         space, _, name = text.rpartition("/")
@@ -85,11 +86,24 @@ async def find_pod(api: Api, namespace: str, name: str) -> Pod:
 
 async def pods_on(api: Api, nodes: Iterable[Node], chunk_size: int) -> dict[str, list[Pod]]:
     return {
-        node.name: await api.list(
-            "/api/v1/pods", Pod, {"fieldSelector": f"spec.nodeName={node.name}"}, chunk_size=chunk_size
+        node.name: await _every_pod(
+            api, "/api/v1/pods", {"fieldSelector": f"spec.nodeName={node.name}"}, chunk_size
         )
         for node in nodes
     }
+
+
+async def _every_pod(api: Api, path: str, selectors: dict[str, str], chunk_size: int = 500) -> list[Pod]:
+    """A list leaves out what it cannot read, and a node would then pass for drained with that pod on it."""
+    pods = []
+    for raw in await api.list(path, Raw, selectors, chunk_size=chunk_size):
+        if (pod := api.decode_item(path, raw, Pod)) is None:
+            raise GputopError(
+                f"A pod with {', '.join(selectors.values())} cannot be read ({api.skipped['pods']}). "
+                "Use kubectl for it, and report this as a bug."
+            )
+        pods.append(pod)
+    return pods
 
 
 def with_listed(fleet: Fleet, nodes: Iterable[Node], pods: Mapping[str, Sequence[Pod]]) -> Fleet:

@@ -3,9 +3,12 @@
 import asyncio
 
 import pytest
+from msgspec import Raw
 
 from gputop.actions.drain import Drain
 from gputop.kube.errors import ApiError
+from gputop.model.errors import GputopError
+from gputop.model.objects import Pod
 from gputop.plan.drain import DrainOptions
 from tests.actions.rig import (
     QUICK,
@@ -214,3 +217,19 @@ async def test_a_local_volume_keeps_its_pod_pending(cluster):
     outcome = await act(cluster, Drain, DrainOptions(), ["src"])
     assert "will be Pending (dst: cannot reach volume data" in outcome.preview.tables[0].rows[0].cells[1]
     wait_for(lambda: "Unschedulable" in str(cluster.pod("db-0")))
+
+
+async def test_a_pod_that_cannot_be_read_stops_the_drain_of_its_node_and_is_a_warning_elsewhere(two):
+    async with connected(two) as monitor:
+        decode = monitor.api.decode_item
+
+        def garbling(path, raw, kind):
+            garbled = kind is Pod and b'"on-one"' in bytes(raw)
+            return decode(path, Raw(b'{"metadata": {}, "spec": 1}') if garbled else raw, kind)
+
+        monitor.api.decode_item = garbling
+        with pytest.raises(GputopError, match=r"spec\.nodeName=one cannot be read"):
+            await Drain(monitor, DrainOptions(), ["one"]).plan()
+        preview = await Drain(monitor, DrainOptions(), ["two"]).plan()
+    assert "Some pods cannot be read, and the plan does not count them." in preview.warnings
+    assert not cordoned(two, "one")
