@@ -103,10 +103,11 @@ class Growth:
         return self._rate
 
     def _steady_rate(self, first: int) -> float:
-        """The rate since the point `first`, if each third of that time had its part in it."""
+        """The rate since the point `first`, if each third of the points had its part in it."""
         last = len(self._points) - 1
         marks = [self._points[first + (last - first) * third // 3] for third in range(4)]
         grown = marks[-1][1] - marks[0][1]
-        if grown < self.LEAST_BYTES or any(b[1] - a[1] < grown / 8 for a, b in pairwise(marks)):
-            return 0.0
-        return grown / (marks[-1][0] - marks[0][0])
+        rate = grown / (marks[-1][0] - marks[0][0])
+        # The thirds differ in length where readings come unevenly, as for a node that is now on screen.
+        steady = all(b[1] - a[1] >= 3 / 8 * rate * (b[0] - a[0]) for a, b in pairwise(marks))
+        return rate if steady and grown >= self.LEAST_BYTES else 0.0
