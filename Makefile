@@ -5,10 +5,11 @@ INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint c
 # Most slow tests wait on a real server, so there are more workers than a small machine has cores.
 WORKERS ?= 3
 DOCKER ?= docker
+TRACE ?= $(wildcard ../shared/public/fgd-simulator)
 PLATFORM ?= linux/amd64
 IMAGE ?= localhost/gputop-exporter:$(shell sed -n 's/^__version__ = "\(.*\)"/\1/p' gputop/__init__.py)
 
-.PHONY: demo test lint test-gpu screenshots image generate pins clean
+.PHONY: demo test lint test-gpu bench screenshots image generate pins clean
 
 demo: $(VENV)/.run  ## Open the screen on a simulated fleet
 	$(BIN)/gputop --demo
@@ -24,6 +25,9 @@ lint: $(VENV)/.dev  ## Run the static checks alone
 
 test-gpu: $(VENV)/.dev  ## Run the tests that need a physical card
 	$(BIN)/pytest -m gpu
+
+bench: $(VENV)/.dev  ## Measure gputop beside its peers; PARTS picks some, and TRACE names a cluster trace
+	TRACE="$(TRACE)" $(BIN)/python -m tests.bench $(PARTS)
 
 screenshots: $(VENV)/.run  ## Draw the pictures in docs/ from the demo
 	$(BIN)/python -m tests.tui.screenshots docs/images
