@@ -64,9 +64,7 @@ def advise(
         raise GputopError(
             "There is neither a guideline nor a measurement for these cards. Give --replicas N."
             if unsized
-            else " ".join(
-                ("None of these nodes takes a config of NVIDIA's device plugin.", *advice.notes[1:])
-            )
+            else " ".join(("None of these nodes takes a config of NVIDIA's device plugin.", *advice.notes))
         )
 
 

@@ -15,6 +15,7 @@ from gputop.model.units import MIB
 from tests.advice import objects
 from tests.advice.objects import GPU, LABEL, answer, config_map, invoke, saved, sharing
 from tests.cases import CASES
+from tests.lab.kubelet import CAPTURES
 from tests.plan.fleets import fleet, node, pod, pods
 
 
@@ -59,6 +60,32 @@ def test_closed_nodes_take_nothing_and_unread_ones_are_not_counted():
         8,
         None,
     )
+
+
+def test_a_cordoned_node_does_not_hide_what_limits_the_open_ones():
+    advice = advised(node("n", pods("p", 1000, 2000)), node("closed", spec={"unschedulable": True}))
+    assert (advice.fits, advice.models[0].limit) == (3, "VRAM")
+    assert "No session is counted for 8 free slices on closed (cordoned)." in advice.notes
+
+
+def test_without_readings_the_slices_of_open_nodes_are_an_upper_bound():
+    file = CASES / "nodes/drain-strands-sessions-ocp.json"
+    assert invoke("advise", "--objects", file).stdout.startswith(
+        "9 slices free; at most 5 more sessions fit."
+    )
+    [rollout] = answer("advise", "--objects", file)["rollouts"]
+    assert rollout["config_map"]["metadata"]["namespace"] == "nvidia-gpu-operator"
+    assert rollout["steps"][0]["command"].startswith("oc apply")
+
+
+def test_slices_under_a_second_name_are_not_counted():
+    advice = answer("advise", "--objects", CAPTURES / "nvidia-plugin/objects.json")
+    assert (advice["free_slices"], f"{GPU} on real-1" in advice["notes"][0]) == (16 - 7, True)
+
+
+def test_sharing_whole_cards_warns_of_the_pods_that_take_several(tmp_path):
+    file = saved(tmp_path, objects.node("n", cards=4), objects.pod("trainer", "n", slices=4))
+    assert "Keep whole nodes for team/trainer." in invoke("advise", "--objects", file, "-o", "yaml").stdout
 
 
 def test_the_past_wins_over_the_present_and_its_amount_is_stated():
@@ -113,7 +140,7 @@ def test_hami_is_left_out_and_gke_gets_no_config_map():
         invoke("advise", "-o", "yaml", "--objects", CASES / "nodes/gke-time-sharing.json")
 
 
-@pytest.mark.parametrize("flags", [["-o", "yaml"], ["--replicas", 1], ["--replicas", 6]])
+@pytest.mark.parametrize("flags", [["-o", "yaml"], ["--replicas", 1], ["--replicas", 6], ["--replicas", 64]])
 def test_what_it_prints_passes_doctor(flags):
     text = invoke("advise", "--demo", *flags).stdout
     done = invoke("doctor", "--plugin-config", "-", "-o", "json", input=text)

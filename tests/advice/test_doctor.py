@@ -8,6 +8,7 @@ from gputop.advice.doctor.nodes import check_nodes
 from gputop.advice.doctor.own import check_feeds
 from gputop.advice.plugin.discover import Installs
 from gputop.feeds.monitor import Monitor
+from gputop.model.readings import Xid
 from gputop.model.settings import Settings
 from gputop.model.snapshot import Problem, SourceState
 from tests.advice.objects import (
@@ -27,6 +28,7 @@ from tests.advice.objects import (
     thing,
 )
 from tests.cases import CASES
+from tests.lab.kubelet import CAPTURES
 from tests.lab.processes import free_port
 from tests.plan import fleets
 
@@ -76,7 +78,7 @@ def test_a_whole_chain_raises_nothing_and_one_that_did_not_take_asks_for_a_resta
     found = doctor(node("n", 4, cards=2), *install)
     [chain] = found.all["nodes"]
     assert (found.alarms, chain["by_config"], chain["by_label"], chain["by_capacity"]) == ([], 4, 4, 4)
-    for stale in (node("n", 2, cards=2), node("n", 8), node("n", 4, resource=GPU + ".shared")):
+    for stale in (node("n", 2, cards=2), node("n", 6), node("n", 4, resource=GPU + ".shared")):
         found = doctor(stale, *install)
         assert (found.code, found.brief()) == (1, [("error", "capacity", "node n")])
         assert "rollout restart daemonset/" in found.only("capacity")
@@ -170,6 +172,37 @@ def test_the_plugins_pods_and_their_toleration(doctor):
     assert "not serving on a: CrashLoopBackOff" in found.only("pods")
     assert '{"key":"team","operator":"Exists"}' in found.only("toleration")
     assert "node b: It is marked as a GPU node but offers no GPU" in found.only("capacity")
+
+
+def test_a_failed_pod_of_the_operator_counts_only_until_it_is_replaced(doctor):
+    def operator(name, phase):
+        owner = owned_by("ReplicaSet", "gpu-operator")
+        return pod(name, "n", namespace="gpu-operator", slices=0, meta=owner, status={"phase": phase})
+
+    failed = operator("gpu-operator-a", "Failed")
+    assert doctor(node("n"), failed).brief() == [("error", "pods", "pod gpu-operator/gpu-operator-a")]
+    assert doctor(node("n"), failed, operator("gpu-operator-b", "Running")).brief() == []
+
+
+def test_a_real_node_that_offers_both_names_is_counted_by_the_one_that_its_labels_account_for():
+    found = Doctor("--objects", CAPTURES / "nvidia-plugin/objects.json")
+    [chain] = found.all["nodes"]
+    assert (chain["cards_labelled"], chain["by_label"], chain["by_capacity"]) == (4, 4, 4)
+    assert found.only("capacity").startswith("warning: node real-1: It offers 8 nvidia.com/gpu beside")
+
+
+def test_people_read_the_same_fault_of_many_pods_once_and_scripts_get_each(doctor, tmp_path):
+    found = doctor(node("n", 6, cards=4), *(pod(f"p{n}", "n", limits={}) for n in range(20)))
+    shown = invoke("doctor", "--objects", tmp_path / "objects.json").stdout
+    assert (len(found.alarms), shown.count("no memory limit")) == (20, 1)
+    assert all(part in shown for part in ("pod team/p0, ", "and 16 more, which -o json", "20 warnings"))
+
+
+def test_a_broken_card_is_named_with_its_xid_and_its_pods():
+    broken = {"suspect": "XID 79", "xids": (Xid(code=79, kind="hardware"),), "slices": {"unhealthy": 1}}
+    fleet = fleets.fleet(fleets.node("n", fleets.pods("p", 1, 1), gpu=broken))
+    [finding] = [one for one in check_nodes(fleet, [], Settings()) if one.check == "card"]
+    assert finding.message == "GPU 0 is unfit for work: XID 79. It has ns/p0, ns/p1."
 
 
 def test_drivers_taints_guidelines_and_the_nvenc_cap(doctor):

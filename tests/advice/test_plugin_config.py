@@ -155,6 +155,26 @@ def test_a_cluster_policy_in_the_file_must_select_a_profile(default, severity):
     assert check_text(text, "both.yaml")[-1].severity == severity
 
 
+def test_other_config_maps_in_the_file_are_passed_over():
+    others = config_map({"ca.crt": "-----BEGIN"}, "root-ca"), config_map({}, "empty")
+    found = check_text(yaml.safe_dump_all([*others, config_map({"default": sharing(4)})]), "all.yaml")
+    assert [(one.severity, one.skipped) for one in found] == [("info", True), ("info", True), ("info", False)]
+
+
+@pytest.mark.parametrize(
+    ("text", "fix"),
+    [
+        (f"```yaml\n{sharing(4)}```", "lines with ```"),
+        (sharing(4).replace("  ", "\t"), "not with tabs"),
+        (sharing(4).replace(": ", ":\xa0", 1), "no-break"),
+        (sharing(4).replace("- ", "– "), "plain hyphen"),
+    ],
+)
+def test_what_a_paste_brings_along_is_named(text, fix):
+    [finding] = check_text(text, "config.yaml")
+    assert (finding.severity, fix in finding.fix) == ("error", True)
+
+
 def test_helm_values_are_read_from_standard_input_in_any_encoding():
     values = yaml.safe_dump({"config": {"map": {"default": sharing(1)}}}).replace("\n", "\r\n")
     done = invoke("doctor", "--plugin-config", "-", input=values.encode("utf-16"))

@@ -1,6 +1,5 @@
 """The commands that doctor and advise print, run as they stand against a real API server."""
 
-import json
 import shlex
 
 import pytest
@@ -33,7 +32,7 @@ def define(server, group, kind, plural, scope="Namespaced"):
     }
     spec = {"group": group, "scope": scope, "names": {"kind": kind, "plural": plural}, "versions": [version]}
     server.apply(thing("apiextensions.k8s.io/v1", "CustomResourceDefinition", f"{plural}.{group}", spec=spec))
-    wait_for(lambda: f'"{plural}"' in json.dumps(server.request("GET", f"/apis/{group}/v1", check=False)))
+    wait_for(lambda: f'"{plural}"' in server.kubectl("get", "--raw", f"/apis/{group}/v1", check=False).stdout)
 
 
 def carry_out(server, commands):
@@ -47,12 +46,14 @@ def findings(kubeconfig, *checks):
     return [one for one in answer("doctor", "--kubeconfig", kubeconfig)["findings"] if one["check"] in checks]
 
 
-@pytest.mark.parametrize("install", ["operator", "plain"])
+@pytest.mark.parametrize("install", ["operator", "plain", "plain with a flag"])
 def test_the_steps_of_advise_give_each_node_its_count(api_server, tmp_path, monkeypatch, install):
     objects = [node("t4"), node("a10", cards=2, model="NVIDIA-A10"), plain_plugin()]
     if install == "operator":
         define(api_server, "nvidia.com", "ClusterPolicy", "clusterpolicies", "Cluster")
         objects[2:] = [policy(), operator_plugin()]
+    elif install == "plain with a flag":
+        objects[2:] = [plain_plugin("old"), config_map({"old": "version: v1"}, namespace="kube-system")]
     api_server.load(objects)
     flags = "--kubeconfig", api_server.kubeconfig
     text = invoke("advise", "-o", "yaml", *flags).stdout
@@ -69,16 +70,18 @@ def test_the_steps_of_advise_give_each_node_its_count(api_server, tmp_path, monk
     assert (
         findings(api_server.kubeconfig, "selection", "plugin-config", "capacity", "labels", "guideline") == []
     )
-    api_server.request("DELETE", "/apis/nvidia.com/v1/clusterpolicies", check=False)
+    api_server.kubectl("delete", "--raw", "/apis/nvidia.com/v1/clusterpolicies", check=False)
 
 
-def test_the_fix_for_a_policy_without_a_default_selects_the_profile(api_server):
+def test_the_fix_for_a_policy_without_a_default_selects_the_profile_also_beside_kyverno(api_server):
+    define(api_server, "kyverno.io", "ClusterPolicy", "clusterpolicies", "Cluster")
     define(api_server, "nvidia.com", "ClusterPolicy", "clusterpolicies", "Cluster")
     api_server.load([node("n"), policy(name="sharing"), config_map({"any": sharing(4)})])
     [finding] = findings(api_server.kubeconfig, "selection")
     carry_out(api_server, finding["fix"])
     assert [one["check"] for one in findings(api_server.kubeconfig, "selection", "capacity")] == ["capacity"]
     api_server.request("DELETE", "/apis/nvidia.com/v1/clusterpolicies")
+    api_server.kubectl("delete", "customresourcedefinition", "clusterpolicies.kyverno.io")
 
 
 def test_a_prometheus_that_ignores_our_objects_is_given_the_label_that_it_wants(api_server):
@@ -116,6 +119,25 @@ def test_someone_with_few_rights_is_told_which_are_missing_and_what_was_skipped(
     advice = answer("advise", "--kubeconfig", kubeconfig)
     assert (advice["free_slices"], advice["fits"]) == (None, None)
     assert advice["rollouts"][0]["config_map"]["metadata"]["name"] != "sharing"
+
+
+def test_each_question_on_a_live_cluster_with_a_real_exporter(api_server, tmp_path):
+    with GpuNode(tmp_path, "gpu-1", api_server, slices=3) as machine:
+        machine.run("vdi/desk", slices=[0], memory_mib=2000)
+        machine.run("ml/hog", slices=[1, 2], memory_mib=19_500)
+        machine.run("home/camera", memory_mib=500)
+        api_server.add_pod("late", namespace="vdi", wait=False)
+        flags = "--kubeconfig", api_server.kubeconfig, "--exporter", machine.start().url
+        checkup, advice = answer("doctor", *flags), answer("advise", *flags)
+        running, waiting = answer("why", "desk", *flags), answer("why", "late", *flags)
+    faults = {(one["check"], one["subject"]) for one in checkup["findings"]}
+    assert {("many-slices", "pod ml/hog"), ("no-request", "pod home/camera")} <= faults
+    assert [(chain["cards_seen"], chain["by_kubelet"]) for chain in checkup["nodes"]] == [(1, 3)]
+    assert [(limit["kind"], limit["fix"]) for limit in running["limits"]] == [("vram", "gputop evict ml/hog")]
+    assert [(change["kind"], sorted(change["pods"])) for change in waiting["changes"]] == [
+        ("free", ["ml/hog", "vdi/desk"])
+    ]
+    assert (advice["fits"], advice["models"][0]["replicas"]["advised"]) == (0, 1)
 
 
 def test_a_real_exporter_without_the_kubelets_socket_or_host_pid(api_server, tmp_path):

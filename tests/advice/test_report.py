@@ -81,7 +81,13 @@ def test_it_names_the_idle_holders_the_targets_and_its_gaps(week):
     gaps = "\n".join(week["gaps"])
     assert re.findall(r"No data from .* \((.*) h\)", gaps) in (["10"], ["9.9"])
     assert all(part in gaps for part in ("c (0%)", "10.0 slice-hours, use is unknown", "of blind/x"))
-    assert [stretch["slices_held"] for stretch in week["timeline"][22:29]] == near([3, 3, 3, 3, None, 3, 3])
+
+
+def test_the_timeline_is_the_mean_of_what_was_seen_and_a_gap_is_not_a_lull(week):
+    """The stretches are 4 hours long, and these run from hour 92 to hour 120."""
+    around = week["timeline"][23:30]
+    assert [stretch["slices_held"] for stretch in around] == near([3, 3, 3, None, 4, 3.5, 3])
+    assert [stretch["slices_active"] for stretch in around] == near([1, 1, 1, None, 1, 1, 1])
 
 
 def test_by_workload_short_jobs_are_not_overcharged_and_a_namespace_keeps_the_total(flags, week):
@@ -128,7 +134,7 @@ async def test_sessions_are_sized_by_their_p95_which_a_short_spike_does_not_move
 
 def test_the_real_exporters_series_make_a_report_and_size_sessions_marked_as_a_demo(tmp_path):
     with Exporter(tmp_path, "--demo") as exporter, Prometheus(tmp_path, targets=[exporter.address]) as live:
-        wait_for(lambda: live.query("count_over_time(up[1m]) > 16"))
+        wait_for(lambda: live.query("count_over_time(up[1m]) > 5"))
         report = answer("report", "--prometheus", live.url, "--since", "10m")
         advice = answer("advise", "--prometheus", live.url, "--since", "10m", "-n", "vdi")
     assert report["demo"]
@@ -153,6 +159,12 @@ def test_bad_input_gets_one_line_with_the_remedy(arguments, said):
     done = run("gputop", "report", *arguments)
     assert (done.returncode, done.stdout, len(done.stderr.splitlines())) == (1, "", 1)
     assert said in done.stderr
+
+
+def test_a_counter_counts_from_zero_only_if_it_is_known_to_have_begun_in_the_period():
+    assert gains_of({3: [Run(40, 100)]}) == {3: 60}
+    assert gains_of({3: [Run(40, 100)]}, absent_in=2) == {3: 100}
+    assert gains_of({3: [Run(40, 100)]}, absent_in=0) == {1: 20, 2: 20, 3: 60}
 
 
 def test_a_reset_on_the_edge_of_a_stretch_counts_from_zero():

@@ -3,6 +3,7 @@ import pytest
 
 from gputop.advice.why.answer import explain_bound, explain_waiting, find_pod
 from gputop.model.errors import InputError
+from gputop.model.readings import Xid
 from gputop.model.related import Related
 from gputop.model.settings import Thresholds
 from gputop.model.units import MIB
@@ -92,6 +93,28 @@ def test_each_thing_that_holds_a_pod_back_names_its_cause():
     hot = {"throttles": ("hw_thermal",)}
     assert causes(node("n", [me, pod("oven", utilization_ratio=0.7)], gpu=hot)) == [("throttling", "ns/oven")]
     assert causes(node("n", [me], gpu={"suspect": "XID 79"})) == [("fault", None)]
+
+
+def test_an_idle_pod_is_not_held_back_by_a_busy_card():
+    assert causes(node("n", [pod("me", state="idle"), pod("busy", utilization_ratio=0.99)])) == []
+
+
+def test_a_neighbour_within_its_share_is_not_offered_for_eviction():
+    fair = {"memory_budget_bytes": 5000 * MIB}
+    [limit] = running(node("n", [pod("me", 4700, **fair), pod("peer", 4900, **fair)])).limits
+    assert (limit.caused_by, limit.fix) == ("ns/peer", "gputop rebalance --dry-run")
+
+
+def test_under_mps_nobody_is_named_and_the_exporter_is_not_blamed():
+    why = running(node("n", [pod("me")], gpu={"sharing": "mps", "utilization_ratio": 1.0}))
+    assert [(limit.kind, limit.caused_by) for limit in why.limits] == [("compute", None)]
+    assert "under MPS" in why.notes[-1]
+
+
+def test_an_application_xid_is_told_and_is_no_limit():
+    why = running(node("n", [pod("me")], gpu={"xids": (Xid(code=31, kind="application"),)}))
+    assert why.limits == ()
+    assert why.notes[-1] == "GPU 0 had XID 31 (memory page fault; class application), at an unknown time."
 
 
 def test_the_nvenc_cap_counts_every_card_of_the_machine():

@@ -2,8 +2,8 @@
 
 Node a has one card of 4 replicas at 100 W. Its exporter restarts at 50.5, and a second Prometheus replica
 scrapes it too, except from 20 to 40. Node b has one card of 8 replicas at 200 W; its exporter restarts at
-90.25
-under another `instance`. Nothing is scraped from 100 to 110, while the exporters count on. Node c has none.
+90.25 under another `instance`. Nothing is scraped from 100 to 110, while the exporters count on, and a pod
+starts at 104. Node c has no exporter.
 """
 
 import subprocess
@@ -39,7 +39,7 @@ STAYS = [
     *(Stay(f"ml/job-{n}", "job", "science", "b", 2 + 4.1 * n, 2.5 + 4.1 * n, 0.6) for n in range(20)),
     Stay("ml/train-0", "train", "", "b", 120.5, 121.5, 1.0, gib=9),
     Stay("ml/train-0", "train", "", "b", 122.5, 123.5, 1.0, gib=9),
-    Stay("blind/x", "x", "", "b", 140, 150, None),
+    Stay("blind/x", "x", "", "b", 104, 114, None),
 ]
 KILLS, CLUSTER_RESTART = (12, 13, 70), 60
 
@@ -57,7 +57,15 @@ def _node_samples(node, now):
     )
     elapsed = (now - since) * 3600
     yield "gpu_info", card, 1
-    yield "gpu_slices", card + ',state="free"', replicas
+    slices = {"free": replicas, "active": 0, "idle": 0, "unknown": 0}
+    for stay in stays:
+        if stay.start <= now < stay.end:
+            slices["unknown" if stay.busy is None else "active" if now < stay.idle_from else "idle"] += (
+                stay.slices
+            )
+            slices["free"] -= stay.slices
+    for state, count in slices.items():
+        yield "gpu_slices", f'{card},state="{state}"', count
     yield "gpu_busy_seconds_total", card, worked + HOST_BUSY * elapsed
     yield "gpu_observed_seconds_total", card, elapsed
     yield "gpu_energy_joules_total", card, watts * elapsed

@@ -10,7 +10,7 @@ from gputop.advice.advise.sizing import Size, present_sessions, size_of
 from gputop.advice.blocks import some
 from gputop.advice.history import WEEK, prometheus_of
 from gputop.advice.plugin.discover import Installs, find_installs
-from gputop.advice.plugin.install import Install, install_on, other_manager
+from gputop.advice.plugin.install import Install, install_on, on_openshift, other_manager, second_name
 from gputop.feeds.monitor import Monitor
 from gputop.feeds.prometheus.sessions import Session, past_sessions
 from gputop.model.errors import GputopError, InputError
@@ -20,12 +20,15 @@ from gputop.model.objects import Pod
 from gputop.model.readings import Value
 from gputop.model.selector import parse_selector
 from gputop.model.settings import Settings
-from gputop.model.text import excerpt, suggestion
+from gputop.model.text import excerpt, plural, suggestion
 from gputop.model.units import GIB
 from gputop.plan.fit import Placement
 from gputop.plan.topology import barring_taints, label_obstacles
 
 _ASSUMED = Install("operator", "gpu-operator", owner="cluster-policy", fallbacks=("empty",))
+_ASSUMED_ON_OPENSHIFT = Install(
+    "openshift", "nvidia-gpu-operator", owner="gpu-cluster-policy", fallbacks=("empty",)
+)
 
 
 class Question(Value, frozen=True, kw_only=True):
@@ -77,7 +80,7 @@ async def ask_advice(monitor: Monitor, fleet: Fleet, question: Question) -> Advi
             past = await past_sessions(prometheus, question.seconds)
         except GputopError as error:
             notes.append(f"The past could not be read, so this rests on the present. {error}")
-    else:
+    elif any(present_sessions(fleet.nodes)):
         notes.append("Sessions are sized by one reading. With --prometheus, they are sized by their past.")
     return advise(fleet, monitor.settings, question, past, await find_installs(monitor.api, fleet), notes)
 
@@ -107,18 +110,32 @@ def advise(
         size = size_of(sessions or (everywhere if like else []))
         rooms = [room_on(view, size, placement, like, settings.thresholds) for view in views]
         pools.append(_pool(model, size, rooms, advise_replicas(model, views, size, settings)))
+    notes += _uncounted(fleet, [room for pool in pools for room in pool.nodes])
     rollouts = _rollouts(fleet, pools, question.replicas, installs, notes)
     fits = _sum([pool.fits for pool in pools])
+    unjudged = sum(pool.unjudged_slices for pool in pools)
+    if unjudged and not fits:
+        fits = None
     return Advice(
         demo=fleet.demo,
         free_slices=_sum([pool.free_slices for pool in pools]),
         fits=fits,
-        unjudged_slices=sum(pool.unjudged_slices for pool in pools),
-        without_largest=_fleet_loss(pools, fits or 0),
+        unjudged_slices=unjudged,
+        without_largest=None if fits is None else _fleet_loss(pools, fits),
         models=tuple(pools),
         rollouts=tuple(rollouts),
         notes=tuple(notes),
     )
+
+
+def _uncounted(fleet: Fleet, rooms: Sequence[NodeRoom]) -> Iterator[str]:
+    if closed := [room for room in rooms if room.closed and room.free_slices]:
+        count = sum(room.free_slices or 0 for room in closed)
+        where = some(f"{room.name} ({room.limit})" for room in closed)
+        yield f"No session is counted for {plural(count, 'free slice')} on {where}."
+    seconds = [(room.name, second_name(fleet.by_name[room.name])) for room in rooms]
+    if doubled := [f"{name} on {node}" for node, name in seconds if name]:
+        yield f"Left out, since the labels account for no card behind it: {some(doubled)}."
 
 
 def _sum(counts: Sequence[int | None]) -> int | None:
@@ -203,7 +220,7 @@ def _pool(model: str, size: Size, rooms: Sequence[NodeRoom], replicas: Replicas)
         fits = None
     # The limit that keeps the most free slices from use.
     wasted: Counter[str] = Counter()
-    for room in rooms:
+    for room in [room for room in rooms if not room.closed] or rooms:
         wasted[room.limit] += (room.free_slices or 0) - (room.fits or 0)
     loss = None
     if all(room.fits is not None for room in rooms):
@@ -249,16 +266,15 @@ def _rollouts(
         if replicas and pool.replicas.advised and replicas > pool.replicas.advised:
             limit = f"{pool.replicas.advised} ({pool.replicas.limit})"
             notes.append(f"For the {pool.model}, {replicas} replicas are more than the advised {limit}.")
+    assumed = _ASSUMED_ON_OPENSHIFT if on_openshift(fleet.nodes) else _ASSUMED
     served = [
-        (view, install_on(view, installs.found) or _ASSUMED)
-        for view in fleet.nodes
-        if not other_manager(view)
+        (view, install_on(view, installs.found) or assumed) for view in fleet.nodes if not other_manager(view)
     ]
     rollouts = []
-    for install in (*installs.found, _ASSUMED):
+    for install in (*installs.found, assumed):
         views = [view for view, its in served if its is install]
         if its_counts := {view.name: wanted[view.name] for view in views if view.name in wanted}:
-            if install is _ASSUMED:
+            if install is assumed:
                 notes.append(
                     "No install of the plugin was found, so the steps assume the GPU Operator's defaults."
                 )

@@ -8,7 +8,7 @@ import yaml
 
 from gputop.advice.blocks import some
 from gputop.advice.plugin.install import CONFIG_LABEL, Install
-from gputop.advice.plugin.profile import GPU, Profile
+from gputop.advice.plugin.profile import GPU, MAX_MPS_REPLICAS, Profile
 from gputop.model.fleet import NodeView
 from gputop.model.readings import Value
 from gputop.model.text import clean
@@ -36,6 +36,14 @@ class Rollout(Value, frozen=True, kw_only=True):
 def plan_rollout(install: Install, views: Sequence[NodeView], wanted: Mapping[str, int]) -> Rollout:
     """`views` are all the nodes that the install serves, and `wanted` has the count for some of them."""
     notes = []
+    over = [
+        v.name
+        for v in views
+        if wanted.get(v.name, 0) > MAX_MPS_REPLICAS and _present(v, install).method == "mps"
+    ]
+    if over:
+        notes.append(f"MPS serves at most {MAX_MPS_REPLICAS} clients, so that is the count on {some(over)}.")
+        wanted = {**wanted, **dict.fromkeys(over, MAX_MPS_REPLICAS)}
     if install.fallbacks is None and install.kind == "plain":
         if len(set(wanted.values())) > 1 or len(wanted) < len(views):
             notes.append("This plugin has one config for all its nodes, so all get the lowest count.")
@@ -70,15 +78,19 @@ def plan_rollout(install: Install, views: Sequence[NodeView], wanted: Mapping[st
     )
 
 
+def _present(view: NodeView, install: Install) -> Profile:
+    """How the node shares: by its profile, else by its labels and its resource's name."""
+    present = install.profile_of(view.labels)
+    if present is not None and present.replicas:
+        return present
+    renamed = bool(view.resources.get(GPU + ".shared") and view.resources[GPU + ".shared"].capacity)
+    mps = view.inventory.sharing == "mps"
+    return Profile(present.text if present else "", [], "mps" if mps else "time-slicing", {}, renamed, mps)
+
+
 def _add_profile(data: dict[str, str], view: NodeView, install: Install, replicas: int) -> str:
     """Return the name of the node's profile with the new count, which is added unless it is there."""
-    present = install.profile_of(view.labels)
-    if present is None or not present.replicas:
-        renamed = bool(view.resources.get(GPU + ".shared") and view.resources[GPU + ".shared"].capacity)
-        mps = view.inventory.sharing == "mps"
-        present = Profile(
-            present.text if present else "", [], "mps" if mps else "time-slicing", {}, renamed, mps
-        )
+    present = _present(view, install)
     text = _profile_text(present, replicas)
     stem = f"{present.method}-{replicas}{'-renamed' if present.renamed else ''}" if replicas > 1 else UNSHARED
     own = install.select(view.labels).name
@@ -158,6 +170,14 @@ def _crowding(views: Sequence[NodeView], wanted: Mapping[str, int]) -> Iterator[
         view.name for view in views if wanted.get(view.name) == 1 and GPU + ".shared" in view.resources
     ]:
         yield f"Unshared, {some(renamed)} will offer {GPU}, and no longer {GPU}.shared."
+    if wide := [
+        pod.key
+        for view in views
+        if wanted.get(view.name, 1) > 1 and view.inventory.replicas == 1
+        for pod in view.gpu_pods
+        if sum(pod.gpu_requests.values()) > 1
+    ]:
+        yield f"Once shared, several GPUs may be slices of one card. Keep whole nodes for {some(wide)}."
     flips = [
         view.name
         for view in views

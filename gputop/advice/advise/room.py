@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from gputop.advice.advise.sizing import Size
 from gputop.advice.encoders import nvenc_cap
+from gputop.advice.plugin.install import second_name
 from gputop.model.fleet import NodeView
 from gputop.model.notes import limit_of
 from gputop.model.objects import Pod
@@ -25,6 +26,8 @@ class NodeRoom(Value, frozen=True, kw_only=True):
     fits: int | None
     """None where slices are free, and VRAM is unknown."""
     limit: str
+    closed: bool
+    """It takes no session, whatever is free; `limit` says why."""
 
 
 class _Ceilings(NamedTuple):
@@ -39,10 +42,20 @@ def times(room: float, each: float) -> int:
 def room_on(view: NodeView, size: Size, placement: Placement, like: Pod | None, own: Thresholds) -> NodeRoom:
     """With `like`, the sessions are copies of that pod, which must also pass the scheduler."""
     free = view.slices.free if view.slices else None
+    if free and (second := second_name(view)):
+        free -= view.resources[second].free or 0
     held = len(view.gpu_pods) if view.node else sum(gpu.sessions or 0 for gpu in view.gpus)
-    fits, limit = _room(view, read_cards(view).settled, free, size, placement, like, own)
+    closed = _closed(view, placement)
+    fits, limit = (
+        (0, closed) if closed else _room(view, read_cards(view).settled, free, size, placement, like, own)
+    )
     return NodeRoom(
-        name=view.name, sessions=None if free is None else held, free_slices=free, fits=fits, limit=limit
+        name=view.name,
+        sessions=None if free is None else held,
+        free_slices=free,
+        fits=fits,
+        limit=limit,
+        closed=bool(closed),
     )
 
 
@@ -55,8 +68,6 @@ def _room(
     like: Pod | None,
     own: Thresholds,
 ) -> tuple[int | None, str]:
-    if closed := _closed(view, placement):
-        return 0, closed
     if free is None:
         return None, "slices unknown"
     limits = {"slices": free}

@@ -17,8 +17,11 @@ def headline(advice: Advice) -> str:
         )
     free = f"{plural(advice.free_slices, 'slice')} free"
     if advice.fits is None:
-        return f"{free}. How many sessions fit is unknown without each pod's VRAM; see `gputop doctor`."
-    said = f"{free}; {advice.fits} more {'session fits' if advice.fits == 1 else 'sessions fit'}"
+        return (
+            f"{free}; at most {_more(advice.unjudged_slices)}. How many really do is unknown without each "
+            "pod's VRAM; see `gputop doctor`."
+        )
+    said = f"{free}; {_more(advice.fits)}"
     if (loss := advice.without_largest) and loss.stranded:
         said += f". With {loss.node} lost, {loss.stranded} of its sessions would find no card of their model"
     elif loss:
@@ -27,6 +30,10 @@ def headline(advice: Advice) -> str:
         f" {plural(advice.unjudged_slices, 'free slice')} cannot be judged." if advice.unjudged_slices else ""
     )
     return f"{said}.{unjudged}"
+
+
+def _more(count: int) -> str:
+    return f"{count} more {'session fits' if count == 1 else 'sessions fit'}"
 
 
 def _loss(loss: Loss | None) -> str:

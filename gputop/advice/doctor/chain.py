@@ -8,20 +8,32 @@ from msgspec.structs import replace
 from gputop.advice.blocks import some
 from gputop.advice.doctor.finding import Finding, error, info, skipped, warning
 from gputop.advice.plugin.discover import Installs
-from gputop.advice.plugin.install import CONFIG_LABEL, Install, install_on, other_manager
+from gputop.advice.plugin.install import (
+    CONFIG_LABEL,
+    POLICY_KIND,
+    Install,
+    install_on,
+    other_manager,
+    second_name,
+)
 from gputop.advice.plugin.profile import GPU, Profile
 from gputop.model.fleet import Fleet, NodeView
 from gputop.model.inventory import driver_changing
 from gputop.model.readings import Value
 from gputop.model.text import plural
 
-EXPORT = "kubectl get nodes,pods,daemonsets,configmaps,clusterpolicies -A -o json > cluster.json"
+_EXPORT = (
+    f"kubectl get nodes,pods,daemonsets,configmaps,{POLICY_KIND} -A -o json > cluster.json"
+    "  # for --objects; the last kind only under the GPU Operator"
+)
 
 
 class Chain(Value, frozen=True, kw_only=True):
-    """A node's replicas for each card, by each witness."""
+    """A node's cards, and its replicas for each card by each witness."""
 
     node: str
+    cards_labelled: int | None = None
+    cards_seen: int | None = None
     profile: str | None = None
     selected_by: str | None = None
     by_config: int | None = None
@@ -37,6 +49,8 @@ def trace(view: NodeView, install: Install | None) -> Chain:
     counts = {gpu.replicas for gpu in view.gpus if asked and not gpu.mig_enabled}
     chain = Chain(
         node=view.name,
+        cards_labelled=view.inventory.cards,
+        cards_seen=sum(gpu.up and not gpu.silent for gpu in view.gpus) if view.gpus else None,
         by_label=int(label) or None if label.isdecimal() and len(label) < 10 else None,
         by_capacity=round(offered / cards, 2) if cards and offered else None,
         by_kubelet=counts.pop() if len(counts) == 1 else None,
@@ -56,7 +70,7 @@ def trace(view: NodeView, install: Install | None) -> Chain:
 
 def _whole_card_capacity(view: NodeView) -> dict[str, int]:
     named = {name: view.resources[name].capacity for name in (GPU, GPU + ".shared") if name in view.resources}
-    return {name: count for name, count in named.items() if count}
+    return {name: count for name, count in named.items() if count and name != second_name(view)}
 
 
 def _cards(view: NodeView) -> int | None:
@@ -72,7 +86,7 @@ def check_chain(fleet: Fleet, installs: Installs) -> Iterator[Finding]:
         why = (
             installs.missing or f"no ClusterPolicy or device plugin DaemonSet was found for {some(unserved)}"
         )
-        yield skipped("chain", "the device plugin's config", why, f"For --objects: {EXPORT}")
+        yield skipped("chain", "the device plugin's config", why, _EXPORT)
     for install in installs.found:
         yield from _check_install(install, [view for view, its in served if its is install])
     for view, its in served:
@@ -168,6 +182,14 @@ def _check_node(view: NodeView, install: Install | None) -> Iterator[Finding]:
             "capacity", subject, message, fix or f"nvidia-smi  # on {view.name}; then install the plugin"
         )
         return
+    if second := second_name(view):
+        message = (
+            f"It offers {view.resources[second].capacity} {second} beside the slices that its labels account "
+            "for. One plugin never offers both names: a second runs, or the kubelet still has an old name."
+        )
+        yield warning(
+            "capacity", subject, message, "kubectl get daemonsets -A  # and remove the second plugin"
+        )
     profile = install.profile_of(view.labels) if install else None
     if profile is not None and (mismatch := _not_taken(view, chain, profile)):
         meant = f"Profile {chain.profile} ({chain.selected_by})" if chain.profile else "The empty config"

@@ -6,6 +6,7 @@ from gputop.model.readings import Value
 
 Severity = Literal["error", "warning", "info"]
 SEVERITIES: tuple[Severity, ...] = ("error", "warning", "info")
+SKIPPED = "The check was skipped: "
 
 
 class Finding(Value, frozen=True, kw_only=True):
@@ -31,5 +32,5 @@ def info(check: str, subject: str, message: str, fix: str = "") -> Finding:
 
 
 def skipped(check: str, subject: str, why: str, fix: str = "") -> Finding:
-    message = f"The check was skipped: {why.rstrip('.')}."
+    message = f"{SKIPPED}{why.rstrip('.')}."
     return Finding(severity="info", check=check, subject=subject, message=message, fix=fix, skipped=True)

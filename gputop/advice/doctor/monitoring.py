@@ -55,8 +55,8 @@ async def check_monitoring(api: Api | None) -> list[Finding]:
     ]
     if not ours:
         fix = (
-            "helm upgrade --install gputop exporter/chart -n gputop --set "
-            "monitors.enabled=true,alerts.enabled=true"
+            "helm upgrade --install gputop exporter/chart -n gputop --create-namespace --reuse-values "
+            "--set monitors.enabled=true,alerts.enabled=true"
         )
         return [warning("prometheus", _SUBJECT, "The cluster has no monitor and no rules of gputop.", fix)]
     labels = {space.name: space.metadata.labels for space in spaces.items}

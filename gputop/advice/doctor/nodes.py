@@ -29,12 +29,13 @@ def check_nodes(fleet: Fleet, installs: Sequence[Install], settings: Settings) -
     yield from _taints(fleet)
     for install in installs:
         yield from _install(install)
+    plugins_seen = any(map(is_plugin_pod, fleet.all_pods()))
     for view in fleet.nodes:
         yield from _health(view)
         yield from _admission(view)
         yield from _modes(view)
         yield from _sizing(view, settings)
-        yield from _plugin_pod(view, install_on(view, installs), fleet)
+        yield from _plugin_pod(view, install_on(view, installs), plugins_seen)
     if unread := [view.name for view in fleet.nodes if _modes_unknown(view)]:
         why = f"they take the gputop exporter's readings, which are missing for {some(unread)}"
         yield skipped("modes", "persistence mode, compute mode and the kubelet's ids", why)
@@ -44,8 +45,19 @@ def _modes_unknown(view: NodeView) -> bool:
     return view.inventory.sharing != "passthrough" and all(gpu.compute_mode is None for gpu in view.gpus)
 
 
-def pod_trouble(pod: Pod) -> str:
-    """Why a pod that should serve does not; empty if it does, or its job is done."""
+def troubled(pods: Sequence[Pod]) -> Iterator[tuple[Pod, str]]:
+    """The pods that should serve and do not, with the cause. One that failed and was replaced is history."""
+
+    def post(pod: Pod) -> tuple[object, ...]:
+        return pod.namespace, pod.workload, pod.workload[0] == "DaemonSet" and pod.spec.node_name
+
+    filled = {post(pod) for pod in pods if not pod.finished}
+    for pod in pods:
+        if (trouble := _trouble(pod)) and not (pod.finished and post(pod) in filled):
+            yield pod, trouble
+
+
+def _trouble(pod: Pod) -> str:
     if pod.terminating or pod.status.phase == "Succeeded":
         return ""
     waits = [status.state.waiting.reason for status in pod.all_statuses() if status.state.waiting]
@@ -66,15 +78,14 @@ def _serving_pods(fleet: Fleet, installs: Sequence[Install]) -> Iterator[Finding
     pods = [pod for pod in fleet.all_pods() if _SERVERS.search(pod.name) or is_plugin_pod(pod)]
     if not pods and not (installs and fleet.pods_complete):
         yield skipped("pods", "the operator's and the plugin's pods", "none of them can be seen")
-    for pod in pods:
+    for pod, trouble in troubled(pods):
         view = fleet.by_name.get(pod.spec.node_name)
-        if trouble := pod_trouble(pod):
-            passing = bool(view and view.node and driver_changing(view.node))
-            where = f" on {pod.spec.node_name}" if pod.spec.node_name else ""
-            message = f"It is not serving{where}: {trouble}." + (
-                " The driver is being changed." if passing else ""
-            )
-            yield (warning if passing else error)("pods", f"pod {pod.key}", message, logs_of(pod))
+        passing = bool(view and view.node and driver_changing(view.node))
+        where = f" on {pod.spec.node_name}" if pod.spec.node_name else ""
+        message = f"It is not serving{where}: {trouble}." + (
+            " The driver is being changed." if passing else ""
+        )
+        yield (warning if passing else error)("pods", f"pod {pod.key}", message, logs_of(pod))
 
 
 def _install(install: Install) -> Iterator[Finding]:
@@ -94,7 +105,7 @@ def _install(install: Install) -> Iterator[Finding]:
         yield (error if install.config_map else warning)("plugin-version", install.title, message, fix)
 
 
-def _plugin_pod(view: NodeView, install: Install | None, fleet: Fleet) -> Iterator[Finding]:
+def _plugin_pod(view: NodeView, install: Install | None, plugins_seen: bool) -> Iterator[Finding]:
     if view.node is None or install is None or other_manager(view) or driver_changing(view.node):
         return
     subject, plugins = (
@@ -124,7 +135,7 @@ def _plugin_pod(view: NodeView, install: Install | None, fleet: Fleet) -> Iterat
             fix = install.patch_policy({"daemonsets": {"tolerations": wanted}})
         yield error("toleration", subject, message, fix)
     # A file may leave out the plugin's namespace; then no node shows a pod, and each has its slices.
-    elif any(map(is_plugin_pod, fleet.all_pods())) or not (view.slices and view.slices.allocatable):
+    elif plugins_seen or not (view.slices and view.slices.allocatable):
         fix = install.command(f"describe daemonset {quote(install.daemonset)}")
         yield error("pods", subject, "No device plugin pod runs on it.", fix)
 
@@ -177,8 +188,10 @@ def _health(view: NodeView) -> Iterator[Finding]:
                 )
                 yield error("unhealthy", subject, message, drain)
     for gpu in view.gpus:
-        if (gpu.suspect or not gpu.up) and not gpu.slices.get("unhealthy"):
+        # Unhealthy slices alone have been told of above.
+        if (gpu.suspect or not gpu.up) and (gpu.xids or not gpu.slices.get("unhealthy") or not view.node):
             message = f"{gpu.title} is unfit for work: {gpu.suspect or gpu.error or 'lost'}."
+            message += f" It has {some((use.key for use in gpu.pods), 12)}." if gpu.pods else ""
             yield error("card", subject, message, drain)
     if view.gpus and len(view.gpus) < (view.inventory.cards or 0):
         message = f"Only {len(view.gpus)} of its {view.inventory.cards} cards are seen."
@@ -252,8 +265,7 @@ def _sizing(view: NodeView, settings: Settings) -> Iterator[Finding]:
     if cap and view.slices and view.slices.capacity > cap:
         quiet = seen_without_encoding(view)
         message = (
-            f"It offers {view.slices.capacity} slices, but its driver allows {cap} NVENC sessions "
-            "on all its cards "
-            "together. " + ("No pod encodes now." if quiet else "One more fails as 'out of memory'.")
+            f"It offers {view.slices.capacity} slices, but its driver allows {cap} NVENC sessions on all its "
+            "cards together. " + ("No pod encodes now." if quiet else "One more fails as 'out of memory'.")
         )
         yield (info if quiet else warning)("nvenc", subject, message, "gputop advise -o yaml")

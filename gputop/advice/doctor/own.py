@@ -6,7 +6,7 @@ from shlex import quote
 
 from gputop.advice.blocks import some
 from gputop.advice.doctor.finding import Finding, error, info, skipped, warning
-from gputop.advice.doctor.nodes import logs_of, pod_trouble
+from gputop.advice.doctor.nodes import logs_of, troubled
 from gputop.feeds.discovery import DiscoveryFeed, exporter_port, is_cluster_role
 from gputop.feeds.monitor import Monitor
 from gputop.kube.client import Api
@@ -52,7 +52,10 @@ def check_feeds(monitor: Monitor, fleet: Fleet) -> Iterator[Finding]:
     if not fleet.connected:
         yield error("feed", "the API server", fleet.notices[0], "kubectl get --raw /readyz")
     for notice in monitor.board.notices.values():
-        yield warning("feed", "the feed", notice, "gputop status")
+        if "with 0 samples" in notice:
+            yield warning("empty_page", "the feed", notice, _PROBLEMS["empty_page"])
+        else:
+            yield warning("feed", "the feed", notice, "Check the feed's address and flags.")
     if not fleet.nodes:
         yield warning(
             "feed", "nodes", "No GPU node was found.", "kubectl get nodes -L nvidia.com/gpu.present"
@@ -76,9 +79,8 @@ def check_feeds(monitor: Monitor, fleet: Fleet) -> Iterator[Finding]:
     if coarse := [view.name for view in fleet.nodes if view.feed == "dcgm" and view.gpus]:
         message = "Only dcgm-exporter is read, which tells little or nothing of each pod's own use."
         yield info("feed", f"node {some(coarse)}", message, INSTALL)
-    for pod in fleet.all_pods():
-        if exporter_port(pod) and (trouble := pod_trouble(pod)):
-            yield error("exporter", f"pod {pod.key}", f"It is not serving: {trouble}.", logs_of(pod))
+    for pod, trouble in troubled([pod for pod in fleet.all_pods() if exporter_port(pod)]):
+        yield error("exporter", f"pod {pod.key}", f"It is not serving: {trouble}.", logs_of(pod))
 
 
 def _exporter(view: NodeView) -> Iterator[Finding]:

@@ -137,12 +137,13 @@ def _waiting(pod: Pod, fleet: Fleet) -> Iterator[Finding]:
             f"{some(offers) or 'no GPU'}."
         )
         yield warning("waiting", subject, message, why)
-    elif offering and all(taints := [barring_taints(pod, node) for node in offering]):
-        message = (
-            f"It waits, and lacks a toleration for {taints[0][0]}; every node that would do has a taint."
-        )
+    elif offering and all(barring_taints(pod, node) for node in offering):
+        taint = barring_taints(pod, offering[0])[0]
+        message = f"It waits, and lacks a toleration for {taint}; every node that would do has a taint."
         yield warning("toleration", subject, message, why)
     elif product not in products and f"{product}-SHARED" in products:
         yield warning("waiting", subject, f"It waits for {product}, and the nodes say {product}-SHARED.", why)
     else:
-        yield warning("waiting", subject, "It waits for a node.", why)
+        scheduled = pod.condition("PodScheduled")
+        said = f" The scheduler says: {scheduled.message[:300]}" if scheduled and scheduled.message else ""
+        yield warning("waiting", subject, f"It waits for a node.{said}", why)

@@ -2,11 +2,11 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from gputop.advice.blocks import Block, Line, Table, Tone, demo_mark, some
 from gputop.advice.doctor.chain import Chain, check_chain, trace
-from gputop.advice.doctor.finding import SEVERITIES, Finding, skipped
+from gputop.advice.doctor.finding import SEVERITIES, SKIPPED, Finding, skipped
 from gputop.advice.doctor.monitoring import check_monitoring
 from gputop.advice.doctor.nodes import check_nodes
 from gputop.advice.doctor.own import check_feeds, check_rights
@@ -17,9 +17,10 @@ from gputop.feeds.monitor import Monitor
 from gputop.model.fleet import Fleet
 from gputop.model.readings import Value
 from gputop.model.text import plural
-from gputop.model.units import DASH
+from gputop.model.units import DASH, whole
 
 _TONES: dict[str, Tone] = {"error": "bad", "warning": "warn"}
+_MOST_FIXES = 4
 
 
 class Checkup(Value, frozen=True, kw_only=True):
@@ -60,15 +61,15 @@ async def examine(monitor: Monitor, fleet: Fleet, namespace: str | None) -> Chec
 
 def show_checkup(checkup: Checkup) -> Iterator[Block]:
     yield from demo_mark(checkup.demo)
+    alike: dict[tuple[str, str], list[Finding]] = {}
     for finding in checkup.findings:
-        word = "skipped" if finding.skipped else finding.severity
-        yield Line(f"{word}: {finding.subject}", _TONES.get(word, "heading"))
-        yield Line(finding.message, indent=2)
-        if finding.fix:
-            yield Line(finding.fix, "command", 4)
+        key = finding.subject if finding.skipped else finding.severity
+        alike.setdefault((key, finding.message), []).append(finding)
+    for findings in alike.values():
+        yield from _findings(findings)
     if checkup.nodes:
         yield Line()
-        yield Line("Replicas of each card, by each link of the chain", "heading")
+        yield Line("Cards seen/labelled, and the replicas of each by each link of the chain", "heading")
         yield _chains(checkup.nodes)
     counts = Counter("skipped" if finding.skipped else finding.severity for finding in checkup.findings)
     yield Line()
@@ -79,15 +80,30 @@ def show_checkup(checkup: Checkup) -> Iterator[Block]:
     )
 
 
+def _findings(alike: Sequence[Finding]) -> Iterator[Line]:
+    """The same fault of many nodes or pods is told once."""
+    first, subjects = alike[0], some((one.subject for one in alike), 8)
+    if first.skipped:
+        yield Line(f"skipped: {first.subject}: {first.message.removeprefix(SKIPPED)}")
+    else:
+        yield Line(f"{first.severity}: {subjects}", _TONES.get(first.severity, "heading"))
+        yield Line(first.message, indent=2)
+    fixes = list(dict.fromkeys(one.fix for one in alike if one.fix))
+    yield from (Line(fix, "command", 4) for fix in fixes[:_MOST_FIXES])
+    if len(fixes) > _MOST_FIXES:
+        yield Line(f"and {len(fixes) - _MOST_FIXES} more, which -o json lists", indent=4)
+
+
 def _chains(chains: Iterable[Chain]) -> Table:
     alike: dict[tuple[str, ...], list[str]] = {}
     for chain in chains:
         counts = (chain.by_config, chain.by_label, chain.by_capacity, chain.by_kubelet)
         cells = (
+            f"{whole(chain.cards_seen)}/{whole(chain.cards_labelled)}",
             chain.profile or DASH,
             chain.selected_by or DASH,
             *(DASH if n is None else f"{n:g}" for n in counts),
         )
         alike.setdefault(cells, []).append(chain.node)
-    header = ("NODE", "PROFILE", "SELECTED BY", "CONFIG", "LABEL", "CAPACITY", "KUBELET")
+    header = ("NODE", "CARDS", "PROFILE", "SELECTED BY", "CONFIG", "LABEL", "CAPACITY", "KUBELET")
     return Table(header, [(some(names, 2), *cells) for cells, names in alike.items()])

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from urllib.parse import quote
 
 from gputop.advice.lookup import look_up
-from gputop.advice.plugin.install import Install, is_plugin_name
+from gputop.advice.plugin.install import CONFIG_FLAG, Install, is_plugin_name, on_openshift
 from gputop.kube.client import Api
 from gputop.kube.errors import ApiError
 from gputop.model.fleet import Fleet
@@ -119,7 +119,7 @@ async def find_installs(api: Api | None, fleet: Fleet) -> Installs:
             installs = [_from_policy(policy, own, fleet)] + [
                 one for one in installs if own or one.daemonset != Install.daemonset
             ]
-    if any(key.startswith("node.openshift.io/") for view in fleet.by_name.values() for key in view.labels):
+    if on_openshift(fleet.by_name.values()):
         installs = [replace(one, kind="openshift") if one.by_operator else one for one in installs]
     missing = sets.missing or ("" if policies.absent else policies.missing)
     return Installs([await _with_config_map(api, one) for one in installs] if api else [], missing)
@@ -156,6 +156,7 @@ def _from_daemonset(daemonset: _DaemonSet) -> Install | None:
         meta.name,
         image=plugin.image,
         container=plugin.name,
+        launch={"command": plugin.command, "args": plugin.args},
         node_selector=pod.node_selector or {},
         tolerations=pod.tolerations,
     )
@@ -178,8 +179,8 @@ def _from_daemonset(daemonset: _DaemonSet) -> Install | None:
 
 
 def _config_file(plugin: _Container) -> str:
-    flag = re.search(r"-config-file[= ](\S+)", " ".join((*plugin.command, *plugin.args)))
-    return flag[1] if flag else plugin.variable("CONFIG_FILE")
+    flag = CONFIG_FLAG.search(" ".join((*plugin.command, *plugin.args)))
+    return flag[2] if flag else plugin.variable("CONFIG_FILE")
 
 
 def _mounted(pod: _PodSpec, container: _Container, path: str) -> tuple[str, str]:

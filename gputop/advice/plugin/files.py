@@ -1,20 +1,22 @@
 """Check a file offline: ConfigMaps, with or without their ClusterPolicy, Helm values, or a bare config."""
 
 import os
+import re
 import sys
 from collections.abc import Iterator
 
 import yaml
 
-from gputop.advice.doctor.finding import Finding, error, info, warning
+from gputop.advice.doctor.finding import Finding, error, info, skipped, warning
 from gputop.advice.plugin.install import CONFIG_LABEL
 from gputop.advice.plugin.nodes import child, name_of, pairs_of, text_at, value_of
-from gputop.advice.plugin.profile import CHECK, load_profile
+from gputop.advice.plugin.profile import CHECK, load_profile, yaml_hint
 from gputop.model.errors import InputError
 from gputop.model.text import clean, decode_text
 from gputop.model.yamlsafe import compose_documents
 
 MAX_FILE_BYTES = 4 << 20
+_PLUGIN_KEY = re.compile(r"\b(sharing|time.?slicing|mps|migStrategy)\W?\s*:", re.IGNORECASE)
 
 
 def check_file(path: str) -> list[Finding]:
@@ -39,13 +41,13 @@ def check_text(text: str, name: str) -> list[Finding]:
     try:
         documents = [node for node in compose_documents(text, name) if value_of(node) is not None]
     except InputError as problem:
-        return [error(CHECK, name, str(problem), "Mend the YAML.")]
+        return [error(CHECK, name, str(problem), yaml_hint(text))]
     if not documents:
         return [warning(CHECK, name, "The file is empty, so it shares nothing.", "gputop advise -o yaml")]
     objects = [item for node in documents for item in _unpacked(node)]
     if maps := [node for node in objects if text_at(node, "kind") == "ConfigMap"]:
         policies = [node for node in objects if text_at(node, "kind") == "ClusterPolicy"]
-        return [finding for node in maps for finding in _config_map(node, policies)]
+        return list(_config_maps(maps, policies))
     if values := child(documents[0], "config", "map") or child(
         documents[0], "devicePlugin", "config", "data"
     ):
@@ -97,6 +99,23 @@ def _missing_default(config: yaml.Node | None, data: yaml.Node | None, subject: 
         yield error("selection", subject, message, f"Make it one of: {names}.")
 
 
+def _config_maps(maps: list[yaml.Node], policies: list[yaml.Node]) -> Iterator[Finding]:
+    """A rendered chart or a namespace's dump has other ConfigMaps too, which the plugin never reads."""
+    named = {text_at(policy, "spec", "devicePlugin", "config", "name") for policy in policies} - {""}
+    ours = [
+        node
+        for node in maps
+        if text_at(node, "metadata", "name") in named
+        or any(_PLUGIN_KEY.search(text_at(value)) for _, value in pairs_of(child(node, "data")))
+    ]
+    for node in maps:
+        if node in ours or not ours:
+            yield from _config_map(node, policies)
+        else:
+            subject = f"ConfigMap {text_at(node, 'metadata', 'name')}"
+            yield skipped(CHECK, subject, "it has none of the keys sharing, timeSlicing, mps and migStrategy")
+
+
 def _config_map(node: yaml.Node, policies: list[yaml.Node]) -> Iterator[Finding]:
     name, data = text_at(node, "metadata", "name"), child(node, "data")
     subject = f"ConfigMap {name}"
@@ -122,8 +141,7 @@ def _config_map(node: yaml.Node, policies: list[yaml.Node]) -> Iterator[Finding]
     elif "default" not in names:
         helm = "takes the only profile" if len(names) == 1 else "fails"
         message = (
-            "A profile takes effect once a default or a node label selects it. With neither, the "
-            "GPU Operator "
-            f"shares nothing, and the Helm chart's config manager {helm}."
+            "A profile takes effect once a default or a node label selects it. With neither, the GPU "
+            f"Operator shares nothing, and the Helm chart's config manager {helm}."
         )
         yield info("selection", subject, message, fix)

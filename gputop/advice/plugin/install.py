@@ -1,18 +1,22 @@
 """How the device plugin is installed, which profile a node gets, and the commands that change that."""
 
 import json
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from shlex import quote
 from typing import Literal, NamedTuple
 
-from gputop.advice.plugin.profile import Profile, load_profile
+from gputop.advice.plugin.profile import GPU, Profile, load_profile
 from gputop.model.fleet import NodeView
 from gputop.model.objects import Pod
 from gputop.model.scheduling import Toleration
 
 CONFIG_LABEL = "nvidia.com/device-plugin.config"
+POLICY_KIND = "clusterpolicy.nvidia.com"
+"""With its group, since Kyverno has a ClusterPolicy too."""
+CONFIG_FLAG = re.compile(r"(-config-file[= \0])([^\s\0]+)")
 
 
 class Selection(NamedTuple):
@@ -34,6 +38,8 @@ class Install:
     """The ClusterPolicy's."""
     image: str = ""
     container: str = "nvidia-device-plugin-ctr"
+    launch: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """The container's `command` and `args`."""
     chart_version: str = ""
     node_selector: Mapping[str, str] = field(default_factory=dict)
     tolerations: tuple[Toleration, ...] | None = None
@@ -107,7 +113,7 @@ class Install:
 
     def patch_policy(self, spec: object) -> str:
         patch = json.dumps({"spec": spec}, separators=(",", ":"))
-        return f"{self.tool} patch clusterpolicy {quote(self.owner)} --type merge -p {quote(patch)}"
+        return f"{self.tool} patch {POLICY_KIND} {quote(self.owner)} --type merge -p {quote(patch)}"
 
     def point_at(self, config_map: str, default: str) -> str:
         """The command that makes the plugin read this ConfigMap, with this default."""
@@ -126,11 +132,16 @@ class Install:
             return self.command(
                 f"set env daemonset/{quote(self.daemonset)} {quote(f'DEFAULT_CONFIG={default}')}"
             )
-        container = {
+        file = f"/etc/gpu-sharing/{default}"
+        container: dict[str, object] = {
             "name": self.container,
-            "env": [{"name": "CONFIG_FILE", "value": f"/etc/gpu-sharing/{default}"}],
+            "env": [{"name": "CONFIG_FILE", "value": file}],
             "volumeMounts": [{"name": "gpu-sharing", "mountPath": "/etc/gpu-sharing"}],
         }
+        # The flag wins over the variable, so it has to follow.
+        for part, words in self.launch.items():
+            if CONFIG_FLAG.search(line := "\0".join(words)):
+                container[part] = CONFIG_FLAG.sub(lambda flag: flag[1] + file, line).split("\0")
         pod = {
             "containers": [container],
             "volumes": [{"name": "gpu-sharing", "configMap": {"name": config_map}}],
@@ -159,6 +170,23 @@ def install_on(view: NodeView, installs: Sequence[Install]) -> Install | None:
     running = [one for one in installs if (one.namespace, one.daemonset) in owners]
     meant = [one for one in installs if one.by_operator or one.node_selector.items() <= view.labels.items()]
     return next(iter(running or meant or (installs if len(installs) == 1 else ())), None)
+
+
+def on_openshift(views: Iterable[NodeView]) -> bool:
+    return any(key.startswith("node.openshift.io/") for view in views for key in view.labels)
+
+
+def second_name(view: NodeView) -> str:
+    """The resource that a node offers beside the one that its labels account for.
+
+    One plugin offers the cards as nvidia.com/gpu or as nvidia.com/gpu.shared, never as both.
+    """
+    offered = {
+        name: view.resources[name].capacity for name in (GPU, GPU + ".shared") if name in view.resources
+    }
+    labelled = (view.inventory.cards or 0) * (view.inventory.replicas or 0)
+    others = [name for name, capacity in offered.items() if capacity != labelled]
+    return others[0] if len(offered) == 2 and all(offered.values()) and len(others) == 1 else ""
 
 
 def other_manager(view: NodeView) -> str:

@@ -18,6 +18,12 @@ MAX_MPS_REPLICAS = 48
 CHECK = "plugin-config"
 
 _MEANT_TO_SHARE = re.compile(r"^[^#\n]*(sharing|time.?slic|\bmps\b|replicas)\w*['\"]?\s*:", re.I | re.M)
+_PASTED = {
+    "^ *```": "Remove the lines with ```.",
+    "^ *\t": "Indent with spaces, and not with tabs.",
+    "\xa0": "Replace the no-break spaces (U+00A0) with plain ones.",
+    "^ *[–—] ": "Start each entry of a list with a plain hyphen.",
+}
 
 
 @dataclass
@@ -51,6 +57,14 @@ def load_profile(text: str, subject: str, first_line: int | None = None) -> Prof
     return _Loader(text, subject, first_line).load()
 
 
+def yaml_hint(text: str) -> str:
+    """The remedy for text that is no YAML. What a copy from a web page brings along is hard to see."""
+    for pattern, remedy in _PASTED.items():
+        if re.search(pattern, text, re.MULTILINE):
+            return remedy
+    return "Mend the YAML."
+
+
 class _Loader:
     def __init__(self, text: str, subject: str, first_line: int | None) -> None:
         self._profile = Profile(text)
@@ -65,7 +79,7 @@ class _Loader:
             documents = compose_documents(self._padding + profile.text, "The profile")
         except InputError as problem:
             profile.findings.append(
-                error(CHECK, self._subject, f"{problem} The plugin exits.", "Mend the YAML.")
+                error(CHECK, self._subject, f"{problem} The plugin exits.", yaml_hint(profile.text))
             )
             return profile
         if extra := [node for node in documents[1:] if value_of(node) is not None]:

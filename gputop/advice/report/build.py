@@ -159,8 +159,6 @@ def _idle_holders(accounts: Accounts, past: Past, namespace: str | None) -> tupl
 
 def _timeline(past: Past) -> Iterator[Stretch]:
     period = past.period
-    held = by_card(past.slice_seconds)
-    active = by_card({seat: gains for seat, gains in past.slice_seconds.items() if seat.state == "active"})
     busy, observed = by_card(past.card_busy_seconds), by_card(past.card_observed_seconds)
 
     def at(cards: dict[str, ByStretch], number: int) -> float | None:
@@ -171,8 +169,8 @@ def _timeline(past: Past) -> Iterator[Stretch]:
         watched, worked = at(observed, number) or present, at(busy, number)
         yield Stretch(
             start=stamp(period.start + number * period.step),
-            slices_held=round((at(held, number) or 0) / period.step, 3) if present else None,
-            slices_active=round((at(active, number) or 0) / period.step, 3) if present else None,
+            slices_held=past.slices_held.get(number),
+            slices_active=past.slices_active.get(number),
             utilization_ratio=round(min(worked / watched, 1), 4)
             if present and watched and worked is not None
             else None,

@@ -1,5 +1,6 @@
 """Find the pod that is meant, and explain the state that it is in."""
 
+from collections.abc import Iterator
 from typing import Literal
 
 from msgspec.structs import replace
@@ -19,6 +20,8 @@ from gputop.model.related import Related
 from gputop.model.settings import Thresholds
 from gputop.model.snapshot import Gpu, PodUse
 from gputop.model.text import excerpt, suggestion
+from gputop.model.units import span
+from gputop.model.xids import xid_meaning
 
 _TITLES = {"fault": "a faulty card", "vram": "VRAM", "encoder": "the encoder"}
 
@@ -140,8 +143,11 @@ def explain_bound(key: str, pod: Pod | None, fleet: Fleet, thresholds: Threshold
         verdict = f"what holds it back is unknown: {cause.rstrip('.')}. See `gputop doctor`."
     if unknown:
         notes.append(f"This feed has no reading of {', '.join(unknown)}.")
+    if cards and all(card.idle for card in cards):
+        notes.append("The pod is idle, so how busy its card is does not matter to it.")
     if any(limit.caused_by is None and limit.kind != "fault" for limit in limits):
-        notes.append("No pod can be named without use per pod, which the gputop exporter measures.")
+        notes.append(_why_nameless(view, cards))
+    notes += [note for card in cards for note in _xid_notes(card.gpu, fleet.now)]
     return Why(
         pod=key,
         state="running",
@@ -151,6 +157,26 @@ def explain_bound(key: str, pod: Pod | None, fleet: Fleet, thresholds: Threshold
         cards=tuple(map(_card_answer, cards)),
         notes=tuple(notes),
     )
+
+
+def _why_nameless(view: NodeView, cards: list[Card]) -> str:
+    for card in cards:
+        if card.gpu.sharing == "mps" or card.gpu.mig_enabled:
+            mode = "MIG" if card.gpu.mig_enabled else "MPS"
+            return f"No pod can be named: under {mode} the driver does not tell whose time it is."
+    if view.feed == "dcgm":
+        return "No pod can be named without use per pod, which the gputop exporter measures."
+    return "No pod can be named: none is measured to cause it."
+
+
+def _xid_notes(gpu: Gpu, now: float) -> Iterator[str]:
+    for xid in gpu.xids:
+        when = (
+            "at an unknown time"
+            if xid.first_seen is None
+            else f"first {span(max(now - xid.first_seen, 0))} ago"
+        )
+        yield f"{gpu.title} had XID {xid.code} ({xid_meaning(xid.code)}; class {xid.kind}), {when}."
 
 
 def _cards_of(key: str, pod: Pod | None, view: NodeView) -> list[Gpu]:

@@ -51,6 +51,8 @@ class Card:
             yield Limit(kind="fault", card=self.title, message=message, fix=fix)
         yield from self._memory()
         yield from self._encoder()
+        if self.idle:
+            return
         if self._over(self.busy, "saturated"):
             busiest = _largest(self._rivals(), lambda use: use.utilization_ratio)
             yield self._limit(
@@ -71,6 +73,11 @@ class Card:
         if self.gpu.has_encoder is not False and self._may_stream:
             figures["the encoder"] = self.gpu.encoder_utilization_ratio
         return [name for name, figure in figures.items() if figure is None]
+
+    @property
+    def idle(self) -> bool:
+        """A pod that asks for no time is not kept waiting for any."""
+        return self._own is not None and self._own.state == "idle"
 
     @property
     def _may_stream(self) -> bool:
@@ -128,7 +135,10 @@ class Card:
                 message += f"; {self._name(who)} grows by {rate:.0f} MiB/min"
         else:
             return
-        fix = f"gputop evict {quote(who.key)}" if who and who.key != self.key else ""
+        fix = "gputop rebalance --dry-run"
+        # A neighbour that keeps to its share is no one to throw out.
+        if who and (_excess(who) or who is grower):
+            fix = "" if who.key == self.key else f"gputop evict {quote(who.key)}"
         yield Limit(
             kind="vram", card=self.title, message=message, caused_by=who.key if who else None, fix=fix
         )

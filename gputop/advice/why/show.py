@@ -22,7 +22,7 @@ def show_why(why: Why) -> Iterator[Block]:
         if limit.fix:
             yield Line(limit.fix, "command", 4)
     if why.nodes:
-        yield from heading("Each node, nearest first")
+        yield from heading("Each node, the least change first")
         yield from _nodes(why.nodes)
     for card in why.cards:
         yield from _card(card, why.pod)
@@ -35,6 +35,7 @@ def _nodes(nodes: tuple[NodeAnswer, ...]) -> Iterator[Block]:
     alike: dict[str, list[str]] = {}
     for node in nodes:
         said = [*(reason.message for reason in node.reasons), *(f"unsure: {doubt}" for doubt in node.doubts)]
+        said += [f"idle there: {some(one.pods)}" for one in node.changes if one.kind == "evict_idle"]
         alike.setdefault("; ".join(said) or "fits", []).append(node.name)
     for reasons, names in alike.items():
         yield Line(some(names, 8), indent=2)
