@@ -4,6 +4,7 @@ groups:
     rules:
       # The wait is in the expression, since `for` would start again with each new culprit.
       # The sole holder of a whole card may fill it: most frameworks do so on purpose.
+      # MIG and vGPU cut a card into fixed parts, so there only a MIG instance that is shared counts.
       - alert: GputopVramNearlyFull
         expr: |
           (
@@ -12,18 +13,32 @@ groups:
             and on (cluster, node, gpu, uuid) (
               gputop_gpu_info{sharing=~"time-slicing|mps|hami"} or card:gputop_pods:count > 1
             )
+            unless on (cluster, node, gpu, uuid) gputop_gpu_info{sharing=~"mig|mig-time-slicing|vgpu"}
           )
           * on (cluster, node, gpu, uuid) group_left (namespace, pod, owner) (
             group by (cluster, node, gpu, uuid, namespace, pod, owner) (card:gputop_memory_excess_bytes:top1)
             or on (cluster, node, gpu, uuid) group by (cluster, node, gpu, uuid) (gputop_gpu_memory_used_bytes)
           )
+          or (
+            max by (cluster, node, gpu, uuid, mig) (
+              min_over_time(gputop_mig_memory_used_bytes[5m]) / (gputop_mig_memory_total_bytes > 0)
+            )
+            > on (cluster, node, gpu, uuid) group_left card:gputop_gpu_threshold:max{name="memory_full", bound="max"}
+            and (
+              count by (cluster, node, gpu, uuid, mig) (
+                group by (cluster, node, gpu, uuid, mig, namespace, pod) (gputop_pod_gpu_slices)
+              ) > 1
+              or group by (cluster, node, gpu, uuid, mig) (gputop_slice_info)
+            )
+          )
         labels: {severity: warning}
         annotations:
           summary: >-
-            VRAM of {{ $labels.node }} GPU {{ $labels.gpu }} is {{ $value | humanizePercentage }} full
+            VRAM of {{ $labels.node }} GPU {{ $labels.gpu }}{{ if $labels.mig }} MIG {{ $labels.mig }}{{ end }}
+            is {{ $value | humanizePercentage }} full
             {{- if $labels.pod }}; {{ $labels.namespace }}/{{ $labels.pod }} is furthest over its share
             {{- else if $labels.owner }}; the largest excess is {{ $labels.owner }} memory{{ end }}.
-          command: gputop rebalance --dry-run
+          command: '{{ if $labels.mig }}gputop status -o wide{{ else }}gputop rebalance --dry-run{{ end }}'
           runbook_url: docs/runbooks.md#gputopvramnearlyfull
 
       # Pages, because the next allocation fails in whichever pod makes it.

@@ -23,7 +23,7 @@ class ClusterRole:
     def __init__(self, cluster: Cluster, interval: float) -> None:
         self._cluster = cluster
         self._interval = interval
-        self._started = int(cluster.clock())
+        self._started_at = time.monotonic()
         self._health = Health("kubernetes")
         self._snapshot: ClusterSnapshot | None = None
         self._current_at = -float(_OUTAGE_SECONDS)
@@ -32,6 +32,11 @@ class ClusterRole:
         self._seen: dict[tuple[str, str], float] = {}
         self._most_cards: dict[str, int] = {}
         cluster.on_kill, cluster.on_bound = self._killed, self._bound
+
+    @property
+    def _started(self) -> int:
+        """On the clock as it is now: one that was ahead at our start must not hide all that follows."""
+        return int(self._cluster.clock() - (time.monotonic() - self._started_at))
 
     def _killed(self, kill: OomKill) -> None:
         # A timestamp is a whole second, and the one in which we started may have been counted before.

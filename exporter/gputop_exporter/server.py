@@ -6,6 +6,7 @@ import gzip
 import logging
 import os
 import re
+import socket
 from collections import Counter
 from collections.abc import AsyncIterator
 from functools import lru_cache
@@ -20,6 +21,10 @@ from gputop_exporter.exporter import Exporter
 from gputop_exporter.page import CONTENT_TYPE
 
 MAX_CONNECTIONS = 128
+MAX_REQUEST_BYTES = 32 << 10
+"""What a connection may send between two answers. aiohttp alone would keep a megabyte of headers."""
+_ACCEPTS_PER_TURN = 4
+"""So few that a scrape is answered before a flood of newer connections can push it out."""
 
 log = logging.getLogger("gputop")
 _unheard = logging.getLogger("gputop.http")
@@ -78,6 +83,7 @@ class _Connection(asyncio.Protocol):
         self._inner = inner
         self._open = open_
         self.client = ""
+        self.unanswered_bytes = 0
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._open[self] = cast(asyncio.Transport, transport)
@@ -88,8 +94,13 @@ class _Connection(asyncio.Protocol):
         self._inner.connection_made(transport)
 
     def data_received(self, data: bytes) -> None:
-        if self in self._open:
-            self._open[self] = self._open.pop(self)
+        if (transport := self._open.pop(self, None)) is None:
+            return
+        self.unanswered_bytes += len(data)
+        if self.unanswered_bytes > MAX_REQUEST_BYTES:
+            transport.abort()
+            return
+        self._open[self] = transport
         self._inner.data_received(data)
 
     def eof_received(self) -> bool | None:
@@ -106,13 +117,34 @@ class _Connection(asyncio.Protocol):
         self._inner.resume_writing()
 
 
+class _Routes:
+    """A bug in making a page is logged when it begins, and not at each scrape."""
+
+    def __init__(self, exporter: Exporter) -> None:
+        self._exporter = exporter
+        self._broken: set[str] = set()
+
+    async def answer(self, request: web.Request) -> web.Response:
+        await asyncio.sleep(0)  # A client that pipelines its requests takes turns with the others.
+        if request.transport and isinstance(connection := request.transport.get_protocol(), _Connection):
+            connection.unanswered_bytes = 0
+        try:
+            response = _answer(self._exporter, request)
+        except Exception:
+            if request.path not in self._broken:
+                log.exception("%s fails, which is a bug in gputop", request.path)
+            self._broken.add(request.path)
+            return web.Response(status=500, text="The page cannot be made. Read the exporter's log.\n")
+        if request.path in self._broken:
+            log.info("%s is back", request.path)
+            self._broken.remove(request.path)
+        return response
+
+
 @contextlib.asynccontextmanager
 async def serve(exporter: Exporter, listen: str) -> AsyncIterator[None]:
-    async def answer(request: web.Request) -> web.Response:
-        await asyncio.sleep(0)  # A client that pipelines its requests takes turns with the others.
-        return _answer(exporter, request)
-
     host, port = parse_listen(listen)
+    answer = _Routes(exporter).answer
     app = web.Application(client_max_size=1024)
     app.add_routes(web.get(path, answer) for path in ("/", "/metrics", "/snapshot", "/healthz", "/readyz"))
     runner = web.AppRunner(app, access_log=None, logger=_unheard, shutdown_timeout=1, read_bufsize=4096)
@@ -121,13 +153,16 @@ async def serve(exporter: Exporter, listen: str) -> AsyncIterator[None]:
     assert handler is not None
     try:
         server = await asyncio.get_running_loop().create_server(
-            lambda: _Connection(handler(), connections), host, port
+            lambda: _Connection(handler(), connections), host, port, backlog=_ACCEPTS_PER_TURN
         )
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
         raise GputopError(
             f"Cannot listen on {listen}: {cause}. Choose another address with --listen."
         ) from None
+    for listener in server.sockets:  # asyncio takes its `backlog` for the kernel's queue too.
+        with listener.dup() as same:
+            same.listen(socket.SOMAXCONN)
     log.info("listening on %s:%s", *server.sockets[0].getsockname()[:2])
     try:
         yield

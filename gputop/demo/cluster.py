@@ -194,6 +194,7 @@ class DemoCluster(MemoryServer):
         free = {
             place: [one for one in ids if one not in taken]
             for place, ids in manifests.devices(machine).items()
+            if machine.mode == "dra" or manifests.resource_of(machine, place[1]) in tenant.pod.gpu_requests
         }
         for _ in range(tenant.workload.slices):
             place = max(free, key=lambda place: len(free[place]))

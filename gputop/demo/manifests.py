@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any
 
-from gputop.demo.scenario import MACHINES, MIG_PROFILES, Machine, Workload
+from gputop.demo.scenario import MACHINES, Machine, Workload
 from gputop.model.inventory import HAMI_NODE_ANNOTATION
 from gputop.node.budgets import BUDGET_ANNOTATION
 
@@ -42,8 +42,8 @@ def devices(machine: Machine) -> dict[tuple[int, int | None], list[str]]:
         name = card_uuid(machine, card)
         match machine.mode:
             case "mig":
-                for mig in range(1, len(MIG_PROFILES) + 1):
-                    found[card, mig] = [f"{mig_uuid(machine, card, mig)}::{n}" for n in replicas]
+                for mig in range(1, len(machine.layout) + 1):
+                    found[card, mig] = _replicas(mig_uuid(machine, card, mig), machine)
             case "gke":
                 found[card, None] = [f"nvidia{card}/vgpu{n}" for n in replicas]
             case "hami":
@@ -53,8 +53,25 @@ def devices(machine: Machine) -> dict[tuple[int, int | None], list[str]]:
             case "vgpu_host" | "passthrough":
                 found[card, None] = [stable_id(name, n) for n in replicas]
             case _:
-                found[card, None] = [f"{name}::{n}" for n in replicas] if machine.replicas > 1 else [name]
+                found[card, None] = _replicas(name, machine)
     return found
+
+
+def _replicas(device: str, machine: Machine) -> list[str]:
+    return [f"{device}::{n}" for n in range(machine.replicas)] if machine.replicas > 1 else [device]
+
+
+def resource_of(machine: Machine, mig: int | None) -> str:
+    return machine.resource.format(machine.layout[mig - 1][0] if mig else "")
+
+
+def offered(machine: Machine) -> dict[str, tuple[str, ...]]:
+    """The device plugin's ids, by resource."""
+    ids: dict[str, tuple[str, ...]] = {}
+    for (_, mig), some in devices(machine).items() if machine.mode != "dra" else ():
+        name = resource_of(machine, mig)
+        ids[name] = (*ids.get(name, ()), *some)
+    return ids
 
 
 def _node_labels(machine: Machine) -> dict[str, str]:
@@ -73,10 +90,13 @@ def _node_labels(machine: Machine) -> dict[str, str]:
         return labels
     suffix = "-SHARED" if machine.replicas > 1 and not machine.resource.endswith(".shared") else ""
     strategy = "mps" if machine.mode == "mps" else "time-slicing" if machine.replicas > 1 else "none"
+    mixed = "{}" in machine.resource
+    single = bool(machine.layout) and not mixed
+    suffix = f"-MIG-{machine.layout[0][0]}{suffix}" if single else suffix
     return labels | {
         "nvidia.com/gpu.product": machine.model.name.replace(" ", "-") + suffix,
-        "nvidia.com/gpu.count": str(machine.cards),
-        "nvidia.com/gpu.replicas": "0" if machine.mode == "mig" else str(machine.replicas),
+        "nvidia.com/gpu.count": str(len(devices(machine)) if single else machine.cards),
+        "nvidia.com/gpu.replicas": "0" if mixed else str(machine.replicas),
         "nvidia.com/gpu.sharing-strategy": strategy,
         "nvidia.com/cuda.driver-version.full": DRIVER,
         **({"nvidia.com/gpu.memory": str(machine.model.memory_mib)} if machine.model.memory_mib else {}),
@@ -85,8 +105,7 @@ def _node_labels(machine: Machine) -> dict[str, str]:
 
 def node_manifest(machine: Machine) -> Json:
     size = {"cpu": "64", "memory": "256Gi", "pods": "110"}
-    if machine.mode != "dra":
-        size[machine.resource] = str(sum(map(len, devices(machine).values())))
+    size |= {name: str(len(ids)) for name, ids in offered(machine).items()}
     annotations = {}
     if machine.mode == "hami":
         entry = f",{machine.replicas},{machine.model.memory_mib},100,NVIDIA-{machine.model.name},0,true:"

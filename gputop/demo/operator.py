@@ -1,6 +1,6 @@
 """The simulated fleet's GPU Operator: its ClusterPolicy, its ConfigMap and its device plugin."""
 
-from gputop.demo.manifests import Json, running_status, stable_id, stamp
+from gputop.demo.manifests import Json, resource_of, running_status, stable_id, stamp
 from gputop.demo.scenario import MACHINES, Machine
 from gputop.kube.memory import MemoryServer
 
@@ -14,10 +14,11 @@ def _profile(machine: Machine) -> tuple[str, str]:
     if machine.replicas == 1:
         return "unshared", "version: v1\n"
     renamed = "    renameByDefault: true\n" if machine.resource.endswith(".shared") else ""
+    resource = resource_of(machine, 1 if machine.layout else None).removesuffix(".shared")
     kind = machine.mode if machine.mode in ("mps", "mig") else "time-slicing"
     return f"{kind}-{machine.replicas}", (
         f"version: v1\nsharing:\n  {'mps' if kind == 'mps' else 'timeSlicing'}:\n{renamed}    resources:\n"
-        f"    - name: {machine.resource.removesuffix('.shared')}\n      replicas: {machine.replicas}\n"
+        f"    - name: {resource}\n      replicas: {machine.replicas}\n"
     )
 
 

@@ -31,6 +31,9 @@ class Machine(NamedTuple):
     mode: str = ""
     """`mig`, `mps`, `hami`, `gke`, `dra`, `vgpu_guest`, `vgpu_host` or `passthrough`."""
     resource: str = "nvidia.com/gpu"
+    """With `{}` for the profile under MIG's `mixed` strategy."""
+    layout: tuple[tuple[str, int], ...] = ()
+    """The profile and MiB of each MIG instance of a card."""
     desktop: bool = False
     """Its own display server shares the first card."""
     cordoned: bool = False
@@ -59,7 +62,9 @@ class Workload(NamedTuple):
     """Where it may run; by default, the pool that it starts in."""
 
 
-MIG_PROFILES = (("3g.40gb", 40192), ("3g.40gb", 40192))
+_HALVES = (("3g.40gb", 40192),) * 2
+_SEVENTHS = (("1g.5gb", 4864),) * 7
+_UNEQUAL = (("4g.40gb", 40192), ("2g.20gb", 20096), ("1g.10gb", 9984))
 
 MACHINES = (
     Machine("desk-01", "vdi", A10, 2, 8),
@@ -68,15 +73,17 @@ MACHINES = (
     Machine("desk-04", "studio", RTX_4090, 2, 6, desktop=True),
     Machine("infer-01", "infer", L4, 1, 8),
     Machine("infer-02", "infer", L4, 1, 8),
+    Machine("infer-mig", "mixed", H100, 1, 1, "mig", "nvidia.com/mig-{}", _UNEQUAL),
     Machine("infer-mps", "mps", L40S, 1, 6, "mps", "nvidia.com/gpu.shared"),
     Machine("lab-01", "lab", T4, 1, 6),
     Machine("lab-dra", "dra", L4, 1, 1, "dra"),
     Machine("lab-gke", "gke", T4, 1, 4, "gke"),
     Machine("lab-hami", "hami", T4, 2, 10, "hami"),
-    Machine("lab-spark", "spark", GB10, 1, 4),
+    Machine("lab-mig", "single", A100, 1, 1, "mig", layout=_SEVENTHS),
+    Machine("lab-spark", "spark", GB10, 1, 4, resource="nvidia.com/gpu.shared"),
     Machine("train-01", "train", H100, 8),
     Machine("train-02", "train", A100, 4, xid=31),
-    Machine("train-mig", "mig", H100, 1, 2, "mig", "nvidia.com/mig-3g.40gb.shared"),
+    Machine("train-mig", "mig", H100, 1, 2, "mig", "nvidia.com/mig-{}.shared", _HALVES),
     Machine("vm-guest", "guest", A10_GUEST, 1, 4, "vgpu_guest"),
     Machine("vm-host", "vm", A10, 1, 2, "vgpu_host", "nvidia.com/NVIDIA_A10-12Q"),
     Machine("vm-pass", "vm", A10, 2, 1, "passthrough", "nvidia.com/GA102GL_A10"),
@@ -111,7 +118,16 @@ WORKLOADS = (
     Workload("lab", "agent", "Deployment", (("lab-spark", 1),), 21000, 0.85),
     Workload("ml", "pretrain", "Job", (("train-01", 2),), 66000, 1.05, slices=4),
     Workload("ml", "finetune", "Job", (("train-02", 4),), 29000, 0.98),
-    Workload("ml", "eval", "Deployment", (("train-mig", 3),), 12000, 0.4),
+    Workload(
+        "ml", "eval", "Deployment", (("train-mig", 3),), 12000, 0.4, resource="nvidia.com/mig-3g.40gb.shared"
+    ),
+    Workload(
+        "serving", "large", "Deployment", (("infer-mig", 1),), 31000, 0.95, resource="nvidia.com/mig-4g.40gb"
+    ),
+    Workload(
+        "serving", "small", "Deployment", (("infer-mig", 1),), 14000, 0.9, resource="nvidia.com/mig-2g.20gb"
+    ),
+    Workload("lab", "student", "StatefulSet", (("lab-mig", 6),), 3400, 0.95),
     Workload("cad", "seat", "StatefulSet", (("vm-guest", 4),), 2000, 0.17, encoder=0.07),
     Workload("vms", "virt-launcher-a", "Pod", (("vm-host", 1),), 7000, 0.7),
     Workload("vms", "virt-launcher-b", "Pod", (("vm-pass", 1),), 7000, 0.7),

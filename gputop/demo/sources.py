@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from gputop.demo import manifests
 from gputop.demo.cluster import AGE_SECONDS, Tenant
-from gputop.demo.scenario import MIG_PROFILES, Machine
+from gputop.demo.scenario import Machine
 from gputop.model.devices import DRA_DRIVER
 from gputop.model.objects import Node
 from gputop.model.readings import (
@@ -71,7 +71,7 @@ def _process(tenant: Tenant, mig: int | None, now: float) -> ProcessReading:
 
 
 def _squeeze(processes: list[ProcessReading], room: int) -> list[ProcessReading]:
-    """A card has only so much time and memory; the largest process gets what memory is left."""
+    """A device has only so much time and memory; the largest process gets what memory is left."""
     busy = max(sum(one.utilization_ratio or 0 for one in processes), 1)
     excess = max(sum(one.memory_used_bytes or 0 for one in processes) - room, 0) if room > 0 else 0
     largest = max(processes, key=lambda one: one.memory_used_bytes or 0, default=None)
@@ -99,7 +99,12 @@ def _card(machine: Machine, index: int, tenants: Sequence[Tenant], now: float, s
                 pid=_DISPLAY_PID, kinds=("graphics",), memory_used_bytes=410 * MIB, utilization_ratio=0.02
             )
         )
-    processes = _squeeze(processes, (model.memory_mib - model.reserved_mib - 200) * MIB)
+    sizes = {mig: mib for mig, (_, mib) in enumerate(machine.layout, 1)}
+    processes = [
+        squeezed
+        for mig, mib in (sizes.items() or [(None, model.memory_mib - model.reserved_mib)])
+        for squeezed in _squeeze([one for one in processes if one.mig == mig], (mib - 200) * MIB)
+    ]
     busy = round(min(sum(one.utilization_ratio or 0 for one in processes), 1), 2)
     streams = [stream for one in processes for stream in one.streams]
     virtual: dict[str, Virtualization] = {"vgpu_guest": "vgpu_guest", "vgpu_host": "vgpu_host"}
@@ -192,7 +197,7 @@ def _in_mode(card: CardReading, machine: Machine) -> CardReading:
             memory_used_bytes=sum(one.memory_used_bytes or 0 for one in processes if one.mig == mig),
             activity_ratio=round(sum(one.utilization_ratio or 0 for one in processes if one.mig == mig), 2),
         )
-        for mig, (profile, mib) in enumerate(MIG_PROFILES, 1)
+        for mig, (profile, mib) in enumerate(machine.layout, 1)
     )
     blank = tuple(replace(one, utilization_ratio=None, decoder_utilization_ratio=None) for one in processes)
     return replace(
@@ -200,6 +205,7 @@ def _in_mode(card: CardReading, machine: Machine) -> CardReading:
         mig_enabled=True,
         instances=instances,
         utilization_ratio=None,
+        engine_activity_ratio=None,
         sampled_seconds=None,
         processes=blank,
     )
@@ -215,19 +221,17 @@ def read_machine(
         cards[-1] = replace(
             cards[-1], xids=(Xid(code=machine.xid, count=1, first_seen=xid_at, last_seen=xid_at),)
         )
-    resource = DRA_DRIVER if machine.mode == "dra" else machine.resource
     holdings = tuple(
         Holding(
             namespace=one.pod.namespace,
             pod=one.pod.name,
             container="main",
-            resource=resource,
+            resource=DRA_DRIVER if machine.mode == "dra" else manifests.resource_of(machine, held[1]),
             device_id=held[2],
         )
         for one in tenants
         for held in one.held
     )
-    offered = tuple(one for ids in manifests.devices(machine).values() for one in ids)
     owners = {
         _pid(one): ProcessOwner(
             name="Xwayland" if one.workload.encoder else "python3",
@@ -238,9 +242,7 @@ def read_machine(
     }
     return NodeInputs(
         nvml=cards,
-        allocation=Allocation(
-            holdings=holdings, allocatable={} if machine.mode == "dra" else {resource: offered}
-        ),
+        allocation=Allocation(holdings=holdings, allocatable=manifests.offered(machine)),
         owners=_HOST | owners,
         pods=[tenant.pod for tenant in tenants],
         node=node,

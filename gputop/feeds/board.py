@@ -69,7 +69,7 @@ class Board:
             self.notices.pop(key, None)
 
     def put_cluster(self, snapshot: ClusterSnapshot, expiry_seconds: float) -> None:
-        self._cluster_snapshot = snapshot, time.monotonic() - snapshot.age_seconds + expiry_seconds
+        self._cluster_snapshot = snapshot, time.monotonic() - max(snapshot.age_seconds, 0) + expiry_seconds
 
     @property
     def cluster_snapshot(self) -> ClusterSnapshot | None:

@@ -1,6 +1,7 @@
 """The cluster's nodes and pods, kept current by watches, and the trackers that follow them."""
 
 import asyncio
+import contextlib
 import time
 from collections.abc import Callable
 from typing import Any
@@ -9,12 +10,15 @@ from gputop.kube.client import Api
 from gputop.kube.errors import ApiError
 from gputop.kube.watch import Watch
 from gputop.model.errors import GputopError
-from gputop.model.objects import Node, Pod
+from gputop.model.objects import Node, Object, Pod
 from gputop.model.settings import Targets
 from gputop.model.snapshot import OomKill, Verdict
 from gputop.model.trackers import Coverage, OomTracker, SchedulingTracker
 
 _RETRY_SECONDS = 3
+_LONGEST_RECHECK_SECONDS = 60
+"""Between tries of a list that is forbidden. Each refusal is a line in the cluster's audit log."""
+_NODES, _PODS = "/api/v1/nodes", "/api/v1/pods"
 
 
 class Cluster:
@@ -41,8 +45,8 @@ class Cluster:
         self._targets = targets
         self._namespace = namespace
         self._coverage = Coverage()
-        self._nodes = Watch(api, "/api/v1/nodes", Node, on_change=self._node_changed)
-        self._pods = Watch(api, "/api/v1/pods", Pod, on_change=self._pod_changed)
+        self._nodes = Watch(api, _NODES, Node, on_change=self._node_changed)
+        self._pods = Watch(api, _PODS, Pod, on_change=self._pod_changed)
 
     @property
     def watches(self) -> list[Watch[Any]]:
@@ -73,6 +77,11 @@ class Cluster:
         for changed in self._readers:
             changed.add(node)
 
+    def _touch_all(self) -> None:
+        """What is known of each node depends on whether the lists are whole."""
+        for name in self.nodes.keys() | self.pods_on.keys():
+            self._touch(name)
+
     def pods_of(self, node: str) -> list[Pod]:
         return list(self.pods_on.get(node, {}).values())
 
@@ -81,12 +90,46 @@ class Cluster:
         while not self.loaded:
             await asyncio.gather(self._list_nodes(), self._list_pods())
             self.list_seconds = time.monotonic() - started
-            for name in self.nodes:  # What is known of each depends on whether the lists are whole.
-                self._touch(name)
+            self._touch_all()
             self.tried.set()
             if not self.loaded:
                 await asyncio.sleep(_RETRY_SECONDS)
-        await asyncio.gather(self._note_coverage(), *(watch.run() for watch in self.watches))
+        await asyncio.gather(self._note_coverage(), self._follow_nodes(), self._follow_pods())
+
+    async def _follow_nodes(self) -> None:
+        if "nodes" in self.refusals:
+            await self._until_allowed(_NODES)
+            await self._lift_refusal("nodes", self._nodes)
+        await self._nodes.run()
+
+    async def _follow_pods(self) -> None:
+        if "pods" in self.refusals:
+            async with asyncio.TaskGroup() as tasks:
+                in_namespace = tasks.create_task(self._pods.run())
+                await self._until_allowed(_PODS)
+                in_namespace.cancel()
+            self._pods.path = _PODS
+            await self._lift_refusal("pods", self._pods)
+        await self._pods.run()
+
+    async def _until_allowed(self, path: str) -> None:
+        """A right can come after we have started, and a server that is starting refuses everybody."""
+        pause = 1
+        while True:
+            await asyncio.sleep(pause)
+            with contextlib.suppress(GputopError):
+                await self.api.get(path, Object, {"limit": 1})
+                return
+            pause = min(2 * pause, _LONGEST_RECHECK_SECONDS)
+
+    async def _lift_refusal(self, kind: str, watch: Watch[Any]) -> None:
+        while True:
+            with contextlib.suppress(GputopError):
+                await watch.list_once()
+                break
+            await asyncio.sleep(_RETRY_SECONDS)
+        del self.refusals[kind]
+        self._touch_all()
 
     async def _list_nodes(self) -> None:
         if self._nodes.synced.is_set() or "nodes" in self.refusals:
@@ -100,13 +143,12 @@ class Cluster:
         refusal = await _refused(self._pods)
         if refusal and self._namespace and "pods" not in self.refusals:
             self.refusals["pods"] = f"Only pods of the namespace {self._namespace} are seen. {refusal}"
-            path = f"/api/v1/namespaces/{self._namespace}/pods"
-            self._pods = Watch(self.api, path, Pod, on_change=self._pod_changed)
+            self._pods.path = f"/api/v1/namespaces/{self._namespace}/pods"
             await _refused(self._pods)
 
     async def _note_coverage(self) -> None:
         while True:
-            self._coverage.mark(time.monotonic(), self._pods.error is None)
+            self._coverage.mark(time.monotonic(), self._pods.error is None and self.pods_complete)
             await asyncio.sleep(1)
 
     def verdicts(self) -> tuple[Verdict, Verdict]:

@@ -20,7 +20,7 @@ from gputop.kube.errors import ApiError, describe, read_status, refusal, unreach
 from gputop.kube.paths import Target, parse_path
 from gputop.kube.plugin import Terminal
 from gputop.kube.transport import Transports
-from gputop.model.text import clean
+from gputop.model.text import clean, without_secrets
 from gputop.model.units import size
 
 T = TypeVar("T")
@@ -284,9 +284,10 @@ class Api:
             if response.is_success:
                 return response
             try:
-                status = read_status(await _read_up_to(response, 1 << 20))
+                said = await _read_up_to(response, 1 << 20)
             finally:
                 await response.aclose()
+            status = read_status(without_secrets(said, [identity.authorization]))
             retry_after = response.headers.get("Retry-After", "")
             error = refusal(response.status_code, status, call.verb, call.target, self.context, retry_after)
             # Through the proxy, a 401 may be the pod's own.

@@ -53,7 +53,8 @@ class Watch(Generic[T]):
         self.error: GputopError | None = None
         """The current trouble; None while healthy."""
         self._api = api
-        self._path = path
+        self.path = path
+        """May be changed while the watch does not run. `list_once` must follow."""
         self._type = type
         self._params = dict(params or {})
         self._on_change = on_change or (lambda old, new: None)
@@ -103,7 +104,7 @@ class Watch(Generic[T]):
         """The first list shows page by page. A later one takes effect at once, so nothing counts twice."""
         listed: dict[str, T] = {}
         version = ""
-        async for page in self._api.pages(self._path, self._type, self._params):
+        async for page in self._api.pages(self.path, self._type, self._params):
             if page.first:
                 listed.clear()
             version = page.version
@@ -128,7 +129,7 @@ class Watch(Generic[T]):
             "resourceVersion": version or "",
             "timeoutSeconds": random.randint(*WATCH_SECONDS),
         }
-        async with self._api.stream(self._path, params, idle_seconds=IDLE_SECONDS) as chunks:
+        async with self._api.stream(self.path, params, idle_seconds=IDLE_SECONDS) as chunks:
             self.error, self._opened = None, time.monotonic()
             await self._read(chunks)
             empty = self._version == version and time.monotonic() - self._opened < STEADY_SECONDS
@@ -155,12 +156,12 @@ class Watch(Generic[T]):
             raise self._broken("sent something other than events") from None
         if event.type == "ERROR":
             status = read_status(event.object)
-            raise refusal(status.code or 500, status, "watch", parse_path(self._path), self._api.context)
+            raise refusal(status.code or 500, status, "watch", parse_path(self.path), self._api.context)
         item = None
         if event.type != "BOOKMARK":
-            item = self._api.decode_item(self._path, event.object, self._type)
+            item = self._api.decode_item(self.path, event.object, self._type)
         # Of a bookmark or an unreadable object, the metadata still tells how far we are.
-        known = item or self._api.decode_item(self._path, event.object, Object)
+        known = item or self._api.decode_item(self.path, event.object, Object)
         if known is None:
             return
         if item is not None and (event.type != "DELETED" or self._ends_differently(item)):
@@ -186,7 +187,7 @@ class Watch(Generic[T]):
 
     def _broken(self, symptom: str) -> ApiError:
         return ApiError(
-            f"The watch of {parse_path(self._path).rbac_resource} {symptom}. "
+            f"The watch of {parse_path(self.path).rbac_resource} {symptom}. "
             "Check any proxy in front of the API server.",
             status=200,
             reason="Undecodable",

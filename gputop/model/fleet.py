@@ -6,7 +6,15 @@ from typing import Literal
 
 import msgspec
 
-from gputop.model.inventory import Inventory, SliceCount, count_slices, read_inventory, total_slices
+from gputop.model.inventory import (
+    Inventory,
+    SliceCount,
+    count_slices,
+    gpu_capacity,
+    read_inventory,
+    shows_dra,
+    total_slices,
+)
 from gputop.model.objects import Node, Pod
 from gputop.model.readings import Value
 from gputop.model.snapshot import Gpu, NodeSnapshot, PodUse, TargetName, Verdict
@@ -104,7 +112,15 @@ class NodeView(msgspec.Struct, frozen=True, kw_only=True, dict=True, eq=False):
     @cached_property
     def gpu_pods(self) -> tuple[Pod, ...]:
         """The pods that the scheduler counts against this node's slices."""
-        return tuple(pod for pod in self.pods if pod.wants_gpu and not pod.finished)
+        return tuple(pod for pod in self.pods if self.gives_card_to(pod))
+
+    def gives_card_to(self, pod: Pod) -> bool:
+        """Where a device plugin hands out the cards, a claim is for some other device."""
+        if pod.finished or not pod.wants_gpu:
+            return False
+        if pod.gpu_requests or not self._has_plugin:
+            return True
+        return any(use.holds_slice for _, use in self.uses_of(pod))
 
     @cached_property
     def resources(self) -> dict[str, SliceCount]:
@@ -115,7 +131,7 @@ class NodeView(msgspec.Struct, frozen=True, kw_only=True, dict=True, eq=False):
         """By the scheduler's count; without a Node object, by the kubelet's. DRA has no slices."""
         if self.node is not None:
             total = total_slices(self.resources.values())
-            return None if not (total.capacity or total.used) and self._has_dra() else total
+            return None if not total.used and self.has_dra else total
         counts = [
             SliceCount(
                 capacity=gpu.replicas,
@@ -128,11 +144,15 @@ class NodeView(msgspec.Struct, frozen=True, kw_only=True, dict=True, eq=False):
         ]
         return total_slices(counts) if counts else None
 
-    def _has_dra(self) -> bool:
-        return (
-            any(gpu.sharing == "dra" for gpu in self.last_gpus)
-            or any(not pod.gpu_requests or pod.status.extended_resource_claim_status for pod in self.gpu_pods)
-            or any("dra-driver-gpu" in pod.name for pod in self.pods)
+    @cached_property
+    def _has_plugin(self) -> bool:
+        return self.node is not None and any(gpu_capacity(self.node).values())
+
+    @cached_property
+    def has_dra(self) -> bool:
+        """Whether DRA, and no device plugin, hands out its cards."""
+        return not self._has_plugin and (
+            any(gpu.sharing == "dra" for gpu in self.last_gpus) or any(map(shows_dra, self.pods))
         )
 
     def uses_of(self, pod: Pod) -> list[tuple[Gpu, PodUse]]:

@@ -1,6 +1,7 @@
 """What a Node object says about its cards: its labels are a hint, and its capacity is the truth."""
 
 import json
+import re
 from collections.abc import Iterable, Mapping
 
 from gputop.model.objects import Node, Pod
@@ -24,6 +25,8 @@ _MARKS = (
     "gpu",
 )
 _VENDOR_MARKS = ("accelerator", "kubernetes.azure.com/accelerator", "gpu-type")
+_CHIP = re.compile(r"[A-Z]{2}\d{3}[A-Z]*_(\w+)", re.ASCII)
+_VGPU_PROFILE = re.compile(r"(?:NVIDIA|GRID)_(\w+)(?:-\d+)+[ABCQ]", re.ASCII)
 _UPGRADE_AT_REST = ("", "upgrade-done", "upgrade-required", "upgrade-failed")
 
 
@@ -80,6 +83,11 @@ def driver_changing(node: Node) -> bool:
     )
 
 
+def shows_dra(pod: Pod) -> bool:
+    """Whether a pod is a sign that DRA hands out its node's cards, where no device plugin does."""
+    return not pod.finished and (pod.claims_gpu or "dra-driver-gpu" in pod.name)
+
+
 def count_slices(node: Node, pods: Iterable[Pod] | None) -> dict[str, SliceCount]:
     """Count by resource. `pods` are those bound to the node, or None where not all can be seen."""
     used: dict[str, int] = {}
@@ -115,17 +123,30 @@ def read_inventory(node: Node) -> Inventory:
     capacity = {name: count for name, count in gpu_capacity(node).items() if count}
     if register := node.metadata.annotations.get(HAMI_NODE_ANNOTATION):
         return _hami(register)
+    # Feature discovery's labels outlast a node's change to virtual machines.
+    for_pods = any(name.startswith(("nvidia.com/gpu", "nvidia.com/mig-")) for name in capacity)
+    if not for_pods and (inventory := _for_machines(labels, capacity)):
+        return inventory
     if "nvidia.com/gpu.count" in labels:
         return _feature_discovery(labels, capacity)
     if "cloud.google.com/gke-accelerator" in labels:
         return _gke(labels, sum(capacity.values()))
+    return Inventory(model=labels.get("nvidia.com/gpu.product", ""))
+
+
+def _for_machines(labels: Mapping[str, str], capacity: Mapping[str, int]) -> Inventory | None:
+    """KubeVirt's resources name a chip and a model, as `GA102GL_A10`, or a profile, as `NVIDIA_A10-12Q`."""
     workload = labels.get("nvidia.com/gpu.workload.config", "")
     kinds = [name.partition("/")[2] for name in capacity]
-    if workload == "vm-passthrough" or kinds == ["pgpu"]:
-        return Inventory(cards=sum(capacity.values()) or None, replicas=1, sharing="passthrough")
-    if workload == "vm-vgpu":
-        return Inventory(sharing="vgpu")
-    return Inventory(model=labels.get("nvidia.com/gpu.product", ""))
+    chips = [_CHIP.fullmatch(kind) for kind in kinds]
+    profiles = [_VGPU_PROFILE.fullmatch(kind) for kind in kinds]
+    models = {found[1].replace("_", " ") for found in (*chips, *profiles) if found}
+    model = models.pop() if len(models) == 1 else ""
+    if workload == "vm-vgpu" or (any(profiles) and workload != "vm-passthrough"):
+        return Inventory(model=model, sharing="vgpu")
+    if workload == "vm-passthrough" or kinds == ["pgpu"] or any(chips):
+        return Inventory(cards=sum(capacity.values()) or None, model=model, replicas=1, sharing="passthrough")
+    return None
 
 
 def _whole_number(text: object) -> int | None:
@@ -143,7 +164,13 @@ def _feature_discovery(labels: Mapping[str, str], capacity: Mapping[str, int]) -
     model = model.replace("-", " ")
     renamed = any(name.endswith(".shared") for name in capacity)
     if is_mig or any("/mig-" in name for name in capacity):
-        sliced = renamed or any(key.endswith("sharing-strategy") and labels[key] != "none" for key in labels)
+        sliced = renamed or any(
+            key.startswith(("nvidia.com/mig-", "nvidia.com/gpu.") if is_mig else "nvidia.com/mig-")
+            and key.endswith(".replicas")
+            and (_whole_number(value) or 0) > 1
+            for key, value in labels.items()
+        )
+        sliced |= strategy == "time-slicing"
         # Under the `single` strategy the labels count and describe instances, not cards.
         return Inventory(
             cards=None if is_mig else count, model=model, sharing="mig-time-slicing" if sliced else "mig"

@@ -17,6 +17,7 @@ Level = Literal["bad", "warn", "info"]
 LEVELS: tuple[Level, ...] = ("bad", "warn", "info")
 
 SOON_SECONDS = 3600
+_MANAGERS = {"hami": "HAMi-managed", "passthrough": "passthrough: no driver to ask", "vgpu": "vGPU host"}
 _GPU_TOOLS = ("nvidia-", "gpu-feature-discovery", "dcgm", "gputop", "hami-")
 
 
@@ -71,7 +72,7 @@ def pod_notes(gpu: Gpu, use: PodUse) -> Iterator[Note]:
     if use.over_budget_bytes and use.budget_kind == "explicit":
         yield Note("bad", "over budget")
     elif use.over_budget_bytes:
-        yield Note("warn" if (gpu.fill_ratio or 0) > 0.9 else "info", "over fair share")
+        yield Note("warn" if (gpu.fill_around(use.mig) or 0) > 0.9 else "info", "over fair share")
     if gpu.seconds_to_full is not None and gpu.seconds_to_full < SOON_SECONDS and gpu.fastest_grower is use:
         yield Note("bad", f"card full in about {span(gpu.seconds_to_full)}")
     if rate := use.memory_growth_bytes_per_second:
@@ -86,16 +87,24 @@ def pod_notes(gpu: Gpu, use: PodUse) -> Iterator[Note]:
         yield Note("info", "streaming")
 
 
+def _memory_notes(gpu: Gpu, full: float) -> Iterator[Note]:
+    for one in gpu.instances:
+        shared = gpu.shared or sum(use.mig == one.id for use in gpu.pods) > 1
+        if shared and (fill := gpu.fill_around(one.id) or 0) > full:
+            yield Note("bad", f"VRAM of MIG {one.id} {percent(fill)} full")
+    if (gpu.fill_ratio or 0) > full and not gpu.partitioned:
+        yield Note("info" if gpu.may_fill else "bad", f"VRAM {percent(gpu.fill_ratio)} full")
+    elif gpu.seconds_to_full is not None and gpu.seconds_to_full < SOON_SECONDS:
+        yield Note("bad", f"full in about {span(gpu.seconds_to_full)}")
+
+
 def card_notes(view: NodeView, gpu: Gpu, own: Thresholds) -> Iterator[Note]:
     def over(value: float | None, name: str) -> bool:
         return value is not None and value > limit_of(view, name, own)
 
     if gpu.suspect:
         yield Note("bad", gpu.suspect)
-    if over(gpu.fill_ratio, "memory_full"):
-        yield Note("bad", f"VRAM {percent(gpu.fill_ratio)} full")
-    elif gpu.seconds_to_full is not None and gpu.seconds_to_full < SOON_SECONDS:
-        yield Note("bad", f"full in about {span(gpu.seconds_to_full)}")
+    yield from _memory_notes(gpu, limit_of(view, "memory_full", own))
     if (sessions := gpu.target("sessions")) and sessions.state == "missed":
         yield Note("bad", f"{gpu.sessions} sessions")
     if over(gpu.encoder_utilization_ratio, "encoder_saturated"):
@@ -156,8 +165,8 @@ def _allocation_notes(view: NodeView) -> Iterator[Note]:
         yield Note("warn", f"{plural(rejected, 'pod')} rejected by the kubelet")
     if inventory.warning:
         yield Note("warn", inventory.warning)
-    if inventory.sharing in ("hami", "passthrough"):
-        yield Note("info", "HAMi-managed" if inventory.sharing == "hami" else "passthrough: no driver to ask")
+    if manager := "DRA-managed" if view.has_dra else _MANAGERS.get(inventory.sharing):
+        yield Note("info", manager)
     if view.node and any(taint.ours for taint in view.node.spec.taints):
         yield Note("info", "has a rebalance taint")
 

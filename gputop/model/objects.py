@@ -361,8 +361,15 @@ class Pod(Object, frozen=True):
         return {name: count for name, count in self.requests.items() if count > 0 and is_gpu_resource(name)}
 
     @property
+    def claims_gpu(self) -> bool:
+        """Whether DRA serves its request, or it has a claim that may be for a card."""
+        if self.gpu_requests:
+            return self.status.extended_resource_claim_status is not None
+        return any(claim.may_be_gpu for claim in self.spec.resource_claims)
+
+    @property
     def wants_gpu(self) -> bool:
-        return bool(self.gpu_requests) or any(claim.may_be_gpu for claim in self.spec.resource_claims)
+        return bool(self.gpu_requests) or self.claims_gpu
 
     def _held(self, container: Container) -> dict[str, int]:
         """During a resize a container holds the largest of what it wants, was granted and has."""

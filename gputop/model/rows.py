@@ -37,7 +37,7 @@ class PodRow(NamedTuple):
             return ",".join(map(str, use.slices[:4])) + (
                 f" +{len(use.slices) - 4}" if len(use.slices) > 4 else ""
             )
-        if self.gpu is not None and self.gpu.replicas == 1 and use.slice_count:
+        if self.gpu is not None and use.slice_count and (self.gpu.replicas == 1 or self.gpu.sharing == "mig"):
             return "whole"
         return f"×{use.slice_count}" if use.slice_count else DASH
 
@@ -70,7 +70,7 @@ def pod_rows(view: NodeView, namespace: str | None = None) -> Iterator[PodRow]:
     # point.
     measured = bool(view.last_gpus) and all(gpu.blind is False for gpu in view.last_gpus)
     for pod in view.pods:
-        shown = (pod.wants_gpu and not pod.finished) or (not measured and reaches_card(pod) != "no")
+        shown = view.gives_card_to(pod) or (not measured and reaches_card(pod) != "no")
         if shown and pod.uid not in placed and namespace in (None, pod.namespace):
             count = sum(pod.gpu_requests.values()) or (None if pod.wants_gpu else 0)
             yield PodRow(

@@ -142,6 +142,26 @@ class Gpu(CardFacts, frozen=True, kw_only=True):
             self.sharing == "dra" and (self.sessions or 0) > 1
         )
 
+    @property
+    def partitioned(self) -> bool:
+        """Its memory is cut into fixed parts, so how full the whole is tells of nobody's trouble."""
+        return self.mig_enabled or self.sharing == "vgpu"
+
+    @property
+    def may_fill(self) -> bool:
+        """Filling it takes nothing from another holder. Most frameworks do so on purpose."""
+        sole = self.sharing in ("none", "dra") and [pod.holds_slice for pod in self.pods] == [True]
+        return self.partitioned or sole
+
+    def fill_around(self, mig: int | None) -> float | None:
+        """How full a MIG instance is; with None, the card."""
+        if mig is None:
+            return self.fill_ratio
+        one = next((one for one in self.instances if one.id == mig), None)
+        if one is None or one.memory_used_bytes is None or not one.memory_total_bytes:
+            return None
+        return one.memory_used_bytes / one.memory_total_bytes
+
     def target(self, name: TargetName) -> Verdict | None:
         return next((verdict for verdict in self.targets if verdict.name == name), None)
 

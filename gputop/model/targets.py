@@ -61,6 +61,7 @@ def judge_utilization(nodes: Sequence[NodeView], targets: Targets) -> Verdict:
     covered = known_mean(verdict.covered_seconds for _, _, verdict in cards) or 0
     encoder = known_mean(gpu.encoder_mean_ratio for _, gpu, _ in cards)
     migs = sum(gpu.mig_enabled for _, gpu, _ in cards)
+    unjudged = sum(len(view.gpus) for view in nodes) - len(cards)
     below = sorted((card for card in cards if card[2].state == "missed"), key=lambda card: card[2].value or 0)
     return Verdict(
         name="utilization",
@@ -72,7 +73,8 @@ def judge_utilization(nodes: Sequence[NodeView], targets: Targets) -> Verdict:
         summary=percent(value) if encoder is None else f"{percent(value)} (enc {percent(encoder)})",
         detail=f"mean of {plural(len(cards), 'card')}, held or not, "
         + (f"over {span(covered)}" if covered >= 1 else "from one reading")
-        + (f"; {migs} MIG by engine activity" if migs else ""),
+        + (f"; {migs} MIG by engine activity" if migs else "")
+        + (f"; {unjudged} with no figure left out" if unjudged else ""),
         offenders=tuple(
             Offender(
                 subject=f"{node} GPU {gpu.index}",

@@ -36,6 +36,14 @@ def excerpt(text: str, limit: int = 60) -> str:
     return repr(text if len(text) <= limit else text[:limit] + "…")
 
 
+def without_secrets(said: bytes, header_values: Iterable[str]) -> bytes:
+    """A gateway's error page may quote the request, with what follows `Bearer` or `Basic`."""
+    for value in header_values:
+        if len(secret := value.rpartition(" ")[2]) >= 8:
+            said = said.replace(secret.encode(), b"[hidden]")
+    return said
+
+
 def suggestion(word: str, known: Iterable[str]) -> str:
     """Return ` Did you mean 'x'?` for the nearest known word, or nothing when none is near."""
     by_lower = {name.lower(): name for name in known}

@@ -130,7 +130,7 @@ class Accountant:
             xids=xids,
             suspect=_suspicion(gpu, xids, tick.wall),
             seconds_to_full=max(usable - (gpu.memory_used_bytes or 0), 0) / growth
-            if growth and usable
+            if growth and usable and not gpu.partitioned
             else None,
             nearly_full_seconds=memory.nearly_full.add(
                 now, _over(gpu.fill_ratio, limits.memory_full), after_gap=gap
@@ -164,6 +164,8 @@ class Accountant:
             slice_use.append(replace(one, utilization_ratio=ratio))
         streaming = False if use.streaming is None and encoder_unused else use.streaming
         quiet = _quiet(means["utilization_ratio"], _ceiling(gpu, use), streaming, limits.idle_below)
+        if quiet is None and _works_alone(gpu, use, limits.idle_below):
+            quiet = False
         quiet_seconds = memory.quiet.add(now, quiet, after_gap=not tick.seconds)
         memory.was_active = quiet is False or (memory.was_active and quiet is not None)
         state: Activity = "active" if memory.was_active else "unknown"
@@ -216,6 +218,14 @@ def _ceiling(gpu: Gpu, use: PodUse) -> float | None:
     if use.mig is None:
         return gpu.utilization_ratio
     return next((instance.activity_ratio for instance in gpu.instances if instance.id == use.mig), None)
+
+
+def _works_alone(gpu: Gpu, use: PodUse, limit: float) -> bool:
+    """MIG gives no use per process, but a busy instance with one pod's processes has one explanation."""
+    if use.mig is None or not use.processes or (_ceiling(gpu, use) or 0) < limit:
+        return False
+    others = [process for other in gpu.pods if other is not use for process in other.processes]
+    return all(one.mig != use.mig for one in (*others, *gpu.host_processes, *gpu.unattributed_processes))
 
 
 def _quiet(ratio: float | None, ceiling: float | None, streaming: bool | None, limit: float) -> bool | None:

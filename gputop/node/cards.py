@@ -1,5 +1,6 @@
 """One list of cards from NVML, DCGM, the kubelet's ids and what was seen before."""
 
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -7,7 +8,7 @@ from msgspec.structs import replace
 
 from gputop.model.devices import parse_device_id
 from gputop.model.errors import InputError
-from gputop.model.hardware import has_encoder, is_geforce
+from gputop.model.hardware import has_encoder, is_geforce, model_matches
 from gputop.model.readings import Allocation, CardFacts, CardReading, MigInstance
 from gputop.model.snapshot import Problem
 from gputop.model.text import plural
@@ -19,6 +20,9 @@ _IDENTITY = (
     *("uuid", "index", "minor", "model", "driver"),
     *("geforce", "has_encoder", "mig_enabled", "virtualization"),
 )
+_COMPUTE_SLICES = re.compile(r"(\d)g\.")
+_FEWER_SLICES = {"A30": 4, "RTX PRO 6000": 4, "RTX PRO 5000": 2}
+"""Other cards with MIG have 7."""
 
 
 class Cards(NamedTuple):
@@ -135,4 +139,18 @@ def _by_model(card: CardReading) -> CardReading:
         card = replace(card, has_encoder=has_encoder(card.model))
     if card.has_encoder is False and card.encoder_utilization_ratio is not None:
         card = replace(card, encoder_utilization_ratio=None)
+    if card.instances and card.engine_activity_ratio is None:
+        card = replace(card, engine_activity_ratio=_activity_of_instances(card))
     return card
+
+
+def _activity_of_instances(card: CardReading) -> float | None:
+    """DCGM gives activity by instance. Each weighs as its share of the card's compute slices."""
+    busy, laid_out = 0.0, 0
+    for one in card.instances:
+        if one.activity_ratio is None or not (found := _COMPUTE_SLICES.search(one.profile)):
+            return None
+        busy += one.activity_ratio * int(found[1])
+        laid_out += int(found[1])
+    slices = next((count for name, count in _FEWER_SLICES.items() if model_matches(name, card.model)), 7)
+    return busy / max(slices, laid_out)

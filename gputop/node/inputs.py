@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from gputop.model.inventory import gpu_capacity
 from gputop.model.objects import Node, Pod
 from gputop.model.readings import Allocation, CardReading, DcgmReading, ProcessOwner
 
@@ -23,3 +24,9 @@ class NodeInputs:
     """NVML is missing because we let go of the driver."""
     awaited: bool = False
     """NVML is missing because its answer is late, and the deadline has not passed."""
+
+    @property
+    def has_plugin(self) -> bool:
+        """Whether a device plugin is known to hand out the cards."""
+        offered = self.allocation.allocatable if self.allocation else None
+        return any((offered or {}).values()) or bool(self.node and any(gpu_capacity(self.node).values()))

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from gputop.model.devices import DRA_DRIVER, Device
-from gputop.model.inventory import Inventory, read_inventory
+from gputop.model.inventory import Inventory, read_inventory, shows_dra
 from gputop.model.readings import CardFacts, CardReading
 from gputop.model.settings import Settings
 from gputop.model.snapshot import BLIND, Gpu, PodUse, Problem, ProcessUse, SliceUse
@@ -255,6 +255,12 @@ def _seat_order(seat: Seat) -> tuple[int, bool, int, str, str]:
     return seat.device.mig or 0, seat.count == 0, first, seat.namespace, seat.name
 
 
+def _has_dra(inputs: NodeInputs) -> bool:
+    if inputs.allocation and any(one.resource == DRA_DRIVER for one in inputs.allocation.holdings):
+        return True
+    return not inputs.has_plugin and any(map(shows_dra, inputs.pods or ()))
+
+
 def _sharing(card: CardReading, book: _Book, inputs: NodeInputs, inventory: Inventory) -> str:
     seats = book.table.seats.values()
     if card.virtualization == "vgpu_host":
@@ -274,6 +280,6 @@ def _sharing(card: CardReading, book: _Book, inputs: NodeInputs, inventory: Inve
         return "mps" if mps else "time-slicing"
     if book.slots:
         return "none"
-    if inputs.allocation and any(one.resource == DRA_DRIVER for one in inputs.allocation.holdings):
+    if _has_dra(inputs):
         return "dra"
     return "mps" if book.table.mps else "unknown"

@@ -7,11 +7,14 @@ from collections.abc import Iterable
 from typing import Any, Generic, Protocol, TypeVar
 
 from gputop.kube.watch import Watch
-from gputop.model.errors import GputopError
+from gputop.model.errors import GputopError, cause_of
 from gputop.model.snapshot import SourceState
 from gputop.model.text import clean
 
 log = logging.getLogger("gputop")
+
+_MOST_CAUSES = 5
+"""Logged in one outage, since a message may differ at each try."""
 
 T_co = TypeVar("T_co", covariant=True)
 T = TypeVar("T")
@@ -24,24 +27,26 @@ class Source(Protocol[T_co]):
 
 
 class Health:
-    """A source's state. It is logged when it changes, not at each try."""
+    """A source's state. It is logged when it or its cause changes, not at each try."""
 
     def __init__(self, name: str) -> None:
         self.state = SourceState(name=name, up=False, error="No answer yet.")
-        self._failing = False
+        self._causes: set[str] = set()
 
     def succeeded(self, seconds: float | None = None) -> None:
         if not self.state.up:
-            log.info("%s is %s", self.state.name, "back" if self._failing else "up")
-        self._failing = False
+            log.info("%s is %s", self.state.name, "back" if self._causes else "up")
+        self._causes.clear()
         self.state = SourceState(
             name=self.state.name, up=True, last_success=time.time(), duration_seconds=seconds
         )
 
     def failed(self, error: str) -> None:
-        if not self._failing:
-            log.warning("%s is down: %s", self.state.name, clean(error))
-        self._failing = True
+        if error not in self._causes and len(self._causes) < _MOST_CAUSES:
+            log.warning(
+                "%s is %s: %s", self.state.name, "still down" if self._causes else "down", clean(error)
+            )
+            self._causes.add(error)
         was = self.state
         self.state = SourceState(
             name=was.name,
@@ -67,12 +72,12 @@ class Polled(Generic[T]):
         self._source = source
         self._expiry_seconds = expiry_seconds
         self._value: T | None = None
-        self._read_at = 0.0
+        self._expires_at = 0.0
         self._task: asyncio.Task[None] | None = None
 
     @property
     def value(self) -> T | None:
-        return self._value if time.monotonic() - self._read_at <= self._expiry_seconds else None
+        return self._value if time.monotonic() <= self._expires_at else None
 
     def poll(self) -> "asyncio.Task[None] | None":
         """Start a read, unless the last one is still under way."""
@@ -88,10 +93,12 @@ class Polled(Generic[T]):
         except GputopError as error:
             self.health.failed(str(error))
         except Exception as error:  # A bug in one source must not stop the others.
-            self.health.failed(f"unexpected {type(error).__name__}: {error}")
+            self.health.failed(f"unexpected {type(error).__name__}: {cause_of(error)}")
         else:
-            self._read_at = time.monotonic()
-            self.health.succeeded(self._read_at - started)
+            # A slow source's next answer takes as long again, and its figures must not blink meanwhile.
+            seconds = time.monotonic() - started
+            self._expires_at = time.monotonic() + self._expiry_seconds + seconds
+            self.health.succeeded(seconds)
 
     async def aclose(self) -> None:
         """Let go of the source. A later poll takes it up again."""

@@ -68,6 +68,8 @@ class Seating:
         self._by_uid = {cgroup_uid(pod): pod for pod in inputs.pods or ()}
         self._seats_of: dict[tuple[str, str], list[Seat]] = {}
         self._hosts_vgpus = any(card.virtualization == "vgpu_host" for card in cards)
+        self._unplaced: list[Holding] = []
+        """Of a MIG instance or a vGPU that the driver does not name."""
         for pod in inputs.pods or ():
             self._seat_hami(pod)
         self._granted = set(self._seats_of)
@@ -85,6 +87,24 @@ class Seating:
             self._infer(Device(cards[0].uuid) if sole else None)
         for seats in self._seats_of.values():
             self._count(seats)
+        # A virtual machine's id is unknown to the driver until the machine has started.
+        for holding in () if self._hosts_vgpus else self._unplaced:
+            self._complain(holding)
+        self.complete &= not (self._unplaced or self._claims_unlisted())
+
+    def _claims_unlisted(self) -> bool:
+        """Before Kubernetes 1.34, the kubelet lists claims only behind a feature gate."""
+        inputs = self._inputs
+        if inputs.allocation is None or inputs.allocation.holdings or inputs.has_plugin:
+            return False
+        return any(pod.claims_gpu and pod.status.phase == "Running" for pod in inputs.pods or ())
+
+    def _complain(self, holding: Holding) -> None:
+        if self.tables and not self.problems:
+            message = (
+                f"{holding.namespace}/{holding.pod} holds {holding.device_id}, which is no card seen here."
+            )
+            self.problems.append(Problem(kind="unknown_id", message=message))
 
     def _seat(self, device: Device, namespace: str, name: str, pod: Pod | None) -> Seat:
         seats, key = self.tables[device.uuid].seats, (namespace, name, device.mig)
@@ -109,12 +129,11 @@ class Seating:
             # A container can be given the id that an init container, or a sibling's claim, also has.
             if all(one.device_id != holding.device_id for one in held):
                 held.append(Held(holding.container, replica, holding.device_id))
-        # A virtual machine's id is unknown to the driver until the machine has started.
-        elif self.tables and not self.problems and not self._hosts_vgpus:
-            message = (
-                f"{holding.namespace}/{holding.pod} holds {holding.device_id}, which is no card seen here."
-            )
-            self.problems.append(Problem(kind="unknown_id", message=message))
+        elif self._hosts_vgpus or holding.device_id.startswith("MIG-"):
+            self._unplaced.append(holding)
+        # DRA takes such a card from the driver, to pass it through.
+        elif not holding.device_id.startswith("gpu-vfio-"):
+            self._complain(holding)
 
     def _seat_claim(self, card: CardReading, claim: PodClaim) -> None:
         pod = self._by_name.get((claim.namespace, claim.name))
@@ -123,6 +142,7 @@ class Seating:
         if pod is not None and (pod.finished or not pod.wants_gpu):
             return
         if self._inputs.allocation is not None:
+            self._place_by_claim(card, claim, pod)
             if seat := self.tables[card.uuid].seats.get((claim.namespace, claim.name, claim.mig)):
                 seat.claim = claim
             return
@@ -130,6 +150,17 @@ class Seating:
         seat.claim = claim
         seat.held = seat.held or [Held(claim.container, replica) for replica in claim.slices]
         self.complete |= bool(claim.slices)
+
+    def _place_by_claim(self, card: CardReading, claim: PodClaim, pod: Pod | None) -> None:
+        """Without NVML no MIG UUID is known, but dcgm-exporter names the pods of each instance."""
+        own = [one for one in self._unplaced if (one.namespace, one.pod) == (claim.namespace, claim.name)]
+        for holding in own if claim.mig is not None else ():
+            instance, _, replica = holding.device_id.partition("::")
+            if instance == own[0].device_id.partition("::")[0]:
+                number = int(replica) if replica.isdecimal() and len(replica) < 7 else None
+                seat = self._seat(Device(card.uuid, claim.mig), claim.namespace, claim.name, pod)
+                seat.held.append(Held(holding.container, number, holding.device_id))
+                self._unplaced.remove(holding)
 
     def _seat_process(self, card: CardReading, process: ProcessReading) -> None:
         table, owner = self.tables[card.uuid], self._inputs.owners.get(process.pid)
@@ -204,14 +235,15 @@ class Seating:
                         seat.count = 1
                 else:
                     everyone = False
-            elif pod.wants_gpu and not pod.finished:
+            elif pod.claims_gpu and not pod.finished and not self._inputs.has_plugin:
                 everyone = False
         self.complete |= everyone
 
     def _count(self, seats: list[Seat]) -> None:
         """A pod that asked for slices and has none listed, as while its init container runs, is unknown."""
         pod = seats[0].pod
-        asked = pod is None or pod.wants_gpu
+        # Where a device plugin hands out the cards, a claim is for some other device.
+        asked = pod is None or bool(pod.gpu_requests) or (pod.claims_gpu and not self._inputs.has_plugin)
         placed = self._inputs.allocation is not None and any(seat.held for seat in seats)
         for seat in seats:
             if seat.held:

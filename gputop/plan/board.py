@@ -228,6 +228,8 @@ class Board:
             self.closed[name] = "is changing its driver"
         elif host.suspect:
             self.closed[name] = host.suspect
+        elif self.options.by == "load" and (what := _without_load(host)):
+            self.closed[name] = f"has {what}, which only --by slices plans for"
         self._measure(name)
 
     def _measure(self, *nodes: str) -> None:
@@ -266,8 +268,6 @@ class Board:
         view = host.view
         if not demand.encoder_sessions or view.snapshot is None:
             return ""
-        if any(gpu.has_encoder is False for gpu in view.gpus):
-            return "has no encoder"
         coming = sum(move.demand.encoder_sessions for move in self.moves if move.target == view.name)
         sessions = sum(gpu.encoder_sessions or 0 for gpu in view.gpus) + coming + demand.encoder_sessions
         cap = view.snapshot.encoder_session_limit
@@ -288,8 +288,10 @@ class Board:
             delete_emptydir_data=options.delete_emptydir_data,
         )
         reasons += steering_holds(pod)
-        if not pod.gpu_requests:
-            reasons.append("has its card through DRA" if pod.wants_gpu else "holds no slice")
+        if pod.claims_gpu and fleet.by_name[pod.spec.node_name].gives_card_to(pod):
+            reasons.append("has its card through DRA")
+        elif not pod.gpu_requests:
+            reasons.append("holds no slice")
         elif options.by == "load" and not shares_memory(pod):
             reasons.append("is on a MIG instance, which shares no load")
         elif options.by == "load" and self.demand(pod).memory_bytes is None:
@@ -297,6 +299,12 @@ class Board:
         if not pod.ready:
             reasons.append("is not Ready")
         return reasons
+
+
+def _without_load(host: Host) -> str:
+    if host.only_instances:
+        return "MIG instances"
+    return "unified memory" if all(gpu.unified_memory for gpu in host.view.gpus) else ""
 
 
 def gains(source: Level, relieved: Level) -> bool:

@@ -58,7 +58,7 @@ def full_cards(fleet: Fleet, settings: Settings, selector: str) -> list[tuple[No
         for view in fleet.nodes
         if view.node is not None and nodes.matches(view.labels)
         for gpu in view.gpus
-        if not gpu.mig_enabled and (gpu.fill_ratio or 0) > _threshold(view, settings)
+        if not gpu.partitioned and (gpu.fill_ratio or 0) > _threshold(view, settings)
     ]
 
 

@@ -55,11 +55,11 @@ def _job_fails(job: Workload, failures: int, by_delete: bool) -> bool:
     return job.spec.backoff_limit_per_index == 0 or job.status.failed + failures > job.spec.backoff_limit
 
 
-def _appeal(pod: Pod, host: Host) -> tuple[int, float]:
-    """Lower is likelier: the scheduler avoids soft taints, then likes free CPU and memory."""
+def _appeal(pod: Pod, host: Host) -> tuple[bool, int, float]:
+    """Lower is likelier: a claim needs DRA; the scheduler avoids soft taints, then likes free room."""
     allocatable = host.node.allocatable
     free = sum(host.free(name) / allocatable[name] for name in ("cpu", "memory") if allocatable.get(name))
-    return soft_taints(pod, host.node), -free
+    return pod.claims_gpu and not host.view.has_dra, soft_taints(pod, host.node), -free
 
 
 def _distance(fit: Fit) -> tuple[bool, int]:

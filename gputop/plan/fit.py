@@ -4,12 +4,14 @@ from collections.abc import Callable, Iterator
 from functools import cached_property
 
 from gputop.model.fleet import Fleet, NodeView
+from gputop.model.hardware import has_encoder
 from gputop.model.objects import Node, Pod, Port
 from gputop.model.related import Related
 from gputop.model.resources import add_into, is_gpu_resource
 from gputop.model.scheduling import Taint
 from gputop.model.units import size
 from gputop.plan.cards import Cards, Demand, demand_of, read_cards, shares_memory
+from gputop.plan.instances import instance_fit
 from gputop.plan.reasons import Fit, Reason
 from gputop.plan.topology import (
     Topology,
@@ -61,6 +63,29 @@ class Host:
             if is_gpu_resource(name) and (lost := capacity - self.node.allocatable.get(name, 0)) > 0:
                 return f"a card is suspect: {lost} of {capacity} {name} unhealthy"
         return ""
+
+    @cached_property
+    def only_instances(self) -> bool:
+        """Whether a plain request gets a MIG instance here, as under the `single` strategy."""
+        if self.view.gpus:
+            return all(gpu.mig_enabled for gpu in self.view.gpus)
+        return self.view.inventory.sharing in ("mig", "mig-time-slicing")
+
+    @cached_property
+    def lacks_encoder(self) -> bool:
+        """Whether any card that a pod may get has none. Not every feed says, and then the model tells."""
+        known = [
+            has_encoder(gpu.model) if gpu.has_encoder is None else gpu.has_encoder for gpu in self.view.gpus
+        ]
+        return False in (known or [has_encoder(self.view.inventory.model)])
+
+    def leaves_to_others(self, pod: Pod, resource: str) -> bool:
+        """HAMi's scheduler counts shares of memory and cores, and DRA its devices. No node lists those."""
+        if not resource.startswith("nvidia.com/") or self.node.allocatable.get(resource):
+            return False
+        if is_gpu_resource(resource):
+            return pod.claims_gpu and self.view.has_dra
+        return self.view.inventory.sharing == "hami"
 
     def free(self, resource: str) -> int:
         used = len(self.pods) if resource == "pods" else self.requested.get(resource, 0)
@@ -121,11 +146,23 @@ class Placement:
             obstacles.append(Reason("not_ready", node, "is not Ready"))
         if pod.gpu_requests and host.suspect:
             obstacles.append(Reason("suspect", node, host.suspect))
-        if demand is not None and shares_memory(pod):
-            memory = _memory_fit(demand, host)
+        if demand is not None and pod.gpu_requests:
+            memory = self._memory_fit(pod, demand, host)
             obstacles += memory.obstacles
             doubts += memory.doubts
+            if (demand.encoder_sessions or demand.encoder_ratio) and host.lacks_encoder:
+                obstacles.append(Reason("encoder", node, "has no encoder"))
         return Fit(tuple(obstacles), tuple(doubts))
+
+    def _memory_fit(self, pod: Pod, demand: Demand, host: Host) -> Fit:
+        view = host.view
+        if view.inventory.sharing in ("passthrough", "vgpu"):
+            return Fit()  # The resource's name fixes the memory.
+        if shares_memory(pod) and not host.only_instances:
+            return _card_fit(demand, host)
+        arrivals = (one for one in host.pods.values() if one.gpu_requests and one.spec.node_name != view.name)
+        coming = sum(self.demand(one).memory_bytes or 0 for one in arrivals)
+        return instance_fit(pod, demand, view, host.pods.values(), coming)
 
     def remove(self, pod: Pod) -> None:
         """Take a pod off the node that it is bound to."""
@@ -222,7 +259,7 @@ def _amount(resource: str, amount: int) -> str:
 
 def _resource_obstacles(pod: Pod, host: Host) -> Iterator[Reason]:
     for name, needed in (*pod.requests.items(), ("pods", 1)):
-        if needed > (free := host.free(name)):
+        if needed > (free := host.free(name)) and not host.leaves_to_others(pod, name):
             if host.node.allocatable.get(name):
                 message = f"has {_amount(name, free)} {name} free, and the pod needs {_amount(name, needed)}"
             else:
@@ -258,12 +295,27 @@ def _doubts(pod: Pod, host: Host) -> Iterator[Reason]:
         yield Reason("scheduler", scheduler, f"the pod is placed by {scheduler}, by rules of its own")
     for claim in pod.spec.resource_claims:
         yield Reason("claim", claim.name, f"resource claim {claim.name} is up to its DRA driver")
+    if pod.gpu_requests and pod.claims_gpu and host.view.has_dra:
+        yield Reason("claim", "", "its card is up to the DRA driver")
 
 
-def _memory_fit(demand: Demand, host: Host) -> Fit:
+def _mps_obstacles(demand: Demand, view: NodeView) -> Iterator[Reason]:
+    """The MPS daemon holds each client to an equal part of the card, however much of it is free."""
+    for gpu in view.gpus if view.inventory.sharing == "mps" else ():
+        if gpu.memory_total_bytes and gpu.replicas:
+            needed, limit = (
+                int(demand.card_memory_bytes),
+                gpu.memory_total_bytes * demand.slices // gpu.replicas,
+            )
+            if needed > limit:
+                message = f"limits an MPS client to {size(limit)} of VRAM, and the pod uses {size(needed)}"
+                yield Reason("vram", f"GPU {gpu.index}", message, needed, limit)
+
+
+def _card_fit(demand: Demand, host: Host) -> Fit:
     view = host.view
-    if view.inventory.sharing in ("mig", "mig-time-slicing") and not host.cards.settled:
-        return Fit()
+    if limited := next(_mps_obstacles(demand, view), None):
+        return Fit((limited,))
     reached = host.cards.adding(demand).worst_reached()
     for card in reached:
         if card.used_bytes and card.usable_bytes and card.used_bytes > card.usable_bytes:
@@ -273,6 +325,8 @@ def _memory_fit(demand: Demand, host: Host) -> Fit:
             return Fit((Reason("vram", f"GPU {card.number}", message, needed, free),))
     if view.inventory.sharing == "hami":
         doubt = "HAMi reserves its VRAM"
+    elif any(gpu.unified_memory for gpu in view.gpus):
+        doubt = "its card shares the host's memory, which is not measured"
     elif not reached or any(card.fill_ratio is None for card in reached):
         doubt = "its VRAM has no current reading"
     elif demand.memory_bytes is None:

@@ -20,8 +20,9 @@ ReasonKind = Literal[
     "not_ready",
     "suspect",
     "vram",
+    "encoder",
 ]
-_OURS = ("not_ready", "suspect", "vram")
+_OURS = ("not_ready", "suspect", "vram", "encoder")
 
 
 class Reason(NamedTuple):

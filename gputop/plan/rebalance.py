@@ -63,6 +63,8 @@ def plan_rebalance(
                 f"{excerpt(name)} is no GPU node of this rebalance.{suggestion(name, board.levels)}"
             )
     if options.by == "load" and not any(board.levels.values()):
+        if all(board.placement.hosts[name].only_instances for name in board.levels):
+            raise GputopError("Every card is cut into MIG instances. Plan on counts with --by slices.")
         raise GputopError(
             "No card has a current VRAM reading. Check the feed, or plan on counts with --by slices."
         )

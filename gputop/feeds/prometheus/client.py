@@ -22,7 +22,7 @@ from gputop.kube.config import is_loopback
 from gputop.model.errors import GputopError, InputError
 from gputop.model.exposition import Sample
 from gputop.model.settings import PrometheusSettings
-from gputop.model.text import clean, excerpt
+from gputop.model.text import clean, excerpt, without_secrets
 from gputop.model.units import size, span
 from gputop.node.pages import page_url, shown
 
@@ -104,7 +104,8 @@ class _Session(requests.Session):
                         f"{self._where} answered with more than {size(MAX_ANSWER_BYTES)}. Narrow it "
                         "with a selector."
                     )
-        answer = self._checked(response, bytes(body))
+        secrets = () if response.ok else [str(request.headers.get("Authorization", ""))]
+        answer = self._checked(response, without_secrets(bytes(body), secrets))
         self._warn([clean(str(warning)) for warning in answer.get("warnings") or ()])
         response.json = lambda **_: answer  # type: ignore[method-assign]
         return response
@@ -129,6 +130,8 @@ class Prometheus:
         self.warnings: set[str] = set()
         """The server's, such as of a partial answer. The reader empties it."""
         self._api = api
+        # The client's `timeout` is its socket's. Without this one, the server works on at what we gave up.
+        self._deadline = {"timeout": settings.timeout + 1.0}
         self._matchers = parse_matchers(settings.selector)
         self._service = _SERVICE.fullmatch(settings.url)
         self._login = (settings.username, settings.password) if settings.username else None
@@ -164,7 +167,7 @@ class Prometheus:
         return f"{name}{{{','.join(filter(None, (*matchers, self._matchers)))}}}"
 
     async def query(self, promql: str, at: float | None = None) -> list[Sample]:
-        params = {} if at is None else {"time": at}
+        params = self._deadline | ({} if at is None else {"time": at})
         rows = await self._call(lambda client: client.custom_query(promql, params))
         with self._readable():
             return [
@@ -174,7 +177,9 @@ class Prometheus:
 
     async def query_range(self, promql: str, start: float, end: float, step: int) -> list[Series]:
         first, last = datetime.fromtimestamp(start, UTC), datetime.fromtimestamp(end, UTC)
-        rows = await self._call(lambda client: client.custom_query_range(promql, first, last, str(step)))
+        rows = await self._call(
+            lambda client: client.custom_query_range(promql, first, last, str(step), self._deadline)
+        )
         with self._readable():
             return [
                 Series(row["metric"], [(float(at), float(value)) for at, value in row["values"]])

@@ -14,6 +14,8 @@ from gputop.model.errors import GputopError
 
 EXPIRY_SECONDS = 150
 """Two and a half of Prometheus's default scrape intervals."""
+FORGET_SECONDS = 600
+"""How long a node that Prometheus no longer has stays as stale. An autoscaler's nodes never come back."""
 REST_FACTOR = 7
 """For a screen, each piece of work is followed by a rest of this many times its CPU time."""
 
@@ -70,6 +72,15 @@ class PrometheusFeed(Feed):
                 await self._read_visible(board, gently)
             await self._read(kind, batch, board, gently)
         self._note(board)
+        self._forget_departed(board)
+
+    def _forget_departed(self, board: Board) -> None:
+        before = time.monotonic() - FORGET_SECONDS
+        for node, reading in list(board.readings.items()):
+            if reading.feed == self.name and reading.expires_at < before and node not in self._read_at:
+                board.forget(node)
+                self._theirs.forget(node)
+                self._graphed.discard(node)
 
     async def _read_visible(self, board: Board, gently: bool) -> None:
         """A round of a large fleet takes long, and what is on screen does not wait for it."""

@@ -17,11 +17,14 @@ class Run(NamedTuple):
     gain_over_resets: float | None = None
 
 
-def gains_of(stretches: Mapping[int, Sequence[Run]]) -> dict[int, float]:
-    """`stretches` has one counter's runs, by number: several where replicas or labels double the series."""
+def gains_of(stretches: Mapping[int, Sequence[Run]], absent_in: int | None = None) -> dict[int, float]:
+    """`stretches` has one counter's runs, by number: several where replicas or labels double the series.
+
+    `absent_in` is an earlier stretch in which the exporter was read and lacked it, so that it began at 0.
+    """
     gains: dict[int, float] = {}
-    before: list[float] = []
-    previous = 0
+    before: list[float] = [] if absent_in is None else [0]
+    previous = absent_in or 0
     for number in sorted(stretches):
         runs = stretches[number]
         steady = [run for run in runs if run.gain_over_resets is None]

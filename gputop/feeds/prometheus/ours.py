@@ -9,6 +9,7 @@ from typing import NamedTuple
 import msgspec
 
 from gputop.feeds.board import Board
+from gputop.feeds.bounds import decode_bounded
 from gputop.feeds.prometheus.batches import Target, any_of
 from gputop.feeds.prometheus.client import Prometheus
 from gputop.feeds.prometheus.rebuild import (
@@ -20,6 +21,7 @@ from gputop.feeds.prometheus.rebuild import (
 )
 from gputop.model.exposition import Sample
 from gputop.model.metrics import METRICS, PREFIX
+from gputop.model.snapshot import NodeSnapshot
 
 _OURS = frozenset(("node", "node_uid", "pod", "namespace", "container", "exported_node"))
 
@@ -112,6 +114,7 @@ class OurSeries:
                 except (KeyError, ValueError):
                     continue  # A label was dropped, or is a newer exporter's.
             try:
-                board.put(builder.build(origin.age_seconds, self._demo), "prometheus", expiry_seconds)
+                built = msgspec.json.encode(builder.build(origin.age_seconds, self._demo))
+                board.put(decode_bounded(built, NodeSnapshot), "prometheus", expiry_seconds)
             except (msgspec.ValidationError, ValueError) as error:
                 board.fail(node, f"its series in Prometheus cannot be read: {error}")

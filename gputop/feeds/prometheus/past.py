@@ -72,6 +72,9 @@ class Past:
     card_joules: dict[Seat, ByStretch]
     card_present_seconds: dict[str, ByStretch]
     replicas: dict[str, ByStretch]
+    slices_held: ByStretch
+    """The mean over the part of a stretch that has data."""
+    slices_active: ByStretch
     pods: dict[PodKey, dict[str, str]]
     """The labels of `pod_info`."""
     peak_memory_bytes: dict[PodKey, float]
@@ -101,12 +104,13 @@ class PastReader:
     async def read(self) -> Past:
         period, pick = self._period, self._pick
         span, grid = f"[{period.step}s]", f"[{period.step}s:{min(period.probe, period.step)}s]"
+        cards = await self._by_card(f"group by (uuid) (last_over_time({pick('gpu_info')}{span}))")
         counters = await asyncio.gather(
-            self._counter("pod_gpu_slice_seconds_total"),
-            self._counter("pod_gpu_busy_seconds_total"),
-            self._counter("gpu_busy_seconds_total"),
-            self._counter("gpu_observed_seconds_total"),
-            self._counter("gpu_energy_joules_total"),
+            self._counter("pod_gpu_slice_seconds_total", cards),
+            self._counter("pod_gpu_busy_seconds_total", cards),
+            self._counter("gpu_busy_seconds_total", {}),
+            self._counter("gpu_observed_seconds_total", {}),
+            self._counter("gpu_energy_joules_total", {}),
         )
         slices = f"sum by (uuid) (max by (uuid, state) ({pick('gpu_slices')}))"
         seen = f"group by (uuid) ({pick('gpu_info')})"
@@ -125,6 +129,8 @@ class PastReader:
                 for uuid, shares in present.items()
             },
             replicas=await self._by_card(f"avg_over_time(({slices} > 0){grid})"),
+            slices_held=await self._mean_slices("active|idle|unknown", grid),
+            slices_active=await self._mean_slices("active", grid),
             pods={pod_key(one.labels): one.labels for one in sorted(info, key=lambda one: one.points[-1][0])},
             peak_memory_bytes=await self._peak("pod_gpu_memory_used_bytes"),
             longest_quiet_seconds=await self._peak("pod_gpu_quiet_seconds"),
@@ -169,7 +175,8 @@ class PastReader:
             promql, period.start + period.probe, period.end, period.probe
         )
 
-    async def _counter(self, name: str) -> dict[Seat, ByStretch]:
+    async def _counter(self, name: str, cards: dict[str, ByStretch]) -> dict[Seat, ByStretch]:
+        """`cards` tells when each was read. A pod that comes after that has counted from 0."""
         span = f"{self._pick(name)}[{self._period.step}s]"
         results = await asyncio.gather(
             self._stretches(f"min_over_time({span})"),
@@ -189,7 +196,17 @@ class PastReader:
         runs: dict[Seat, dict[int, list[Run]]] = defaultdict(lambda: defaultdict(list))
         for key, value in last.items():
             runs[seats[key[0]]][key[1]].append(Run(lowest.get(key, value), value, over_resets.get(key)))
-        return {seat: gains_of(stretches) for seat, stretches in runs.items()}
+
+        def absent_in(seat: Seat) -> int | None:
+            first = min(runs[seat])
+            return max((number for number in cards.get(seat.uuid, ()) if number < first), default=None)
+
+        return {seat: gains_of(stretches, absent_in(seat)) for seat, stretches in runs.items()}
+
+    async def _mean_slices(self, states: str, grid: str) -> ByStretch:
+        slices = self._pick("gpu_slices", f'state=~"{states}"')
+        found = await self._stretches(f"avg_over_time(sum(max by (uuid, state) ({slices})){grid})")
+        return {number: value for series in found for number, value in self._numbered(series)}
 
     async def _by_card(self, promql: str) -> dict[str, ByStretch]:
         found: dict[str, ByStretch] = defaultdict(dict)
@@ -208,7 +225,7 @@ class PastReader:
 
     async def _oom_kills(self) -> dict[PodKey, float] | None:
         """The counter misses a kill before its first scrape, and the timestamps one between two probes."""
-        counted = await self._counter("pod_oom_kills_total")
+        counted = await self._counter("pod_oom_kills_total", {})
         stamps = self._pick("pod_last_oom_kill_timestamp_seconds")
         times: dict[PodKey, set[float]] = defaultdict(set)
         for series in await self._probes(f"max_over_time({stamps}[{self._period.probe}s])"):

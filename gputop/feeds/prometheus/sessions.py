@@ -39,7 +39,7 @@ def pod_key(labels: Mapping[str, str]) -> tuple[str, str]:
 
 
 async def past_sessions(prometheus: "Prometheus", seconds: float) -> list[Session]:
-    step = max(math.ceil(seconds / _SAMPLES), 15)
+    step = math.ceil(seconds / _SAMPLES)
     window = f"[{max(math.ceil(seconds), step)}s:{step}s]"
 
     def each(name: str) -> str:

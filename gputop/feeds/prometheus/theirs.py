@@ -44,6 +44,9 @@ class DcgmSeries:
         self._ledgers = DcgmLedgers()
         self._namesakes: set[str] = set()
 
+    def forget(self, node: str) -> None:
+        self._ledgers.forget(node)
+
     def _uncovered(self, names: Sequence[str], *matchers: str) -> str:
         select = self._prometheus.select
         covered = f'label_replace({select(PREFIX + "gpu_up")} == 1, "UUID", "$1", "uuid", "(.*)")'

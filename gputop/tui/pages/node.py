@@ -10,7 +10,7 @@ from textual.binding import Binding
 from gputop.model.fleet import NodeView
 from gputop.model.hardware import short_model
 from gputop.model.history import FIGURES, STEP_SECONDS, STEPS
-from gputop.model.notes import card_notes, limit_of, node_state, worst_first
+from gputop.model.notes import card_notes, node_state, worst_first
 from gputop.model.rows import PodRow, pod_rows
 from gputop.model.settings import Thresholds
 from gputop.model.snapshot import Gpu
@@ -36,7 +36,7 @@ _CARD_COLUMNS: list[Column[CardRow]] = [
     parts.ratio_column("gpu", lambda row: row[1].utilization_ratio, 17),
     parts.memory_column(
         lambda row: (row[1].memory_used_bytes, row[1].memory_usable_bytes),
-        lambda row: limit_of(row[0], "memory_full", row[2]),
+        lambda row: parts.full_above(row[0], [row[1]], row[2]),
     ),
     parts.ratio_column("encoder", lambda row: row[1].encoder_utilization_ratio, 13),
     number_column("NVENC", 6, lambda row: row[1].encoder_sessions, whole, drop=1),

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from gputop.model.fleet import Load, NodeView
-from gputop.model.notes import Note, limit_of, node_cards, node_notes, node_state
+from gputop.model.notes import Note, node_cards, node_notes, node_state
 from gputop.model.rows import pod_rows
 from gputop.model.settings import Thresholds
 from gputop.model.units import span, whole
@@ -14,6 +14,7 @@ from gputop.tui.pages.base import NODE_KEYS, TablePage
 from gputop.tui.pages.parts import (
     card_memory,
     card_rule,
+    full_above,
     memory_column,
     notes_column,
     pod_columns,
@@ -78,7 +79,7 @@ COLUMNS: list[Column[NodeRow]] = [
     ratio_column("gpu", lambda row: row.load.utilization_ratio, 17, least=10),
     memory_column(
         lambda row: (row.load.memory_used_bytes, row.load.memory_usable_bytes),
-        lambda row: limit_of(row.view, "memory_full", row.thresholds),
+        lambda row: full_above(row.view, row.view.last_gpus, row.thresholds),
     ),
     ratio_column("encoder", lambda row: row.load.encoder_utilization_ratio, 13),
     number_column("NVENC", 6, lambda row: row.load.encoder_sessions, whole, drop=2),

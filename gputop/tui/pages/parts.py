@@ -1,19 +1,22 @@
 """The columns and panels that several pages share."""
 
+import math
 import textwrap
 from collections.abc import Callable, Sequence
 
 from gputop.model.fleet import NodeView
 from gputop.model.hardware import short_model
 from gputop.model.history import FIGURES, Figure
-from gputop.model.notes import LEVELS, Note, card_notes, other_memory, worst_first
+from gputop.model.notes import LEVELS, Note, card_notes, limit_of, other_memory, worst_first
+from gputop.model.readings import MigInstance, Vgpu
 from gputop.model.rows import PodRow
+from gputop.model.settings import Thresholds
 from gputop.model.snapshot import Gpu, ProcessUse
 from gputop.model.text import clean
 from gputop.model.units import DASH, gib, percent, size, whole
 from gputop.tui.columns import REST, Column, Row, number_column, text_column
 from gputop.tui.marks import SLICE_MARKS, gauge, graph, notes_line, pod_colour, stacked_memory
-from gputop.tui.paint import Line, Span, joined, rule, shorten
+from gputop.tui.paint import Line, Span, joined, rule, shorten, width_of
 from gputop.tui.picture import Picture
 
 FIGURE_TITLES: dict[Figure, str] = {"gpu": "GPU", "vram": "VRAM", "encoder": "ENC"}
@@ -79,6 +82,12 @@ def _pod_memory(row: PodRow, width: int) -> Line:
     return [Span(gib(use.memory_used_bytes), role), Span(f" /{gib(use.memory_budget_bytes):>5}", "dim")]
 
 
+def _slices_on_card(row: PodRow) -> str:
+    if row.use.mig is None:
+        return row.slices
+    return f"mig{row.use.mig}:{row.slices}".removesuffix(":whole")
+
+
 def pod_columns(*, with_node: bool) -> list[Column[PodRow]]:
     places: list[Column[PodRow]] = [
         text_column("NODE", 9, lambda row: row.view.name, most=32),
@@ -90,7 +99,7 @@ def pod_columns(*, with_node: bool) -> list[Column[PodRow]]:
         text_column(
             "SLICE",
             6,
-            lambda row: row.slices if with_node or row.use.mig is None else f"mig{row.use.mig}:{row.slices}",
+            lambda row: row.slices if with_node else _slices_on_card(row),
             most=12,
             drop=2,
         ),
@@ -176,14 +185,34 @@ def card_memory(view: NodeView, gpu: Gpu, picture: Picture, width: int) -> list[
     lines: list[Line] = [
         [Span("   VRAM ", "dim"), *stacked_memory(gpu, width - 8 - 15), Span(label.rjust(15))]
     ]
-    parts = [
-        f"MIG {one.id} {one.profile}: {percent(one.activity_ratio)} active, {size(one.memory_used_bytes)}"
-        for one in gpu.instances
-    ]
-    parts += [f"vGPU {one.profile}: {size(one.memory_used_bytes)}" for one in gpu.vgpus]
+    parts = []
     if gpu.utilization_ratio is None and gpu.engine_activity_ratio is not None and not gpu.instances:
         parts.append(f"no utilisation; engine activity is {percent(gpu.engine_activity_ratio)}")
     notes = worst_first(card_notes(view, gpu, picture.thresholds))
     if said := notes_line([*notes, *(Note("info", part) for part in (*parts, other_memory(gpu)) if part)]):
         lines.append([Span(" " * 8), *said])
-    return lines
+    return lines + _partitions(gpu, width)
+
+
+def _partitions(gpu: Gpu, width: int) -> list[Line]:
+    """A card's MIG instances or vGPUs, as many to a line as fit."""
+    named: list[tuple[str, str, MigInstance | Vgpu]] = [
+        (f"MIG {one.id:<2} {one.profile}", f"{percent(one.activity_ratio):>4} active  ", one)
+        for one in gpu.instances
+    ]
+    named += [(f"vGPU {one.profile.removeprefix('NVIDIA ')}", "", one) for one in gpu.vgpus]
+    widest = max((len(name) for name, _, _ in named), default=0)
+    cells = [
+        [
+            Span(name.ljust(widest + 1), "dim"),
+            Span(f"{activity}{gib(one.memory_used_bytes):>4}/{gib(one.memory_total_bytes):<4} GiB"),
+        ]
+        for name, activity, one in named
+    ]
+    across = max((width - 5) // (max(map(width_of, cells), default=0) + 3), 1)
+    return [[Span(" " * 8), *joined(cells[at : at + across], " │ ")] for at in range(0, len(cells), across)]
+
+
+def full_above(view: NodeView, gpus: Sequence[Gpu], own: Thresholds) -> float:
+    """The fill that is trouble for these cards together; none where their holders may fill them."""
+    return math.inf if all(gpu.may_fill for gpu in gpus) else limit_of(view, "memory_full", own)

@@ -1,0 +1,107 @@
+"""What the fault tests share: a scraper that never stops, the log's lines, and a way into a command."""
+
+import threading
+from contextlib import contextmanager
+from pathlib import Path
+
+import httpx
+
+from gputop.model.metrics import METRICS
+from tests.lab.processes import wait_for
+
+
+def injected(folder, code):
+    """The environment in which gputop's commands run `code` first: to shorten a limit, or plant a bug."""
+    folder = Path(folder) / "injected"
+    folder.mkdir(parents=True, exist_ok=True)
+    guard = "import sys\nif any(w.endswith(('bin/gputop', 'bin/gputop-exporter')) for w in sys.orig_argv):\n"
+    (folder / "sitecustomize.py").write_text(f"{guard}    import gputop_injected\n")
+    (folder / "gputop_injected.py").write_text(code)
+    return {"PYTHONPATH": str(folder)}
+
+
+def _counters(page):
+    lines = (line.rpartition(" ") for line in page.splitlines() if not line.startswith("#"))
+    return {
+        series: float(value)
+        for series, _, value in lines
+        if (metric := METRICS.get(series.partition("{")[0])) is None or metric.kind == "counter"
+    }
+
+
+class Scraper(threading.Thread):
+    def __init__(self, exporter):
+        super().__init__(daemon=True)
+        self.scrapes = self.most_children = 0
+        self.complaints = []
+        self.stopping = threading.Event()
+        self._exporter = exporter
+
+    def run(self):
+        last = {}
+        while not self.stopping.wait(0.05):
+            try:
+                now = _counters(self._exporter.get("/metrics").raise_for_status().text)
+            except httpx.HTTPError as error:
+                self.complaints.append(repr(error))
+                continue
+            self.complaints += [
+                f"{series} fell from {last[series]} to {value}"
+                for series, value in now.items()
+                if value < last.get(series, 0)
+            ]
+            last |= now
+            self.most_children = max(self.most_children, len(children(self._exporter.pid)))
+            self.scrapes += 1
+
+    def goes_on(self, scrapes=10):
+        wanted = self.scrapes + scrapes
+        wait_for(lambda: self.scrapes >= wanted)
+
+
+def children(pid):
+    return Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+
+
+@contextmanager
+def scraped(exporter):
+    """All the while, each scrape succeeds, no counter falls, and there is one child at most."""
+    scraper = Scraper(exporter)
+    scraper.start()
+    try:
+        scraper.goes_on(1)
+        yield scraper
+        scraper.goes_on(2)
+    finally:
+        scraper.stopping.set()
+        scraper.join()
+    assert scraper.complaints == []
+    assert scraper.most_children <= 1
+    assert "Traceback" not in exporter.output()
+
+
+def source(exporter, name):
+    return next(one for one in exporter.snapshot()["sources"] if one["name"] == name)
+
+
+def goes_down(exporter, name, cause):
+    def down():
+        state = source(exporter, name)
+        assert (state["up"], cause in state["error"]) == (False, True), state
+        return exporter.values("gputop_source_up", "source")[name] == 0
+
+    wait_for(down)
+
+
+def comes_up(exporter, name):
+    wait_for(lambda: exporter.values("gputop_source_up", "source").get(name) == 1, what=f"{name} to be up")
+
+
+def logged(exporter, name):
+    """What the log says of a source, such as `["up", "down", "back"]`."""
+    lines = (line.partition(f" {name} is ") for line in exporter.output().splitlines())
+    return [
+        rest.partition(":")[0]
+        for start, found, rest in lines
+        if found and start.endswith(("INFO", "WARNING"))
+    ]
