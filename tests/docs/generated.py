@@ -7,6 +7,7 @@ from gputop.model.metrics import METRICS, Metric
 from grafana.source import build
 from tests.alerts import unit_tests
 from tests.chart import helm
+from tests.docs import surface
 
 DOCS = Path(__file__).parents[2] / "docs"
 
@@ -51,6 +52,6 @@ def pages() -> dict[Path, str]:
 
 
 if __name__ == "__main__":
-    for make in (build.files, unit_tests.files, helm.manifests, pages):
+    for make in (build.files, unit_tests.files, helm.manifests, pages, surface.files):
         for path, content in make().items():
             path.write_text(content, encoding="utf-8")
