@@ -142,7 +142,7 @@ def _live(plane, what, flags, complete):
         pauses, answers = random.Random(1), []
         for number in range(1, 401):
             screen.idle(pauses.uniform(0.03, 0.2))
-            answers.append(screen.answer_seconds(b"j", f"{fleet.node_name(number)} · GPU 0".encode()))
+            answers.append(screen.answer_seconds("j", f"{fleet.node_name(number)} · GPU 0".encode()))
         report(f"{what}: key to picture, median", 1000 * statistics.median(answers), "ms")
         report(f"{what}: key to picture, p99", 1000 * statistics.quantiles(answers, n=100)[98], "ms", most=50)
         report(f"{what}: CPU", 100 * cores, "% of a core", most=25)

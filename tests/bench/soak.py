@@ -70,9 +70,6 @@ class Screen(threading.Thread):
     def shows(self, text):
         wait_for(lambda: text.encode() in self.terminal.output, 120, f"the screen to show {text}")
 
-    def press(self, keys):
-        os.write(self.terminal._ours, keys.encode())
-
     def close(self):
         self.stopping.set()
         self.join()
@@ -162,7 +159,7 @@ def soak(folder, pods):
     with ExitStack() as stack:
         node, role, screen = _start(stack, folder)
         for wave in range(1, waves + 1):
-            screen.press("13456"[wave % 5] + "2")
+            screen.terminal.press("13456"[wave % 5] + "2")
             _replace_pods(node, wave, AT_ONCE)
             _all_seen(node.exporter, "gputop_pod_gpu_encoder_fps", wave)
             _all_seen(role, "gputop_pod_oom_kills_total", wave)

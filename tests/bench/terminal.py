@@ -1,36 +1,62 @@
-"""A program on a terminal of 200×50, whose output can be waited for."""
+"""A program in a tmux of its own, on a terminal of 200×50, whose output can be waited for."""
 
-import fcntl
 import os
-import pty
+import re
 import select
-import struct
 import subprocess
-import termios
+import tempfile
 import time
+from contextlib import ExitStack
+
+_OCTAL = re.compile(rb"\\([0-7]{3})")
 
 
-class Terminal:
+class Terminal(ExitStack):
+    """In control mode tmux takes commands as lines, and passes on each byte that the program writes."""
+
     def __init__(self, command, env=None):
-        self._ours, theirs = pty.openpty()
-        fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", 50, 200, 0, 0))
+        super().__init__()
+        socket = self.enter_context(tempfile.TemporaryDirectory()) + "/tmux"
+        session = [
+            "new-session",
+            "-x",
+            "200",
+            "-y",
+            "50",
+            "-PF",
+            "pid #{pane_pid}",
+            "env",
+            *map(str, command),
+        ]
+        self.output = self._unread = b""
+        self.pid = None
         self.began = time.perf_counter()
-        self._child = subprocess.Popen(
-            [str(word) for word in command],
-            stdin=theirs,
-            stdout=theirs,
-            stderr=theirs,
-            env=os.environ | {"TERM": "xterm-256color"} | (env or {}),
-            start_new_session=True,
-            preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0),
+        self._tmux = self.enter_context(
+            subprocess.Popen(
+                ["tmux", "-uC", "-f", os.devnull, "-S", socket, *session],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                bufsize=0,
+                env=os.environ | (env or {}),
+            )
         )
-        os.close(theirs)
-        self.pid = self._child.pid
-        self.output = b""
+        self.callback(subprocess.run, ["tmux", "-S", socket, "kill-server"], capture_output=True)
+        self.until(lambda _: self.pid)
 
     def read(self, timeout):
-        if select.select([self._ours], [], [], timeout)[0]:
-            self.output += os.read(self._ours, 1 << 20)
+        if not select.select([self._tmux.stdout], [], [], timeout)[0]:
+            return
+        if not (more := self._tmux.stdout.read(1 << 20)):
+            raise EOFError(self.output[-2000:])
+        *lines, self._unread = (self._unread + more).split(b"\n")
+        for line in lines:
+            if line.startswith(b"%output "):
+                self.output += _OCTAL.sub(lambda code: bytes([int(code[1], 8)]), line.split(b" ", 2)[2])
+            elif line.startswith(b"pid "):
+                self.pid = int(line[4:])
+
+    def press(self, keys):
+        self._tmux.stdin.write(f"send-keys -H {keys.encode().hex(' ')}\n".encode())
 
     def idle(self, seconds):
         end = time.monotonic() + seconds
@@ -49,13 +75,5 @@ class Terminal:
 
     def answer_seconds(self, key, answer):
         self.output, pressed = b"", time.perf_counter() - self.began
-        os.write(self._ours, key)
+        self.press(key)
         return self.until(lambda output: answer in output, 30) - pressed
-
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *_):
-        self._child.kill()
-        self._child.wait()
-        os.close(self._ours)
