@@ -1,4 +1,4 @@
-"""`make bench`, or `make bench PARTS="exporter startup"`. It needs Linux and tmux, and `cluster` needs root."""
+"""`make bench`, or `make bench PARTS="exporter startup"`. It needs Linux and tmux; `cluster` needs root."""
 
 import importlib
 import os

@@ -30,6 +30,7 @@ class Terminal(ExitStack):
         ]
         self.output = self._unread = b""
         self.pid = None
+        self.callback(subprocess.run, ["tmux", "-S", socket, "kill-server"], capture_output=True)
         self.began = time.perf_counter()
         self._tmux = self.enter_context(
             subprocess.Popen(
@@ -40,7 +41,7 @@ class Terminal(ExitStack):
                 env=os.environ | (env or {}),
             )
         )
-        self.callback(subprocess.run, ["tmux", "-S", socket, "kill-server"], capture_output=True)
+        self.callback(self._tmux.kill)  # The server would wait for it to take the rest of the output.
         self.until(lambda _: self.pid)
 
     def read(self, timeout):
