@@ -9,7 +9,7 @@ TRACE ?= $(wildcard ../shared/public/fgd-simulator)
 PLATFORM ?= linux/amd64
 IMAGE ?= localhost/gputop-exporter:$(shell sed -n 's/^__version__ = "\(.*\)"/\1/p' gputop/__init__.py)
 
-.PHONY: demo test lint test-gpu bench screenshots image generate pins clean
+.PHONY: demo test lint test-gpu bench soak screenshots image generate pins clean
 
 demo: $(VENV)/.run  ## Open the screen on a simulated fleet
 	$(BIN)/gputop --demo
@@ -28,6 +28,9 @@ test-gpu: $(VENV)/.dev  ## Run the tests that need a physical card
 
 bench: $(VENV)/.dev  ## Measure gputop beside its peers; PARTS picks some, and TRACE names a cluster trace
 	TRACE="$(TRACE)" $(BIN)/python -m tests.bench $(PARTS)
+
+soak: $(VENV)/.dev  ## Churn 10,000 pods through the exporter and the screen; PODS sets another number
+	$(BIN)/python -m tests.bench.soak $(PODS)
 
 screenshots: $(VENV)/.run  ## Draw the pictures in docs/ from the demo
 	$(BIN)/python -m tests.tui.screenshots docs/images
