@@ -16,7 +16,7 @@ def _profile(machine: Machine) -> tuple[str, str]:
     renamed = "    renameByDefault: true\n" if machine.resource.endswith(".shared") else ""
     resource = resource_of(machine, 1 if machine.layout else None).removesuffix(".shared")
     kind = machine.mode if machine.mode in ("mps", "mig") else "time-slicing"
-    return f"{kind}-{machine.replicas}", (
+    return f"{kind}-{machine.replicas}{'-renamed' if renamed else ''}", (
         f"version: v1\nsharing:\n  {'mps' if kind == 'mps' else 'timeSlicing'}:\n{renamed}    resources:\n"
         f"    - name: {resource}\n      replicas: {machine.replicas}\n"
     )
