@@ -1,8 +1,16 @@
 """Each of the four answers with its defaults, for the screen."""
 
+from gputop.advice.aim import Aim
 from gputop.advice.blocks import Block
+from gputop.advice.lookup import is_live
 from gputop.feeds.monitor import Monitor
 from gputop.model.errors import InputError
+
+
+def aim_at(monitor: Monitor) -> Aim:
+    """The screen can switch context, which the shell does not follow."""
+    api = monitor.api
+    return Aim(context=api.context if api and is_live(api) else None, demo=monitor.demo)
 
 
 async def answer(monitor: Monitor, kind: str, pod: str | None, namespace: str | None) -> list[Block]:

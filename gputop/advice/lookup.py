@@ -17,6 +17,11 @@ class Found(NamedTuple, Generic[T]):
     """The cluster, or the file, has no such kind."""
 
 
+def is_live(api: Api) -> bool:
+    """Not a file's objects, nor the demo's."""
+    return not api.server.endswith(".invalid")
+
+
 async def look_up(api: Api | None, path: str, type: type[T], params: Params = None) -> Found[T]:
     if api is None:
         return Found([], "there is no cluster")

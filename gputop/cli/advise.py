@@ -7,7 +7,7 @@ import click
 from gputop.advice.advise.answer import Advice, Question, ask_advice
 from gputop.advice.advise.rollout import as_yaml
 from gputop.advice.advise.show import replica_remarks, show_advice
-from gputop.cli.answers import output_option, print_blocks, print_notices, read_period
+from gputop.cli.answers import aim_of, output_option, print_blocks, print_notices, read_period
 from gputop.cli.connect import build_monitor
 from gputop.cli.options import Options, common_options
 from gputop.cli.output import print_json
@@ -58,13 +58,13 @@ def advise(
             *replica_remarks(advice),
             *advice.notes,
         ]
-        click.echo(as_yaml(advice.rollouts, remarks), nl=False)
+        click.echo(as_yaml(advice.rollouts, remarks, aim_of(options)), nl=False)
     else:
         unsized = any(pool.replicas.advised is None for pool in advice.models) and replicas is None
         raise GputopError(
             "There is neither a guideline nor a measurement for these cards. Give --replicas N."
             if unsized
-            else " ".join(("None of these nodes takes a config of NVIDIA's device plugin.", *advice.notes))
+            else " ".join(("No node was found that takes a config of NVIDIA's device plugin.", *advice.notes))
         )
 
 

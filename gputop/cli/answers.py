@@ -8,7 +8,9 @@ from typing import Any
 
 import click
 
+from gputop.advice.aim import Aim
 from gputop.advice.blocks import Block, laid_out
+from gputop.cli.options import Options
 from gputop.cli.output import warn
 from gputop.model.errors import InputError
 from gputop.model.fleet import Fleet
@@ -21,6 +23,10 @@ _COLOURS = {"good": "green", "warn": "yellow", "bad": "red", "command": "cyan"}
 def output_option(*formats: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     choices = click.Choice(["table", "json", *formats])
     return click.option("-o", "--output", type=choices, default="table", help="Default: table.")
+
+
+def aim_of(options: Options) -> Aim:
+    return Aim(options.kubeconfig, options.context, options.demo)
 
 
 def print_blocks(blocks: Iterable[Block]) -> None:

@@ -8,7 +8,7 @@ import click
 from gputop.advice.doctor.finding import error
 from gputop.advice.doctor.run import Checkup, examine, gravest_first, show_checkup
 from gputop.advice.plugin.files import check_file
-from gputop.cli.answers import output_option, print_blocks
+from gputop.cli.answers import aim_of, output_option, print_blocks
 from gputop.cli.connect import build_monitor
 from gputop.cli.options import Options, common_options
 from gputop.cli.output import print_json
@@ -40,7 +40,7 @@ def doctor(options: Options, output: str, plugin_config: str | None) -> None:
     if output == "json":
         print_json(checkup)
     else:
-        print_blocks(show_checkup(checkup))
+        print_blocks(aim_of(options).blocks(show_checkup(checkup)))
     sys.exit(1 if checkup.failed else 0)
 
 

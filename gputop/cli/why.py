@@ -6,7 +6,7 @@ import click
 
 from gputop.advice.why.answer import Why, ask_why
 from gputop.advice.why.show import show_why
-from gputop.cli.answers import output_option, print_blocks, print_notices
+from gputop.cli.answers import aim_of, output_option, print_blocks, print_notices
 from gputop.cli.connect import build_monitor
 from gputop.cli.options import Options, common_options
 from gputop.cli.output import print_json
@@ -29,7 +29,7 @@ def why(options: Options, output: str, pod: str) -> None:
     if output == "json":
         print_json(answer)
     else:
-        print_blocks(show_why(answer))
+        print_blocks(aim_of(options).blocks(show_why(answer)))
 
 
 async def _ask(options: Options, pod: str) -> Why:

@@ -181,3 +181,20 @@ def test_under_helm_the_charts_own_config_map_is_left_alone(tmp_path):
         "--set config.name=gpu-sharing --set config.default=time-slicing-4 --set config.map=null",
         "kubectl -n nvdp rollout restart daemonset/nvdp-nvidia-device-plugin",
     ]
+
+
+def test_a_namespace_is_advised_only_on_the_models_that_it_uses():
+    product, theirs = f"{GPU}.product", pod("theirs", meta={"namespace": "far"})
+    views = (
+        node("a", pods("p", 1000), labels={product: "NVIDIA-A10"}),
+        node("t", [theirs], labels={product: "Tesla-T4"}),
+    )
+    advice = advised(*views, namespace="ns")
+    assert ([pool.model for pool in advice.models], advice.unjudged_slices) == (["A10"], 0)
+    assert "Left out, since namespace ns has no pod on them: T4." in advice.notes
+    assert list(advice.rollouts[0].profiles.values()) == [("a",)]
+
+
+def test_a_selector_that_matches_nothing_is_refused():
+    with pytest.raises(GputopError, match="No GPU node has the labels 'pool=typo'"):
+        advised(node("n"), selector="pool=typo")

@@ -3,6 +3,7 @@ import json
 import pytest
 from msgspec.structs import replace
 
+from gputop.advice.aim import Aim
 from gputop.advice.doctor.chain import check_chain
 from gputop.advice.doctor.nodes import check_nodes
 from gputop.advice.doctor.own import check_feeds
@@ -347,3 +348,29 @@ def test_the_demo_is_marked_and_every_alarm_has_its_remedy():
         "waiting",
     ]
     assert invoke("doctor", "--demo").stdout.startswith("DEMO")
+
+
+def test_a_node_that_lost_slices_has_a_row_of_its_own(tmp_path):
+    hurt = node("hurt", 4)
+    hurt["status"]["allocatable"] = hurt["status"]["capacity"] | {GPU: "3"}
+    file = saved(tmp_path, node("a", 4), node("b", 4), hurt, pod("p", "a"), pod("q", "hurt"))
+    lines = [" ".join(line.split()) for line in invoke("doctor", "--objects", file).stdout.splitlines()]
+    assert {"a, b 1 – 4 4 0 to 1", "hurt 1 – 4 3 1"} <= set(lines)
+
+
+def test_a_plugin_that_runs_and_finds_no_card_anywhere_is_an_error(doctor):
+    bare = node("n", capacity=0)
+    bare["metadata"]["labels"] = {}
+    owner = owned_by("DaemonSet", "nvidia-device-plugin-daemonset")
+    found = doctor(bare, plain_plugin(), pod("plugin-x", "n", namespace="kube-system", slices=0, meta=owner))
+    assert (found.code, "NVIDIA's container runtime" in found.only("capacity")) == (1, True)
+
+
+def test_a_printed_command_acts_on_the_cluster_that_was_examined():
+    aim = Aim("my config", "prod")
+    assert aim.command("kubectl get x; gputop evict a/b  # or kubectl delete") == (
+        "kubectl --kubeconfig 'my config' --context prod get x; "
+        "gputop --kubeconfig 'my config' --context prod evict a/b  # or kubectl delete"
+    )
+    assert Aim(context="prod").command("helm upgrade gputop x") == "helm --kube-context prod upgrade gputop x"
+    assert "$ gputop --demo why lab/notebook-new" in invoke("doctor", "--demo").stdout

@@ -134,7 +134,7 @@ async def test_sessions_are_sized_by_their_p95_which_a_short_spike_does_not_move
 
 def test_the_real_exporters_series_make_a_report_and_size_sessions_marked_as_a_demo(tmp_path):
     with Exporter(tmp_path, "--demo") as exporter, Prometheus(tmp_path, targets=[exporter.address]) as live:
-        wait_for(lambda: live.query("count_over_time(up[1m]) > 5"))
+        wait_for(lambda: live.query("count_over_time(gputop_gpu_info[5m]) > 5"))
         report = answer("report", "--prometheus", live.url, "--since", "10m")
         advice = answer("advise", "--prometheus", live.url, "--since", "10m", "-n", "vdi")
     assert report["demo"]

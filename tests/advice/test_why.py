@@ -2,10 +2,12 @@ import msgspec
 import pytest
 
 from gputop.advice.why.answer import explain_bound, explain_waiting, find_pod
+from gputop.model.devices import HAMI_POD_ANNOTATION
 from gputop.model.errors import InputError
 from gputop.model.readings import Xid
 from gputop.model.related import Related
 from gputop.model.settings import Thresholds
+from gputop.model.snapshot import ProcessUse
 from gputop.model.units import MIB
 from tests.advice.objects import GPU, answer, invoke, saved
 from tests.advice.objects import node as raw_node
@@ -176,3 +178,31 @@ def test_the_demo_names_the_leaking_neighbour():
         "vram",
         "ml/embed",
     )
+
+
+def test_mps_and_hami_hold_a_pod_to_its_own_part_of_an_empty_card():
+    mps = {"replicas": 4, "gpu": {"sharing": "mps"}}
+    [limit] = running(node("n", [pod("me", 2450)], **mps)).limits
+    assert (limit.kind, limit.caused_by) == ("vram", "ns/me")
+    assert limit.message == "the pod has 2.4 GiB of the 2.4 GiB that MPS allows a process"
+    halves = tuple(ProcessUse(pid=pid, memory_used_bytes=1225 * MIB) for pid in (1, 2))
+    assert causes(node("n", [pod("me", 2450, processes=halves)], **mps)) == []
+    assert causes(node("n", [pod("me", 2450)], replicas=4)) == []
+    granted = {"annotations": {HAMI_POD_ANNOTATION: "n-0,NVIDIA,3000,0:;"}}
+    assert causes(node("n", [pod("me", 2950, meta=granted)])) == [("vram", "ns/me")]
+    assert causes(node("n", [pod("me", 2000, meta=granted)])) == []
+
+
+def test_a_figure_just_under_its_limit_is_pointed_out():
+    why = running(node("n", [pod("me", 9300, utilization_ratio=0.5)]))
+    assert (why.limits, why.notes[0]) == ((), "Close to a limit: VRAM at 93% (limit 95%).")
+
+
+def test_a_workloads_name_is_answered_with_its_pods():
+    owner = {
+        "ownerReferences": [
+            {"apiVersion": "apps/v1", "kind": "StatefulSet", "name": "desk", "controller": True}
+        ]
+    }
+    with pytest.raises(InputError, match="Ask about one of its pods: ns/desk0, ns/desk1"):
+        find_pod(fleet(node("n", pods("desk", 1, 1, meta=owner))), "desk", None)

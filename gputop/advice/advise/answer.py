@@ -3,6 +3,8 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from msgspec.structs import replace
+
 from gputop.advice.advise.replicas import Replicas, advise_replicas
 from gputop.advice.advise.rollout import Rollout, plan_rollout
 from gputop.advice.advise.room import NodeRoom, room_on
@@ -80,9 +82,11 @@ async def ask_advice(monitor: Monitor, fleet: Fleet, question: Question) -> Advi
             past = await past_sessions(prometheus, question.seconds)
         except GputopError as error:
             notes.append(f"The past could not be read, so this rests on the present. {error}")
-    elif any(present_sessions(fleet.nodes)):
-        notes.append("Sessions are sized by one reading. With --prometheus, they are sized by their past.")
-    return advise(fleet, monitor.settings, question, past, await find_installs(monitor.api, fleet), notes)
+    advice = advise(fleet, monitor.settings, question, past, await find_installs(monitor.api, fleet), notes)
+    if prometheus or not any(pool.session.pods for pool in advice.models):
+        return advice
+    hint = "Sessions are sized by one reading. With --prometheus, they are sized by their past."
+    return replace(advice, notes=(hint, *advice.notes))
 
 
 def advise(
@@ -102,14 +106,20 @@ def advise(
         return namespace in (None, session.namespace) and (not like or session.workload == like.workload[1])
 
     everywhere = list(filter(mine, past)) or list(filter(mine, present_sessions(fleet.nodes)))
+    foreign = []
     for model, views in sorted(models.items()):
         cards = {gpu.uuid for view in views for gpu in view.last_gpus}
         sessions = [one for one in past if one.uuid in cards and mine(one)]
         sessions = sessions or list(filter(mine, present_sessions(views)))
+        if namespace and not like and not sessions and not _hosts(views, namespace):
+            foreign.append(model)
+            continue
         # A workload is as large on a model that it has yet to run on.
         size = size_of(sessions or (everywhere if like else []))
         rooms = [room_on(view, size, placement, like, settings.thresholds) for view in views]
         pools.append(_pool(model, size, rooms, advise_replicas(model, views, size, settings)))
+    if foreign:
+        notes.append(f"Left out, since namespace {namespace} has no pod on them: {some(foreign, 10)}.")
     notes += _uncounted(fleet, [room for pool in pools for room in pool.nodes])
     rollouts = _rollouts(fleet, pools, question.replicas, installs, notes)
     fits = _sum([pool.fits for pool in pools])
@@ -126,6 +136,10 @@ def advise(
         rollouts=tuple(rollouts),
         notes=tuple(notes),
     )
+
+
+def _hosts(views: Sequence[NodeView], namespace: str) -> bool:
+    return any(pod.namespace == namespace for view in views for pod in view.gpu_pods)
 
 
 def _uncounted(fleet: Fleet, rooms: Sequence[NodeRoom]) -> Iterator[str]:
@@ -186,9 +200,10 @@ def _by_model(
         else:
             model = " + ".join(names) or short_model(view.inventory.model) or "unknown model"
             models.setdefault(model, []).append(view)
-    return dict(_split_by_memory(models)), [
-        f"Left out, since {why}: {some(nodes)}." for why, nodes in others.items()
-    ]
+    notes = [f"Left out, since {why}: {some(nodes)}." for why, nodes in others.items()]
+    if question.selector and not any(selector.matches(view.labels) for view in fleet.nodes):
+        raise InputError(f"No GPU node has the labels {excerpt(question.selector)}.")
+    return dict(_split_by_memory(models)), notes
 
 
 def _split_by_memory(models: dict[str, list[NodeView]]) -> Iterator[tuple[str, list[NodeView]]]:

@@ -6,6 +6,7 @@ from typing import Any
 
 import yaml
 
+from gputop.advice.aim import Aim
 from gputop.advice.blocks import some
 from gputop.advice.plugin.install import CONFIG_LABEL, Install
 from gputop.advice.plugin.profile import GPU, MAX_MPS_REPLICAS, Profile
@@ -216,7 +217,7 @@ class _Dumper(yaml.SafeDumper):
 _Dumper.add_representer(str, _Dumper.text)
 
 
-def as_yaml(rollouts: Sequence[Rollout], remarks: Sequence[str]) -> str:
+def as_yaml(rollouts: Sequence[Rollout], remarks: Sequence[str], aim: Aim) -> str:
     """The ConfigMaps, with everything else as comments, so that the whole can be applied."""
 
     def comment(text: str) -> str:
@@ -226,6 +227,6 @@ def as_yaml(rollouts: Sequence[Rollout], remarks: Sequence[str]) -> str:
     for rollout in rollouts:
         lines = list(map(comment, rollout.notes))
         for number, step in enumerate(rollout.steps, 1):
-            lines += [comment(f"{number}. {step.text}:"), comment(f"     {step.command}")]
+            lines += [comment(f"{number}. {step.text}:"), comment(f"     {aim.command(step.command)}")]
         documents.append("".join(lines) + yaml.dump(rollout.config_map, Dumper=_Dumper, sort_keys=False))
     return "".join(map(comment, remarks)) + "---\n".join(documents)

@@ -97,8 +97,10 @@ def show_advice(advice: Advice) -> Iterator[Block]:
         )
     yield Line()
     if thin := [pool.model for pool in pools if pool.session.pods and pool.session.thin]:
-        yield Line(f"There is little data for {some(thin, 10)}: under 5 pods, or under a day.", "warn")
+        models = "every model" if len(thin) == len(pools) > 1 else some(thin, 10)
+        yield Line(f"There is little data for {models}: under 5 pods, or under a day.", "warn")
     yield from map(Line, advice.notes)
     if advice.rollouts:
-        yield Line("For the ConfigMap, and the steps that put it into effect:")
-        yield Line("gputop advise -o yaml", "command", 4)
+        yield Line("For the ConfigMap, and the steps that put it into effect, add -o yaml to this command.")
+    elif any(pool.replicas.advised is None for pool in pools):
+        yield Line("For the ConfigMap with a count of your own, add --replicas N to this command.")

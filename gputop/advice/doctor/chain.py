@@ -29,11 +29,14 @@ _EXPORT = (
 
 
 class Chain(Value, frozen=True, kw_only=True):
-    """A node's cards, and its replicas for each card by each witness."""
+    """A node's cards and slices, and its replicas for each card by each witness."""
 
     node: str
     cards_labelled: int | None = None
     cards_seen: int | None = None
+    slices_used: int | None = None
+    slices_allocatable: int | None = None
+    slices_capacity: int | None = None
     profile: str | None = None
     selected_by: str | None = None
     by_config: int | None = None
@@ -51,6 +54,9 @@ def trace(view: NodeView, install: Install | None) -> Chain:
         node=view.name,
         cards_labelled=view.inventory.cards,
         cards_seen=sum(gpu.up and not gpu.silent for gpu in view.gpus) if view.gpus else None,
+        slices_used=view.slices.used if view.slices else None,
+        slices_allocatable=view.slices.allocatable if view.slices else None,
+        slices_capacity=view.slices.capacity if view.slices else None,
         by_label=int(label) or None if label.isdecimal() and len(label) < 10 else None,
         by_capacity=round(offered / cards, 2) if cards and offered else None,
         by_kubelet=counts.pop() if len(counts) == 1 else None,

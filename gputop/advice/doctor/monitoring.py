@@ -40,7 +40,8 @@ class _Prometheus(Object, frozen=True):
 async def check_monitoring(api: Api | None) -> list[Finding]:
     servers = await look_up(api, f"{_GROUP}/prometheuses", _Prometheus)
     if not servers.items:
-        return [skipped("prometheus", _SUBJECT, servers.missing or "there is no Prometheus object")]
+        why = "" if servers.absent else servers.missing
+        return [skipped("prometheus", _SUBJECT, why or "there is no object of the Prometheus operator")]
     spaces, *lists = await asyncio.gather(
         look_up(api, "/api/v1/namespaces", Object),
         *(look_up(api, f"{_GROUP}/{kind}", Object) for kind in _KINDS),

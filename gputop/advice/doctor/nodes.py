@@ -78,6 +78,15 @@ def _serving_pods(fleet: Fleet, installs: Sequence[Install]) -> Iterator[Finding
     pods = [pod for pod in fleet.all_pods() if _SERVERS.search(pod.name) or is_plugin_pod(pod)]
     if not pods and not (installs and fleet.pods_complete):
         yield skipped("pods", "the operator's and the plugin's pods", "none of them can be seen")
+    running = [
+        pod for pod in pods if is_plugin_pod(pod) and pod.status.phase == "Running" and not _trouble(pod)
+    ]
+    if running and fleet.other_nodes and not fleet.nodes:
+        message = (
+            "The device plugin runs, but no node offers a GPU. It finds no card where the driver is not "
+            "loaded, or where the pod does not run under NVIDIA's container runtime."
+        )
+        yield error("capacity", f"pod {running[0].key}", message, logs_of(running[0]))
     for pod, trouble in troubled(pods):
         view = fleet.by_name.get(pod.spec.node_name)
         passing = bool(view and view.node and driver_changing(view.node))

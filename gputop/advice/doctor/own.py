@@ -7,6 +7,7 @@ from shlex import quote
 from gputop.advice.blocks import some
 from gputop.advice.doctor.finding import Finding, error, info, skipped, warning
 from gputop.advice.doctor.nodes import logs_of, troubled
+from gputop.advice.lookup import is_live
 from gputop.feeds.discovery import DiscoveryFeed, exporter_port, is_cluster_role
 from gputop.feeds.monitor import Monitor
 from gputop.kube.client import Api
@@ -121,7 +122,7 @@ async def check_rights(monitor: Monitor, fleet: Fleet) -> list[Finding]:
     api = monitor.api
     if api is None:
         return [skipped("rights", "rights", "there is no cluster")]
-    if api.server.endswith(".invalid"):
+    if not is_live(api):
         return [skipped("rights", "rights", "these objects are not a live cluster's")]
     spaces: Sequence[str] = ()
     if any(isinstance(feed, DiscoveryFeed) for feed in monitor.feeds):

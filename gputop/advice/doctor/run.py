@@ -4,7 +4,7 @@ import asyncio
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
-from gputop.advice.blocks import Block, Line, Table, Tone, demo_mark, some
+from gputop.advice.blocks import Block, Line, Table, Tone, demo_mark, heading, some
 from gputop.advice.doctor.chain import Chain, check_chain, trace
 from gputop.advice.doctor.finding import SEVERITIES, SKIPPED, Finding, skipped
 from gputop.advice.doctor.monitoring import check_monitoring
@@ -68,8 +68,9 @@ def show_checkup(checkup: Checkup) -> Iterator[Block]:
     for findings in alike.values():
         yield from _findings(findings)
     if checkup.nodes:
-        yield Line()
-        yield Line("Cards seen/labelled, and the replicas of each by each link of the chain", "heading")
+        yield from heading("Cards and slices of each node")
+        yield _cards(checkup.nodes)
+        yield from heading("Replicas of each card, by each link of the chain")
         yield _chains(checkup.nodes)
     counts = Counter("skipped" if finding.skipped else finding.severity for finding in checkup.findings)
     yield Line()
@@ -82,7 +83,7 @@ def show_checkup(checkup: Checkup) -> Iterator[Block]:
 
 def _findings(alike: Sequence[Finding]) -> Iterator[Line]:
     """The same fault of many nodes or pods is told once."""
-    first, subjects = alike[0], some((one.subject for one in alike), 8)
+    first, subjects = alike[0], _subjects([one.subject for one in alike])
     if first.skipped:
         yield Line(f"skipped: {first.subject}: {first.message.removeprefix(SKIPPED)}")
     else:
@@ -94,16 +95,37 @@ def _findings(alike: Sequence[Finding]) -> Iterator[Line]:
         yield Line(f"and {len(fixes) - _MOST_FIXES} more, which -o json lists", indent=4)
 
 
+def _subjects(subjects: Sequence[str]) -> str:
+    """Such as `pod a, b`."""
+    kind = subjects[0].partition(" ")[0] + " "
+    if kind in ("node ", "pod ") and all(subject.startswith(kind) for subject in subjects):
+        return kind + some((subject.removeprefix(kind) for subject in subjects), 8)
+    return some(subjects, 8)
+
+
+def _cards(chains: Sequence[Chain]) -> Table:
+    """Nodes that are built alike share a row, so one that has lost something stands alone."""
+    alike: dict[tuple[int | None, ...], list[Chain]] = {}
+    for one in chains:
+        built = (one.cards_labelled, one.cards_seen, one.slices_capacity, one.slices_allocatable)
+        alike.setdefault(built, []).append(one)
+    rows = []
+    for counts, nodes in alike.items():
+        used = [one.slices_used for one in nodes if one.slices_used is not None]
+        extent = " to ".join(map(str, sorted({min(used), max(used)}))) if used else DASH
+        rows.append((some((one.node for one in nodes), 2), *map(whole, counts), extent))
+    return Table(("NODE", "CARDS", "SEEN", "SLICES", "HEALTHY", "HELD"), rows)
+
+
 def _chains(chains: Iterable[Chain]) -> Table:
     alike: dict[tuple[str, ...], list[str]] = {}
     for chain in chains:
         counts = (chain.by_config, chain.by_label, chain.by_capacity, chain.by_kubelet)
         cells = (
-            f"{whole(chain.cards_seen)}/{whole(chain.cards_labelled)}",
             chain.profile or DASH,
             chain.selected_by or DASH,
             *(DASH if n is None else f"{n:g}" for n in counts),
         )
         alike.setdefault(cells, []).append(chain.node)
-    header = ("NODE", "CARDS", "PROFILE", "SELECTED BY", "CONFIG", "LABEL", "CAPACITY", "KUBELET")
+    header = ("NODE", "PROFILE", "SELECTED BY", "CONFIG", "LABEL", "CAPACITY", "KUBELET")
     return Table(header, [(some(names, 2), *cells) for cells, names in alike.items()])

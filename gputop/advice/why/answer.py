@@ -80,6 +80,11 @@ def find_pod(fleet: Fleet, name: str, namespace: str | None, usual: str | None =
         return found[0]
     if found and not namespace:
         raise InputError(f"Several pods have that name: {some(found)}. Write NAMESPACE/NAME.")
+    owned = (
+        pod for pod in fleet.all_pods() if name in (pod.workload[1], f"{pod.namespace}/{pod.workload[1]}")
+    )
+    if members := sorted(pod.key for pod in owned if namespace in (None, pod.namespace)):
+        raise InputError(f"{excerpt(name)} is a workload. Ask about one of its pods: {some(members)}.")
     where = f" in namespace {namespace}" if namespace and "/" not in bare else ""
     unseen = "" if fleet.pods_complete else " Not every pod of the cluster can be seen."
     hint = suggestion(found[0] if found else bare, keys) or " `gputop status` lists the GPU pods."
@@ -134,6 +139,8 @@ def explain_bound(key: str, pod: Pod | None, fleet: Fleet, thresholds: Threshold
         verdict = f"is not held back by {'what is measured of ' if unknown else ''}its card."
     elif pod is not None and not pod.wants_gpu:
         verdict = "asks for no GPU, and is not seen on one."
+    elif view.inventory.sharing == "passthrough":
+        verdict = "its card is passed through to a virtual machine. Only the guest can read it."
     else:
         cause = (
             "no reading places it on a card"
@@ -141,6 +148,8 @@ def explain_bound(key: str, pod: Pod | None, fleet: Fleet, thresholds: Threshold
             else view.error or "the node has no current readings"
         )
         verdict = f"what holds it back is unknown: {cause.rstrip('.')}. See `gputop doctor`."
+    if near := list(dict.fromkeys(figure for card in cards for figure in card.near())):
+        notes.append(f"Close to a limit: {some(near)}.")
     if unknown:
         notes.append(f"This feed has no reading of {', '.join(unknown)}.")
     if cards and all(card.idle for card in cards):

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from shlex import quote
 from typing import Literal
 
+from gputop.model.devices import HAMI_POD_ANNOTATION, hami_grants
 from gputop.model.fleet import NodeView
 from gputop.model.notes import SOON_SECONDS, limit_of
 from gputop.model.readings import Value
@@ -12,6 +13,7 @@ from gputop.model.snapshot import Gpu, PodUse
 from gputop.model.units import MIB, percent, size, span
 
 HOST = "the host"
+NEAR = 0.1
 
 
 class Limit(Value, frozen=True, kw_only=True):
@@ -49,6 +51,7 @@ class Card:
             message = f"the card is faulty: {self.gpu.suspect or self.gpu.error or 'lost'}"
             fix = f"gputop drain {quote(self.view.name)} --ignore-daemonsets"
             yield Limit(kind="fault", card=self.title, message=message, fix=fix)
+        yield from self._own_wall()
         yield from self._memory()
         yield from self._encoder()
         if self.idle:
@@ -66,6 +69,21 @@ class Card:
             busiest = _largest(self.gpu.pods, lambda use: use.utilization_ratio)
             fix = f"nvidia-smi -q -d PERFORMANCE,POWER,TEMPERATURE  # on {self.view.name}"
             yield self._limit("throttling", message, busiest, "is the busiest, at {}", fix)
+
+    def near(self) -> Iterator[str]:
+        """What is within ten points of holding the pod back."""
+        figures = {
+            "VRAM": (self.fill, "memory_full"),
+            "compute": (None if self.idle else self.busy, "saturated"),
+            "the encoder": (
+                self.gpu.encoder_utilization_ratio if self._may_stream else None,
+                "encoder_saturated",
+            ),
+        }
+        for title, (value, name) in figures.items():
+            limit = limit_of(self.view, name, self._thresholds)
+            if value is not None and limit - NEAR < value <= limit:
+                yield f"{title} at {percent(value)} (limit {percent(limit)})"
 
     def unknown(self) -> list[str]:
         """What could not be judged."""
@@ -110,6 +128,23 @@ class Card:
 
     def _name(self, use: PodUse) -> str:
         return "the pod itself" if use.key == self.key else use.key
+
+    def _own_wall(self) -> Iterator[Limit]:
+        """MPS and HAMi refuse a pod more VRAM long before the card is full."""
+        own, gpu = self._own, self.gpu
+        if own is None:
+            return
+        used, wall = own.memory_used_bytes, 0
+        if gpu.sharing == "mps" and gpu.memory_total_bytes and gpu.replicas:
+            # The plugin's MPS daemon gives each process an equal part of the card.
+            used = max((process.memory_used_bytes or 0 for process in own.processes), default=used)
+            wall, keeper = gpu.memory_total_bytes // gpu.replicas, "MPS allows a process"
+        elif pod := next((pod for pod in self.view.pods if pod.key == self.key), None):
+            grants = hami_grants(pod.metadata.annotations.get(HAMI_POD_ANNOTATION, ""))
+            wall, keeper = sum(mib for card, mib in grants if card == gpu.uuid) * MIB, "HAMi grants it"
+        if used and wall and self._over(used / wall, "memory_full"):
+            message = f"the pod has {size(used)} of the {size(wall)} that {keeper}"
+            yield Limit(kind="vram", card=self.title, message=message, caused_by=self.key)
 
     def _memory(self) -> Iterator[Limit]:
         gpu, grower = self.gpu, self.gpu.fastest_grower

@@ -8,7 +8,7 @@ from textual.binding import Binding
 from textual.content import Content
 from textual.screen import ModalScreen
 
-from gputop.advice.ask import answer
+from gputop.advice.ask import aim_at, answer
 from gputop.advice.blocks import Block, Line
 from gputop.feeds.monitor import Monitor
 from gputop.model.errors import GputopError
@@ -56,4 +56,4 @@ class AnswerScreen(ModalScreen[None]):
             blocks = await answer(self._monitor, self._kind, self._pod, self._namespace)
         except GputopError as error:
             blocks = [Line(line, "bad") for line in str(error).splitlines()]
-        self._page.show(blocks)
+        self._page.show(list(aim_at(self._monitor).blocks(blocks)))
