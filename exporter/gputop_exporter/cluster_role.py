@@ -23,7 +23,7 @@ class ClusterRole:
     def __init__(self, cluster: Cluster, interval: float) -> None:
         self._cluster = cluster
         self._interval = interval
-        self._started_at = time.monotonic()
+        self._started_at, self._started_wall = time.monotonic(), cluster.clock()
         self._health = Health("kubernetes")
         self._snapshot: ClusterSnapshot | None = None
         self._current_at = -float(_OUTAGE_SECONDS)
@@ -35,8 +35,8 @@ class ClusterRole:
 
     @property
     def _started(self) -> int:
-        """On the clock as it is now: one that was ahead at our start must not hide all that follows."""
-        return int(self._cluster.clock() - (time.monotonic() - self._started_at))
+        """The earlier of two reckonings: a clock that ran ahead, then or now, must not hide what follows."""
+        return int(min(self._started_wall, self._cluster.clock() - (time.monotonic() - self._started_at)))
 
     def _killed(self, kill: OomKill) -> None:
         # A timestamp is a whole second, and the one in which we started may have been counted before.

@@ -22,7 +22,9 @@ from gputop_exporter.page import CONTENT_TYPE
 
 MAX_CONNECTIONS = 128
 MAX_REQUEST_BYTES = 32 << 10
-"""What a connection may send between two answers. aiohttp alone would keep a megabyte of headers."""
+"""What a connection may send in all. aiohttp alone would keep a megabyte of headers, and queue requests."""
+_RENEW_BYTES = 8 << 10
+"""A connection that has sent this much is closed with its answer, so a scraper never meets the limit."""
 _ACCEPTS_PER_TURN = 4
 """So few that a scrape is answered before a flood of newer connections can push it out."""
 
@@ -83,7 +85,7 @@ class _Connection(asyncio.Protocol):
         self._inner = inner
         self._open = open_
         self.client = ""
-        self.unanswered_bytes = 0
+        self.received_bytes = 0
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._open[self] = cast(asyncio.Transport, transport)
@@ -96,8 +98,8 @@ class _Connection(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         if (transport := self._open.pop(self, None)) is None:
             return
-        self.unanswered_bytes += len(data)
-        if self.unanswered_bytes > MAX_REQUEST_BYTES:
+        self.received_bytes += len(data)
+        if self.received_bytes > MAX_REQUEST_BYTES:
             transport.abort()
             return
         self._open[self] = transport
@@ -126,8 +128,13 @@ class _Routes:
 
     async def answer(self, request: web.Request) -> web.Response:
         await asyncio.sleep(0)  # A client that pipelines its requests takes turns with the others.
-        if request.transport and isinstance(connection := request.transport.get_protocol(), _Connection):
-            connection.unanswered_bytes = 0
+        response = self._respond(request)
+        connection = request.transport and request.transport.get_protocol()
+        if isinstance(connection, _Connection) and connection.received_bytes > _RENEW_BYTES:
+            response.force_close()
+        return response
+
+    def _respond(self, request: web.Request) -> web.Response:
         try:
             response = _answer(self._exporter, request)
         except Exception:

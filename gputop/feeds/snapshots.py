@@ -4,6 +4,7 @@ import msgspec
 
 from gputop.feeds.board import Board, Feed
 from gputop.feeds.bounds import decode_bounded
+from gputop.feeds.summary import NEWER
 from gputop.model.errors import InputError
 from gputop.model.snapshot import SNAPSHOT_VERSION, ClusterSnapshot, NodeSnapshot
 from gputop.node.pages import Page, page_url, shown
@@ -34,11 +35,8 @@ def parse_snapshot(data: bytes, what: str) -> NodeSnapshot | ClusterSnapshot:
 
 
 def post(snapshot: NodeSnapshot | ClusterSnapshot, board: Board, expiry_seconds: float = 0) -> None:
-    if snapshot.version > SNAPSHOT_VERSION:
-        board.note(
-            "newer", "An exporter is newer than this gputop, so some figures may be missing. Upgrade gputop."
-        )
     if isinstance(snapshot, ClusterSnapshot):
+        board.note("newer", f"The cluster role: {NEWER}" if snapshot.version > SNAPSHOT_VERSION else None)
         board.put_cluster(snapshot, CLUSTER_EXPIRY_SECONDS)
     else:
         board.put(snapshot, "exporter", expiry_seconds)

@@ -8,9 +8,11 @@ from msgspec.structs import replace
 from gputop.feeds.board import Board
 from gputop.feeds.cluster import unknown_verdict
 from gputop.model.fleet import Event, NodeView
-from gputop.model.snapshot import ClusterSnapshot, Verdict
+from gputop.model.snapshot import SNAPSHOT_VERSION, ClusterSnapshot, Verdict
 from gputop.model.text import plural
 from gputop.model.xids import xid_meaning
+
+NEWER = "its exporter is newer than this gputop, so some figures may be missing. Upgrade gputop."
 
 _FAULTS = {
     "application": "application fault",
@@ -50,6 +52,8 @@ def _complaints(view: NodeView) -> Iterator[str]:
     if view.snapshot and not view.stale:
         yield from (f"{one.name} is down. {one.error}".strip() for one in view.snapshot.sources if not one.up)
         yield from (problem.message for problem in view.snapshot.problems)
+        if view.snapshot.version > SNAPSHOT_VERSION:
+            yield NEWER
 
 
 def _remote(board: Board) -> ClusterSnapshot | None:

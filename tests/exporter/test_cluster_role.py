@@ -101,3 +101,9 @@ def test_node_state_capacity_rejections_and_leftover_taints(api_server, tmp_path
         api_server.request("PATCH", "/api/v1/nodes/gpu-1", patch)
         exporter.expect("gputop_node_unschedulable", "node", {"gpu-1": 1})
         assert exporter.values("gputop_node_gpus_expected", "node") == {"gpu-1": 2}
+        assert exporter.values("gputop_node_gpus_stated") == {}
+        for text, stated, expected in (("1", {"gpu-1": 1}, 1), ("many", {}, 2), ("0", {"gpu-1": 0}, 0)):
+            patch = {"metadata": {"annotations": {"gputop.io/expected-gpus": text}}}
+            api_server.request("PATCH", "/api/v1/nodes/gpu-1", patch)
+            exporter.expect("gputop_node_gpus_stated", "node", stated)
+            assert exporter.values("gputop_node_gpus_expected", "node") == {"gpu-1": expected}

@@ -1,5 +1,6 @@
 """What the fault tests share: a scraper that never stops, the log's lines, and a way into a command."""
 
+import re
 import threading
 from contextlib import contextmanager
 from pathlib import Path
@@ -7,6 +8,9 @@ from pathlib import Path
 import httpx
 
 from gputop.model.metrics import METRICS
+from tests.lab.exporter import Exporter
+from tests.lab.nvml import Card, Driver
+from tests.lab.proc import ProcTree
 from tests.lab.processes import wait_for
 
 
@@ -65,7 +69,7 @@ def children(pid):
 
 @contextmanager
 def scraped(exporter):
-    """All the while, each scrape succeeds, no counter falls, and there is one child at most."""
+    """Meanwhile each scrape succeeds, no counter falls, no log line repeats, and one child runs at most."""
     scraper = Scraper(exporter)
     scraper.start()
     try:
@@ -78,6 +82,7 @@ def scraped(exporter):
     assert scraper.complaints == []
     assert scraper.most_children <= 1
     assert "Traceback" not in exporter.output()
+    assert repeats(exporter.output()) == []
 
 
 def source(exporter, name):
@@ -105,3 +110,21 @@ def logged(exporter, name):
         for start, found, rest in lines
         if found and start.endswith(("INFO", "WARNING"))
     ]
+
+
+def repeats(log):
+    """The lines that tell of a source what the log has told of it already, with no change in between."""
+    told, again = {}, []
+    for name, state, cause in re.findall(r"(?:INFO|WARNING) (\w+) is (up|back|(?:still )?down)(.*)", log):
+        known = told.get(name, set())
+        again += [f"{name} is {state}{cause}"] if cause in known else []
+        told[name] = (known - {""}) | {cause} if cause else {""}
+    return again
+
+
+def workstation(stack, folder, *arguments, env=None, **scenario):
+    """The exporter on a simulated driver and /proc, with no cluster."""
+    driver, proc = Driver(folder), ProcTree(folder / "proc")
+    driver.set(**{"cards": [Card(utilization=40)]} | scenario)
+    flags = ("--node-name", "gpu-1", "--proc-root", proc.root, *arguments)
+    return driver, stack.enter_context(Exporter(folder, *flags, env=driver.env | (env or {})))

@@ -1,0 +1,95 @@
+"""The limits are those that docs/faults.md states, and each refuses with its name."""
+
+import itertools
+from pathlib import Path
+
+import pytest
+
+from gputop.advice.plugin import files
+from gputop.feeds import snapshots
+from gputop.feeds.prometheus import client as prometheus
+from gputop.kube import client, config, objects_file, watch
+from gputop.model import exposition, selector, yamlsafe
+from gputop.model.errors import GputopError, InputError
+from gputop.model.settings import Settings
+from gputop.model.units import MIB, size
+from gputop.node import dcgm, dcgm_page
+from gputop.settings import MAX_FILE_BYTES, load_settings
+from gputop_exporter import server
+from tests.cases import fleet_of
+from tests.lab.mock import serve
+
+PAGE = (Path(__file__).parents[2] / "docs/faults.md").read_text()
+TIMEOUT = Settings().feed.prometheus.timeout
+LIMITS = {
+    "Settings file": size(MAX_FILE_BYTES),
+    "Device plugin config": size(files.MAX_FILE_BYTES),
+    "Kubeconfig": size(config.MAX_KUBECONFIG_BYTES),
+    "`--objects` file": size(objects_file.MAX_FILE_BYTES),
+    "The same, as YAML": size(objects_file.MAX_YAML_CHARS),
+    "dcgm-exporter's page": f"{size(dcgm_page.MAX_PAGE_BYTES)}, within {dcgm.TIMEOUT_SECONDS} s",
+    "A line of that page": f"{exposition.MAX_LINE_CHARS:,} characters",
+    "`/snapshot`": f"{size(snapshots.MAX_SNAPSHOT_BYTES)}, within {snapshots.TIMEOUT_SECONDS} s",
+    "An answer of Prometheus": f"{size(prometheus.MAX_ANSWER_BYTES)}, within {TIMEOUT} s",
+    "An answer of the API server": size(client.MAX_BODY_BYTES),
+    "An event of a watch": size(watch.MAX_EVENT_BYTES),
+    "A reading of the driver": f"{Settings().exporter.nvml_deadline} s",
+    "Label selector": f"{selector.MAX_SELECTOR_CHARS:,} characters",
+    "Nesting in a file": f"{max(yamlsafe.MAX_DEPTH, objects_file.MAX_DEPTH)} levels",
+    "YAML aliases": f"{yamlsafe.MAX_ALIASED_VALUES:,} values",
+    "Connections to the exporter": f"{server.MAX_CONNECTIONS}",
+    "What one connection sends": f"{server.MAX_REQUEST_BYTES / 1024:g} KiB",
+}
+READERS = {
+    "settings": (lambda path: load_settings(path, {}, {}), 1),
+    "plugin config": (files.check_file, 4),
+    "kubeconfig": (config.load_config, 16),
+    "objects": (objects_file.read_objects, 256),
+}
+LAUGHS = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(60))
+
+
+def test_the_page_states_each_limit():
+    assert [what for what, limit in LIMITS.items() if f"| {what} | {limit}" not in PAGE] == []
+
+
+def complaint(reader, path):
+    try:
+        return READERS[reader][0](str(path))[0].message
+    except InputError as error:
+        return str(error)
+
+
+@pytest.mark.parametrize("reader", READERS)
+def test_a_file_that_is_too_large_too_deep_or_too_aliased_is_refused(reader, tmp_path):
+    path, mib = tmp_path / "file", READERS[reader][1]
+    with path.open("wb") as file:
+        file.truncate(mib * MIB + 1)
+    assert f" {mib} MiB" in complaint(reader, path)
+    for start in ("a: ", '{"a": '):
+        path.write_text(start + "[" * 200_000)
+        assert "nested more than 100 levels" in complaint(reader, path)
+    path.write_text(LAUGHS)
+    assert "aliases expand to more than 100,000 values" in complaint(reader, path)
+
+
+def test_a_long_selector_is_refused_and_a_long_line_is_skipped():
+    with pytest.raises(InputError, match="longer than 4096 characters"):
+        selector.parse_selector("a" * 4097)
+    assert exposition.parse_samples(f'm{{a="{"x" * 65536}"}} 1\nn 2') == ([("n", {}, 2)], 1)
+
+
+@pytest.mark.parametrize(
+    ("feed", "body", "message"),
+    [
+        ("exporter", itertools.repeat(b" " * MIB), "limit of 8 MiB"),
+        ("exporter", b'{"version": 1, "a": ' + b"[" * 200_000, "not a gputop exporter's snapshot"),
+        ("prometheus", itertools.repeat(b" " * MIB), "more than 2 MiB"),
+        ("prometheus", b'{"status": "success", "data": ' + b"[" * 200_000, "no answer to a query"),
+    ],
+    ids=["endless snapshot", "deep snapshot", "endless answer", "deep answer"],
+)
+async def test_an_answer_that_is_endless_or_deep_is_refused(feed, body, message, monkeypatch):
+    monkeypatch.setattr(prometheus, "MAX_ANSWER_BYTES", 2 * MIB)
+    with serve(lambda _: body) as mock, pytest.raises(GputopError, match=message):
+        await fleet_of(**{feed: (mock.url,) if feed == "exporter" else mock.url})
