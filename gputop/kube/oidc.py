@@ -32,6 +32,7 @@ class OidcLogin:
         self._settings = dict(provider.config)
         self._saved = dict(provider.config)
         self._entry = entry
+        self._renewal: Future[bool] | None = None
 
     async def token(self) -> str:
         if self._name != "oidc":
@@ -40,16 +41,21 @@ class OidcLogin:
                 "Fetch a new kubeconfig, which uses gke-gcloud-auth-plugin or kubelogin."
             )
         if _has_expired(self._settings.get("id-token", "")):
-            done: Future[bool] = Future()
-            done.set_running_or_notify_cancel()
-            # The package sets no timeout, and only a daemon thread lets gputop exit meanwhile.
-            threading.Thread(target=lambda: done.set_result(self._renew()), daemon=True).start()
             with suppress(TimeoutError):
-                if await asyncio.wait_for(asyncio.wrap_future(done), RENEW_SECONDS):
+                if await asyncio.wait_for(asyncio.wrap_future(self._renewing()), RENEW_SECONDS):
                     return self._settings["id-token"]
             issuer = clean(self._settings.get("idp-issuer-url", "its issuer"))
             raise LoginError(f"The OIDC token has expired and {issuer} did not renew it. Log in again.")
         return self._settings["id-token"]
+
+    def _renewing(self) -> Future[bool]:
+        """One at a time: an issuer that gets a refresh token twice may revoke the whole login."""
+        if self._renewal is None or self._renewal.done():
+            done = self._renewal = Future()
+            done.set_running_or_notify_cancel()
+            # The package sets no timeout, and only a daemon thread lets gputop exit meanwhile.
+            threading.Thread(target=lambda: done.set_result(self._renew()), daemon=True).start()
+        return self._renewal
 
     def _renew(self) -> bool:
         # kubectl may have spent our refresh token meanwhile, and saved the next.
@@ -101,7 +107,9 @@ def _ask_issuer(settings: dict[str, str], entry: Entry | None) -> dict[str, str]
     from kubernetes.client import Configuration
     from kubernetes.config.kube_config import KubeConfigLoader
 
-    config = {"client-secret": ""} | settings | {"id-token": _EXPIRED}
+    # kubectl takes an empty field for an absent one, and an issuer with a final slash; the package neither.
+    config = {"client-secret": ""} | {name: text for name, text in settings.items() if text}
+    config |= {"id-token": _EXPIRED, "idp-issuer-url": config["idp-issuer-url"].rstrip("/")}
     # Given no authority, the package would not check the issuer's certificate at all.
     authority = config.get("idp-certificate-authority") or os.environ.get("SSL_CERT_FILE") or certifi.where()
     config["idp-certificate-authority"] = str(entry.file.parent / authority) if entry else authority

@@ -8,6 +8,7 @@ import pty
 import ssl
 import subprocess
 import sys
+import threading
 import time
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,7 +16,8 @@ from urllib.parse import parse_qs
 
 import pytest
 
-from gputop.kube import credentials, plugin
+from gputop.kube import credentials, oidc, plugin
+from gputop.kube.config import AuthProvider
 from gputop.kube.errors import ApiError
 from tests.lab.mock import serve
 from tests.lab.pki import Authority
@@ -170,12 +172,14 @@ async def test_oidc_is_renewed_by_a_trusted_issuer_and_saved_for_kubectl(connect
 
     def issuer(request):
         if request.method == "GET":
-            return {"token_endpoint": f"{server.url}/token"}
+            known = request.path == "/realm/.well-known/openid-configuration"
+            return {"token_endpoint": f"{server.url}/token"} if known else (404, {}, b"")
         return {"access_token": "a", "id_token": new, "refresh_token": "second-refresh"}
 
     with serve(issuer, tls=tls) as server:
         settings = {
-            "idp-issuer-url": server.url,
+            "idp-issuer-url": f"{server.url}/realm/",
+            "idp-certificate-authority-data": "",
             "client-id": "c",
             "id-token": old,
             "refresh-token": "first-refresh",
@@ -195,3 +199,22 @@ async def test_oidc_is_renewed_by_a_trusted_issuer_and_saved_for_kubectl(connect
     ]
     assert path.read_text() == before.replace(old, new).replace("first-refresh", "second-refresh")
     assert path.stat().st_mode & 0o777 == 0o600
+
+
+async def test_an_issuer_that_hangs_gets_the_refresh_token_once(monkeypatch):
+    asked, answering, new = [], threading.Event(), jwt(4e9)
+
+    def ask_issuer(settings, _):
+        asked.append(settings["refresh-token"])
+        answering.wait()
+        return {"id-token": new, "refresh-token": "second"}
+
+    monkeypatch.setattr(oidc, "_ask_issuer", ask_issuer)
+    login = oidc.OidcLogin(AuthProvider("oidc", {"id-token": jwt(1000), "refresh-token": "first"}), None)
+    with monkeypatch.context() as patch:
+        patch.setattr(oidc, "RENEW_SECONDS", 0.01)
+        for _ in range(3):
+            with pytest.raises(ApiError, match="did not renew it"):
+                await login.token()
+    answering.set()
+    assert (await login.token(), asked) == (new, ["first"])
