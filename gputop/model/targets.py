@@ -32,7 +32,7 @@ def judge_card(gpu: Gpu, mean: float | None, covered_seconds: float, targets: Ta
         min=least,
         window_seconds=targets.utilization.window,
         covered_seconds=covered_seconds,
-        detail="graphics engine activity" if gpu.mig_enabled else "",
+        detail=MIG_MEASURE if gpu.mig_enabled else "",
     )
     if not gpu.shared:
         return (utilization,)
@@ -143,6 +143,7 @@ def judge_sessions(nodes: Sequence[NodeView], targets: Targets) -> Verdict:
     )
 
 
+MIG_MEASURE = "graphics engine activity"
 TITLES = {"utilization": "Utilisation", "sessions": "Sessions", "oom": "OOM", "scheduling": "Scheduling"}
 
 

@@ -10,6 +10,7 @@ from gputop.model import metrics
 from gputop.model.exposition import Sample
 from gputop.model.readings import THROTTLE_BITS
 from gputop.model.snapshot import BLIND, ClusterSnapshot, NodeSnapshot, OomKill, TargetState, Verdict
+from gputop.model.targets import MIG_MEASURE
 from gputop.model.trackers import oom_offenders, oom_summary, scheduling_summary
 
 Tree = dict[str, Any]
@@ -180,6 +181,8 @@ class NodeBuilder:
                 use["name"],
             )
         )
+        if card["instances"] and "utilization" in card["targets"]:
+            card["targets"]["utilization"]["detail"] = MIG_MEASURE
         return (
             card
             | {part: list(card[part].values()) for part in ("instances", "vgpus", "xids", "targets")}
