@@ -39,9 +39,10 @@ def slice_gauge(slices: SliceCount | None, width: int) -> list[Span]:
     if slices is None or not slices.capacity:
         return fit([Span(DASH, "dim")], width, right=True)
     label = f"{DASH if slices.used is None else slices.used}/{slices.allocatable}"
-    cells = min(width - max(len(label), 5) - 1, slices.capacity)
-    if cells < min(slices.capacity, 4) or slices.used is None:
+    room = width - max(len(label), 5) - 1
+    if room < 4 or slices.used is None:
         return fit([Span(label)], width, right=True)
+    cells = min(room, slices.capacity)
     bad = -(-(slices.capacity - min(slices.allocatable, slices.capacity)) * cells // slices.capacity)
     # Some use never rounds to none, nor a free slice to a full node.
     used = max(round(slices.used * cells / slices.capacity), bool(slices.used))

@@ -12,7 +12,7 @@ from gputop.demo.feed import demo_monitor
 from gputop.model.settings import Settings
 from gputop.tui.app import GputopApp
 
-PICTURES = {"nodes": ((132, 38), ()), "node": ((132, 38), ("enter",))}
+PICTURES = {"nodes": ((150, 40), ()), "node": ((132, 38), ("enter",))}
 
 
 async def draw(path, size, keys):
