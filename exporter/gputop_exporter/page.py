@@ -9,7 +9,7 @@ from gputop.model.snapshot import SourceState
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 
-@lru_cache(maxsize=8192)
+@lru_cache(maxsize=2048)
 def _pair(name: str, value: str) -> str:
     escaped = value.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
     return f'{name}="{escaped}"'

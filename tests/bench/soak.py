@@ -1,7 +1,7 @@
 """`make soak`: churn 10,000 pods through both exporter roles and the screen, and see that they end flat.
 
 The API server is real; the driver, the kubelet and /proc are stand-ins. It needs Linux.
-`python -m tests.bench.soak 3000` is a shorter run.
+`make soak PODS=50000` is a longer run.
 """
 
 import json
@@ -29,7 +29,7 @@ from tests.lab.standins import now
 
 CARDS, SLICES, AT_ONCE = 8, 16, 100
 CHECKPOINTS = 5
-"""The first is the baseline, by which the bounded caches are mostly full."""
+"""The first is the baseline, and the bounded caches need 2,000 pods to fill."""
 ALLOWED = {"memory_mib": 1.05, "objects": 1.05, "series": 1, "tasks": 1, "threads": 1.25, "descriptors": 1}
 """The last checkpoint over the first. gRPC and asyncio start threads as they see fit."""
 PODS = "/api/v1/namespaces/ns/pods"
@@ -129,10 +129,9 @@ def _measure(pid, folder, exporter=None):
         look["memory_mib"] = round(pages * os.sysconf("SC_PAGESIZE") / 2**20, 1)
         look["threads"] = len(os.listdir(f"/proc/{pid}/task"))
         look["descriptors"] = sum(len(os.listdir(f"/proc/{one}/fd")) for one in family(pid))
-        looks.append(look)
+        looks.append(look | ({"series": len(_series(exporter.page()))} if exporter else {}))
         time.sleep(0.23)
-    least = {name: min(look[name] for look in looks) for name in looks[0]}
-    return least | ({"series": len(_series(exporter.page()))} if exporter else {})
+    return {name: min(look[name] for look in looks) for name in looks[0]}
 
 
 def _start(stack, folder):
@@ -161,7 +160,7 @@ def soak(folder, pods):
         for wave in range(1, waves + 1):
             screen.terminal.press("13456"[wave % 5] + "2")
             _replace_pods(node, wave, AT_ONCE)
-            _all_seen(node.exporter, "gputop_pod_gpu_encoder_fps", wave)
+            _all_seen(node.exporter, "gputop_pod_gpu_encoder_sessions", wave)
             _all_seen(role, "gputop_pod_oom_kills_total", wave)
             screen.shows(f"wave{wave}-")
             if wave % max(waves // CHECKPOINTS, 1) == 0:

@@ -1,6 +1,7 @@
 """The limits are those that docs/faults.md states, and each refuses with its name."""
 
 import itertools
+import re
 from pathlib import Path
 
 import pytest
@@ -67,8 +68,10 @@ def test_a_file_that_is_too_large_too_deep_or_too_aliased_is_refused(reader, tmp
         file.truncate(mib * MIB + 1)
     assert f" {mib} MiB" in complaint(reader, path)
     for start in ("a: ", '{"a": '):
-        path.write_text(start + "[" * 200_000)
+        path.write_text(start + "[" * 101 + "]" * 101 + "}")
         assert "nested more than 100 levels" in complaint(reader, path)
+        path.write_text(start + "[" * 200_000)  # libyaml may be the first to refuse this one.
+        assert re.search("nested more than|maximum nesting depth", complaint(reader, path))
     path.write_text(LAUGHS)
     assert "aliases expand to more than 100,000 values" in complaint(reader, path)
 
@@ -83,7 +86,7 @@ def test_a_long_selector_is_refused_and_a_long_line_is_skipped():
     ("feed", "body", "message"),
     [
         ("exporter", itertools.repeat(b" " * MIB), "limit of 8 MiB"),
-        ("exporter", b'{"version": 1, "a": ' + b"[" * 200_000, "not a gputop exporter's snapshot"),
+        ("exporter", b'{"version": 1, "a": ' + b"[" * 200_000 + b"}", "not a gputop exporter's snapshot"),
         ("prometheus", itertools.repeat(b" " * MIB), "more than 2 MiB"),
         ("prometheus", b'{"status": "success", "data": ' + b"[" * 200_000, "no answer to a query"),
     ],
