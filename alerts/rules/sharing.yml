@@ -61,15 +61,15 @@ groups:
           command: '{{ if $labels.pod }}gputop why {{ $labels.namespace }}/{{ $labels.pod }}{{ else }}gputop status -o wide{{ end }}'
           runbook_url: docs/runbooks.md#gputopvramfilling
 
-      # A fair share is no promise, so it counts only on a card that is nearly full.
+      # A fair share is no promise, so it counts only on a card, or a MIG instance, that is nearly full.
       - alert: GputopPodOverBudget
         expr: |
           max by (cluster, node, gpu, uuid, namespace, pod, mig, kind) (
             gputop_pod_gpu_memory_used_bytes - ignoring (kind) group_right () (
               gputop_pod_gpu_memory_budget_bytes{kind="explicit"}
-              or gputop_pod_gpu_memory_budget_bytes and on (cluster, node, gpu, uuid) (
-                card:gputop_gpu_memory_fill:ratio
-                > on (cluster, node, gpu, uuid) card:gputop_gpu_threshold:max{name="memory_full", bound="max"}
+              or gputop_pod_gpu_memory_budget_bytes and on (cluster, node, gpu, uuid, mig) (
+                (card:gputop_gpu_memory_fill:ratio or gputop_mig_memory_used_bytes / (gputop_mig_memory_total_bytes > 0))
+                > on (cluster, node, gpu, uuid) group_left card:gputop_gpu_threshold:max{name="memory_full", bound="max"}
               )
             )
           ) > 0
@@ -78,8 +78,8 @@ groups:
         annotations:
           summary: >-
             {{ $labels.namespace }}/{{ $labels.pod }} is {{ $value | humanize1024 }}B over its VRAM budget
-            on {{ $labels.node }} GPU {{ $labels.gpu }}.
-          command: gputop enforce --dry-run
+            on {{ $labels.node }} GPU {{ $labels.gpu }}{{ if $labels.mig }} MIG {{ $labels.mig }}{{ end }}.
+          command: '{{ if $labels.mig }}gputop why {{ $labels.namespace }}/{{ $labels.pod }}{{ else }}gputop enforce --dry-run{{ end }}'
           runbook_url: docs/runbooks.md#gputoppodoverbudget
 
       # Counts the active pods that get under a quarter of an equal share of a saturated card.

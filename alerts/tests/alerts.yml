@@ -503,6 +503,41 @@ tests:
     exp_alerts:
     - exp_labels: {cluster: fires, node: gpu-1, gpu: '0', uuid: GPU-a, severity: warning}
       exp_annotations: {summary: VRAM of gpu-1 GPU 0 is 96% full., command: gputop rebalance --dry-run, runbook_url: docs/runbooks.md#gputopvramnearlyfull}
+- name: GputopVramNearlyFull
+  interval: 1m
+  input_series:
+  - {series: 'gputop_gpu_memory_total_bytes{cluster="fires",node="gpu-1",gpu="0",uuid="GPU-a"}', values: 1100x10}
+  - {series: 'gputop_gpu_memory_reserved_bytes{cluster="fires",node="gpu-1",gpu="0",uuid="GPU-a"}', values: 100x10}
+  - {series: 'gputop_gpu_threshold{cluster="fires",node="gpu-1",gpu="0",uuid="GPU-a",name="memory_full",bound="max"}', values: 0.95x10}
+  - {series: 'gputop_gpu_info{cluster="fires",node="gpu-1",gpu="0",uuid="GPU-a",sharing="mig-time-slicing"}', values: 1x10}
+  - {series: 'gputop_gpu_memory_used_bytes{cluster="fires",node="gpu-1",gpu="0",uuid="GPU-a"}', values: 990x10}
+  - {series: 'gputop_mig_memory_total_bytes{cluster="fires",node="gpu-1",gpu="0",uuid="GPU-a",mig="1"}', values: 500x10}
+  - {series: 'gputop_mig_memory_used_bytes{cluster="fires",node="gpu-1",gpu="0",uuid="GPU-a",mig="1"}', values: 480x10}
+  - {series: 'gputop_slice_info{cluster="fires",node="gpu-1",gpu="0",uuid="GPU-a",namespace="vdi",pod="desk",mig="1",slice="0"}', values: 1x10}
+  - {series: 'gputop_pod_gpu_slices{cluster="fires",node="gpu-1",gpu="0",uuid="GPU-a",namespace="vdi",pod="desk",mig="1"}', values: 1x10}
+  - {series: 'gputop_gpu_memory_total_bytes{cluster="quiet-1",node="gpu-1",gpu="0",uuid="GPU-a"}', values: 1100x10}
+  - {series: 'gputop_gpu_memory_reserved_bytes{cluster="quiet-1",node="gpu-1",gpu="0",uuid="GPU-a"}', values: 100x10}
+  - {series: 'gputop_gpu_threshold{cluster="quiet-1",node="gpu-1",gpu="0",uuid="GPU-a",name="memory_full",bound="max"}', values: 0.95x10}
+  - {series: 'gputop_gpu_info{cluster="quiet-1",node="gpu-1",gpu="0",uuid="GPU-a",sharing="mig-time-slicing"}', values: 1x10}
+  - {series: 'gputop_gpu_memory_used_bytes{cluster="quiet-1",node="gpu-1",gpu="0",uuid="GPU-a"}', values: 990x10}
+  - {series: 'gputop_mig_memory_total_bytes{cluster="quiet-1",node="gpu-1",gpu="0",uuid="GPU-a",mig="1"}', values: 500x10}
+  - {series: 'gputop_mig_memory_used_bytes{cluster="quiet-1",node="gpu-1",gpu="0",uuid="GPU-a",mig="1"}', values: 475x10}
+  - {series: 'gputop_slice_info{cluster="quiet-1",node="gpu-1",gpu="0",uuid="GPU-a",namespace="vdi",pod="desk",mig="1",slice="0"}', values: 1x10}
+  - {series: 'gputop_pod_gpu_slices{cluster="quiet-1",node="gpu-1",gpu="0",uuid="GPU-a",namespace="vdi",pod="desk",mig="1"}', values: 1x10}
+  - {series: 'gputop_gpu_memory_total_bytes{cluster="quiet-2",node="gpu-1",gpu="0",uuid="GPU-a"}', values: 1100x10}
+  - {series: 'gputop_gpu_memory_reserved_bytes{cluster="quiet-2",node="gpu-1",gpu="0",uuid="GPU-a"}', values: 100x10}
+  - {series: 'gputop_gpu_threshold{cluster="quiet-2",node="gpu-1",gpu="0",uuid="GPU-a",name="memory_full",bound="max"}', values: 0.95x10}
+  - {series: 'gputop_gpu_info{cluster="quiet-2",node="gpu-1",gpu="0",uuid="GPU-a",sharing="mig-time-slicing"}', values: 1x10}
+  - {series: 'gputop_gpu_memory_used_bytes{cluster="quiet-2",node="gpu-1",gpu="0",uuid="GPU-a"}', values: 990x10}
+  - {series: 'gputop_mig_memory_total_bytes{cluster="quiet-2",node="gpu-1",gpu="0",uuid="GPU-a",mig="1"}', values: 500x10}
+  - {series: 'gputop_mig_memory_used_bytes{cluster="quiet-2",node="gpu-1",gpu="0",uuid="GPU-a",mig="1"}', values: 480x10}
+  - {series: 'gputop_pod_gpu_slices{cluster="quiet-2",node="gpu-1",gpu="0",uuid="GPU-a",namespace="vdi",pod="desk",mig="1"}', values: 1x10}
+  alert_rule_test:
+  - eval_time: 10m
+    alertname: GputopVramNearlyFull
+    exp_alerts:
+    - exp_labels: {cluster: fires, node: gpu-1, gpu: '0', uuid: GPU-a, mig: '1', severity: warning}
+      exp_annotations: {summary: VRAM of gpu-1 GPU 0 MIG 1 is 96% full., command: gputop status -o wide, runbook_url: docs/runbooks.md#gputopvramnearlyfull}
 - name: GputopVramFilling
   interval: 1m
   input_series:
@@ -580,6 +615,31 @@ tests:
     exp_alerts:
     - exp_labels: {cluster: fires, node: gpu-1, gpu: '0', uuid: GPU-a, namespace: vdi, pod: desk, kind: fair_share, severity: warning}
       exp_annotations: {summary: vdi/desk is 500B over its VRAM budget on gpu-1 GPU 0., command: gputop enforce --dry-run, runbook_url: docs/runbooks.md#gputoppodoverbudget}
+- name: GputopPodOverBudget
+  interval: 1m
+  input_series:
+  - {series: 'gputop_gpu_memory_total_bytes{cluster="fires",node="gpu-1",gpu="0",uuid="GPU-a"}', values: 1100x15}
+  - {series: 'gputop_gpu_memory_reserved_bytes{cluster="fires",node="gpu-1",gpu="0",uuid="GPU-a"}', values: 100x15}
+  - {series: 'gputop_gpu_threshold{cluster="fires",node="gpu-1",gpu="0",uuid="GPU-a",name="memory_full",bound="max"}', values: 0.95x15}
+  - {series: 'gputop_gpu_memory_used_bytes{cluster="fires",node="gpu-1",gpu="0",uuid="GPU-a"}', values: 480x15}
+  - {series: 'gputop_mig_memory_total_bytes{cluster="fires",node="gpu-1",gpu="0",uuid="GPU-a",mig="1"}', values: 500x15}
+  - {series: 'gputop_mig_memory_used_bytes{cluster="fires",node="gpu-1",gpu="0",uuid="GPU-a",mig="1"}', values: 480x15}
+  - {series: 'gputop_pod_gpu_memory_used_bytes{cluster="fires",node="gpu-1",gpu="0",uuid="GPU-a",namespace="vdi",pod="desk",mig="1"}', values: 450x15}
+  - {series: 'gputop_pod_gpu_memory_budget_bytes{cluster="fires",node="gpu-1",gpu="0",uuid="GPU-a",namespace="vdi",pod="desk",mig="1",kind="fair_share"}', values: 250x15}
+  - {series: 'gputop_gpu_memory_total_bytes{cluster="quiet-1",node="gpu-1",gpu="0",uuid="GPU-a"}', values: 1100x15}
+  - {series: 'gputop_gpu_memory_reserved_bytes{cluster="quiet-1",node="gpu-1",gpu="0",uuid="GPU-a"}', values: 100x15}
+  - {series: 'gputop_gpu_threshold{cluster="quiet-1",node="gpu-1",gpu="0",uuid="GPU-a",name="memory_full",bound="max"}', values: 0.95x15}
+  - {series: 'gputop_gpu_memory_used_bytes{cluster="quiet-1",node="gpu-1",gpu="0",uuid="GPU-a"}', values: 970x15}
+  - {series: 'gputop_mig_memory_total_bytes{cluster="quiet-1",node="gpu-1",gpu="0",uuid="GPU-a",mig="1"}', values: 500x15}
+  - {series: 'gputop_mig_memory_used_bytes{cluster="quiet-1",node="gpu-1",gpu="0",uuid="GPU-a",mig="1"}', values: 475x15}
+  - {series: 'gputop_pod_gpu_memory_used_bytes{cluster="quiet-1",node="gpu-1",gpu="0",uuid="GPU-a",namespace="vdi",pod="desk",mig="1"}', values: 450x15}
+  - {series: 'gputop_pod_gpu_memory_budget_bytes{cluster="quiet-1",node="gpu-1",gpu="0",uuid="GPU-a",namespace="vdi",pod="desk",mig="1",kind="fair_share"}', values: 250x15}
+  alert_rule_test:
+  - eval_time: 15m
+    alertname: GputopPodOverBudget
+    exp_alerts:
+    - exp_labels: {cluster: fires, node: gpu-1, gpu: '0', uuid: GPU-a, namespace: vdi, pod: desk, mig: '1', kind: fair_share, severity: warning}
+      exp_annotations: {summary: vdi/desk is 200B over its VRAM budget on gpu-1 GPU 0 MIG 1., command: gputop why vdi/desk, runbook_url: docs/runbooks.md#gputoppodoverbudget}
 - name: GputopStarvationSuspected
   interval: 1m
   input_series:

@@ -174,6 +174,15 @@ _SHARING = [
         gpu_info{CARD,sharing=mps} 1
         gpu_memory_used_bytes{CARD} 960 | 950""",
         "CARD", "VRAM of gpu-1 GPU 0 is 96% full.", REBALANCE),
+    # The card is full in each. An instance counts when it is full itself, and shared.
+    Case("VramNearlyFull", 10, _VRAM + """
+        gpu_info{CARD,sharing=mig-time-slicing} 1
+        gpu_memory_used_bytes{CARD} 990
+        mig_memory_total_bytes{CARD,mig=1} 500
+        mig_memory_used_bytes{CARD,mig=1} 480 | 475 | 480
+        slice_info{CARD,DESK,mig=1,slice=0} 1 | 1 | -
+        pod_gpu_slices{CARD,DESK,mig=1} 1""",
+        "CARD,mig=1", "VRAM of gpu-1 GPU 0 MIG 1 is 96% full.", WIDE),
     Case("VramFilling", 10, """
         gpu_memory_used_bytes{CARD} 900
         gpu_memory_time_to_full_seconds{CARD} 840 | 900 | 840
@@ -200,6 +209,14 @@ _SHARING = [
         pod_gpu_memory_budget_bytes{CARD,DESK,kind=fair_share} 125""",
         "CARD,DESK,kind=fair_share", "vdi/desk is 500B over its VRAM budget on gpu-1 GPU 0.",
         "gputop enforce --dry-run"),
+    Case("PodOverBudget", 15, _VRAM + """
+        gpu_memory_used_bytes{CARD} 480 | 970
+        mig_memory_total_bytes{CARD,mig=1} 500
+        mig_memory_used_bytes{CARD,mig=1} 480 | 475
+        pod_gpu_memory_used_bytes{CARD,DESK,mig=1} 450
+        pod_gpu_memory_budget_bytes{CARD,DESK,mig=1,kind=fair_share} 250""",
+        "CARD,DESK,mig=1,kind=fair_share", "vdi/desk is 200B over its VRAM budget on gpu-1 GPU 0 MIG 1.",
+        WHY),
     Case("StarvationSuspected", 20, """
         gpu_info{CARD,sharing=time-slicing} 1 | 1 | 1 | 1 | -
         gpu_utilization_ratio{CARD} 0.96 | 0.94 | 0.96 | 0.96 | 0.96
