@@ -14,7 +14,9 @@ def read_vgpus(card: Calls) -> tuple[Vgpu, ...]:
     library = Calls()
     vgpus = []
     for instance in card.get("nvmlDeviceGetActiveVgpus") or ():
-        uuid = library.get("nvmlVgpuInstanceGetUUID", instance)
+        # The kubelet knows a vGPU by its mediated device, whose UUID is not the instance's own.
+        uuid = library.get("nvmlVgpuInstanceGetMdevUUID", instance)
+        uuid = uuid or library.get("nvmlVgpuInstanceGetUUID", instance)
         kind = library.get("nvmlVgpuInstanceGetType", instance)
         if uuid and kind is not None:  # else it has just been shut down
             vgpus.append(
