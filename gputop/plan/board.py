@@ -228,7 +228,7 @@ class Board:
             self.closed[name] = "is changing its driver"
         elif host.suspect:
             self.closed[name] = host.suspect
-        elif self.options.by == "load" and (what := _without_load(host)):
+        elif self.options.by == "load" and (what := without_load(host)):
             self.closed[name] = f"has {what}, which only --by slices plans for"
         self._measure(name)
 
@@ -301,10 +301,12 @@ class Board:
         return reasons
 
 
-def _without_load(host: Host) -> str:
+def without_load(host: Host) -> str:
+    """What the node's cards have that gives them no pressure to plan by; empty for ordinary cards."""
     if host.only_instances:
         return "MIG instances"
-    return "unified memory" if all(gpu.unified_memory for gpu in host.view.gpus) else ""
+    gpus = host.view.gpus
+    return "unified memory" if gpus and all(gpu.unified_memory for gpu in gpus) else ""
 
 
 def gains(source: Level, relieved: Level) -> bool:

@@ -9,7 +9,7 @@ from gputop.model.objects import Pod
 from gputop.model.related import Related
 from gputop.model.settings import Settings
 from gputop.model.text import excerpt, suggestion
-from gputop.plan.board import Board, Move, RebalanceOptions
+from gputop.plan.board import Board, Move, RebalanceOptions, without_load
 from gputop.plan.cards import Demand
 from gputop.plan.pack import close_empty_nodes, pack, tenants
 from gputop.plan.pressure import Level
@@ -63,8 +63,11 @@ def plan_rebalance(
                 f"{excerpt(name)} is no GPU node of this rebalance.{suggestion(name, board.levels)}"
             )
     if options.by == "load" and not any(board.levels.values()):
-        if all(board.placement.hosts[name].only_instances for name in board.levels):
-            raise GputopError("Every card is cut into MIG instances. Plan on counts with --by slices.")
+        kinds = {without_load(board.placement.hosts[name]) for name in board.levels}
+        if all(kinds):
+            raise GputopError(
+                f"Every card has {' or '.join(sorted(kinds))}. Plan on counts with --by slices."
+            )
         raise GputopError(
             "No card has a current VRAM reading. Check the feed, or plan on counts with --by slices."
         )

@@ -97,9 +97,8 @@ def node_status(view: NodeView, picture: Picture, width: int) -> list[Line]:
         age = span(picture.fleet.age_of(view))
         return wrapped(f"~ Stale: the last reading is {age} old. {view.error}", width, "warn")
     if not view.last_gpus:
-        return wrapped(
-            f"No readings{': ' + view.error if view.error else ''}. Only allocation is known.", width, "dim"
-        )
+        why = "virtual machines own its cards" if view.inventory.sharing == "passthrough" else view.error
+        return wrapped(f"No readings{': ' + why if why else ''}. Only allocation is known.", width, "dim")
     return []
 
 

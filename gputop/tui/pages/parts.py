@@ -91,7 +91,7 @@ def _slices_on_card(row: PodRow) -> str:
 def pod_columns(*, with_node: bool) -> list[Column[PodRow]]:
     places: list[Column[PodRow]] = [
         text_column("NODE", 9, lambda row: row.view.name, most=32),
-        text_column("CARD", 6, lambda row: row.card, drop=3),
+        text_column("CARD", 6, lambda row: row.card, most=8, drop=3),
     ]
     return [
         Column("POD", 18, _pod_name, lambda row: f"  {row.use.key}", 48, snug=True),
@@ -198,7 +198,7 @@ def _partitions(gpu: Gpu, width: int) -> list[Line]:
     """A card's MIG instances or vGPUs, as many to a line as fit."""
     named: list[tuple[str, str, MigInstance | Vgpu]] = [
         (f"MIG {one.id:<2} {one.profile}", f"{percent(one.activity_ratio):>4} active  ", one)
-        for one in gpu.instances
+        for one in sorted(gpu.instances, key=lambda one: one.id)
     ]
     named += [(f"vGPU {one.profile.removeprefix('NVIDIA ')}", "", one) for one in gpu.vgpus]
     widest = max((len(name) for name, _, _ in named), default=0)
