@@ -30,6 +30,7 @@ class Machine(GpuNode):
     def __init__(self, tmp_path, name, cluster):
         super().__init__(tmp_path, name, cluster, slices=0)
         self.flags = []
+        self._last = None
 
     def fit(self, *cards):
         self.cards = list(cards)
@@ -70,11 +71,22 @@ class Machine(GpuNode):
             container = made["status"]["containerStatuses"][0]["containerID"]
             self.proc.add(process.pid, made["metadata"]["uid"], container)
             self.cards[card].processes.append(process)
+            self._last = self.cards[card], process
         return made
 
     def on_host(self, name, pod_uid=None, **process):
         self.cards[0].processes.append(Process(pid := next(self.pids), **process))
         self.proc.add(pid, pod_uid, name=name)
+
+    def fill(self):
+        """The last pod with a process grows until its card, or its MIG instance, is 98 % full."""
+        if self._last is None:
+            return
+        card, grower = self._last
+        sizes = {one.id: one.total_mib for one in card.mig or ()}
+        room = sizes.get(grower.mig) or (card.total_mib or 120 * 1024) - card.reserved_mib
+        others = sum(one.memory_mib for one in card.processes if one.mig == grower.mig and one is not grower)
+        grower.memory_mib = round(room * 0.98) - others
 
     def _replica_set(self, pod):
         meta = {key: pod["metadata"][key] for key in ("name", "namespace")}

@@ -1,42 +1,45 @@
-"""Run the simulated nodes together: an exporter on each, the cluster role, and one real API server."""
+"""Run the real exporter on each simulated node, and serve again what it said.
+
+Seventeen live exporters would starve each other on a small machine. So each runs only until it has read
+its node as it is, and then with one pod grown to fill its card. The API server stays live.
+"""
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from typing import NamedTuple
 
 from gputop.cli.connect import build_monitor
 from gputop.cli.options import Options
 from gputop.kube.related import read_related
-from tests.lab.exporter import Exporter
+from tests.lab.exporter import Exporter, values
+from tests.lab.mock import serve
+from tests.lab.nvml.reading import MIB
 from tests.lab.processes import wait_for
-from tests.sharing.modes import Machine
-
-SETTINGS = {"GPUTOP_PODS_UTILIZATION_WINDOW": "2s", "GPUTOP_TARGETS_UTILIZATION_MIN": "0.1"}
+from tests.sharing.modes import MODES, Machine
 
 
-class Rig(ExitStack):
-    def start(self, tmp_path, cluster, modes):
-        self.cluster = cluster
-        self.nodes = {name: self.enter_context(Machine(tmp_path, name, cluster)) for name in modes}
-        for name, build in modes.items():
-            build(self.nodes[name])
-            self.nodes[name].apply()
-        read = [node for node in self.nodes.values() if node.flags is not None]
-        role = Exporter(tmp_path, "--role", "cluster", "--kubeconfig", cluster.kubeconfig, "--interval", "1")
-        with ThreadPoolExecutor(2) as pool:
-            self.exporters = [self.enter_context(role), *pool.map(_start, read)]
-        for node in read:
-            wait_for(lambda node=node: _has_read_twice(node), what=f"the exporter of {node.name}")
+class Reading(NamedTuple):
+    snapshot: dict
+    page: str
+
+
+class Moment:
+    """The whole fleet at one time. `readings` are by node, with the cluster role's under no name."""
+
+    def __init__(self, stack, cluster, readings):
+        self.readings = readings
+        self.page = "".join(reading.page for reading in readings.values())
+        self.servers = [stack.enter_context(serve(_replay(reading))) for reading in readings.values()]
         self.options = {
             "kubeconfig": str(cluster.kubeconfig),
-            "exporter": tuple(exporter.url for exporter in self.exporters),
+            "exporter": tuple(server.url for server in self.servers),
         }
-        self.flags = [
-            "--kubeconfig",
-            cluster.kubeconfig,
-            *(f"--exporter={one.url}" for one in self.exporters),
-        ]
         self.fleet, self.related = asyncio.run(self._look())
+
+    def values(self, name, *labels, node):
+        found = values(self.readings[node].page, "gputop_" + name, *labels)
+        return {key: round(value / MIB if "_bytes" in name else value, 3) for key, value in found.items()}
 
     async def _look(self):
         async with build_monitor(Options(**self.options)) as monitor:
@@ -44,16 +47,55 @@ class Rig(ExitStack):
             return fleet, await read_related(monitor.api, list(fleet.all_pods()))
 
 
-def _start(node):
-    return node.start("--interval", "1", *node.flags, env=SETTINGS)
+class Rig(ExitStack):
+    def start(self, folder, cluster):
+        def record(name):
+            with Machine(folder, name, cluster) as node:
+                MODES[name](node)
+                return None if node.flags is None else _record(node)
+
+        with ThreadPoolExecutor(3) as pool:
+            read = {name: pair for name, pair in zip(MODES, pool.map(record, MODES), strict=True) if pair}
+        with Exporter(folder, "--role", "cluster", "--kubeconfig", cluster.kubeconfig) as role:
+            wait_for(lambda: len(role.values("gputop_node_info", "node")) == len(MODES))
+            summary = {"": Reading(role.snapshot(), role.page())}
+        self.calm, self.full = (
+            Moment(self, cluster, summary | {name: pair[which] for name, pair in read.items()})
+            for which in (0, 1)
+        )
 
 
-def _has_read_twice(node):
-    """Activity is the difference between two readings."""
-    snapshot = node.exporter.snapshot()
-    assert [source for source in snapshot["sources"] if not source["up"]] == []
+def _replay(reading):
+    # With a long interval, the screen does not call a reading stale however slow the machine is.
+    snapshot = reading.snapshot | {"interval_seconds": 300}
+    return lambda request: snapshot if request.path == "/snapshot" else reading.page.encode()
+
+
+def _record(node):
+    node.apply()
+    node.start("--interval", "0.5", *node.flags)
+    calm = wait_for(lambda: _settled(node), timeout=120, what=f"the reading of {node.name}")
+    node.fill()
+    node.apply()
+    return calm, wait_for(lambda: _settled(node), timeout=120, what=f"the full reading of {node.name}")
+
+
+def _settled(node):
+    """A snapshot and a page of one and the same reading, for which every source had answered."""
+    snapshot, page, again = node.exporter.snapshot(), node.exporter.page(), node.exporter.snapshot()
+    assert snapshot["gpus"] == again["gpus"]
+    assert all(source["up"] for source in snapshot["sources"]), snapshot["sources"]
     assert len(snapshot["gpus"]) == len(node.cards)
-    return all(
-        gpu["targets"][0]["covered_seconds"] or (card.mig is not None and not card.activity)
-        for gpu, card in zip(snapshot["gpus"], node.cards, strict=True)
-    )
+    uses = [use for gpu in snapshot["gpus"] for use in gpu["pods"]]
+    assert all(use["uid"] and (use["device_ids"] or node.name == "hami") for use in uses)
+    for gpu, card in zip(snapshot["gpus"], node.cards, strict=True):
+        listed = [one for use in gpu["pods"] for one in use["processes"]] + gpu["host_processes"]
+        seen = {one["pid"]: one["memory_used_bytes"] // MIB for one in listed}
+        assert seen == {one.pid: one.memory_mib for one in card.processes}
+        for one in gpu["instances"]:
+            inside = [process.memory_mib for process in card.processes if process.mig == one["id"]]
+            assert one["memory_used_bytes"] == sum(inside) * MIB
+        # Activity is the difference between two readings.
+        assert gpu["targets"][0]["covered_seconds"]
+        assert None not in [one["activity_ratio"] for one in gpu["instances"]]
+    return Reading(snapshot, page)

@@ -1,0 +1,29 @@
+from gputop.demo.feed import demo_monitor
+from gputop.model.settings import Settings
+
+
+async def test_the_demo_has_a_node_for_each_way_of_sharing_a_card():
+    async with demo_monitor(Settings()) as monitor:
+        nodes = (await monitor.settled()).by_name
+    wanted = {
+        "train-01": ("none", "gpu"),
+        "desk-01": ("time-slicing", "gpu"),
+        "lab-spark": ("time-slicing", "gpu.shared"),
+        "infer-mps": ("mps", "gpu.shared"),
+        "lab-mig": ("mig", "gpu"),
+        "infer-mig": ("mig", "mig-2g.20gb"),
+        "train-mig": ("mig-time-slicing", "mig-3g.40gb.shared"),
+        "vm-host": ("vgpu", "NVIDIA_A10-12Q"),
+        "lab-hami": ("hami", "gpu"),
+    }
+    card = {name: view.gpus[0] for name, view in nodes.items() if view.gpus}
+    for name, (sharing, resource) in wanted.items():
+        assert card[name].sharing == sharing
+        assert nodes[name].resources[f"nvidia.com/{resource}"].used
+    assert (card["lab-dra"].sharing, card["lab-dra"].sessions) == ("dra", 2)
+    assert card["lab-gke"].pods[0].device_ids == ("nvidia0/vgpu0",)
+    assert card["vm-guest"].virtualization == "vgpu_guest"
+    assert (nodes["vm-pass"].inventory.sharing, nodes["vm-pass"].gpus) == ("passthrough", ())
+    assert card["lab-spark"].unified_memory
+    assert card["train-01"].has_encoder is False
+    assert [process.name for process in card["desk-04"].host_processes] == ["Xorg"]
