@@ -31,6 +31,7 @@ _API_VERSION = re.compile(r"([a-z0-9.-]+/)?[a-z][a-z0-9]*")
 _JSON_START = re.compile(r'\s*(\[|\{\s*("|\}|$))')
 _TABLE = re.compile(r"^(NAMESPACE +)?NAME +[A-Z]", re.MULTILINE)
 _METRICS = re.compile(r'^(# (HELP|TYPE) \w|\w+\{\w+=")', re.MULTILINE)
+_PASTED_SPACE = re.compile(r'^ *(- )?("?(apiVersion|kind|items|metadata)"?:)\xa0', re.MULTILINE)
 _DESCRIPTION = re.compile(r"\s*Name:  +\S")
 _COMPLAINT = re.compile(r"\s*(error: |Error from server|No resources found|The connection to|Unable to conn)")
 # Unquoted in YAML, these would be read as numbers or booleans.
@@ -86,6 +87,13 @@ def _refuse_other_output(start: str, what: str) -> None:
         raise InputError(f"{what} is a table from kubectl, which lacks the details. {_REMEDY}")
     if start.lstrip().startswith("```"):
         raise InputError(f"{what} starts with a Markdown fence. Remove the lines of backticks.")
+    if start.lstrip().startswith(("//", "/*")):
+        raise InputError(f"{what} starts with a comment, which JSON does not allow. Remove it.")
+    if found := _PASTED_SPACE.search(start):
+        line = start.count("\n", 0, found.start()) + 1
+        raise InputError(
+            f"{what}, line {line}, has a no-break space (U+00A0). Replace each with a plain one."
+        )
     if _DESCRIPTION.match(start):
         raise InputError(f"{what} is the output of kubectl describe. {_REMEDY}")
     if _METRICS.search(start):

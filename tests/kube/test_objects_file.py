@@ -97,6 +97,8 @@ WRONG = {
     "the kind 'pod' is not valid": json.dumps(POD | {"kind": "pod"}),
     "the apiVersion 'V1' is not valid": json.dumps(POD | {"apiVersion": "V1"}),
     "Markdown fence": "```json\n{}\n```",
+    "starts with a comment": "// saved today\n{}",
+    "line 2, has a no-break space": "apiVersion: v1\nkind:\xa0List\nitems: []",
     "has no metadata.name": '{"kind": "Pod"}',
     r"\(Pod é\).*\$\.spec\.containers": json.dumps(POD | {"spec": {"containers": 3}}),
     r"\(Node gpu-1\), status.capacity.memory: '4 GB' is not a quantity": json.dumps(
