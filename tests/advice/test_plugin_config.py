@@ -182,7 +182,7 @@ def test_helm_values_are_read_from_standard_input_in_any_encoding():
 
 
 def test_another_kind_or_a_missing_file_is_refused(tmp_path):
-    with pytest.raises(InputError, match="holds a Pod, and no ConfigMap"):
+    with pytest.raises(InputError, match="of the kind 'Pod', and not 'ConfigMap'"):
         check_text("kind: Pod", "pod.yaml")
     with pytest.raises(InputError, match="cannot be read"):
         invoke("doctor", "--plugin-config", tmp_path / "none.yaml")

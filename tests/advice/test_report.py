@@ -88,6 +88,8 @@ def test_the_timeline_is_the_mean_of_what_was_seen_and_a_gap_is_not_a_lull(week)
     around = week["timeline"][23:30]
     assert [stretch["slices_held"] for stretch in around] == near([3, 3, 3, None, 4, 3.5, 3])
     assert [stretch["slices_active"] for stretch in around] == near([1, 1, 1, None, 1, 1, 1])
+    busy = [stretch["utilization_ratio"] for stretch in around]
+    assert busy == approx([0.15, 0.15, None, None, 0.15, 0.15, 0.15], abs=0.01)
 
 
 def test_by_workload_short_jobs_are_not_overcharged_and_a_namespace_keeps_the_total(flags, week):
@@ -104,6 +106,7 @@ def test_by_label_as_csv_keeps_a_formula_from_running(flags):
     assert list(rows) == ["science", "'=design<b>", "(none)", "(no pod)"]
     assert float(rows["science"]["slice_hours_held"]) == near(250)
     assert rows["science"]["cost"] == rows["(no pod)"]["slice_hours_held"] == ""
+    assert (rows["science"]["peak_memory_bytes"], rows["science"]["oom_kills"]) == (str(6 * GIB), "4")
     assert "No data from" in done.stderr
 
 

@@ -12,7 +12,7 @@ from gputop.advice.plugin.install import CONFIG_LABEL
 from gputop.advice.plugin.nodes import child, name_of, pairs_of, text_at, value_of
 from gputop.advice.plugin.profile import CHECK, load_profile, yaml_hint
 from gputop.model.errors import InputError
-from gputop.model.text import clean, decode_text
+from gputop.model.text import clean, decode_text, excerpt
 from gputop.model.yamlsafe import compose_documents
 
 MAX_FILE_BYTES = 4 << 20
@@ -55,7 +55,7 @@ def check_text(text: str, name: str) -> list[Finding]:
         return [*_profiles(values, name), *_missing_default(config, values, name)]
     if kind := text_at(documents[0], "kind"):
         raise InputError(
-            f"{name} holds a {clean(kind)[:60]}, and no ConfigMap. Give the device plugin's config."
+            f"{name} is of the kind {excerpt(kind)}, and not 'ConfigMap'. Give the device plugin's config."
         )
     return list(_profile(text, name, 1))
 

@@ -166,7 +166,8 @@ def _timeline(past: Past) -> Iterator[Stretch]:
 
     for number in range(period.count):
         present = at(past.card_present_seconds, number)
-        watched, worked = at(observed, number) or present, at(busy, number)
+        # A lone sample at the edge of a gap shows a card, and no time of it.
+        watched, worked = at(observed, number) if observed else present, at(busy, number)
         yield Stretch(
             start=stamp(period.start + number * period.step),
             slices_held=past.slices_held.get(number),

@@ -49,7 +49,7 @@ tr > :first-child { text-align: left; padding-left: 0 }
 .held { background: var(--held); fill: var(--held) }
 .idle { background: var(--idle) }
 .unknown { background: var(--unknown) }
-.gap { fill: var(--unknown); opacity: .2 }
+.gap { background: var(--unknown); fill: var(--unknown); opacity: .25 }
 svg { width: 100% }
 svg text { fill: var(--dim); font-size: 11px }
 svg line { stroke: var(--line) }
@@ -78,7 +78,7 @@ def html_page(report: Report) -> str:
 <h1>{_text(title)}</h1><p>{_text(period_of(report))}</p>
 {_tiles(report)}
 <div class="pair">
-<section><h2>Slices, on average</h2>{_columns(report, slices, "")}{_key("held", "active")}</section>
+<section><h2>Slices, on average</h2>{_columns(report, slices, "")}{_key("held", "active", "gap")}</section>
 <section><h2>Utilisation of all cards</h2>{_columns(report, {"active": busy}, "%")}</section>
 </div>
 <h2>Slice-hours held</h2>{_usage_bars(report)}{_key("active", "idle", "unknown")}
@@ -100,9 +100,8 @@ def _list(items: Iterable[str]) -> str:
 
 
 def _key(*names: str) -> str:
-    return (
-        '<p class="key">' + "".join(f'<span><i class="{name}"></i>{name}</span>' for name in names) + "</p>"
-    )
+    entries = (f'<span><i class="{name}"></i>{"no data" if name == "gap" else name}</span>' for name in names)
+    return f'<p class="key">{"".join(entries)}</p>'
 
 
 def _table(table: Table, style: str = "") -> str:
@@ -177,8 +176,10 @@ def _columns(report: Report, layers: dict[str, list[float | None]], unit: str) -
         y = floor - part * tall
         shapes.append(f'<line x1="{_LEFT}" x2="{_WIDTH}" y1="{y}" y2="{y}"/>')
         shapes.append(f'<text x="{_LEFT - 6}" y="{y + 4}" text-anchor="end">{top * part:g}{unit}</text>')
-    for style, values in layers.items():
+    for depth, (style, values) in enumerate(layers.items()):
         for number, (stretch, value) in enumerate(zip(report.timeline, values, strict=True)):
+            if value is None and depth:
+                continue
             height = tall if value is None else tall * value / top
             said = "no data" if value is None else f"{value:.1f}{unit or ' ' + style}"
             shapes.append(
@@ -187,7 +188,8 @@ def _columns(report: Report, layers: dict[str, list[float | None]], unit: str) -
                 f"<title>{moment(stretch.start)}: {said}</title></rect>"
             )
     for number in range(0, count, math.ceil(count / 4)):
-        label = moment(report.timeline[number].start)[5:]
-        shapes.append(f'<text x="{_LEFT + number * wide:.1f}" y="{_HEIGHT - 8}">{label}</text>')
+        label, x = moment(report.timeline[number].start)[5:], round(_LEFT + number * wide, 1)
+        shapes.append(f'<line x1="{x}" x2="{x}" y1="{floor}" y2="{_HEIGHT - 6}"/>')
+        shapes.append(f'<text x="{x + 3:.1f}" y="{_HEIGHT - 8}">{label}</text>')
     name = "Utilisation over time" if unit else "Slices over time"
     return f'<svg viewBox="0 0 {_WIDTH} {_HEIGHT}" role="img" aria-label="{name}">{"".join(shapes)}</svg>'

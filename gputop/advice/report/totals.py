@@ -32,9 +32,9 @@ class Row(Value, frozen=True, kw_only=True):
     gpu_hours_used: float | None = None
     card_hours: float | None = None
     """Slice-hours ÷ the card's replicas."""
-    peak_memory_bytes: float | None = None
+    peak_memory_bytes: int | None = None
     energy_kwh: float | None = None
-    oom_kills: float | None = None
+    oom_kills: int | None = None
     cost: float | None = None
 
 
@@ -141,8 +141,14 @@ def row_of(name: str, members: Iterable[Figures], price: Price | None, pods: int
     peak = max(
         (figures["peak_memory_bytes"] for figures in members if "peak_memory_bytes" in figures), default=None
     )
-    rounded = {field: None if value is None else round(value, 6) for field, value in sums.items()}
-    return Row(name=name, pods=pods, peak_memory_bytes=peak, **rounded)
+    kills = sums.pop("oom_kills")
+    return Row(
+        name=name,
+        pods=pods,
+        peak_memory_bytes=None if peak is None else round(peak),
+        oom_kills=None if kills is None else round(kills),
+        **{field: None if value is None else round(value, 6) for field, value in sums.items()},
+    )
 
 
 def rows_of(

@@ -43,6 +43,11 @@ class Card:
                 instance.activity_ratio,
                 used / total if total and used is not None else None,
             )
+        self._capped = [card for card in view.gpus if card.geforce is not False]
+        self._sessions = sum(card.encoder_sessions or 0 for card in self._capped)
+        self._cap = (
+            view.snapshot.encoder_session_limit if view.snapshot and gpu.geforce is not False else None
+        )
         self.title = gpu.title if self._mig is None else f"{gpu.title}, MIG instance {self._mig}"
 
     def limits(self) -> Iterator[Limit]:
@@ -71,7 +76,7 @@ class Card:
             yield self._limit("throttling", message, busiest, "is the busiest, at {}", fix)
 
     def near(self) -> Iterator[str]:
-        """What is within ten points of holding the pod back."""
+        """What is within ten points, or one NVENC session, of holding the pod back."""
         figures = {
             "VRAM": (self.fill, "memory_full"),
             "compute": (None if self.idle else self.busy, "saturated"),
@@ -84,6 +89,8 @@ class Card:
             limit = limit_of(self.view, name, self._thresholds)
             if value is not None and limit - NEAR < value <= limit:
                 yield f"{title} at {percent(value)} (limit {percent(limit)})"
+        if self._may_stream and self._cap and self._sessions == self._cap - 1:
+            yield f"NVENC sessions at {self._sessions} of the machine's {self._cap}"
 
     def unknown(self) -> list[str]:
         """What could not be judged."""
@@ -187,10 +194,10 @@ class Card:
             message += f", and a frame takes {(latency or 0) * 1000:.0f} ms" if slow else ""
             busiest = _largest(self.sharers, lambda use: use.encoder_utilization_ratio)
             yield self._limit("encoder", message, busiest, "takes {} of it")
-        cap = view.snapshot.encoder_session_limit if view.snapshot else None
-        capped = [card for card in view.gpus if card.geforce is not False]
-        if cap and gpu.geforce is not False and sum(card.encoder_sessions or 0 for card in capped) >= cap:
-            most = _largest([use for card in capped for use in card.pods], lambda use: use.encoder_sessions)
+        if (cap := self._cap) and self._sessions >= cap:
+            most = _largest(
+                [use for card in self._capped for use in card.pods], lambda use: use.encoder_sessions
+            )
             message = (
                 f"{view.name} is at its cap of {cap} NVENC sessions, so a new one fails as 'out of memory'"
             )
