@@ -19,6 +19,7 @@ from tests.advice.week import backfill
 from tests.lab.exporter import Exporter, run
 from tests.lab.processes import wait_for
 from tests.lab.prometheus import Prometheus
+from tests.tui.driving import screen
 
 END = int(time.time()) // 3600 * 3600 - 4 * 3600
 
@@ -133,6 +134,12 @@ async def test_sessions_are_sized_by_their_p95_which_a_short_spike_does_not_move
     sessions = await past_sessions(Client(PrometheusSettings(url=server.url), None), 8 * 86400)
     [desk] = [one for one in sessions if one.workload == "desk"]
     assert (desk.uuid, desk.memory_bytes, desk.seconds / 3600) == ("GPU-a", 2 * GIB, approx(158, abs=1))
+
+
+async def test_the_screen_shows_the_report_of_its_prometheus(server):
+    async with screen(prometheus=server.url) as user:
+        await user.press("R")
+        await user.sees("Longest idle holders", "lab/notebook", "No data from")
 
 
 def test_the_real_exporters_series_make_a_report_and_size_sessions_marked_as_a_demo(tmp_path):
