@@ -3,12 +3,14 @@
 import asyncio
 import base64
 import os
+import re
 import signal
 import subprocess
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 from datetime import datetime
+from itertools import pairwise
 from typing import Any
 
 import msgspec
@@ -16,7 +18,7 @@ import msgspec
 from gputop.kube.config import Cluster, Plugin, Secretive
 from gputop.kube.errors import LoginError
 from gputop.kube.transport import read_authority
-from gputop.model.text import clean
+from gputop.model.text import clean, without_secrets
 from gputop.model.wire import Wire
 
 SILENT_SECONDS = 60.0
@@ -25,6 +27,8 @@ PROMPT_SECONDS = 3.0
 INTERACTIVE_SECONDS = 300.0
 ASK_AGAIN_SECONDS = 300.0
 """After a failed login, retries in the background leave the terminal alone for this long."""
+
+_SECRET_NAME = re.compile("secret|token|password|key", re.IGNORECASE)
 
 Terminal = Callable[[], AbstractContextManager[None]]
 
@@ -80,6 +84,7 @@ class PluginRunner:
         try:
             while True:
                 output, errors, ended = await asyncio.to_thread(_collect, process)
+                errors = without_secrets(errors, _secrets_of(self._plugin))
                 if ended:
                     return _outcome(process, output, _last_words(errors)), False
                 now = time.monotonic()
@@ -171,6 +176,14 @@ class PluginRunner:
                 "Check its arguments in the kubeconfig."
             )
         return issued
+
+
+def _secrets_of(plugin: Plugin) -> list[str]:
+    """A plugin that fails may quote its arguments, and its last words go into logs."""
+    words = [word for argument in plugin.args for word in str(argument).split("=", 1)]
+    named = [(name, value) for name, value in pairwise(words) if name[:1] == "-" and value[:1] != "-"]
+    named += [(variable.name, variable.value) for variable in plugin.env]
+    return [value for name, value in named if _SECRET_NAME.search(name)]
 
 
 def _collect(process: subprocess.Popen[bytes]) -> tuple[bytes, bytes, bool]:

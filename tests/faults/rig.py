@@ -103,13 +103,8 @@ def comes_up(exporter, name):
 
 
 def logged(exporter, name):
-    """What the log says of a source, such as `["up", "down", "back"]`."""
-    lines = (line.partition(f" {name} is ") for line in exporter.output().splitlines())
-    return [
-        rest.partition(":")[0]
-        for start, found, rest in lines
-        if found and start.endswith(("INFO", "WARNING"))
-    ]
+    """The changes of a source in the log, such as `["up", "down", "back"]`."""
+    return re.findall(rf"(?:INFO|WARNING) {name} is (up|down|back)", exporter.output())
 
 
 def repeats(log):

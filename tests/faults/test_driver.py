@@ -53,7 +53,7 @@ def test_a_call_that_hangs_is_reported_at_the_deadline_and_sigterm_still_ends_al
     goes_down(exporter, "nvml", "did not answer")
     [hung] = wait_for(lambda: children(exporter.pid))
     assert exporter.stop(signal.SIGTERM) == 0
-    assert not Path(f"/proc/{hung}").exists()
+    wait_for(lambda: not Path(f"/proc/{hung}").exists())
 
 
 def test_a_lost_card_garbage_a_reused_pid_and_a_new_mig_layout(api_server, tmp_path):

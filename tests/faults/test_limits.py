@@ -88,9 +88,18 @@ def test_a_long_selector_is_refused_and_a_long_line_is_skipped():
         ("exporter", itertools.repeat(b" " * MIB), "limit of 8 MiB"),
         ("exporter", b'{"version": 1, "a": ' + b"[" * 200_000 + b"}", "not a gputop exporter's snapshot"),
         ("prometheus", itertools.repeat(b" " * MIB), "more than 2 MiB"),
+        ("prometheus", (302, {"Location": "/login"}, itertools.repeat(b" " * MIB)), "more than 2 MiB"),
+        ("prometheus", (302, {"Location": "/login"}, b""), "answered 302"),
         ("prometheus", b'{"status": "success", "data": ' + b"[" * 200_000, "no answer to a query"),
     ],
-    ids=["endless snapshot", "deep snapshot", "endless answer", "deep answer"],
+    ids=[
+        "endless snapshot",
+        "deep snapshot",
+        "endless answer",
+        "endless redirect",
+        "redirect",
+        "deep answer",
+    ],
 )
 async def test_an_answer_that_is_endless_or_deep_is_refused(feed, body, message, monkeypatch):
     monkeypatch.setattr(prometheus, "MAX_ANSWER_BYTES", 2 * MIB)

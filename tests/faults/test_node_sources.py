@@ -41,8 +41,7 @@ def test_a_kubelet_socket_that_is_missing_then_made_anew_then_rate_limited(stack
         give("third")
         kubelet.rate_limit(0)
         exporter.expect("gputop_pod_gpu_slices", "pod", {"third": 1})
-    changes = [state for state in logged(exporter, "kubelet") if state != "still down"]
-    assert changes == ["down", "back"] * 3
+    assert logged(exporter, "kubelet") == ["down", "back"] * 3
 
 
 def test_a_dcgm_exporter_that_is_slow_frozen_truncated_or_endless(stack, tmp_path):

@@ -68,6 +68,26 @@ def test_a_token_that_a_server_quotes_back_is_hidden(stack, tmp_path):
     assert done.stderr == f"error: {prometheus.url} answered 400. Basic [hidden]\n"
 
 
+def test_a_login_plugin_that_quotes_its_arguments_gives_no_secret_away(stack, tmp_path):
+    plugin = {
+        "command": "/bin/sh",
+        "args": [
+            "-c",
+            'echo "$* $API_KEY" >&2; exit 2',
+            "login",
+            f"--secret=1{SECRET}",
+            "--token",
+            f"2{SECRET}",
+        ],
+        "env": [{"name": "API_KEY", "value": f"3{SECRET}"}],
+    }
+    server = stack.enter_context(serve(quoting))
+    config = write_kubeconfig(tmp_path / "kubeconfig", {"server": server.url}, {"exec": plugin})
+    exporter = stack.enter_context(Exporter(tmp_path, "--role", "cluster", "--kubeconfig", config))
+    goes_down(exporter, "kubernetes", "exit code 2: --secret=[hidden] --token [hidden] [hidden]")
+    assert SECRET not in exporter.output()
+
+
 def test_a_crash_of_the_exporter_ends_it_and_shows_no_variable(stack, tmp_path):
     flags = ("--kubeconfig", kubeconfig(tmp_path, stack.enter_context(serve(quoting))), "--role", "cluster")
     done = run("gputop-exporter", *flags, "--listen", "127.0.0.1:0", env=injected(tmp_path, CRASH))

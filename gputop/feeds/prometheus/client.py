@@ -91,9 +91,11 @@ class _Session(requests.Session):
             with contextlib.suppress(AttributeError, ValueError, RuntimeError, OSError):
                 self._response.raw.shutdown()
 
+    def get_redirect_target(self, resp: requests.Response) -> None:
+        """A redirect is a login page. `allow_redirects=False` would still read its body, however long."""
+
     def send(self, request: requests.PreparedRequest, **options: Any) -> requests.Response:
-        # A redirect is a login page, and would carry our headers to another host.
-        response = super().send(request, **{**options, "stream": True, "allow_redirects": False})
+        response = super().send(request, **{**options, "stream": True})
         self._response = response
         body = bytearray()
         with response:
