@@ -38,7 +38,7 @@ async def test_every_view_by_its_key(size):
         await user.press("escape", "2")
         await user.sees("GPU", "BUDGET", "ENC", on="NODE")
         await user.press("3")
-        await user.sees("serving 14 14", on="serving")
+        await user.sees("serving 16 16", on="serving")
         await user.press("down", "enter")
         await user.sees("/lab/", "lab/notebook-idle", without="vdi/")
         await user.press("4", "down", "down")
