@@ -184,7 +184,8 @@ def show(figures):
         print(f"{program + ', after so many pods':<36}" + "".join(f"{pods:>10}" for pods in by_pods))
         for name, ratio in ALLOWED.items():
             if row := [look[name] for look in by_pods.values() if name in look]:
-                flat = row[-1] <= ratio * row[0]
+                # A look that meets a watch between two connections counts a task and a socket too few.
+                flat = row[-1] <= (ratio * row[0] if ratio > 1 else max(row[:2]))
                 all_flat &= flat
                 print(f"  {name:<34}" + "".join(f"{one:>10}" for one in row), " flat" if flat else " GROWS")
     return all_flat
