@@ -211,20 +211,21 @@ SHOWN = {
 _BARS = str.maketrans("", "", "■□━╸·")
 
 
-def _words(lines):
-    return [" ".join(line.translate(_BARS).split()) for line in lines]
+def _shows(user, mode):
+    row, *panel = SHOWN[mode]
+    lines = [" ".join(line.translate(_BARS).split()) for line in user.lines()]
+    assert [line for line in lines if line.startswith("▸")] == [f"▸ {mode} Ready {row}"]
+    assert [part for part in panel if not any(part in line for line in lines)] == []
+    return True
 
 
 async def test_the_screen_shows_each_mode_with_a_dash_for_what_it_hides(rig):
     async with screen((200, 50), **rig.calm.options) as user:
         await user.sees(f"exporters {len(READ)}/")
         for mode in sorted(MODES):
-            await user.sees(f"─ {mode} · ")
-            row, *panel = SHOWN[mode]
-            lines = _words(user.lines())
-            assert [line for line in lines if line.startswith(f"▸ {mode} Ready")] == [f"▸ {mode} Ready {row}"]
-            assert [part for part in panel if not any(part in line for line in lines)] == [], user.text()
-            await user.press("down")
+            await eventually(lambda mode=mode: _shows(user, mode))
+            # `press` waits for this process to go idle, which its many servers keep it from.
+            user.app.simulate_key("down")
         await user.press("2")
         await user.sees("0/mig10", on="dra-mig/b")
         assert "/nic" not in user.text()
