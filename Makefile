@@ -9,12 +9,12 @@ TRACE ?= $(wildcard ../shared/public/fgd-simulator)
 PLATFORM ?= linux/amd64
 IMAGE ?= localhost/gputop-exporter:$(shell sed -n 's/^__version__ = "\(.*\)"/\1/p' gputop/__init__.py)
 
-.PHONY: demo test lint test-gpu bench soak screenshots image generate pins clean
+.PHONY: demo test lint compile test-gpu bench soak screenshots image generate pins clean
 
 demo: $(VENV)/.run  ## Open the screen on a simulated fleet
 	$(BIN)/gputop --demo
 
-test: lint  ## Run every check
+test: lint compile  ## Run every check
 	$(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile
 
 lint: $(VENV)/.dev  ## Run the static checks alone
@@ -23,10 +23,14 @@ lint: $(VENV)/.dev  ## Run the static checks alone
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# As an install does. Where Python is told to write no bytecode, each command would compile gputop anew.
+compile: $(VENV)/.dev
+	$(BIN)/python -m compileall -q gputop exporter/gputop_exporter
+
 test-gpu: $(VENV)/.dev  ## Run the tests that need a physical card
 	$(BIN)/pytest -m gpu
 
-bench: $(VENV)/.dev  ## Measure gputop beside its peers; PARTS picks some, and TRACE names a cluster trace
+bench: compile  ## Measure gputop beside its peers; PARTS picks some, and TRACE names a cluster trace
 	TRACE="$(TRACE)" $(BIN)/python -m tests.bench $(PARTS)
 
 soak: $(VENV)/.dev  ## Churn 10,000 pods through the exporter and the screen; PODS sets another number

@@ -1,5 +1,6 @@
 """The `gputop` command. Each subcommand is imported when it is needed."""
 
+import gc
 import importlib
 import logging
 import os
@@ -84,6 +85,7 @@ def _fail(message: str, code: int) -> NoReturn:
 
 
 def main() -> None:
+    gc.set_threshold(20_000)  # At Python's 700, a tenth of the start and of each list goes to collecting.
     logging.getLogger().addHandler(logging.NullHandler())  # A source's trouble is shown as a notice.
     plugin = os.path.basename(sys.argv[0]).startswith("kubectl-")
     try:

@@ -1,6 +1,6 @@
 """The simulated fleet as a cluster and a feed."""
 
-from gputop.demo.simulation import PAST_STEP_SECONDS, Simulation
+from gputop.demo.simulation import Simulation
 from gputop.feeds.board import Board, Feed
 from gputop.feeds.cluster import Cluster
 from gputop.feeds.monitor import Monitor
@@ -13,13 +13,13 @@ class DemoFeed(Feed):
 
     def __init__(self, settings: Settings) -> None:
         super().__init__()
-        self._past: list[tuple[NodeSnapshot, float]] = []
-        self.simulation = Simulation(settings, lambda snapshot, at: self._past.append((snapshot, at)))
+        self._past: list[tuple[NodeSnapshot, float, float]] = []
+        self.simulation = Simulation(settings, lambda *past: self._past.append(past))
 
     async def read(self, board: Board) -> None:
         past, self._past = self._past, []
-        for snapshot, at in past:
-            board.history.record(snapshot.node, snapshot.gpus, at + PAST_STEP_SECONDS, PAST_STEP_SECONDS)
+        for snapshot, at, seconds in past:
+            board.history.record(snapshot.node, snapshot.gpus, at, seconds)
         for snapshot, _ in self.simulation.read():
             board.put(snapshot, self.name)
 

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from itertools import pairwise
 
 from msgspec.structs import replace
 
@@ -13,32 +14,32 @@ from gputop.model.snapshot import NodeSnapshot, SourceState
 from gputop.node.accountant import Accountant
 from gputop.node.counters import Counters
 
-PAST_SECONDS = 720
-"""Lived through before the start, so that an idle pod and a leak show at once."""
-PAST_STEP_SECONDS = 40
+_PAST_SECONDS = (720, 540, 380, 250, 160, 95, 50, 20, 0)
+"""The moments lived through before the start, so that an idle pod and a leak show at once."""
+_LONGEST_GAP_SECONDS = 400
 
 
 class Simulation:
     def __init__(
-        self, settings: Settings, on_past: Callable[[NodeSnapshot, float], None] | None = None
+        self, settings: Settings, on_past: Callable[[NodeSnapshot, float, float], None] | None = None
     ) -> None:
-        """`on_past` is given each snapshot from before the start, with its monotonic time."""
+        """`on_past` is given each snapshot from before the start, with when it ends and how long it holds."""
         self._wall, self._start = time.time(), time.monotonic()
         self.cluster = DemoCluster(self._wall)
         # A passthrough host has no driver, and so no exporter.
         self._accountants = {
             one: Accountant(one.name, settings) for one in MACHINES if one.mode != "passthrough"
         }
-        for ago in range(PAST_SECONDS, 0, -PAST_STEP_SECONDS):
+        for ago, until in pairwise(_PAST_SECONDS):
             for snapshot, _ in self._read_at(self._start - ago):
                 if on_past is not None:
-                    on_past(snapshot, self._start - ago)
+                    on_past(snapshot, self._start - until, ago - until)
 
     def read(self) -> list[tuple[NodeSnapshot, Counters]]:
         return self._read_at(time.monotonic())
 
     def _read_at(self, now: float) -> list[tuple[NodeSnapshot, Counters]]:
-        wall, gap = self._wall + now - self._start, 10 * PAST_STEP_SECONDS
+        wall, gap = self._wall + now - self._start, _LONGEST_GAP_SECONDS
         sources = tuple(
             SourceState(name=name, up=True, last_success=wall, duration_seconds=0.002)
             for name in ("nvml", "kubelet", "kubernetes")

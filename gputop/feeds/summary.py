@@ -120,5 +120,6 @@ def fleet_events(board: Board, nodes: Sequence[NodeView], wall: float) -> Iterat
                         f"{sharers}"
                     ),
                     node=view.name,
+                    card=gpu.uuid,
                     serious=xid.kind == "hardware",
                 )

@@ -29,6 +29,8 @@ class Event(Value, frozen=True, kw_only=True):
     subject: str
     message: str
     node: str = ""
+    card: str = ""
+    """Its UUID."""
     serious: bool = False
 
 

@@ -14,7 +14,7 @@ from textual.worker import Worker
 from gputop.feeds.monitor import Monitor
 from gputop.model.errors import GputopError
 from gputop.model.fleet import Fleet
-from gputop.model.rows import NamespaceRow, PodRow
+from gputop.model.rows import NamespaceRow
 from gputop.model.text import clean_lines
 from gputop.tui import header
 from gputop.tui.dialogs import ContextPicker, Reader, help_lines, notice_lines
@@ -202,9 +202,7 @@ class GputopApp(App[None]):
             self.action_answer("why")
         elif page is not self._node_page and (node := page.cursor_node()):
             self._node_page.query_text = ""
-            self._node_page.open(
-                node, self._picture(self._node_page), row if isinstance(row, PodRow) else None
-            )
+            self._node_page.open(node, self._picture(self._node_page), row)
             self._turn_to("node")
 
     def action_escape(self) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 from textual.app import ComposeResult
 from textual.binding import Binding
 
-from gputop.model.fleet import NodeView
+from gputop.model.fleet import Event, NodeView
 from gputop.model.hardware import short_model
 from gputop.model.history import FIGURES, STEP_SECONDS, STEPS
 from gputop.model.notes import card_notes, node_state, worst_first
@@ -98,16 +98,20 @@ class NodePage(Page):
     def table(self) -> Table[Any]:
         return self._processes if self._processes_first else self._pods
 
-    def open(self, node: str, picture: Picture, pod: PodRow | None) -> None:
+    def open(self, node: str, picture: Picture, row: object) -> None:
+        """Start at the card and the pod that the row is about."""
         self.node, self._processes_first = node, False
         self._pods.marks.clear()
         for table in (self._cards, self._pods, self._processes):
             table.show(())
         self.show(picture)
-        if pod is not None:
-            self._cards.point_at(pod.gpu.uuid if pod.gpu else "")
+        if isinstance(row, Event):
+            self._cards.point_at(row.card)
             self.show(picture)
-            self._pods.point_at(pod.key)
+        elif isinstance(row, PodRow):
+            self._cards.point_at(row.gpu.uuid if row.gpu else "")
+            self.show(picture)
+            self._pods.point_at(row.key)
 
     def show(self, picture: Picture) -> None:
         self._picture = picture

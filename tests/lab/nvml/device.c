@@ -251,7 +251,8 @@ nvmlReturn_t nvmlDeviceGetActiveVgpus(nvmlDevice_t device, unsigned *count, nvml
     if (!id || id > (unsigned)tables[VGPU].count) return NVML_ERROR_NOT_FOUND; \
     Row *vgpu __attribute__((unused)) = &tables[VGPU].rows[id - 1]
 
-nvmlReturn_t nvmlVgpuInstanceGetUUID(nvmlVgpuInstance_t id, char *out, unsigned size) { ON_VGPU(id); return give_text(out, size, vgpu->uuid); }
+nvmlReturn_t nvmlVgpuInstanceGetUUID(nvmlVgpuInstance_t id, char *out, unsigned size) { ON_VGPU(id); return give_text(out, size, "not-the-mediated-device"); }
+nvmlReturn_t nvmlVgpuInstanceGetMdevUUID(nvmlVgpuInstance_t id, char *out, unsigned size) { ON_VGPU(id); return give_text(out, size, vgpu->uuid); }
 nvmlReturn_t nvmlVgpuInstanceGetType(nvmlVgpuInstance_t id, nvmlVgpuTypeId_t *type) { ON_VGPU(id); GIVE(type, id); }
 nvmlReturn_t nvmlVgpuInstanceGetFbUsage(nvmlVgpuInstance_t id, unsigned long long *bytes) { ON_VGPU(id); GIVE(bytes, vgpu->used_mib * MIB); }
 nvmlReturn_t nvmlVgpuTypeGetName(nvmlVgpuTypeId_t id, char *out, unsigned *size) { ON_VGPU(id); return give_text(out, *size, vgpu->profile); }
