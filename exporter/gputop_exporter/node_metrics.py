@@ -44,6 +44,7 @@ def _card(page: Page, card: str, gpu: Gpu) -> None:
         compute_mode=gpu.compute_mode,
         persistence=_word(gpu.persistence_mode),
         geforce=_word(gpu.geforce),
+        unified_memory=_word(gpu.unified_memory),
     )
     page.add("gpu_mode_info", modes, 1)
     page.add_fields(_SILENT_CARD if gpu.silent else _CARD, card, gpu)

@@ -46,7 +46,7 @@ _CARDS = [
     _node("gpu_info", (*CARD, "model", "sharing", "driver"), "A physical card. Always 1."),
     _node(
         "gpu_mode_info",
-        (*CARD, "virtualization", "compute_mode", "persistence", "geforce"),
+        (*CARD, "virtualization", "compute_mode", "persistence", "geforce", "unified_memory"),
         "The card's modes and brand, each empty where unknown. Always 1.",
     ),
     *_fields(

@@ -60,6 +60,8 @@ def judge_utilization(nodes: Sequence[NodeView], targets: Targets) -> Verdict:
     least = known_mean(verdict.min for _, _, verdict in cards)
     covered = known_mean(verdict.covered_seconds for _, _, verdict in cards) or 0
     encoder = known_mean(gpu.encoder_mean_ratio for _, gpu, _ in cards)
+    # Rounded to its goal, a figure would seem to contradict its verdict.
+    shown = f"{value:.1%}" if value != least and percent(value) == percent(least) else percent(value)
     migs = sum(gpu.mig_enabled for _, gpu, _ in cards)
     unjudged = sum(len(view.gpus) for view in nodes) - len(cards)
     below = sorted((card for card in cards if card[2].state == "missed"), key=lambda card: card[2].value or 0)
@@ -70,7 +72,7 @@ def judge_utilization(nodes: Sequence[NodeView], targets: Targets) -> Verdict:
         min=None if least is None else round(least, 6),
         window_seconds=cards[0][2].window_seconds,
         covered_seconds=round(covered, 3),
-        summary=percent(value) if encoder is None else f"{percent(value)} (enc {percent(encoder)})",
+        summary=shown if encoder is None else f"{shown} (enc {percent(encoder)})",
         detail=f"mean of {plural(len(cards), 'card')}, held or not, "
         + (f"over {span(covered)}" if covered >= 1 else "from one reading")
         + (f"; {migs} MIG by engine activity" if migs else "")

@@ -27,7 +27,7 @@ from tests.lab.tools import tool
 EMPTY = {"status": "success", "data": {"result": []}}
 NOT_IN_METRICS = {
     *("processes", "host_processes", "unattributed_processes", "device_ids", "uuids", "minor"),
-    *("has_encoder", "unified_memory", "first_seen"),
+    *("has_encoder", "first_seen"),
 }
 
 

@@ -48,7 +48,7 @@ async def test_every_view_by_its_key(size):
         await user.press("6")
         await user.sees("XID 31", "application fault", "✗ OOM")
         await user.press("enter")
-        await user.sees("train-02 · GPU 0")
+        await user.sees("train-02 · GPU 3")
 
 
 async def test_the_demo_shows_an_idle_holder_and_a_pod_without_a_slice_and_changes():

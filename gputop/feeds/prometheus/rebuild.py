@@ -117,6 +117,7 @@ class NodeBuilder:
             case "gpu_mode_info":
                 card |= {key: labels.get(key) for key in ("virtualization", "compute_mode", "geforce")}
                 card["persistence_mode"] = labels.get("persistence")
+                card["unified_memory"] = labels.get("unified_memory") == "true"
             case "gpu_suspect":
                 card["suspect"] = "its exporter reports a fault" if value else ""
             case "gpu_other_memory_bytes":
