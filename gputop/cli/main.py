@@ -85,7 +85,8 @@ def _fail(message: str, code: int) -> NoReturn:
 
 
 def main() -> None:
-    gc.set_threshold(20_000)  # At Python's 700, a tenth of the start and of each list goes to collecting.
+    # Short collections, and rare full ones: with a large fleet, each of those holds up the keys.
+    gc.set_threshold(3000, 2, 500)
     logging.getLogger().addHandler(logging.NullHandler())  # A source's trouble is shown as a notice.
     plugin = os.path.basename(sys.argv[0]).startswith("kubectl-")
     try:

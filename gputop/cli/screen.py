@@ -1,6 +1,7 @@
 """`gputop` with no command."""
 
 import asyncio
+import os
 import sys
 from dataclasses import replace
 
@@ -13,11 +14,18 @@ from gputop.kube.config import list_contexts
 
 def open_screen(options: Options) -> None:
     if sys.stdout.isatty() and sys.stdin.isatty():
+        _quicken_keys()
         sys.exit(asyncio.run(_run(options)))
     from gputop.cli.status import print_status
 
     asyncio.run(print_status(options, "table"))
     warn("The live screen needs a terminal, so this is the output of `gputop status`.")
+
+
+def _quicken_keys() -> None:
+    """A key would wait 17 ms for Textual's next frame, and 5 ms at each hand-over between its threads."""
+    os.environ.setdefault("TEXTUAL_FPS", "250")
+    sys.setswitchinterval(0.001)
 
 
 async def _run(options: Options) -> int:

@@ -11,9 +11,10 @@ from gputop.feeds.cluster import Cluster
 from gputop.feeds.summary import cluster_verdicts, describe_feed, fleet_events, node_notices
 from gputop.feeds.views import Views
 from gputop.kube.errors import ApiError
-from gputop.model.fleet import Event, Fleet
+from gputop.model.fleet import Event, Fleet, NodeView
 from gputop.model.history import History
 from gputop.model.settings import Settings
+from gputop.model.snapshot import Verdict
 from gputop.model.targets import judge_sessions, judge_utilization
 
 MAX_EVENTS = 1000
@@ -34,6 +35,7 @@ class Monitor:
         self._views = Views(self.board)
         self._actions: deque[Event] = deque(maxlen=MAX_EVENTS)
         self._tasks: list[asyncio.Future[Any]] = []
+        self._judged: tuple[tuple[NodeView, ...], tuple[Verdict, Verdict]] | None = None
 
     @property
     def history(self) -> History:
@@ -90,7 +92,7 @@ class Monitor:
 
     def fleet(self) -> Fleet:
         self._check_tasks()
-        board, cluster, targets = self.board, self._cluster, self.settings.targets
+        board, cluster = self.board, self._cluster
         monotonic, now = time.monotonic(), cluster.clock() if cluster else time.time()
         nodes, others = self._views.current(monotonic)
         error = cluster.error if cluster else None
@@ -123,14 +125,16 @@ class Monitor:
             other_nodes=others,
             unbound=tuple(cluster.pods_of("")) if cluster else (),
             pending=tuple(cluster.scheduling.waiting(now)) if cluster else (),
-            targets=(
-                judge_utilization(nodes, targets),
-                judge_sessions(nodes, targets),
-                *cluster_verdicts(board),
-            ),
+            targets=(*self._card_verdicts(nodes), *cluster_verdicts(board)),
             events=tuple(events[:MAX_EVENTS]),
             notices=tuple(dict.fromkeys(notices)),
         )
+
+    def _card_verdicts(self, nodes: tuple[NodeView, ...]) -> tuple[Verdict, Verdict]:
+        if self._judged is None or self._judged[0] is not nodes:
+            targets = self.settings.targets
+            self._judged = nodes, (judge_utilization(nodes, targets), judge_sessions(nodes, targets))
+        return self._judged[1]
 
     def _check_tasks(self) -> None:
         """The tasks run for ever. If a bug has ended one, its last picture must not pass for current."""

@@ -13,9 +13,10 @@ class Views:
         self._in_cluster = board.cluster.changes() if board.cluster else set()
         self._gpu: dict[str, NodeView] = {}
         self._other: dict[str, NodeView] = {}
+        self._sorted: tuple[tuple[NodeView, ...], tuple[NodeView, ...]] = ((), ())
 
     def current(self, monotonic: float) -> tuple[tuple[NodeView, ...], tuple[NodeView, ...]]:
-        """The GPU nodes and the others, each by name."""
+        """The GPU nodes and the others, each by name. They are the same tuples while nothing changes."""
         board = self._board
         changed = board.changed | self._in_cluster
         board.changed.clear()
@@ -33,8 +34,10 @@ class Views:
                 self._gpu[name] = view
             elif view.node or view.pods:
                 self._other[name] = view
-        gpu, other = (tuple(views[name] for name in sorted(views)) for views in (self._gpu, self._other))
-        return gpu, other
+        if changed:
+            gpu, other = (tuple(views[name] for name in sorted(views)) for views in (self._gpu, self._other))
+            self._sorted = gpu, other
+        return self._sorted
 
     def _view(self, name: str, monotonic: float) -> NodeView:
         board, cluster = self._board, self._board.cluster

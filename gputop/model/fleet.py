@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import msgspec
 
@@ -66,6 +66,19 @@ def load_of(gpus: tuple[Gpu, ...]) -> Load:
     )
 
 
+class Utilization(NamedTuple):
+    """A card's part in the fleet's target. A large fleet is judged each second, so nodes keep theirs."""
+
+    mean: float
+    least: float | None
+    covered_seconds: float
+    encoder: float | None
+    mig: bool
+    node: str
+    gpu: Gpu
+    verdict: Verdict
+
+
 class NodeView(msgspec.Struct, frozen=True, kw_only=True, dict=True, eq=False):
     """A node as the cluster and a feed see it. Either may be missing. It is replaced when either changes."""
 
@@ -98,6 +111,27 @@ class NodeView(msgspec.Struct, frozen=True, kw_only=True, dict=True, eq=False):
     @cached_property
     def last_load(self) -> Load:
         return load_of(self.last_gpus)
+
+    @cached_property
+    def utilizations(self) -> list[Utilization]:
+        return [
+            Utilization(
+                one.value,
+                one.min,
+                one.covered_seconds,
+                gpu.encoder_mean_ratio,
+                gpu.mig_enabled,
+                self.name,
+                gpu,
+                one,
+            )
+            for gpu in self.gpus
+            if (one := gpu.target("utilization")) and one.value is not None
+        ]
+
+    @cached_property
+    def session_verdicts(self) -> list[tuple[Verdict, str, Gpu | None]]:
+        return [(one, self.name, gpu) for gpu in self.gpus if (one := gpu.target("sessions"))]
 
     @property
     def labels(self) -> dict[str, str]:
@@ -207,7 +241,7 @@ class Fleet(msgspec.Struct, frozen=True, kw_only=True, dict=True, eq=False):
     def age_of(self, view: NodeView) -> float | None:
         return None if view.read_at is None else max(self.monotonic - view.read_at, 0)
 
-    @property
+    @cached_property
     def age_seconds(self) -> float | None:
         """The age of the oldest current reading; when all are stale, of the newest."""
         current = [view.read_at for view in self.nodes if view.read_at is not None and not view.stale]

@@ -1,6 +1,10 @@
 """The utilisation and sessions targets: for one card, and over the fleet."""
 
+from collections import Counter
 from collections.abc import Sequence
+from itertools import islice
+from operator import itemgetter
+from statistics import fmean
 
 from gputop.model.fleet import NodeView
 from gputop.model.settings import Targets
@@ -43,12 +47,7 @@ def judge_card(gpu: Gpu, mean: float | None, covered_seconds: float, targets: Ta
 
 def judge_utilization(nodes: Sequence[NodeView], targets: Targets) -> Verdict:
     """The mean over cards, each counted once, against the mean of their own thresholds."""
-    cards = [
-        (view.name, gpu, verdict)
-        for view in nodes
-        for gpu in view.gpus
-        if (verdict := gpu.target("utilization")) and verdict.value is not None
-    ]
+    cards = [card for view in nodes for card in view.utilizations]
     if not cards:
         return Verdict(
             name="utilization",
@@ -56,21 +55,19 @@ def judge_utilization(nodes: Sequence[NodeView], targets: Targets) -> Verdict:
             window_seconds=targets.utilization.window,
             detail="no card reports its utilisation",
         )
-    value = known_mean(verdict.value for _, _, verdict in cards)
-    least = known_mean(verdict.min for _, _, verdict in cards)
-    covered = known_mean(verdict.covered_seconds for _, _, verdict in cards) or 0
-    encoder = known_mean(gpu.encoder_mean_ratio for _, gpu, _ in cards)
+    means, leasts, seconds, encoders, is_mig, *_ = zip(*cards, strict=True)
+    value, least, encoder = fmean(means), known_mean(leasts), known_mean(encoders)
+    covered, migs = fmean(seconds), sum(is_mig)
     # Rounded to its goal, a figure would seem to contradict its verdict.
     shown = f"{value:.1%}" if value != least and percent(value) == percent(least) else percent(value)
-    migs = sum(gpu.mig_enabled for _, gpu, _ in cards)
     unjudged = sum(len(view.gpus) for view in nodes) - len(cards)
-    below = sorted((card for card in cards if card[2].state == "missed"), key=lambda card: card[2].value or 0)
+    below = (card for card in sorted(cards, key=itemgetter(0)) if card.verdict.state == "missed")
     return Verdict(
         name="utilization",
         state=_above(value, least),
-        value=round(value or 0, 6),
+        value=round(value, 6),
         min=None if least is None else round(least, 6),
-        window_seconds=cards[0][2].window_seconds,
+        window_seconds=cards[0].verdict.window_seconds,
         covered_seconds=round(covered, 3),
         summary=shown if encoder is None else f"{shown} (enc {percent(encoder)})",
         detail=f"mean of {plural(len(cards), 'card')}, held or not, "
@@ -79,21 +76,20 @@ def judge_utilization(nodes: Sequence[NodeView], targets: Targets) -> Verdict:
         + (f"; {unjudged} with no figure left out" if unjudged else ""),
         offenders=tuple(
             Offender(
-                subject=f"{node} GPU {gpu.index}",
-                detail=f"{percent(verdict.value)} {'engine activity' if gpu.mig_enabled else 'busy'}, "
-                f"encoder {percent(gpu.encoder_mean_ratio)}",
-                node=node,
+                subject=f"{card.node} GPU {card.gpu.index}",
+                detail=f"{percent(card.mean)} {'engine activity' if card.mig else 'busy'}, "
+                f"encoder {percent(card.encoder)}",
+                node=card.node,
             )
-            for node, gpu, verdict in below[:MAX_OFFENDERS]
+            for card in islice(below, MAX_OFFENDERS)
         ),
     )
 
 
-def _sessions_on(view: NodeView, targets: Targets) -> list[tuple[str, Verdict]]:
+def _sessions_on(view: NodeView, targets: Targets) -> list[tuple[Verdict, str, Gpu | None]]:
     """A verdict for each shared card. Without readings, a node with one card still has a count."""
     if view.gpus:
-        judged = ((gpu, gpu.target("sessions")) for gpu in view.gpus)
-        return [(f"{view.name} GPU {gpu.index}", verdict) for gpu, verdict in judged if verdict]
+        return view.session_verdicts
     inventory = view.inventory
     if inventory.sharing not in ("time-slicing", "mps", "mig-time-slicing", "hami"):
         return []
@@ -108,39 +104,43 @@ def _sessions_on(view: NodeView, targets: Targets) -> list[tuple[str, Verdict]]:
             state = "met"
         exact = cards == 1 or pods == 0
         verdict = Verdict(name="sessions", state=state, value=pods if exact else None, min=fewest, max=most)
-    return [(view.name, verdict)] * cards
+    return [(verdict, view.name, None)] * cards
 
 
 def judge_sessions(nodes: Sequence[NodeView], targets: Targets) -> Verdict:
     """Missed when any shared card has more than its maximum. The value is the fullest card's count."""
-    cards = [(view.name, *card) for view in nodes for card in _sessions_on(view, targets)]
-    verdicts = [verdict for _, _, verdict in cards]
-    over = [card for card in cards if card[2].state == "missed"]
-    met = [verdict for verdict in verdicts if verdict.state == "met"]
-    spare = sum(verdict.value is not None and verdict.value < (verdict.min or 0) for verdict in met)
-    unknown = len(cards) - len(over) - len(met)
-    ranges = [(verdict.min, verdict.max) for verdict in verdicts]
-    fewest, most = max(set(ranges), key=ranges.count, default=(targets.sessions.min, targets.sessions.max))
-    parts = {"not over": len(met), "of them with room to spare": spare, "over": len(over), "unknown": unknown}
+    cards = [card for view in nodes for card in _sessions_on(view, targets)]
+    verdicts = Counter(map(itemgetter(0), cards))
+    over = [card for card in cards if card[0].state == "missed"]
+    met = spare = 0
+    ranges: Counter[tuple[float | None, float | None]] = Counter()
+    for verdict, count in verdicts.items():
+        ranges[verdict.min, verdict.max] += count
+        if verdict.state == "met":
+            met += count
+            spare += count * (verdict.value is not None and verdict.value < (verdict.min or 0))
+    unknown = len(cards) - len(over) - met
+    fewest, most = max(ranges, key=ranges.__getitem__, default=(targets.sessions.min, targets.sessions.max))
+    parts = {"not over": met, "of them with room to spare": spare, "over": len(over), "unknown": unknown}
     return Verdict(
         name="sessions",
         state="missed" if over else "met" if met else "unknown",
         value=max((verdict.value for verdict in verdicts if verdict.value is not None), default=None),
         min=fewest,
         max=most,
-        summary=f"{len(met)}/{len(cards)} cards" if met or over else "",
+        summary=f"{met}/{len(cards)} cards" if met or over else "",
         detail=f"{plural(len(cards), 'shared card')}: "
         + ", ".join(f"{count} {what}" for what, count in parts.items() if count)
         if cards
         else "no card is known to be shared",
         offenders=tuple(
             Offender(
-                subject=subject,
+                subject=node if gpu is None else f"{node} GPU {gpu.index}",
                 detail=f"{'too many' if verdict.value is None else f'{verdict.value:g}'} sessions, "
                 f"at most {verdict.max:g} wanted",
                 node=node,
             )
-            for node, subject, verdict in over[:MAX_OFFENDERS]
+            for verdict, node, gpu in over[:MAX_OFFENDERS]
         ),
     )
 

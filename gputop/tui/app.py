@@ -30,6 +30,8 @@ from gputop.tui.themes import EXTRA_COLOURS, THEMES
 TABS = ("nodes", "pods", "namespaces", "targets", "waiting", "events")
 _WRITES = {"c": "cordon", "u": "uncordon", "r": "drain", "b": "rebalance", "e": "evict"}
 _ANSWERS = {"w": "why", "D": "doctor", "A": "advise", "R": "report"}
+_LARGE_FLEET, _KEY_SECONDS = 200, 0.05
+"""Past so many nodes, a key gets so long to be answered between judging the fleet and drawing it."""
 _COMMON_KEYS = (
     ("/", "filter", "filter"),
     ("s", "sort", ""),
@@ -123,8 +125,15 @@ class GputopApp(App[None]):
     def _tick(self) -> None:
         if not self.is_running:
             return
-        if not self.paused:
-            self.fleet = self.monitor.fleet()
+        then = partial(self._show_fleet, self.monitor, self.fleet if self.paused else self.monitor.fleet())
+        if len(self.fleet.nodes) > _LARGE_FLEET:
+            self.set_timer(_KEY_SECONDS, then)
+        else:
+            then()
+
+    def _show_fleet(self, monitor: Monitor, fleet: Fleet) -> None:
+        if self.is_running and not self.paused and monitor is self.monitor:
+            self.fleet = fleet
             self._draw()
             self._backfill()
         self.set_timer(

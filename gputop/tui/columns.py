@@ -60,7 +60,7 @@ class Layout(Generic[Row]):
     def __init__(self, columns: Sequence[Column[Row]], rows: Sequence[Row], width: int) -> None:
         widths = {column: column.least for column in columns}
         wanted = {
-            column: min(column.most, max((len(column.order(row)) for row in rows), default=0))
+            column: min(column.most, max(map(len, map(column.order, rows)), default=0))
             if column.snug
             else column.most
             for column in columns

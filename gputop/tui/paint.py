@@ -1,13 +1,15 @@
 """Lines of text in roles, and the widgets that draw them. Nothing here is markup, so any text is safe."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import cache
 from typing import NamedTuple
 
 from rich.cells import cell_len, set_cell_size
 from rich.segment import Segment
 from rich.style import Style
 from textual import events
-from textual.geometry import Size
+from textual.filter import ANSIToTruecolor, LineFilter
+from textual.geometry import Region, Size
 from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
@@ -92,16 +94,35 @@ def rule(title: Line, width: int, right: Line = ()) -> list[Span]:
     return [Span("─ ", "track"), *title, Span(" " + "─" * dashes, "track"), *end]
 
 
+def _runs(line: Line) -> list[tuple[str, str]]:
+    """Join what looks alike, since each run costs time in Textual and an escape sequence in the terminal."""
+    runs: list[tuple[str, str]] = []
+    for text, role, _ in line:
+        if runs and (role == runs[-1][1] or (text.isspace() and _inked(role) and _inked(runs[-1][1]))):
+            runs[-1] = runs[-1][0] + text, runs[-1][1]
+        elif text:
+            runs.append((text, role))
+    return runs
+
+
+@cache
+def _inked(roles: str) -> bool:
+    """Whether these roles colour the letters alone, and so leave no trace on a blank."""
+    return {"reverse", "badge", "alarm", "cursor"}.isdisjoint(roles.split())
+
+
 class Painted(ScrollView):
     COMPONENT_CLASSES = {f"paint--{role}" for role in (*_ROLES, *(f"pod{n}" for n in range(POD_COLOURS)))}
 
     def __init__(self, *, id: str | None = None) -> None:
         super().__init__(id=id)
         self._role_styles: dict[str, Style] = {}
+        self._strips: dict[Hashable, Strip] = {}
+        """Lines as drawn, until there is something new to show."""
 
     def notify_style_update(self) -> None:
         super().notify_style_update()
-        self._role_styles = {}
+        self._role_styles, self._strips = {}, {}
 
     def _style(self, roles: str) -> Style:
         if roles not in self._role_styles:
@@ -121,9 +142,19 @@ class Painted(ScrollView):
     def strip(self, line: Line, under: str = "") -> Strip:
         """`under` is a role for the whole line."""
         width = self.line_width
-        return Strip(
-            [Segment(span.text, self._style(f"{under} {span.role}")) for span in fit(line, width)], width
-        )
+        runs = _runs(fit(line, width))
+        return Strip([Segment(text, self._style(f"{under} {role}")) for text, role in runs], width)
+
+    def render_lines(self, crop: Region) -> list[Strip]:
+        """With no border or filter to add, Textual would only copy each line, and lose what it remembers."""
+        if any(self.styles.gutter) or self.get_line_filters():
+            return super().render_lines(crop)
+        style = self._style("")
+        return [self.render_line(y).crop_extend(crop.x, crop.right, style) for y in crop.line_range]
+
+    def get_line_filters(self) -> Sequence[LineFilter]:
+        """No role has an ANSI colour, so there is none to translate."""
+        return [one for one in super().get_line_filters() if not isinstance(one, ANSIToTruecolor)]
 
 
 class Lines(Painted):
@@ -139,16 +170,21 @@ class Lines(Painted):
         self._make = make
         lines = make(self.line_width) if self.line_width else ()
         if lines != self.lines:
+            self._strips.clear()
+            longer = max(len(lines), len(self.lines))
             self.lines = lines
             self.virtual_size = Size(0, len(lines))
-            self.refresh()
+            self.refresh_lines(0, min(longer, self.scroll_offset.y + self.size.height))
 
     def on_resize(self) -> None:
+        self._strips.clear()
         self.show(self._make)
 
     def render_line(self, y: int) -> Strip:
-        at = y + self.scroll_offset.y
-        return self.strip(self.lines[at] if at < len(self.lines) else ())
+        at = min(y + self.scroll_offset.y, len(self.lines))
+        if at not in self._strips:
+            self._strips[at] = self.strip(self.lines[at] if at < len(self.lines) else ())
+        return self._strips[at]
 
     async def on_click(self, event: events.Click) -> None:
         at, x = event.y + self.scroll_offset.y, event.x

@@ -49,6 +49,8 @@ class Table(Painted, Generic[Row], can_focus=True):
         self.sorted_by: Column[Row] | None = None
         self.descending = False
         self.empty = ""
+        self.moved: Callable[[], None] = lambda: None
+        """Called before the next frame. What a message changes would take a second one."""
         self._columns = columns
         self._key = key
         self._faded = faded
@@ -86,6 +88,7 @@ class Table(Painted, Generic[Row], can_focus=True):
         ):
             self._cursor = self._index(self._key(was), min(self._cursor, max(len(self.rows) - 1, 0)))
         self._layout_of = Layout(self._columns, self.rows, self.line_width - _GUTTER)
+        self._strips.clear()
         self.virtual_size = Size(0, max(len(self.rows), 1) + 1)
         if seen:
             self._reveal()
@@ -127,14 +130,17 @@ class Table(Painted, Generic[Row], can_focus=True):
         if at >= len(self.rows):
             return self.strip([Span("  " + self.empty, "dim")] if at == 0 else ())
         row, here = self.rows[at], at == self._cursor
+        look = (at, here, here and self.has_focus, self._key(row) in self.marks)
+        if look not in self._strips:
+            self._strips[look] = self._row_strip(row, *look[1:])
+        return self._strips[look]
+
+    def _row_strip(self, row: Row, here: bool, lit: bool, marked: bool) -> Strip:
         cells = self._layout_of.line(row)
         if self._faded(row):
             cells = [span if span.role.startswith("warn") else span._replace(role="dim") for span in cells]
-        gutter = [
-            Span("▸" if here else " ", "key"),
-            Span("●" if self._key(row) in self.marks else " ", "warn"),
-        ]
-        return self.strip([*gutter, *cells], "cursor" if here and self.has_focus else "")
+        gutter = [Span("▸" if here else " ", "key"), Span("●" if marked else " ", "warn")]
+        return self.strip([*gutter, *cells], "cursor" if lit else "")
 
     def on_click(self, event: events.Click) -> None:
         if event.y == 0:
@@ -146,9 +152,11 @@ class Table(Painted, Generic[Row], can_focus=True):
                 self.action_open()
 
     def action_move(self, rows: int) -> None:
-        self._cursor = max(min(self._cursor + rows, len(self.rows) - 1), 0)
+        was, self._cursor = self._cursor, max(min(self._cursor + rows, len(self.rows) - 1), 0)
         self._reveal()
-        self.refresh()
+        for at in (was, self._cursor):
+            self.refresh_line(at + 1)
+        self.moved()
         self.post_message(self.Changed())
 
     def action_turn(self, pages: int) -> None:

@@ -54,6 +54,7 @@ class TablePage(Page, Generic[Row]):
     def __init__(self, name: str, table: Table[Row]) -> None:
         super().__init__(name)
         self._table = table
+        table.moved = self._follow_cursor
         self._details = Lines(focus=True)
         self._picture: Picture | None = None
 
@@ -82,7 +83,7 @@ class TablePage(Page, Generic[Row]):
         self._table.show(self.rows(picture), picture.nothing(self.EMPTY))
         self._show_details()
 
-    def on_table_changed(self) -> None:
+    def _follow_cursor(self) -> None:
         self._details.scroll_home(animate=False, immediate=True)
         self._show_details()
 

@@ -42,16 +42,18 @@ class NodeRow:
         stale = [Note("warn", "stale: these are its last readings")] if self.view.stale else []
         return stale + node_notes(self.view, self.thresholds)
 
-    @property
+    @cached_property
+    def cards(self) -> str:
+        return node_cards(self.view)
+
+    @cached_property
     def state(self) -> str:
         state = node_state(self.view).replace("NotReady,Cordoned", "NotReady+C")
         return "Stale" if self.view.stale and state in ("Ready", "–") else state
 
     def text(self) -> str:
         pods = (use.key for gpu in self.view.last_gpus for use in gpu.pods)
-        return " ".join(
-            (self.view.name, self.state, node_cards(self.view), *(note.text for note in self.notes), *pods)
-        )
+        return " ".join((self.view.name, self.state, self.cards, *(note.text for note in self.notes), *pods))
 
 
 def _name(row: NodeRow, width: int) -> Line:
@@ -74,7 +76,7 @@ def _slices_held(row: NodeRow) -> float | None:
 COLUMNS: list[Column[NodeRow]] = [
     Column("  NODE", 12, _name, lambda row: f"  {row.view.name}", 42, snug=True),
     Column("STATE", 8, _state, lambda row: row.state, 10, snug=True),
-    text_column("GPUS", 7, lambda row: node_cards(row.view), most=14, drop=1),
+    text_column("GPUS", 7, lambda row: row.cards, most=14, drop=1),
     Column("SLICES", 7, lambda row, width: slice_gauge(row.view.slices, width), _slices_held, 14, right=True),
     ratio_column("gpu", lambda row: row.load.utilization_ratio, 17, least=10),
     memory_column(
