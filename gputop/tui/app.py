@@ -144,7 +144,7 @@ class GputopApp(App[None]):
     def _backfill(self) -> None:
         """Graphs are drawn for the node under the cursor alone, so that is whose past is asked for."""
         if (node := self.page.cursor_node()) and (self._history is None or self._history.is_finished):
-            self._history = self.run_worker(self.monitor.backfill(node), group="history")
+            self._history = self.run_worker(partial(self.monitor.backfill, node), group="history")
 
     def _picture(self, page: Page) -> Picture:
         return Picture(

@@ -47,7 +47,7 @@ def test_links_lead_somewhere_and_commands_have_the_flags_shown(page):
             headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
             assert anchor in {re.sub(r"[^\w -]", "", one.lower()).replace(" ", "-") for one in headings}
     for line in re.findall(r"^ *gputop ([^#|>\\\n]*)", text, re.MULTILINE):
-        if line.split()[0] in COMMANDS or line.startswith("-"):
+        if line.partition(" ")[0] in COMMANDS or line.startswith("-"):
             words = shlex.split(line)
             command = gputop.get_command(click.Context(gputop), words[0]) or gputop
             known = {flag for option in command.params for flag in option.opts}

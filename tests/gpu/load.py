@@ -4,6 +4,7 @@ It prints "ready", and works until its standard input closes.
 """
 
 import ctypes
+import random
 import select
 import sys
 import time
@@ -47,7 +48,7 @@ def main(mib, duty):
     call("cuMemsetD8_v2", memory, 1, ctypes.c_size_t(mib * 2**20))
     call("cuModuleLoadData", ctypes.byref(module), PTX)
     call("cuModuleGetFunction", ctypes.byref(kernel), module, b"spin")
-    nanoseconds = ctypes.c_uint64(int(PERIOD_SECONDS * duty * 1e9))
+    nanoseconds = ctypes.c_uint64(0)
     parameters = (ctypes.c_void_p * 1)(ctypes.addressof(nanoseconds))
 
     def work():
@@ -57,9 +58,12 @@ def main(mib, duty):
     work()
     print("ready", flush=True)
     while True:
-        started = time.monotonic()
-        work()
-        if select.select([sys.stdin], [], [], max(started + PERIOD_SECONDS - time.monotonic(), 0))[0]:
+        # A fixed period would keep step with the driver's tick, which would always find the same process.
+        started, period = time.monotonic(), PERIOD_SECONDS * random.uniform(0.5, 1.5)
+        nanoseconds.value = int(period * duty * 1e9)
+        if duty:
+            work()
+        if select.select([sys.stdin], [], [], max(started + period - time.monotonic(), 0))[0]:
             return
 
 

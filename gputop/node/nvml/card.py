@@ -145,7 +145,9 @@ class Card:
         calls = self._calls
         rates = calls.get("nvmlDeviceGetUtilizationRates")
         busy = mean_ratio(calls, pynvml.NVML_GPU_UTILIZATION_SAMPLES, span)
-        encoder = self._codec(pynvml.NVML_ENC_UTILIZATION_SAMPLES, "nvmlDeviceGetEncoderUtilization", span)
+        # A history costs the driver a hundred times the latest figure, which will do to find an encoder.
+        history = None if self._facts["has_encoder"] is False else pynvml.NVML_ENC_UTILIZATION_SAMPLES
+        encoder = self._codec(history, "nvmlDeviceGetEncoderUtilization", span)
         if encoder:
             self._facts["has_encoder"] = True
         return {
@@ -157,8 +159,8 @@ class Card:
             ),
         }
 
-    def _codec(self, sample_type: int, latest: str, span: Window) -> float | None:
-        mean = mean_ratio(self._calls, sample_type, span)
+    def _codec(self, sample_type: int | None, latest: str, span: Window) -> float | None:
+        mean = None if sample_type is None else mean_ratio(self._calls, sample_type, span)
         return ratio((self._calls.get(latest) or (None,))[0]) if mean is None else mean
 
     def _users(
