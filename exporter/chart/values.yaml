@@ -73,7 +73,7 @@ node:
   podLabels: {}
   podAnnotations: {}
   resources:
-    requests: {cpu: 20m, memory: 96Mi}
+    requests: {cpu: 50m, memory: 128Mi}
     limits: {memory: 384Mi}
   extraEnv: []
   extraVolumes: []

@@ -194,8 +194,8 @@ spec:
             limits:
               memory: 384Mi
             requests:
-              cpu: 20m
-              memory: 96Mi
+              cpu: 50m
+              memory: 128Mi
           securityContext:
             readOnlyRootFilesystem: true
             runAsUser: 0

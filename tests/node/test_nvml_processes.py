@@ -9,6 +9,7 @@ from gputop.node.nvml.window import window
 from tests.lab.nvml import (
     INSUFFICIENT_SIZE,
     NO_PERMISSION,
+    NOT_FOUND,
     NOT_SUPPORTED,
     TIMEOUT,
     UNKNOWN,
@@ -109,9 +110,10 @@ async def test_use_is_unknown_where_the_driver_has_none(lab, code):
     assert (use(card), card.sampled_seconds) == ({1: (None, None, None)}, None)
 
 
-async def test_the_older_call_for_use_stands_in_when_the_newer_fails(lab):
-    card = Card(processes=[Process(1, sm=50)], errors={"nvmlDeviceGetProcessesUtilizationInfo": UNKNOWN})
-    assert use(await lab.card(card)) == {1: (0.5, 0, 0)}
+@pytest.mark.parametrize("code", [UNKNOWN, NOT_SUPPORTED, NOT_FOUND])
+async def test_the_newer_call_for_use_stands_in_when_the_older_fails_or_finds_nothing(lab, code):
+    card = Card(processes=[Process(1, sm=50)], errors={"nvmlDeviceGetProcessUtilization": code})
+    assert use(await lab.card(card)) == {1: (0.49, 0, 0)}
 
 
 async def test_readings_closer_than_a_tick_neither_read_idle_nor_count_time_twice(lab):

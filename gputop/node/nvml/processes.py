@@ -16,7 +16,6 @@ _LISTS: dict[ProcessKind, tuple[str, ...]] = {
     "graphics": ("nvmlDeviceGetGraphicsRunningProcesses_v2", "nvmlDeviceGetGraphicsRunningProcesses_v3"),
     "mps": ("nvmlDeviceGetMPSComputeRunningProcesses_v2", "nvmlDeviceGetMPSComputeRunningProcesses_v3"),
 }
-_USE = ("nvmlDeviceGetProcessesUtilizationInfo", "nvmlDeviceGetProcessUtilization")
 
 Use = tuple[float | None, float | None, float | None]
 """The ratios of the SMs, the encoder and the decoder."""
@@ -57,7 +56,17 @@ def list_processes(calls: Calls, total_bytes: int | None, listing: Listing, mig:
 
 def read_use(calls: Calls, span: Window) -> dict[int, Use] | None:
     """Use by pid. The driver leaves out idle processes; None where it gives no use per process."""
-    records = calls.get(_USE, since_us=span.since_us, nothing=())
+    # The newer call gives a point less, so that 1.5 % would pass for idle. But the older has been
+    # reported to read 0 under load on Blackwell.
+    use = _use_by("nvmlDeviceGetProcessUtilization", calls, span)
+    if use and any(map(any, use.values())):
+        return use
+    newer = _use_by("nvmlDeviceGetProcessesUtilizationInfo", calls, span)
+    return newer if use is None or newer else use
+
+
+def _use_by(name: str, calls: Calls, span: Window) -> dict[int, Use] | None:
+    records = calls.get(name, since_us=span.since_us, nothing=())
     if records is None:
         return None
     by_pid: dict[int, list[tuple[int, int, int]]] = {}

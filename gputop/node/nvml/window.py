@@ -7,7 +7,7 @@ import pynvml
 
 from gputop.node.nvml.calls import Calls
 
-# The driver keeps 72 ticks, which come six times a second on most cards and once a second on the slowest.
+# The driver keeps 72 ticks, which come five or six times a second on most cards, and at least once.
 _HISTORY_SECONDS = 12.0
 _SLOWEST_TICK_SECONDS = 1.0
 

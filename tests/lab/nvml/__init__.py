@@ -33,6 +33,7 @@ from tests.lab.nvml.scenario import (
     INSUFFICIENT_POWER,
     INSUFFICIENT_SIZE,
     NO_PERMISSION,
+    NOT_FOUND,
     NOT_SUPPORTED,
     RESET_REQUIRED,
     TIMEOUT,
@@ -52,6 +53,7 @@ from tests.lab.nvml.scenario import (
 __all__ = [
     "INSUFFICIENT_POWER",
     "INSUFFICIENT_SIZE",
+    "NOT_FOUND",
     "NOT_SUPPORTED",
     "NO_PERMISSION",
     "RESET_REQUIRED",

@@ -42,7 +42,7 @@ LIST(MPSCompute, v3, v3_stride())
 #endif
 
 /* Sizing answers 100 whatever the load. Nothing to report, or no tick since the cursor, is NOT_FOUND. */
-#define FILL_USE(type, out, count, since) \
+#define FILL_USE(type, out, count, since, less) \
     NEED(card->mig <= 0); \
     number tick = now_us() / TICK_US * TICK_US; \
     unsigned busy = 0; \
@@ -51,21 +51,22 @@ LIST(MPSCompute, v3, v3_stride())
     if (!(out) || (count) < busy) return (count) = busy > 100 ? busy : 100, NVML_ERROR_INSUFFICIENT_SIZE; \
     (count) = 0; \
     EACH_ON(use, USE, card) \
-        (out)[(count)++] = (type){.pid = use->pid, .timeStamp = use->stale ? (since) : tick, .smUtil = use->sm, \
-                                  .encUtil = use->encoder, .decUtil = use->decoder}; \
+        (out)[(count)++] = (type){.pid = use->pid, .timeStamp = use->stale ? (since) : tick, \
+                                  .smUtil = use->sm ? use->sm - less : 0, .encUtil = use->encoder, .decUtil = use->decoder}; \
     return NVML_SUCCESS
 
 nvmlReturn_t nvmlDeviceGetProcessUtilization(nvmlDevice_t device, nvmlProcessUtilizationSample_t *out,
                                              unsigned *count, unsigned long long since) {
     ON_CARD(device);
-    FILL_USE(nvmlProcessUtilizationSample_t, out, *count, since);
+    FILL_USE(nvmlProcessUtilizationSample_t, out, *count, since, 0);
 }
 
 #if BRANCH >= 550
 nvmlReturn_t nvmlDeviceGetProcessesUtilizationInfo(nvmlDevice_t device, nvmlProcessesUtilizationInfo_t *info) {
     ON_CARD(device);
     if (info->version != nvmlProcessesUtilizationInfo_v1) return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
-    FILL_USE(nvmlProcessUtilizationInfo_v1_t, info->procUtilArray, info->processSamplesCount, info->lastSeenTimeStamp);
+    /* A real H100 gives a point less here than by the older call, nine times in ten. */
+    FILL_USE(nvmlProcessUtilizationInfo_v1_t, info->procUtilArray, info->processSamplesCount, info->lastSeenTimeStamp, 1);
 }
 #endif
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 NOT_SUPPORTED, NO_PERMISSION, INSUFFICIENT_SIZE, INSUFFICIENT_POWER = 3, 4, 7, 8
-TIMEOUT, RESET_REQUIRED, UNKNOWN = 10, 16, 999
+NOT_FOUND, TIMEOUT, RESET_REQUIRED, UNKNOWN = 6, 10, 16, 999
 _LISTS = {"compute": 1, "graphics": 2, "mps": 4}
 _CODECS = {"h264": 0, "hevc": 1, "av1": 2}
 _VIRTUALIZATION = {"none": 0, "passthrough": 1, "vgpu_guest": 2, "vgpu_host": 3}

@@ -1,0 +1,158 @@
+"""What a real driver answered: the stand-in must answer alike, and gputop must read it right."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from gputop.model.settings import Settings
+from gputop.node.accountant import Accountant
+from gputop.node.nvml import processes
+from gputop.node.nvml.calls import Calls
+from gputop.node.nvml.window import Window, mean_ratio
+from tests.lab.nvml import Card, Driver, Process
+from tests.lab.nvml.reading import MIB, bench
+from tests.node import build
+
+FOLDER = Path(__file__).parents[1] / "fixtures/captures/h100"
+LISTS = {
+    "compute": "ComputeRunningProcesses_v2",
+    "graphics": "GraphicsRunningProcesses_v2",
+    "mps": "MPSComputeRunningProcesses_v2",
+}
+
+
+def recorded(name):
+    return json.loads((FOLDER / f"{name}.json").read_text())
+
+
+class Replay(Calls):
+    def __init__(self, answers):
+        super().__init__()
+        self.answers = answers
+
+    def _call(self, name, arguments):
+        name = name.removeprefix("nvmlDeviceGet")
+        answer = self.answers["Samples gpu" if name == "Samples" else name]
+        if "error" in answer:
+            return answer["error"], None
+        if name != "Samples":
+            return None, [SimpleNamespace(**record) for record in answer]
+        kind, samples = answer
+        value = [{"sampleValue": SimpleNamespace(uiVal=one["sampleValue"])} for one in samples]
+        return None, (kind, [SimpleNamespace(**one | more) for one, more in zip(samples, value, strict=True)])
+
+
+def simulated(answers):
+    """The scenario of the same card, to the nearest MiB."""
+    users = {}
+    for kind, call in LISTS.items():
+        for one in answers[call]:
+            users.setdefault(one["pid"], Process(one["pid"], one["usedGpuMemory"] // MIB, kinds=()))
+            users[one["pid"]].kinds += (kind,)
+    for one in answers["ProcessUtilization"] if isinstance(answers["ProcessUtilization"], list) else ():
+        users[one["pid"]].sm = one["smUtil"]
+    memory = answers["MemoryInfo v2"]
+    return Card(
+        model=answers["Name"],
+        processes=list(users.values()),
+        **{f"{part}_mib": memory[part] // MIB for part in ("total", "reserved", "used")},
+        utilization=answers["UtilizationRates"]["gpu"],
+        memory_activity=answers["UtilizationRates"]["memory"],
+        temperature=answers["TemperatureV"],
+        memory_temperature=answers["FieldValues"][0]["value"],
+        power_watts=answers["PowerUsage"] / 1000,
+        power_limit_watts=answers["EnforcedPowerLimit"] / 1000,
+        sm_mhz=answers["ClockInfo"],
+        throttle_bits=answers["CurrentClocksEventReasons"],
+        virtualization="passthrough",
+    )
+
+
+def timeless(value, name=""):
+    if isinstance(value, dict):
+        moving = ("timeStamp", "timestamp", "now_us", "since_us", "TotalEnergyConsumption", "free")
+        return {key: timeless(item, key) for key, item in value.items() if key not in moving}
+    if name.startswith("Samples"):
+        return value[0]
+    if name in ("EncoderUtilization", "DecoderUtilization"):
+        return value[0]  # The other is the period, which differs by card.
+    if isinstance(value, list):
+        return sorted(map(timeless, value), key=lambda one: one["pid"] if "'pid'" in repr(one) else 0)
+    return value // MIB if name in ("total", "reserved", "used", "usedGpuMemory") else value
+
+
+@pytest.mark.parametrize("name", ["idle", "graphics", "four", "blind", "one-and-a-half-percent", "mps"])
+def test_the_stand_in_answers_as_the_real_driver_did(name, tmp_path):
+    real, driver = recorded(name)["answers"], Driver(tmp_path)
+    driver.set([simulated(real)])
+    printed = subprocess.check_output(
+        [sys.executable, "-m", "tests.gpu.answers"], env=os.environ | driver.env
+    )
+    assert timeless(json.loads(printed)) == timeless(real)
+
+
+@pytest.mark.parametrize(
+    ("name", "mib", "kinds"),
+    [
+        ("four", [1030, 2566, 1542, 774], [("compute",)] * 4),
+        ("graphics", [135, 1677], [("graphics",), ("compute", "graphics")]),
+        ("mps", [1028, 2564], [("compute", "mps")] * 2),
+    ],
+)
+def test_a_process_in_two_lists_has_its_memory_once(name, mib, kinds):
+    state, listing = recorded(name), {}
+    assert processes.list_processes(Replay(state["answers"]), None, listing)
+    found = [listing[pid, None] for pid in state["pids"]]
+    assert ([one.memory // MIB for one in found], [tuple(one.kinds) for one in found]) == (mib, kinds)
+
+
+def account(name, rounds=1):
+    """Each recorded process is a pod. Returns the card, and the pods' busy share of the whole time."""
+    state, accountant, now = recorded(name), Accountant("n", Settings()), 0
+    names = [f"pod-{number}" for number in range(len(state["pids"]))]
+    listing = {}
+    processes.list_processes(Replay(state["answers"]), None, listing)
+    for poll in state["polls"] * rounds:
+        calls, span = Replay(poll), Window(poll["since_us"], poll["now_us"], 2)
+        users = processes.join(listing, processes.read_use(calls, span), [], encoder=False)
+        inputs = build.inputs(
+            [build.card(*users, utilization_ratio=mean_ratio(calls, 1, span), has_encoder=False)],
+            [build.pod(one) for one in names],
+            [build.held(one, f"GPU-a::{number}") for number, one in enumerate(names)],
+            {pid: build.owner(one) for pid, one in zip(state["pids"], names, strict=True)},
+        )
+        (gpu,) = accountant.account(inputs, now, now).gpus
+        now += 2
+    busy = [one.busy_seconds for one in accountant.counters.pods.values()]
+    return gpu, [None if seconds is None else seconds / (now - 2) for seconds in busy]
+
+
+def test_four_pods_share_the_cards_busy_time_and_the_one_that_does_nothing_gets_none():
+    gpu, shares = account("four")
+    assert shares == pytest.approx([0.10, 0.43, 0, 0.06], abs=0.005)
+    assert sum(shares) == pytest.approx(gpu.target("utilization").value, abs=0.015)
+
+
+@pytest.mark.parametrize(("name", "state"), [("half-percent", "idle"), ("one-and-a-half-percent", "active")])
+def test_only_a_pod_under_one_percent_turns_idle(name, state):
+    gpu, _ = account(name, rounds=120)
+    assert [use.state for use in gpu.pods] == [state]
+
+
+def test_mps_clients_are_neither_charged_the_servers_time_nor_taken_for_idle():
+    gpu, shares = account("mps", rounds=45)
+    assert (shares, [use.state for use in gpu.pods]) == ([None, None], ["unknown", "unknown"])
+
+
+async def test_without_the_hosts_pids_only_the_memory_shows_that_the_list_is_blind(tmp_path):
+    async with bench(tmp_path) as lab:
+        card = await lab.card(simulated(recorded("blind")["answers"]))
+    assert (card.processes, card.unlisted_pids) == ((), 0)
+    inputs = build.inputs([card], [build.pod("a")], [build.held("a", f"{card.uuid}::0")])
+    (gpu,) = Accountant("n", Settings()).account(inputs, 0, 0).gpus
+    assert (gpu.blind, gpu.pods[0].memory_used_bytes) == (True, None)
