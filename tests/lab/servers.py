@@ -48,8 +48,9 @@ class Servers:
             "--heartbeat-interval=20",
             "--election-timeout=100",
             "--unsafe-no-fsync",
-            # Without it, on etcd 3.4, a watch that names no resourceVersion fails.
-            "--experimental-watch-progress-notify-interval=200ms",
+            # Without it, on etcd 3.4, a watch that names no resourceVersion fails. At 200 ms, an idle
+            # control plane takes a fifth of a core.
+            "--experimental-watch-progress-notify-interval=1s",
         ).wait_until(lambda: httpx.get(f"{self._etcd_url}/health", trust_env=False).is_success)
         (self.folder / "tokens.csv").write_text(f"{self.token},admin,1,system:masters\n")
         self.start_apiserver()
