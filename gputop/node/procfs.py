@@ -10,8 +10,6 @@ from gputop.model.text import clean
 from gputop.node.cgroup import parse_cgroup
 
 _MAX_FILE_BYTES = 65536
-# The kernel gives the first PID namespace this fixed inode (PROC_PID_INIT_INO).
-_HOST_NAMESPACE = "pid:[4026531836]"
 
 
 class _Identity(NamedTuple):
@@ -38,16 +36,6 @@ class ProcSource:
         found = {pid: self._look_up(pid, known_uids) for pid in pids}
         self._known = {pid: known for pid, known in found.items() if known}
         return {pid: known.owner for pid, known in self._known.items()}
-
-    def sees_host(self) -> bool | None:
-        """Whether we run in the host's PID namespace, as the root tells it; None when it does not.
-
-        Mounting the host's `/proc` does not make it so, for the driver goes by the caller's namespace.
-        """
-        try:
-            return os.readlink(f"{self._root}/self/ns/pid") == _HOST_NAMESPACE
-        except OSError:
-            return None
 
     def _look_up(self, pid: int, known_uids: Container[str]) -> _Known | None:
         identity = self._identity(pid)

@@ -59,4 +59,4 @@ def report(what, ours, unit, *, peer=None, most=None, most_ratio=None):
     beside = "" if peer is None else f"peer {peer:8.2f}   ratio {ours / peer:6.3f}"
     wanted = f"{most_ratio:.3g}x" if most_ratio else most
     goal = "" if limit is None else f"goal {wanted}: {'met' if ours <= limit else 'MISSED'}"
-    print(f"  {what:<52}{ours:9.2f} {unit:<11}{beside:<31}{goal}".rstrip(), flush=True)
+    print(f"  {what:<52}{ours:9.2f} {unit:<13}{beside:<31}{goal}".rstrip(), flush=True)

@@ -1,14 +1,12 @@
 """A program in a tmux of its own, on a terminal of 200×50, whose output can be waited for."""
 
+import codecs
 import os
-import re
 import select
 import subprocess
 import tempfile
 import time
 from contextlib import ExitStack
-
-_OCTAL = re.compile(rb"\\([0-7]{3})")
 
 
 class Terminal(ExitStack):
@@ -52,7 +50,7 @@ class Terminal(ExitStack):
         *lines, self._unread = (self._unread + more).split(b"\n")
         for line in lines:
             if line.startswith(b"%output "):
-                self.output += _OCTAL.sub(lambda code: bytes([int(code[1], 8)]), line.split(b" ", 2)[2])
+                self.output += codecs.escape_decode(line.split(b" ", 2)[2])[0]
             elif line.startswith(b"pid "):
                 self.pid = int(line[4:])
 

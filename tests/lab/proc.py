@@ -46,10 +46,3 @@ class ProcTree:
 
     def remove(self, pid):
         shutil.rmtree(self.root / str(pid), ignore_errors=True)
-
-    def set_namespace(self, *, host):
-        """Say whether the reader runs in the host's PID namespace. Until then the tree does not tell."""
-        link = self.root / "self" / "ns" / "pid"
-        link.parent.mkdir(parents=True, exist_ok=True)
-        link.unlink(missing_ok=True)
-        link.symlink_to("pid:[4026531836]" if host else "pid:[4026532451]")

@@ -77,16 +77,8 @@ def test_a_name_cannot_act_on_the_terminal(proc, source):
     assert source.owners([1])[1].name == "\ufffd[2J\ufffd"
 
 
-def test_the_pid_namespace_is_known_only_where_the_tree_tells(proc, source):
-    assert source.sees_host() is None
-    for host in (True, False):
-        proc.set_namespace(host=host)
-        assert source.sees_host() is host
-
-
 def test_the_real_proc_names_this_process():
     if sys.platform != "linux":
         unavailable("only Linux has /proc")
     source = ProcSource(Path("/proc"))
     assert source.owners([os.getpid()])[os.getpid()].name == Path("/proc/self/comm").read_text().strip()
-    assert source.sees_host() is not None
