@@ -48,7 +48,7 @@ def land(worlds, target, name, size):
 @pytest.mark.parametrize("strategy", ["spread", "pack"])
 def test_no_plan_breaks_a_constraint_or_moves_a_pod_twice(strategy):
     total = 0
-    for seed in range(250 if strategy == "pack" else 80):
+    for seed in range(250 if strategy == "pack" else 120):
         draw = random.Random(seed)
         (cluster, fixed), limit, most = rough_fleet(draw), draw.choice([0.5, 0.8]), draw.randint(1, 6)
         plan = rebalance(cluster, settings=SETTINGS, strategy=strategy, max_pressure=limit, max_moves=most)
@@ -84,7 +84,7 @@ def test_no_plan_breaks_a_constraint_or_moves_a_pod_twice(strategy):
         if strategy == "pack":
             assert not any(any(worlds[0][move.source.node]) for move in plan.moves), seed
         total += len(names)
-    assert total > 50
+    assert total > 80
 
 
 def score(cards, limit):
@@ -118,7 +118,7 @@ class Moved(int):
 
 def test_spread_is_as_good_as_brute_force_on_small_fleets():
     lengths = set()
-    for seed in range(250):
+    for seed in range(400):
         draw = random.Random(seed)
         cards = [
             [draw.randrange(300, 2500, 100) + 1000 * (count < 4) for _ in range(count)]
