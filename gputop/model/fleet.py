@@ -10,7 +10,7 @@ from gputop.model.inventory import (
     Inventory,
     SliceCount,
     count_slices,
-    gpu_capacity,
+    offers_gpus,
     read_inventory,
     shows_dra,
     total_slices,
@@ -182,7 +182,7 @@ class NodeView(msgspec.Struct, frozen=True, kw_only=True, dict=True, eq=False):
 
     @cached_property
     def _has_plugin(self) -> bool:
-        return self.node is not None and any(gpu_capacity(self.node).values())
+        return self.node is not None and offers_gpus(self.node)
 
     @cached_property
     def has_dra(self) -> bool:

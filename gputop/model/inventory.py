@@ -54,10 +54,14 @@ def gpu_capacity(node: Node) -> dict[str, int]:
     return {name: count for name, count in node.capacity.items() if is_gpu_resource(name)}
 
 
+def offers_gpus(node: Node) -> bool:
+    return any(gpu_capacity(node).values())
+
+
 def is_gpu_node(node: Node) -> bool:
     labels = node.metadata.labels
     return (
-        any(gpu_capacity(node).values())
+        offers_gpus(node)
         or any(
             labels.get(mark, "false").lower() not in ("false", "off", "no", "0", "none") for mark in _MARKS
         )

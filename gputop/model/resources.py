@@ -19,6 +19,11 @@ def is_gpu_resource(name: str) -> bool:
     return vendor == "nvidia.com" and bool(kind) and not any(word in kind.lower() for word in _NOT_CARDS)
 
 
+def mig_profile(name: str) -> str:
+    """`3g.40gb` for `nvidia.com/mig-3g.40gb.shared`; empty where the name tells no profile."""
+    return name.partition("/mig-")[2].removesuffix(".shared")
+
+
 def amounts(quantities: Quantities) -> dict[str, int]:
     """CPU in millicores, all else in whole units."""
     return {

@@ -11,6 +11,7 @@ TargetState = Literal["met", "missed", "unknown"]
 Activity = Literal["active", "idle", "unknown"]
 ACTIVITIES: tuple[Activity, ...] = ("active", "idle", "unknown")
 SLICE_STATES = ("free", "idle", "active", "unknown", "unhealthy")
+SHARED_MODES = ("time-slicing", "mps", "mig-time-slicing", "hami")
 
 
 class Offender(Value, frozen=True, kw_only=True):
@@ -138,9 +139,7 @@ class Gpu(CardFacts, frozen=True, kw_only=True):
 
     @property
     def shared(self) -> bool:
-        return self.sharing in ("time-slicing", "mps", "mig-time-slicing", "hami") or (
-            self.sharing == "dra" and (self.sessions or 0) > 1
-        )
+        return self.sharing in SHARED_MODES or (self.sharing == "dra" and (self.sessions or 0) > 1)
 
     @property
     def partitioned(self) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from gputop.model.inventory import gpu_capacity
+from gputop.model.inventory import offers_gpus
 from gputop.model.objects import Node, Pod
 from gputop.model.readings import Allocation, CardReading, DcgmReading, ProcessOwner
 
@@ -29,4 +29,4 @@ class NodeInputs:
     def has_plugin(self) -> bool:
         """Whether a device plugin is known to hand out the cards."""
         offered = self.allocation.allocatable if self.allocation else None
-        return any((offered or {}).values()) or bool(self.node and any(gpu_capacity(self.node).values()))
+        return any((offered or {}).values()) or bool(self.node and offers_gpus(self.node))

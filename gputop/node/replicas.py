@@ -8,6 +8,7 @@ from gputop.model.devices import DRA_DRIVER, Device, find_device, instances_like
 from gputop.model.errors import InputError
 from gputop.model.inventory import Inventory, gpu_capacity
 from gputop.model.readings import CardReading
+from gputop.model.resources import mig_profile
 from gputop.node.inputs import NodeInputs
 
 
@@ -157,8 +158,8 @@ def _without_ids(
 ) -> Iterator[tuple[int, list[Device]]]:
     """Capacity for which the kubelet gives no id, and the devices that must be behind it."""
     for name, count in capacity.items():
-        if name not in pools and (profile := name.partition("/mig-")[2]):
-            yield count, _of_profile(profile.removesuffix(".shared"), unlisted, cards)
+        if name not in pools and (profile := mig_profile(name)):
+            yield count, _of_profile(profile, unlisted, cards)
     plain = {name: count for name, count in capacity.items() if "/mig-" not in name}
     if any("/mig-" not in name for name in pools):
         return

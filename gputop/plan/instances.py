@@ -6,6 +6,7 @@ from typing import NamedTuple
 from gputop.model.devices import instances_like
 from gputop.model.fleet import NodeView, is_use_of
 from gputop.model.objects import Pod
+from gputop.model.resources import mig_profile
 from gputop.model.units import size
 from gputop.plan.cards import Demand
 from gputop.plan.reasons import Fit, Reason
@@ -19,7 +20,7 @@ class _Room(NamedTuple):
 
 def instance_fit(pod: Pod, demand: Demand, view: NodeView, pods: Collection[Pod], coming_bytes: float) -> Fit:
     """`pods` are the node's as the plan leaves it, and `coming_bytes` what the arrivals among them use."""
-    profiles = [name.partition("/mig-")[2].removesuffix(".shared") for name in pod.gpu_requests]
+    profiles = [mig_profile(name) for name in pod.gpu_requests]
     sliced = "mig-time-slicing" in (view.inventory.sharing, *(gpu.sharing for gpu in view.gpus))
     if all(profiles) and not sliced:
         return Fit()  # A profile has the same memory on every card that offers it.

@@ -6,10 +6,9 @@ from typing import NamedTuple
 from gputop.model.objects import Pod
 from gputop.model.resources import is_gpu_resource
 from gputop.model.settings import Settings
+from gputop.model.snapshot import SHARED_MODES
 from gputop.plan.cards import Card, Demand
 from gputop.plan.fit import Host
-
-_SHARED = ("time-slicing", "mps", "mig-time-slicing", "hami")
 
 
 class Level(NamedTuple):
@@ -127,7 +126,7 @@ class BySlices:
         used = sum(sum(each.values()) for each in asked) + more_slices
         # Where nothing says how many cards there are, neither is it known how many sessions are too many.
         most = self._settings.targets.session_range(inventory.model)[1] * (inventory.cards or usable)
-        shared = inventory.sharing in _SHARED or inventory.sharing == "unknown"
+        shared = inventory.sharing in SHARED_MODES or inventory.sharing == "unknown"
         pressure = round(used / usable, 9)
         return [
             Level(

@@ -8,7 +8,7 @@ import yaml
 
 from gputop.advice.aim import Aim
 from gputop.advice.blocks import some
-from gputop.advice.plugin.install import CONFIG_LABEL, Install
+from gputop.advice.plugin.install import CONFIG_LABEL, Install, whole_card_offers
 from gputop.advice.plugin.profile import GPU, MAX_MPS_REPLICAS, Profile
 from gputop.model.fleet import NodeView
 from gputop.model.readings import Value
@@ -84,7 +84,7 @@ def _present(view: NodeView, install: Install) -> Profile:
     present = install.profile_of(view.labels)
     if present is not None and present.replicas:
         return present
-    renamed = bool(view.resources.get(GPU + ".shared") and view.resources[GPU + ".shared"].capacity)
+    renamed = GPU + ".shared" in whole_card_offers(view)
     mps = view.inventory.sharing == "mps"
     return Profile(present.text if present else "", [], "mps" if mps else "time-slicing", {}, renamed, mps)
 

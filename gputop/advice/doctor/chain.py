@@ -15,6 +15,7 @@ from gputop.advice.plugin.install import (
     install_on,
     other_manager,
     second_name,
+    whole_card_offers,
 )
 from gputop.advice.plugin.profile import GPU, Profile
 from gputop.model.fleet import Fleet, NodeView
@@ -75,8 +76,8 @@ def trace(view: NodeView, install: Install | None) -> Chain:
 
 
 def _whole_card_capacity(view: NodeView) -> dict[str, int]:
-    named = {name: view.resources[name].capacity for name in (GPU, GPU + ".shared") if name in view.resources}
-    return {name: count for name, count in named.items() if count and name != second_name(view)}
+    second = second_name(view)
+    return {name: count for name, count in whole_card_offers(view).items() if name != second}
 
 
 def _cards(view: NodeView) -> int | None:

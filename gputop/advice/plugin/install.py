@@ -176,17 +176,21 @@ def on_openshift(views: Iterable[NodeView]) -> bool:
     return any(key.startswith("node.openshift.io/") for view in views for key in view.labels)
 
 
+def whole_card_offers(view: NodeView) -> dict[str, int]:
+    """The capacity under each of the plugin's two names for a whole card, where there is any."""
+    counts = {name: view.resources.get(name) for name in (GPU, GPU + ".shared")}
+    return {name: count.capacity for name, count in counts.items() if count and count.capacity}
+
+
 def second_name(view: NodeView) -> str:
     """The resource that a node offers beside the one that its labels account for.
 
     One plugin offers the cards as nvidia.com/gpu or as nvidia.com/gpu.shared, never as both.
     """
-    offered = {
-        name: view.resources[name].capacity for name in (GPU, GPU + ".shared") if name in view.resources
-    }
+    offered = whole_card_offers(view)
     labelled = (view.inventory.cards or 0) * (view.inventory.replicas or 0)
     others = [name for name, capacity in offered.items() if capacity != labelled]
-    return others[0] if len(offered) == 2 and all(offered.values()) and len(others) == 1 else ""
+    return others[0] if len(offered) == 2 and len(others) == 1 else ""
 
 
 def other_manager(view: NodeView) -> str:

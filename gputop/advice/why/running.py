@@ -38,11 +38,7 @@ class Card:
         instance = next((one for one in gpu.instances if one.id == self._mig), None)
         self.busy, self.fill = gpu.utilization_ratio, gpu.fill_ratio
         if instance is not None:
-            used, total = instance.memory_used_bytes, instance.memory_total_bytes
-            self.busy, self.fill = (
-                instance.activity_ratio,
-                used / total if total and used is not None else None,
-            )
+            self.busy, self.fill = instance.activity_ratio, gpu.fill_around(instance.id)
         self._capped = [card for card in view.gpus if card.geforce is not False]
         self._sessions = sum(card.encoder_sessions or 0 for card in self._capped)
         self._cap = (
