@@ -97,6 +97,12 @@ class PodUse(Value, frozen=True, kw_only=True):
         return self.streaming is not False
 
     @property
+    def largest_process_bytes(self) -> int | None:
+        """All of the pod's memory, unless each of its processes is measured."""
+        sizes = [one.memory_used_bytes for one in self.processes if one.memory_used_bytes is not None]
+        return max(sizes) if sizes and len(sizes) == len(self.processes) else self.memory_used_bytes
+
+    @property
     def over_budget_bytes(self) -> int:
         if self.memory_used_bytes is None or self.memory_budget_bytes is None:
             return 0
@@ -140,6 +146,11 @@ class Gpu(CardFacts, frozen=True, kw_only=True):
     @property
     def shared(self) -> bool:
         return self.sharing in SHARED_MODES or (self.sharing == "dra" and (self.sessions or 0) > 1)
+
+    @property
+    def mps_part_bytes(self) -> int | None:
+        """What the plugin's MPS daemon allows a process here, however many slices its pod holds."""
+        return self.memory_total_bytes // self.replicas if self.memory_total_bytes and self.replicas else None
 
     @property
     def partitioned(self) -> bool:

@@ -31,6 +31,7 @@ class Demand(NamedTuple):
     """The most on any one of its `cards`."""
     cards: int = 1
     encoder_sessions: int = 0
+    largest_process_bytes: int = 0
 
 
 class Card(NamedTuple):
@@ -187,6 +188,7 @@ def demand_of(pod: Pod, view: NodeView | None) -> Demand:
         card_memory_bytes=max((each or 0 for each in sizes), default=0),
         cards=max(len(uses), 1),
         encoder_sessions=sum(use.encoder_sessions or 0 for use in uses),
+        largest_process_bytes=max((use.largest_process_bytes or 0 for use in uses), default=0),
     )
 
 

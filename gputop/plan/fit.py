@@ -302,14 +302,10 @@ def _doubts(pod: Pod, host: Host) -> Iterator[Reason]:
 def _mps_obstacles(demand: Demand, view: NodeView) -> Iterator[Reason]:
     """The MPS daemon holds each client to an equal part of the card, however much of it is free."""
     for gpu in view.gpus if view.inventory.sharing == "mps" else ():
-        if gpu.memory_total_bytes and gpu.replicas:
-            needed, limit = (
-                int(demand.card_memory_bytes),
-                gpu.memory_total_bytes * demand.slices // gpu.replicas,
-            )
-            if needed > limit:
-                message = f"limits an MPS client to {size(limit)} of VRAM, and the pod uses {size(needed)}"
-                yield Reason("vram", f"GPU {gpu.index}", message, needed, limit)
+        needed, limit = demand.largest_process_bytes, gpu.mps_part_bytes
+        if limit and needed > limit:
+            message = f"limits an MPS client to {size(limit)} of VRAM, and the pod uses {size(needed)}"
+            yield Reason("vram", f"GPU {gpu.index}", message, needed, limit)
 
 
 def _card_fit(demand: Demand, host: Host) -> Fit:

@@ -1,5 +1,6 @@
 """Whether a pod's memory fits the MIG instance that the device plugin would give it."""
 
+import math
 from collections.abc import Collection
 from typing import NamedTuple
 
@@ -14,8 +15,10 @@ from gputop.plan.reasons import Fit, Reason
 
 class _Room(NamedTuple):
     held: int
-    free_bytes: int
+    free_bytes: float
+    """At most, unless it is `measured`."""
     name: str
+    measured: bool
 
 
 def instance_fit(pod: Pod, demand: Demand, view: NodeView, pods: Collection[Pod], coming_bytes: float) -> Fit:
@@ -31,10 +34,11 @@ def instance_fit(pod: Pod, demand: Demand, view: NodeView, pods: Collection[Pod]
     fewest, needed = min(rooms).held, int(demand.card_memory_bytes)
     worst = min(room for room in rooms if room.held == fewest)
     if needed > worst.free_bytes:
-        message = (
-            f"has {size(worst.free_bytes)} of VRAM free on {worst.name}, and the pod uses {size(needed)}"
-        )
-        return Fit((Reason("vram", worst.name, message, needed, worst.free_bytes),))
+        free = int(worst.free_bytes)
+        message = f"has {size(free)} of VRAM free on {worst.name}, and the pod uses {size(needed)}"
+        return Fit((Reason("vram", worst.name, message, needed, free),))
+    if not all(room.measured for room in rooms):
+        return Fit(doubts=(Reason("vram", "", "its VRAM has no current reading"),))
     if sliced and coming_bytes and needed + coming_bytes > min(room.free_bytes for room in rooms):
         return Fit(doubts=(Reason("vram", "", "it may share a MIG instance with another arrival"),))
     return Fit()
@@ -45,12 +49,14 @@ def _rooms(view: NodeView, profiles: list[str], pods: Collection[Pod], sliced: b
     for gpu in view.gpus:
         named = {mig for profile in profiles for mig in instances_like(gpu, profile)}
         for one in gpu.instances:
-            if not one.memory_total_bytes or (all(profiles) and one.id not in named):
+            if all(profiles) and one.id not in named:
                 continue
             uses = [use for use in gpu.pods if use.mig == one.id]
             staying = [use for use in uses if any(is_use_of(use, pod) for pod in pods)]
             freed = sum(use.memory_used_bytes or 0 for use in uses if use not in staying)
             used = max((one.memory_used_bytes or 0) - freed, 0) if sliced else 0
             held = sum(use.slice_count or 0 for use in staying)
-            rooms.append(_Room(held, max(one.memory_total_bytes - used, 0), f"GPU {gpu.index} MIG {one.id}"))
+            free = max((one.memory_total_bytes or math.inf) - used, 0)
+            measured = bool(one.memory_total_bytes) and not (sliced and one.memory_used_bytes is None)
+            rooms.append(_Room(held, free, f"GPU {gpu.index} MIG {one.id}", measured))
     return rooms

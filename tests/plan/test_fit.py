@@ -1,7 +1,9 @@
 import msgspec
 import pytest
 
+from gputop.model.readings import MigInstance
 from gputop.model.related import Claim, PersistentVolume, Related, StorageClass
+from gputop.model.snapshot import ProcessUse
 from gputop.model.units import MIB
 from gputop.plan.cards import Demand
 from gputop.plan.fit import Placement
@@ -85,6 +87,61 @@ def test_what_cannot_be_told_is_neither_yes_nor_no(view, spec, says):
     fit = Placement(fleet(view)).fit(as_pod(pod("new", spec=spec)), "n", needing(100))
     assert fit.fits is None
     assert says in fit.doubts[0].message
+
+
+def landing(tenant, target):
+    placement, mover = Placement(fleet(node("old", [tenant]), target)), as_pod(tenant, "old")
+    fit = placement.fit(mover, target.name, placement.demand(mover))
+    return [reason.message for reason in fit.obstacles], [reason.message for reason in fit.doubts]
+
+
+@pytest.mark.parametrize(
+    ("slices", "processes", "refused"),
+    [
+        (1, [2048], False),
+        (1, [1536, 1536], False),
+        (1, [3072], True),
+        (2, [3072], True),
+        (2, [3072, 512], True),
+        (2, [], True),
+        (2, [1024, None], True),
+    ],
+)
+def test_mps_limits_each_process_however_many_slices_its_pod_holds(slices, processes, refused):
+    """Where not every process is measured, one of them may have all of the pod's 3 GiB."""
+    total = sum(processes) if processes and all(processes) else 3072
+    each = tuple(
+        ProcessUse(pid=pid, memory_used_bytes=mib and mib * MIB) for pid, mib in enumerate(processes)
+    )
+    target = node("n", replicas=4, mib=8192, labels={f"{GPU}.sharing-strategy": "mps"})
+    refusal = "limits an MPS client to 2.0 GiB of VRAM, and the pod uses 3.0 GiB"
+    assert landing(pod("p", total, slices=slices, processes=each), target) == ([refusal] * refused, [])
+
+
+NO_READING = ([], ["its VRAM has no current reading"])
+TOO_FULL = (["has 1.0 GiB of VRAM free on GPU 0 MIG 1, and the pod uses 3.0 GiB"], [])
+
+
+@pytest.mark.parametrize(
+    ("sharing", "instances", "expected"),
+    [
+        ("mig-time-slicing", [(0, 4096), (512, 4096)], ([], [])),
+        ("mig-time-slicing", [(None, 4096)], NO_READING),
+        ("mig-time-slicing", [(0, 4096), (None, 4096)], NO_READING),
+        ("mig-time-slicing", [(0, 4096), (0, None)], NO_READING),
+        ("mig-time-slicing", [(None, 4096), (3072, 4096)], TOO_FULL),
+        ("mig-time-slicing", [(0, 4096), (None, 1024)], TOO_FULL),
+        ("mig", [(None, 4096)], ([], [])),
+        ("mig", [(0, 4096), (0, None)], NO_READING),
+    ],
+)
+def test_a_mig_instance_with_no_reading_does_not_pass_for_empty(sharing, instances, expected):
+    read = tuple(
+        MigInstance(id=id, memory_used_bytes=used and used * MIB, memory_total_bytes=total and total * MIB)
+        for id, (used, total) in enumerate(instances)
+    )
+    gpu = {"sharing": sharing, "mig_enabled": True, "instances": read}
+    assert landing(pod("p", 3072), node("n", gpu=gpu)) == expected
 
 
 def storage(claim=(), volume=()):

@@ -138,10 +138,8 @@ class Card:
         if own is None:
             return
         used, wall = own.memory_used_bytes, 0
-        if gpu.sharing == "mps" and gpu.memory_total_bytes and gpu.replicas:
-            # The plugin's MPS daemon gives each process an equal part of the card.
-            used = max((process.memory_used_bytes or 0 for process in own.processes), default=used)
-            wall, keeper = gpu.memory_total_bytes // gpu.replicas, "MPS allows a process"
+        if gpu.sharing == "mps" and gpu.mps_part_bytes:
+            used, wall, keeper = own.largest_process_bytes, gpu.mps_part_bytes, "MPS allows a process"
         elif pod := next((pod for pod in self.view.pods if pod.key == self.key), None):
             grants = hami_grants(pod.metadata.annotations.get(HAMI_POD_ANNOTATION, ""))
             wall, keeper = sum(mib for card, mib in grants if card == gpu.uuid) * MIB, "HAMi grants it"
