@@ -49,6 +49,8 @@ class Table(Painted, Generic[Row], can_focus=True):
         self.sorted_by: Column[Row] | None = None
         self.descending = False
         self.empty = ""
+        self.filling = False
+        """The first rows are still arriving. The cursor then waits at the top, unless it is moved."""
         self.moved: Callable[[], None] = lambda: None
         """Called before the next frame. What a message changes would take a second one."""
         self._columns = columns
@@ -56,6 +58,7 @@ class Table(Painted, Generic[Row], can_focus=True):
         self._faded = faded
         self._given: Sequence[Row] = ()
         self._cursor = 0
+        self._waiting = False
         self._layout_of = Layout(columns, (), 0)
 
     @property
@@ -80,7 +83,8 @@ class Table(Painted, Generic[Row], can_focus=True):
         return max(self.size.height - 1, 1)
 
     def show(self, rows: Sequence[Row], empty: str = "") -> None:
-        was = self.current
+        was = None if self._waiting else self.current
+        self._waiting = self.filling and was is None
         seen = self.scroll_offset.y <= self._cursor < self.scroll_offset.y + self._page
         self._given, self.empty, self.rows = rows, empty, self._sorted(rows)
         if was is not None and not (
@@ -152,6 +156,7 @@ class Table(Painted, Generic[Row], can_focus=True):
                 self.action_open()
 
     def action_move(self, rows: int) -> None:
+        self._waiting = False
         was, self._cursor = self._cursor, max(min(self._cursor + rows, len(self.rows) - 1), 0)
         self._reveal()
         for at in (was, self._cursor):

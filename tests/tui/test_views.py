@@ -1,6 +1,7 @@
 import itertools
 import json
 
+import msgspec
 import pytest
 
 from gputop.cli.connect import build_monitor
@@ -81,6 +82,31 @@ async def test_the_cursor_stays_on_its_node_through_sorts_and_refreshes_and_unkn
         fleet = user.app.fleet
         await eventually(lambda: user.app.fleet.nodes[0] is not fleet.nodes[0])
         assert ("desk-03" in user.line("▸"), user.app.selection().nodes) == (True, ("desk-03",))
+
+
+@pytest.mark.parametrize("page", "123")
+@pytest.mark.parametrize("moved", [False, True])
+async def test_the_cursor_starts_at_the_top_whichever_node_arrives_first_unless_it_was_moved(page, moved):
+    async with screen(demo=True) as user:
+        whole = user.app.fleet
+
+        async def arrive(nodes, loading):
+            fleet = msgspec.structs.replace(whole, nodes=nodes, loading=loading)
+            user.app.monitor.fleet = lambda: fleet
+            await eventually(lambda: user.app.fleet is fleet)
+
+        await user.press(page)
+        table = user.app.page.table
+        await arrive((), loading=True)
+        await arrive((whole.by_name["train-02"],), loading=True)
+        await user.pilot.resize_terminal(150, 40)
+        if moved:
+            await user.press("end")
+        early = table._key(table.current)
+        await arrive(whole.nodes, loading=False)
+        top = table._key(table.rows[0])
+        assert top != early
+        assert table._key(table.current) == (early if moved else top)
 
 
 async def test_every_column_of_every_view_sorts():

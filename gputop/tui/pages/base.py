@@ -80,6 +80,7 @@ class TablePage(Page, Generic[Row]):
 
     def show(self, picture: Picture) -> None:
         self._picture = picture
+        self._table.filling = picture.fleet.loading
         self._table.show(self.rows(picture), picture.nothing(self.EMPTY))
         self._show_details()
 
