@@ -82,6 +82,7 @@ class NodePage(Page):
         self._cards = Table(
             _CARD_COLUMNS, lambda row: row[1].uuid, faded=lambda row: row[0].stale, id="cards"
         )
+        self._cards.moved = self._redraw
         self._panel = Lines(id="card")
         self._pods = Table(
             parts.pod_columns(with_node=False), lambda row: row.key, faded=lambda row: row.view.stale
@@ -107,10 +108,8 @@ class NodePage(Page):
         self.show(picture)
         if isinstance(row, Event):
             self._cards.point_at(row.card)
-            self.show(picture)
         elif isinstance(row, PodRow):
             self._cards.point_at(row.gpu.uuid if row.gpu else "")
-            self.show(picture)
             self._pods.point_at(row.key)
 
     def show(self, picture: Picture) -> None:
@@ -162,7 +161,7 @@ class NodePage(Page):
             [Span("─" * width, "track")],
         ]
 
-    def on_table_changed(self) -> None:
+    def _redraw(self) -> None:
         if self._picture is not None:
             self.show(self._picture)
 
@@ -171,7 +170,7 @@ class NodePage(Page):
 
     def action_processes(self) -> None:
         self._processes_first = not self._processes_first
-        self.on_table_changed()
+        self._redraw()
         self.table.focus()
 
     def selection(self) -> Selection:
