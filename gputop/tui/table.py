@@ -59,6 +59,7 @@ class Table(Painted, Generic[Row], can_focus=True):
         self._given: Sequence[Row] = ()
         self._cursor = 0
         self._waiting = False
+        self._clicked: str | None = None
         self._layout_of = Layout(columns, (), 0)
 
     @property
@@ -147,13 +148,17 @@ class Table(Painted, Generic[Row], can_focus=True):
         return self.strip([*gutter, *cells], "cursor" if lit else "")
 
     def on_click(self, event: events.Click) -> None:
+        clicked, self._clicked = self._clicked, None
         if event.y == 0:
             if column := self._layout_of.column_at(event.x - _GUTTER):
                 self.sort_by(column)
-        elif (at := event.y - 1 + self.scroll_offset.y) < len(self.rows):
-            self.action_move(at - self._cursor)
-            if event.chain == 2:
+        elif event.chain == 2:
+            # A refresh between the two clicks can put another row under the pointer.
+            if self.current is not None and self._key(self.current) == clicked:
                 self.action_open()
+        elif (at := event.y - 1 + self.scroll_offset.y) < len(self.rows):
+            self._clicked = self._key(self.rows[at])
+            self.action_move(at - self._cursor)
 
     def action_move(self, rows: int) -> None:
         self._waiting = False

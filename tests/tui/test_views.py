@@ -3,6 +3,7 @@ import json
 
 import msgspec
 import pytest
+from textual import events
 
 from gputop.cli.connect import build_monitor
 from gputop.cli.options import Options
@@ -146,6 +147,8 @@ async def test_the_mouse_moves_sorts_opens_and_changes_the_view():
             y = next(y for y, line in enumerate(user.lines()) if part in line)
             await user.pilot.click(offset=(user.lines()[y].index(part) + 1, y), times=times)
 
+        # Rows that are sorted by a live figure would move between the aim and the click.
+        await user.press("p")
         await click("infer-01")
         await user.sees("infer-01 · GPU 0")
         await click("TEMP")
@@ -154,6 +157,25 @@ async def test_the_mouse_moves_sorts_opens_and_changes_the_view():
         await user.sees("SLICES ■0", "lab-gke · GPU 0")
         await click("6 events")
         await user.sees("XID 31")
+
+
+@pytest.mark.parametrize("gone", [False, True])
+async def test_a_double_click_opens_only_the_row_of_its_first_click_when_the_rows_move(gone):
+    async with screen(demo=True) as user:
+        await user.press("p")
+        table = user.app.page.table
+        assert names(user)[:2] == ["desk-01", "desk-02"]
+        first, second, *rest = table.rows
+
+        def click(chain):
+            table.on_click(events.Click(table, 5, 1, 0, 0, 1, False, False, False, chain=chain))
+
+        click(1)
+        table.show([second, *rest] if gone else [second, first, *rest])
+        click(2)
+        await user.pilot.pause()
+        opened = user.app.page.cursor_node() if user.app.page.id == "node" else None
+        assert opened == (None if gone else "desk-01")
 
 
 async def test_help_palette_pause_and_theme():
