@@ -31,19 +31,19 @@ test-gpu: $(VENV)/.dev  ## Run the tests that need a physical card
 	$(BIN)/pytest -m gpu
 
 bench: compile  ## Measure gputop beside its peers; PARTS picks some, and TRACE names a cluster trace
-	TRACE="$(TRACE)" $(BIN)/python -m tests.bench $(PARTS)
+	TRACE="$(TRACE)" $(BIN)/python -m tools.bench $(PARTS)
 
 soak: $(VENV)/.dev  ## Churn 10,000 pods through the exporter and the screen; PODS sets another number
-	$(BIN)/python -m tests.bench.soak $(PODS)
+	$(BIN)/python -m tools.bench.soak $(PODS)
 
 screenshots: $(VENV)/.run  ## Draw the pictures in docs/ from the demo
-	$(BIN)/python -m tests.tui.screenshots docs/images
+	$(BIN)/python -m tools.screenshots docs/images
 
 image:  ## Build the exporter's image
 	$(DOCKER) build --platform $(PLATFORM) --file exporter/Dockerfile --tag $(IMAGE) .
 
 generate: $(VENV)/.dev  ## Write the dashboards, rule tests, plain manifests and reference pages anew
-	$(BIN)/python -m tests.docs.generated
+	$(BIN)/python -m tools.generate
 
 pins:  ## Move constraints.txt to the newest versions
 	$(PYTHON) -m venv --clear $(VENV)

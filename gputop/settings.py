@@ -13,11 +13,11 @@ from typing import Annotated, Any, Literal, NamedTuple
 import msgspec
 import yaml
 
-from gputop.model.errors import InputError
 from gputop.model.settings import Settings
-from gputop.model.text import clean, decode_text, excerpt, suggestion
-from gputop.model.units import MIB, parse_duration, parse_memory
-from gputop.model.yamlsafe import compose_document
+from gputop.util.errors import InputError
+from gputop.util.text import decode_text, excerpt, printable, suggestion
+from gputop.util.units import MIB, parse_duration, parse_memory
+from gputop.util.yamlsafe import compose_document
 
 MAX_FILE_BYTES = MIB
 PREFIX = "GPUTOP_"
@@ -131,7 +131,8 @@ def _variables(environ: Mapping[str, str]) -> Iterator[tuple[tuple[str, ...], _G
         if name not in known:
             near = suggestion(name.removeprefix(PREFIX), (one.removeprefix(PREFIX) for one in known))
             raise InputError(
-                f"The variable {clean(name)[:100]} is no setting.{near.replace(chr(39), chr(39) + PREFIX, 1)}"
+                f"The variable {printable(name)[:100]} is no "
+                f"setting.{near.replace(chr(39), chr(39) + PREFIX, 1)}"
             )
         yield known[name], _Given(text, name)
 
@@ -147,7 +148,7 @@ def _overlay(base: _Given | None, keys: typing.Sequence[str], given: _Given) -> 
 
 
 def _refuse(given: _Given, path: str, complaint: str) -> InputError:
-    return InputError(f"{given.place}: {clean(path)[:200]}: {complaint}")
+    return InputError(f"{given.place}: {printable(path)[:200]}: {complaint}")
 
 
 def _convert(kind: Any, given: _Given, path: str) -> Any:

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from gputop.model.units import MIB
+from gputop.util.units import MIB
 from tests.lab.exporter import GpuNode, status
 from tests.lab.nvml import Card, Process, Session
 from tests.lab.processes import eventually

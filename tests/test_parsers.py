@@ -16,25 +16,25 @@ from hypothesis import strategies as st
 from kubernetes.utils import parse_quantity as their_quantity
 from prometheus_client.parser import text_string_to_metric_families
 
-from gputop.advice.plugin.files import check_text
-from gputop.advice.plugin.schema import CONFIG, Items, Keys
 from gputop.demo.simulation import Simulation
+from gputop.deviceplugin.check_file import check_text
+from gputop.deviceplugin.schema import CONFIG, Items, Keys
+from gputop.feeds.exporter import parse_snapshot
 from gputop.feeds.prometheus.client import parse_matchers, quoted
-from gputop.feeds.snapshots import parse_snapshot
-from gputop.kube.config import load_config
-from gputop.model.devices import DeviceId, hami_grants, parse_device_id
-from gputop.model.errors import InputError
-from gputop.model.exposition import parse_samples
-from gputop.model.selector import parse_selector
+from gputop.kube.auth.kubeconfig import load_config
+from gputop.model.device_ids import DeviceId, hami_grants, parse_device_id
+from gputop.model.k8s.selector import parse_selector
 from gputop.model.settings import Settings
-from gputop.model.text import clean
-from gputop.model.units import parse_duration, parse_memory, parse_milli, parse_quantity
-from gputop.node.accountant import Accountant
-from gputop.node.dcgm_fields import FIELDS
-from gputop.node.dcgm_page import parse_page
-from gputop.node.inputs import NodeInputs
-from gputop.node.pages import page_url, shown
+from gputop.node.attribution.inputs import NodeInputs
+from gputop.node.attribution.usage_tracker import UsageTracker
+from gputop.node.sources.dcgm_fields import FIELDS
+from gputop.node.sources.dcgm_parser import parse_page
 from gputop.settings import leaf_keys, load_settings
+from gputop.util.errors import InputError
+from gputop.util.exposition import parse_samples
+from gputop.util.http import parse_url, redact_url
+from gputop.util.text import printable
+from gputop.util.units import parse_duration, parse_memory, parse_milli, parse_quantity
 from gputop_exporter.server import parse_listen
 from tests.cases import CASES
 
@@ -62,7 +62,7 @@ def outcome(parse, *arguments):
     except InputError as error:
         message = str(error)
     assert 10 < len(message) < 1000
-    assert message == clean(message)
+    assert message == printable(message)
     return None
 
 
@@ -126,8 +126,8 @@ def test_a_long_run_of_near_misses_ends(parse):
     near("http://", "https://", "ftp://", "host", "u:p@", "@", ":", "9400", "[", "]", "::1", "/", "?", "xn--")
 )
 def test_any_address_gives_a_url_without_its_password_or_a_named_error(text):
-    if url := outcome(page_url, text, "/metrics"):
-        assert (url.scheme[:4], "u:p@" in shown(url).split("/")[2]) == ("http", False)
+    if url := outcome(parse_url, text, "/metrics"):
+        assert (url.scheme[:4], "u:p@" in redact_url(url).split("/")[2]) == ("http", False)
 
 
 @given(
@@ -209,7 +209,7 @@ def test_a_page_of_near_misses_ends():
 
 def accounted(data):
     for reading in outcome(parse_page, data, "The page") or ():
-        for gpu in Accountant("n", Settings()).account(NodeInputs(dcgm=reading), 0, 0).gpus:
+        for gpu in UsageTracker("n", Settings()).account(NodeInputs(dcgm=reading), 0, 0).gpus:
             assert 0 <= (gpu.utilization_ratio or 0) <= 1
             assert (gpu.unattributed_memory_bytes or 0) >= 0
 

@@ -1,9 +1,9 @@
 import pytest
 
-from gputop.model.errors import InputError
 from gputop.model.settings import Settings
-from gputop.model.units import GIB
 from gputop.settings import load_settings
+from gputop.util.errors import InputError
+from gputop.util.units import GIB
 
 FULL = """\
 interval: 5s

@@ -3,15 +3,15 @@
 import time
 from collections import Counter
 
-from gputop.feeds.cluster import Cluster
+from gputop.feeds.informer import ClusterInformer
 from gputop.model.inventory import count_slices, driver_changing, is_gpu_node, read_inventory
+from gputop.model.k8s.objects import Node
 from gputop.model.metrics import LATENCY_BUCKETS
-from gputop.model.objects import Node
 from gputop.model.snapshot import ClusterSnapshot, OomKill, Snapshot
-from gputop.model.trackers import MAX_OFFENDERS
-from gputop.node.counters import LINGER_SECONDS
-from gputop.node.polling import Health
-from gputop_exporter.page import Page, labels
+from gputop.node.attribution.counters import LINGER_SECONDS
+from gputop.node.sources.polling import SourceHealth
+from gputop.slo.pod_targets import MAX_OFFENDERS
+from gputop_exporter.metrics_writer import MetricsWriter, labels
 from gputop_exporter.roles import wait_for
 
 EXPECTED_ANNOTATION = "gputop.io/expected-gpus"
@@ -20,11 +20,11 @@ _OUTAGE_SECONDS = 30
 
 
 class ClusterRole:
-    def __init__(self, cluster: Cluster, interval: float) -> None:
+    def __init__(self, cluster: ClusterInformer, interval: float) -> None:
         self._cluster = cluster
         self._interval = interval
         self._started_at, self._started_wall = time.monotonic(), cluster.clock()
-        self._health = Health("kubernetes")
+        self._health = SourceHealth("kubernetes")
         self._snapshot: ClusterSnapshot | None = None
         self._current_at = -float(_OUTAGE_SECONDS)
         self._latencies: Counter[int] = Counter()
@@ -51,10 +51,10 @@ class ClusterRole:
     async def watch(self) -> None:
         await self._cluster.run()
 
-    async def round(self, patience: float | None) -> Snapshot:
+    async def round(self, timeout: float | None) -> Snapshot:
         cluster, now = self._cluster, time.monotonic()
         if self._snapshot is None:
-            await wait_for(cluster.tried, patience)
+            await wait_for(cluster.tried, timeout)
         if cluster.refusals:
             self._health.failed(" ".join(cluster.refusals.values()))
         else:
@@ -80,7 +80,7 @@ class ClusterRole:
         )
         return self._snapshot
 
-    def write(self, page: Page) -> None:
+    def write(self, page: MetricsWriter) -> None:
         if self._snapshot is None:
             return
         page.add_sources(labels(role="cluster"), self._snapshot.sources)
@@ -99,7 +99,7 @@ class ClusterRole:
             for node in filter(is_gpu_node, self._cluster.nodes.values()):
                 self._write_node(page, node)
 
-    def _write_counts(self, page: Page) -> None:
+    def _write_counts(self, page: MetricsWriter) -> None:
         name, latencies = "scheduling_latency_seconds", self._latencies
         for bound in LATENCY_BUCKETS:
             within = sum(count for seconds, count in latencies.items() if seconds <= bound)
@@ -116,7 +116,7 @@ class ClusterRole:
         for series, at in latest.items():
             page.add("pod_last_oom_kill_timestamp_seconds", series, at)
 
-    def _write_waiting(self, page: Page) -> None:
+    def _write_waiting(self, page: MetricsWriter) -> None:
         waiting = [pod for pod in self._cluster.scheduling.waiting(self._cluster.clock()) if not pod.gated]
         page.add("pods_waiting", "", len(waiting))
         for pod in waiting:
@@ -124,7 +124,7 @@ class ClusterRole:
                 "pod_waiting_seconds", labels(namespace=pod.namespace, pod=pod.name), pod.waiting_seconds
             )
 
-    def _write_node(self, page: Page, node: Node) -> None:
+    def _write_node(self, page: MetricsWriter, node: Node) -> None:
         series, inventory, pods = (
             labels(node=node.name),
             read_inventory(node),

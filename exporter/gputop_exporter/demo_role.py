@@ -3,10 +3,10 @@
 from collections.abc import Callable
 
 from gputop.model.snapshot import NodeSnapshot, Snapshot
-from gputop.node.counters import Counters
+from gputop.node.attribution.counters import Counters
 from gputop_exporter.cluster_role import ClusterRole
+from gputop_exporter.metrics_writer import MetricsWriter
 from gputop_exporter.node_metrics import write_node
-from gputop_exporter.page import Page
 
 
 class DemoRole:
@@ -23,14 +23,14 @@ class DemoRole:
     async def watch(self) -> None:
         await self._cluster.watch()
 
-    async def round(self, patience: float | None) -> Snapshot:
-        await self._cluster.round(patience)
+    async def round(self, timeout: float | None) -> Snapshot:
+        await self._cluster.round(timeout)
         self._nodes = self._read()
         return next(
             (snapshot for snapshot, _ in self._nodes if snapshot.node == self._node), self._nodes[0][0]
         )
 
-    def write(self, page: Page) -> None:
+    def write(self, page: MetricsWriter) -> None:
         self._cluster.write(page)
         for snapshot, counters in self._nodes:
             write_node(page, snapshot, counters)

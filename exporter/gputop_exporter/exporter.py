@@ -7,7 +7,7 @@ import msgspec
 
 from gputop import __version__
 from gputop.model.snapshot import Snapshot
-from gputop_exporter.page import Page, labels
+from gputop_exporter.metrics_writer import MetricsWriter, labels
 from gputop_exporter.roles import Role
 
 _FIRST_PATIENCE_SECONDS = 3
@@ -27,8 +27,8 @@ class Exporter:
     def ready(self) -> bool:
         return self._snapshot is not None
 
-    async def round(self, patience: float | None) -> None:
-        self._snapshot = await self._role.round(patience)
+    async def round(self, timeout: float | None) -> None:
+        self._snapshot = await self._role.round(timeout)
         self._taken_at, self._metrics = time.monotonic(), None
 
     async def run(self) -> None:
@@ -42,7 +42,7 @@ class Exporter:
     def metrics(self) -> bytes:
         """Rendered once a round at most, however often it is asked for."""
         if self._metrics is None:
-            page = Page()
+            page = MetricsWriter()
             page.add(
                 "build_info", labels(role=self.name, version=__version__, demo=str(self.demo).lower()), 1
             )

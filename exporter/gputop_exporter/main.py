@@ -11,13 +11,13 @@ import sys
 import click
 
 from gputop import __version__
-from gputop.feeds.cluster import Cluster
-from gputop.kube.client import Api
-from gputop.kube.config import load_config
-from gputop.model.errors import GputopError
+from gputop.feeds.informer import ClusterInformer
+from gputop.kube.auth.kubeconfig import load_config
+from gputop.kube.client import ApiClient
 from gputop.model.settings import Settings
-from gputop.model.text import clean_lines
 from gputop.settings import load_settings
+from gputop.util.errors import GputopError
+from gputop.util.text import printable_lines
 from gputop_exporter.cluster_role import ClusterRole
 from gputop_exporter.demo_role import DemoRole
 from gputop_exporter.exporter import Exporter
@@ -57,30 +57,30 @@ def main(kubeconfig: str | None, config: str | None, once: bool, demo: bool, **f
         keyed = {key if key == "interval" else f"exporter.{key}": text for key, text in flags.items()}
         asyncio.run(_run(load_settings(config, keyed), kubeconfig, once=once, demo=demo))
     except GputopError as error:
-        click.echo(f"error: {clean_lines(str(error))}", err=True)
+        click.echo(f"error: {printable_lines(str(error))}", err=True)
         sys.exit(1)
 
 
-def _demo_role(settings: Settings) -> tuple[Role, Api]:
+def _demo_role(settings: Settings) -> tuple[Role, ApiClient]:
     from gputop.demo.simulation import Simulation
 
     simulation = Simulation(settings)
     api = simulation.cluster.api("demo")
-    cluster = ClusterRole(Cluster(api, settings.targets), settings.interval)
+    cluster = ClusterRole(ClusterInformer(api, settings.targets), settings.interval)
     if settings.exporter.role == "cluster":
         return cluster, api
     return DemoRole(simulation.read, cluster, settings.exporter.node_name), api
 
 
-def _real_role(settings: Settings, kubeconfig: str | None) -> tuple[Role, Api | None]:
+def _real_role(settings: Settings, kubeconfig: str | None) -> tuple[Role, ApiClient | None]:
     config = load_config(kubeconfig)
-    api = Api(config, readonly=True) if config else None
+    api = ApiClient(config, readonly=True) if config else None
     if settings.exporter.role == "node":
         name = settings.exporter.node_name or os.environ.get("NODE_NAME") or socket.gethostname().lower()
         return NodeRole(name, settings, api), api
     if api is None:
         raise GputopError("The cluster role needs a cluster. Run it in a pod, or give --kubeconfig.")
-    return ClusterRole(Cluster(api, settings.targets), settings.interval), api
+    return ClusterRole(ClusterInformer(api, settings.targets), settings.interval), api
 
 
 async def _run(settings: Settings, kubeconfig: str | None, *, once: bool, demo: bool) -> None:

@@ -5,17 +5,17 @@ import re
 from gputop.model import metrics
 from gputop.model.readings import THROTTLE_BITS
 from gputop.model.snapshot import Gpu, NodeSnapshot, PodUse
-from gputop.node.counters import Counters
-from gputop_exporter.page import Page, labels
+from gputop.node.attribution.counters import Counters
+from gputop_exporter.metrics_writer import MetricsWriter, labels
 
-_CARD = metrics.fields_with(metrics.CARD)
+_CARD = metrics.fields_with(metrics.GPU_LABELS)
 _SILENT_CARD = [metric for metric in _CARD if metric.field != "up"]
-_MIG = metrics.fields_with(metrics.MIG)
-_POD = metrics.fields_with(metrics.POD)
-_SLICE = metrics.fields_with(metrics.SLICE)
+_MIG = metrics.fields_with(metrics.MIG_LABELS)
+_POD = metrics.fields_with(metrics.POD_LABELS)
+_SLICE = metrics.fields_with(metrics.SLICE_LABELS)
 
 
-def write_node(page: Page, snapshot: NodeSnapshot, counters: Counters) -> None:
+def write_node(page: MetricsWriter, snapshot: NodeSnapshot, counters: Counters) -> None:
     node = labels(node=snapshot.node)
     page.add("node_exporter_info", labels(node, node_uid=snapshot.node_uid), 1)
     page.add("node_encoder_session_limit", node, snapshot.encoder_session_limit)
@@ -36,7 +36,7 @@ def write_node(page: Page, snapshot: NodeSnapshot, counters: Counters) -> None:
     _counters(page, node, cards, counters)
 
 
-def _card(page: Page, card: str, gpu: Gpu) -> None:
+def _card(page: MetricsWriter, card: str, gpu: Gpu) -> None:
     page.add("gpu_info", labels(card, model=gpu.model, sharing=gpu.sharing, driver=gpu.driver), 1)
     modes = labels(
         card,
@@ -66,7 +66,7 @@ def _word(truth: bool | None) -> str:
     return "" if truth is None else str(truth).lower()
 
 
-def _health(page: Page, card: str, gpu: Gpu) -> None:
+def _health(page: MetricsWriter, card: str, gpu: Gpu) -> None:
     page.add("gpu_suspect", card, bool(gpu.suspect))
     if gpu.throttles is not None:
         for reason in THROTTLE_BITS:
@@ -80,7 +80,7 @@ def _health(page: Page, card: str, gpu: Gpu) -> None:
         page.add("gpu_xid_last_timestamp_seconds", series, xid.last_seen)
 
 
-def _limits(page: Page, card: str, gpu: Gpu, thresholds: dict[str, float]) -> None:
+def _limits(page: MetricsWriter, card: str, gpu: Gpu, thresholds: dict[str, float]) -> None:
     for verdict in gpu.targets:
         target = labels(card, target=verdict.name)
         page.add("gpu_target_met", target, None if verdict.state == "unknown" else verdict.state == "met")
@@ -102,7 +102,7 @@ def _pod_labels(card: str, use: PodUse) -> str:
     return labels(card, mig=use.mig, namespace=use.namespace, pod=use.name)
 
 
-def _pod(page: Page, pod: str, use: PodUse, *, with_slices: bool) -> None:
+def _pod(page: MetricsWriter, pod: str, use: PodUse, *, with_slices: bool) -> None:
     page.add_fields(_POD, pod, use)
     page.add("pod_gpu_idle", pod, None if use.state == "unknown" else use.state == "idle")
     page.add("pod_gpu_allowed_without_slice", pod, None if use.holds_slice else use.allowed)
@@ -113,7 +113,7 @@ def _pod(page: Page, pod: str, use: PodUse, *, with_slices: bool) -> None:
         page.add_fields(_SLICE, series, held)
 
 
-def _counters(page: Page, node: str, cards: dict[str, str], counters: Counters) -> None:
+def _counters(page: MetricsWriter, node: str, cards: dict[str, str], counters: Counters) -> None:
     for uuid, card in cards.items():
         totals = counters.cards[uuid]
         page.add("gpu_busy_seconds_total", card, totals.busy_seconds)

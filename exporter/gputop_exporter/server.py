@@ -15,10 +15,10 @@ from typing import cast
 from aiohttp import web
 
 from gputop import __version__
-from gputop.model.errors import GputopError, InputError
-from gputop.model.text import excerpt
+from gputop.util.errors import GputopError, InputError
+from gputop.util.text import excerpt
 from gputop_exporter.exporter import Exporter
-from gputop_exporter.page import CONTENT_TYPE
+from gputop_exporter.metrics_writer import CONTENT_TYPE
 
 MAX_CONNECTIONS = 128
 MAX_REQUEST_BYTES = 32 << 10

@@ -12,23 +12,23 @@ from typing import Any, Generic, Literal, NamedTuple, TypeVar
 import msgspec
 
 from gputop.actions.flags import command_line
-from gputop.actions.preview import CANCELLED, FAILED, Preview, Result, Step, Tone
-from gputop.actions.rights import Right, Rights, event_rights
+from gputop.actions.preview import CANCELLED, FAILED, ActionResult, Preview, Progress, Tone
+from gputop.actions.rbac import AccessReviewer, Permission, event_permissions
 from gputop.feeds.monitor import Monitor
 from gputop.kube.errors import ApiError
 from gputop.kube.lease import Lease
-from gputop.kube.writes import leave_event
-from gputop.model.errors import GputopError
-from gputop.model.fleet import Event
-from gputop.model.objects import Node, Pod
-from gputop.model.text import clean
+from gputop.kube.writes import create_event
+from gputop.model.fleet import FleetEvent
+from gputop.model.k8s.objects import Node, Pod
+from gputop.util.errors import GputopError
+from gputop.util.text import printable
 
 T = TypeVar("T")
 Options = TypeVar("Options", bound=msgspec.Struct)
 DryRun = Literal["none", "client", "server"]
 
 
-class Pace(NamedTuple):
+class Timeouts(NamedTuple):
     """In seconds."""
 
     poll: float = 0.25
@@ -53,7 +53,7 @@ async def uninterrupted(work: Awaitable[T]) -> T:
     return task.result()
 
 
-async def together(works: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
+async def run_all(works: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
     """Unlike `gather`, this ends only when all have, so that what was done is known after a cancel."""
     async with asyncio.TaskGroup() as group:
         tasks = [group.create_task(work) for work in works]
@@ -64,7 +64,12 @@ class Action(ABC, Generic[Options]):
     """Call `plan`, again after any change to `options`; then `execute` does what the last preview showed."""
 
     def __init__(
-        self, monitor: Monitor, options: Options, *, dry_run: DryRun = "none", pace: Pace | None = None
+        self,
+        monitor: Monitor,
+        options: Options,
+        *,
+        dry_run: DryRun = "none",
+        timeouts: Timeouts | None = None,
     ) -> None:
         if monitor.api is None:
             raise GputopError("There is no cluster to act on. Give --kubeconfig or --context, or try --demo.")
@@ -77,21 +82,21 @@ class Action(ABC, Generic[Options]):
         self.api = monitor.api
         self.options = options
         self.dry_run = dry_run
-        self.pace = pace or Pace()
+        self.timeouts = timeouts or Timeouts()
         self.run_id = secrets.token_hex(4)
         self.user = ""
-        self._rights = Rights(self.api)
-        self._report: Callable[[Step], None] = lambda step: None
+        self._access = AccessReviewer(self.api)
+        self._report: Callable[[Progress], None] = lambda step: None
         self._said: dict[str, str] = {}
         self._preview: Preview | None = None
 
     @property
-    def rehearsing(self) -> bool:
+    def is_dry_run(self) -> bool:
         return self.dry_run != "none"
 
     @property
     def place(self) -> str:
-        return "the simulated DEMO cluster" if self.monitor.demo else f"context {clean(self.api.context)}"
+        return "the simulated DEMO cluster" if self.monitor.demo else f"context {printable(self.api.context)}"
 
     async def plan(self) -> Preview:
         self._preview = None
@@ -99,7 +104,7 @@ class Action(ABC, Generic[Options]):
         self._preview = await self._plan()
         return self._preview
 
-    async def execute(self, report: Callable[[Step], None]) -> Result:
+    async def execute(self, report: Callable[[Progress], None]) -> ActionResult:
         """Cancel the task to stop; the result then says what state is left."""
         if self._preview is None or self._preview.refusals or self.dry_run == "client":
             raise GputopError("Nothing was changed: there is no plan that may be carried out.")
@@ -111,7 +116,7 @@ class Action(ABC, Generic[Options]):
             code, lines = FAILED, (str(error),)
         except asyncio.CancelledError:
             code, lines = CANCELLED, ("Cancelled.",)
-        return Result(code, (*lines, *([] if self.rehearsing else self._state(code))))
+        return ActionResult(code, (*lines, *([] if self.is_dry_run else self._state(code))))
 
     @abstractmethod
     async def _plan(self) -> Preview: ...
@@ -126,26 +131,26 @@ class Action(ABC, Generic[Options]):
     def say(self, subject: str, text: str, tone: Tone = "", line: str = "") -> None:
         if self._said.get(subject) != text:
             self._said[subject] = text
-            suffix = " (server dry run)" if self.rehearsing else ""
-            self._report(Step(subject, text + suffix, tone, line and line + suffix))
+            suffix = " (server dry run)" if self.is_dry_run else ""
+            self._report(Progress(subject, text + suffix, tone, line and line + suffix))
 
     async def record(self, about: Node | Pod, reason: str, what: str) -> None:
         """Leave an Event. The write that it tells of stands whether or not this succeeds."""
-        if self.rehearsing:
+        if self.is_dry_run:
             return
         node = about.spec.node_name if isinstance(about, Pod) else about.name
         message = f"{what}, by {self.user}"
         self.monitor.record(
-            Event(at=time.time(), kind="action", subject=about.key, message=message, node=node)
+            FleetEvent(at=time.time(), kind="action", subject=about.key, message=message, node=node)
         )
         try:
-            await leave_event(self.api, about, reason, message)
+            await create_event(self.api, about, reason, message)
         except ApiError as error:
             self.say("Event", f"not left: {error}", "warning")
 
     @asynccontextmanager
     async def leased(self) -> AsyncIterator[Lease]:
-        lease = Lease(self.api, f"{self.user} (run {self.run_id})", self.pace.lease)
+        lease = Lease(self.api, f"{self.user} (run {self.run_id})", self.timeouts.lease)
         try:
             await lease.acquire()
             yield lease
@@ -163,16 +168,16 @@ class Action(ABC, Generic[Options]):
         return "--demo" if self.monitor.demo else f"--context={self.api.context}"
 
     async def _checked(
-        self, preview: Preview, rights: Iterable[Right], about: Sequence[Node | Pod]
+        self, preview: Preview, permissions: Iterable[Permission], about: Sequence[Node | Pod]
     ) -> Preview:
         """A missing right refuses the action. A client dry run writes nothing, so it needs none."""
         if not preview.writes or self.dry_run == "client":
             return preview
         refusals = [
             f"Context {self.api.context} lacks the right to {what}. Ask for it, or use a context that has it."
-            for what in await self._rights.missing(rights)
+            for what in await self._access.missing(permissions)
         ]
-        silent = await self._rights.missing(event_rights(about))
+        silent = await self._access.missing(event_permissions(about))
         warnings = (
             *preview.warnings,
             *(f"Some {what} cannot be read, and the plan does not count them." for what in self.api.skipped),

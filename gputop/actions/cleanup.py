@@ -4,19 +4,19 @@ import time
 from typing import Any
 
 from gputop.actions.base import Action
-from gputop.actions.preview import FAILED, Preview, Row, Table, names
-from gputop.actions.rights import LEASE_RIGHTS, node_rights
-from gputop.actions.taints import Taints, tainted_nodes
+from gputop.actions.preview import FAILED, Preview, Row, Table
+from gputop.actions.rbac import LEASE_PERMISSIONS, node_permissions
+from gputop.actions.taints import SteeringTaints, tainted_nodes
 from gputop.feeds.monitor import Monitor
 from gputop.kube.lease import LeaseBusyError
-from gputop.model.readings import Value
-from gputop.model.text import plural
+from gputop.model.base import Record
+from gputop.util.text import name_list, plural
 
 
-class Cleanup(Action[Value]):
+class Cleanup(Action[Record]):
     def __init__(self, monitor: Monitor, **how: Any) -> None:
-        super().__init__(monitor, Value(), **how)
-        self._taints = Taints(self)
+        super().__init__(monitor, Record(), **how)
+        self._taints = SteeringTaints(self)
         self._spared: list[str] = []
 
     async def _plan(self) -> Preview:
@@ -32,12 +32,12 @@ class Cleanup(Action[Value]):
             summary=f"{plural(len(rows), 'steering taint')} to remove.",
             command=self._command("rebalance", "--cleanup"),
             tables=[Table(("NODE", "TAINT", "STATE"), rows)],
-            writes=bool(nodes) and not self.rehearsing,
+            writes=bool(nodes) and not self.is_dry_run,
         )
-        return await self._checked(preview, node_rights(node.name for node in nodes), nodes)
+        return await self._checked(preview, node_permissions(node.name for node in nodes), nodes)
 
     async def _run(self) -> int:
-        if lacking := await self._rights.missing(LEASE_RIGHTS):
+        if lacking := await self._access.missing(LEASE_PERMISSIONS):
             why, code = f"taking the Lease needs {lacking[0]}", FAILED
         else:
             try:
@@ -48,7 +48,7 @@ class Cleanup(Action[Value]):
                 why, code = str(error).rstrip("."), 0
         await self._taints.sweep(None)
         if spared := [node.name for node in await tainted_nodes(self)]:
-            self._spared = [f"The taints on {names(spared)} have not expired, and stay: {why}."]
+            self._spared = [f"The taints on {name_list(spared)} have not expired, and stay: {why}."]
         return code if spared else 0
 
     def _state(self, code: int) -> list[str]:

@@ -7,30 +7,30 @@ from typing import Any
 from msgspec.structs import replace
 
 from gputop.actions.base import Action, uninterrupted
-from gputop.actions.preview import FAILED, Preview, Row, Table, names
-from gputop.actions.rights import node_rights
-from gputop.actions.targets import find_nodes
+from gputop.actions.preview import FAILED, Preview, Row, Table
+from gputop.actions.rbac import node_permissions
+from gputop.actions.resolve import find_nodes
 from gputop.feeds.monitor import Monitor
 from gputop.kube.writes import set_cordon
-from gputop.model.cordon import CORDON_ANNOTATION, CordonRecord, cordon_note, cordon_record
-from gputop.model.errors import GputopError
-from gputop.model.objects import Node
-from gputop.model.readings import Value
-from gputop.model.text import clean, plural
+from gputop.model.base import Record
+from gputop.model.k8s.cordon import CORDON_ANNOTATION, CordonRecord, cordon_note, cordon_record
+from gputop.model.k8s.objects import Node
+from gputop.util.errors import GputopError
+from gputop.util.text import name_list, plural, printable
 
 
-class CordonOptions(Value, frozen=True, kw_only=True):
+class CordonOptions(Record, frozen=True, kw_only=True):
     reason: str = ""
 
 
-class UncordonOptions(Value, frozen=True, kw_only=True):
+class UncordonOptions(Record, frozen=True, kw_only=True):
     force: bool = False
 
 
 async def cordon(action: Action[Any], node: Node, reason: str) -> Node | None:
     """Return the node as `uncordon` needs it, or None if it was cordoned already."""
-    record = CordonRecord(action.user, datetime.now(UTC).replace(microsecond=0), clean(reason).strip())
-    if not await set_cordon(action.api, node, record, dry_run=action.rehearsing):
+    record = CordonRecord(action.user, datetime.now(UTC).replace(microsecond=0), printable(reason).strip())
+    if not await set_cordon(action.api, node, record, dry_run=action.is_dry_run):
         action.say(f"node/{node.name}", "already cordoned", "muted")
         return None
     action.say(f"node/{node.name}", "cordoned", "good")
@@ -39,7 +39,7 @@ async def cordon(action: Action[Any], node: Node, reason: str) -> Node | None:
 
 
 async def uncordon(action: Action[Any], node: Node) -> None:
-    if await set_cordon(action.api, node, None, dry_run=action.rehearsing):
+    if await set_cordon(action.api, node, None, dry_run=action.is_dry_run):
         action.say(f"node/{node.name}", "uncordoned", "good")
         await action.record(node, "Uncordoned", "Uncordoned")
     else:
@@ -72,7 +72,7 @@ class Cordon(Action[CordonOptions | UncordonOptions]):
         verb = "cordon" if closing else "uncordon"
         listed = [node.name for node in self._nodes]
         preview = Preview(
-            title=f"{verb.capitalize()} {names(listed) or self._selector}",
+            title=f"{verb.capitalize()} {name_list(listed) or self._selector}",
             summary=f"{plural(len(self._todo), 'node')} to {verb}."
             if listed
             else "No node matches the selector.",
@@ -80,7 +80,7 @@ class Cordon(Action[CordonOptions | UncordonOptions]):
             tables=[Table(("NODE", "CHANGE"), rows)],
             writes=bool(self._todo),
         )
-        return await self._checked(preview, node_rights(node.name for node in self._todo), self._todo)
+        return await self._checked(preview, node_permissions(node.name for node in self._todo), self._todo)
 
     def _row(self, node: Node) -> Row:
         subject, note = f"node/{node.name}", cordon_note(node)

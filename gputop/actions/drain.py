@@ -6,25 +6,32 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from gputop.actions.base import Action, together, uninterrupted
+from gputop.actions.base import Action, run_all, uninterrupted
 from gputop.actions.cordon import cordon, uncordon
-from gputop.actions.preview import FAILED, Preview, Row, names
-from gputop.actions.removal import Remover, Successors, fate_table, progress_of
-from gputop.actions.rights import node_rights, removal_rights
-from gputop.actions.targets import find_nodes, pods_on, with_listed
+from gputop.actions.evictor import PodEvictor, ReplacementTracker, describe_replacement, outcome_table
+from gputop.actions.preview import FAILED, Preview, Row
+from gputop.actions.rbac import eviction_permissions, node_permissions
+from gputop.actions.resolve import find_nodes, pods_on, with_listed
 from gputop.feeds.monitor import Monitor
-from gputop.kube.related import read_related
-from gputop.kube.writes import read_again
-from gputop.model.errors import GputopError, InputError
+from gputop.kube.pod_dependencies import read_pod_dependencies
+from gputop.kube.writes import refetch_pod
 from gputop.model.fleet import Fleet
-from gputop.model.objects import Node, Pod
-from gputop.model.related import Related
-from gputop.model.text import plural
-from gputop.model.units import span
-from gputop.plan.drain import DrainOptions, DrainPlan, idle_seconds, long_gone, plan_drain, uses_a_card
-from gputop.plan.fates import Fate, Outcome
+from gputop.model.k8s.objects import Node, Pod
+from gputop.model.k8s.pod_dependencies import PodDependencies
+from gputop.plan.drain import (
+    DrainOptions,
+    DrainPlan,
+    idle_seconds,
+    is_overdue_terminating,
+    plan_drain,
+    uses_gpu,
+)
+from gputop.plan.eviction_outcomes import EvictionOutcome, OutcomeKind
+from gputop.util.errors import GputopError, InputError
+from gputop.util.text import name_list, plural
+from gputop.util.units import format_duration
 
-_COUNTED: dict[Outcome, str] = {
+_COUNTED: dict[OutcomeKind, str] = {
     "fits": "will fit",
     "unsure": "cannot tell",
     "harmed": "will land badly",
@@ -47,12 +54,12 @@ class Drain(Action[DrainOptions]):
         self._names = nodes
         self._selector = selector
         self._nodes: list[Node] = []
-        self._seen: tuple[Fleet, Related] | None = None
+        self._seen: tuple[Fleet, PodDependencies] | None = None
         self._closed: list[str] = []
         """The nodes that are cordoned now, by us or before."""
         self._ours: list[Node] = []
-        self._fates: Sequence[Fate] = ()
-        self._remover = Remover(self, "")
+        self._outcomes: Sequence[EvictionOutcome] = ()
+        self._evictor = PodEvictor(self, "")
 
     async def _plan(self) -> Preview:
         if self.options.idle_for is not None and not self.options.wait_idle:
@@ -64,7 +71,7 @@ class Drain(Action[DrainOptions]):
         options, (fleet, related) = self.options, self._seen
         listed = [node.name for node in self._nodes]
         plan = await asyncio.to_thread(plan_drain, fleet, listed, options, related)
-        pods = [fate.pod for fate in plan.fates]
+        pods = [outcome.pod for outcome in plan.outcomes]
         kept = [
             Row(
                 (each.pod.key, f"{'blocks' if each.blocks else 'stays'}: {each.text}"),
@@ -73,40 +80,42 @@ class Drain(Action[DrainOptions]):
             for each in plan.kept
         ]
         preview = Preview(
-            title=f"Drain {names(listed) or self._selector}",
+            title=f"Drain {name_list(listed) or self._selector}",
             summary=_summary(plan) if listed else "No node matches the selector.",
             command=self._command("drain", *(["-l", self._selector] if self._selector else listed)),
-            tables=[fate_table(plan.fates, kept)],
+            tables=[outcome_table(plan.outcomes, kept)],
             warnings=self._warnings(fleet, related, pods),
             refusals=plan.refusals,
             writes=bool(listed),
         )
-        rights = node_rights(node.name for node in self._nodes if not node.spec.unschedulable)
-        rights += removal_rights(pods, by_delete=options.disable_eviction)
-        return await self._checked(preview, rights, [*self._nodes, *pods])
+        permissions = node_permissions(node.name for node in self._nodes if not node.spec.unschedulable)
+        permissions += eviction_permissions(pods, by_delete=options.disable_eviction)
+        return await self._checked(preview, permissions, [*self._nodes, *pods])
 
-    async def _look(self) -> tuple[Fleet, Related]:
+    async def _look(self) -> tuple[Fleet, PodDependencies]:
         pods = await pods_on(self.api, self._nodes, self.options.chunk_size)
-        related = await read_related(self.api, [pod for each in pods.values() for pod in each])
+        related = await read_pod_dependencies(self.api, [pod for each in pods.values() for pod in each])
         return with_listed(self.monitor.fleet(), self._nodes, pods), related
 
-    def _warnings(self, fleet: Fleet, related: Related, pods: Sequence[Pod]) -> list[str]:
+    def _warnings(self, fleet: Fleet, related: PodDependencies, pods: Sequence[Pod]) -> list[str]:
         warnings = []
         if pods and related.budgets is None and not self.options.disable_eviction:
             warnings.append("Disruption budgets cannot be read here; the API server still holds to them.")
         views = {pod.uid: fleet.by_name[pod.spec.node_name] for pod in pods}
         unread = [
-            pod.key for pod in pods if uses_a_card(pod, views[pod.uid]) and not views[pod.uid].uses_of(pod)
+            pod.key for pod in pods if uses_gpu(pod, views[pod.uid]) and not views[pod.uid].uses_of(pod)
         ]
         if unread and self.options.wait_idle:
-            warnings.append(f"No reading of {names(unread)}. Unknown is not idle, so the drain will wait.")
+            warnings.append(
+                f"No reading of {name_list(unread)}. Unknown is not idle, so the drain will wait."
+            )
         elif unread:
-            warnings.append(f"No reading of {names(unread)}, so a stream would go unnoticed.")
+            warnings.append(f"No reading of {name_list(unread)}, so a stream would go unnoticed.")
         return warnings
 
     async def _run(self) -> int:
         options = self.options
-        self._remover = Remover(
+        self._evictor = PodEvictor(
             self, "in a drain", grace_period=options.grace_period, by_delete=options.disable_eviction
         )
         try:
@@ -119,12 +128,12 @@ class Drain(Action[DrainOptions]):
         except GputopError:
             await uninterrupted(self._reopen())
             raise
-        self._fates = plan.fates
-        successors = Successors(fleet, [fate.pod for fate in plan.fates])
+        self._outcomes = plan.outcomes
+        replacements = ReplacementTracker(fleet, [outcome.pod for outcome in plan.outcomes])
         if options.wait_idle:
-            done = await together(self._drain(node, successors) for node in self._nodes)
+            done = await run_all(self._drain(node, replacements) for node in self._nodes)
         else:
-            done = [await self._drain(node, successors) for node in self._nodes]
+            done = [await self._drain(node, replacements) for node in self._nodes]
         return 0 if all(done) else FAILED
 
     async def _cordon(self, node: Node) -> None:
@@ -134,70 +143,87 @@ class Drain(Action[DrainOptions]):
 
     async def _reopen(self) -> None:
         """A drain that is refused changes nothing."""
-        for node in [] if self.rehearsing else self._ours:
+        for node in [] if self.is_dry_run else self._ours:
             try:
                 await uncordon(self, node)
                 self._closed.remove(node.name)
             except GputopError as error:
                 self.say(f"node/{node.name}", f"is still cordoned: {error}", "error")
 
-    async def _drain(self, node: Node, successors: Successors) -> bool:
-        fates = [fate for fate in self._fates if fate.pod.spec.node_name == node.name]
+    async def _drain(self, node: Node, replacements: ReplacementTracker) -> bool:
+        outcomes = [outcome for outcome in self._outcomes if outcome.pod.spec.node_name == node.name]
         view, subject = self.monitor.fleet().by_name.get(node.name), f"node/{node.name}"
         # A pod without a card may be what serves the sessions, so it waits for the last of them.
-        watched = [fate for fate in fates if self.options.wait_idle and uses_a_card(fate.pod, view)]
-        rest = [fate for fate in fates if not any(fate is each for each in watched)]
+        watched = [outcome for outcome in outcomes if self.options.wait_idle and uses_gpu(outcome.pod, view)]
+        rest = [outcome for outcome in outcomes if not any(outcome is each for each in watched)]
         try:
             async with asyncio.timeout(self.options.timeout or None):
-                done = all(await together(self._remove(fate, successors, when_idle=True) for fate in watched))
-                done = done and await self._remove_all(rest, successors)
+                done = all(
+                    await run_all(self._remove(outcome, replacements, when_idle=True) for outcome in watched)
+                )
+                done = done and await self._remove_all(rest, replacements)
         except TimeoutError:
-            self.say(subject, f"not drained: timed out after {span(self.options.timeout)}", "error")
+            self.say(
+                subject, f"not drained: timed out after {format_duration(self.options.timeout)}", "error"
+            )
             return False
         if done:
             self.say(subject, "drained", "good")
-            await self.record(node, "Drained", f"Drained of {plural(len(fates), 'pod')}")
+            await self.record(node, "Drained", f"Drained of {plural(len(outcomes), 'pod')}")
         else:
             self.say(subject, "not drained", "error")
         return done
 
-    async def _remove_all(self, fates: Sequence[Fate], successors: Successors) -> bool:
+    async def _remove_all(
+        self, outcomes: Sequence[EvictionOutcome], replacements: ReplacementTracker
+    ) -> bool:
         # As with kubectl, deletes go one by one and stop at the first failure.
-        for fate in fates if self.options.disable_eviction else ():
+        for outcome in outcomes if self.options.disable_eviction else ():
             try:
-                await self._remover.send(fate.pod)
+                await self._evictor.send(outcome.pod)
             except GputopError as error:
-                self._remover.fail(fate.pod, error)
+                self._evictor.fail(outcome.pod, error)
                 return False
-        return all(await together(self._remove(fate, successors) for fate in fates))
+        return all(await run_all(self._remove(outcome, replacements) for outcome in outcomes))
 
-    async def _remove(self, fate: Fate, successors: Successors, *, when_idle: bool = False) -> bool:
-        pod, remover = fate.pod, self._remover
+    async def _remove(
+        self, outcome: EvictionOutcome, replacements: ReplacementTracker, *, when_idle: bool = False
+    ) -> bool:
+        pod, evictor = outcome.pod, self._evictor
         try:
-            if when_idle and not self.rehearsing:
+            if when_idle and not self.is_dry_run:
                 await self._remove_when_idle(pod)
             elif when_idle or not self.options.disable_eviction:
-                await remover.insist(pod)
-            await remover.wait(pod, lambda current: long_gone(current, self.options, time.time()))
-            if self.options.wait_ready and fate.replaced and pod.uid in remover.sent and not self.rehearsing:
-                await self._await_successor(pod, successors)
+                await evictor.evict_with_retry(pod)
+            await evictor.wait(
+                pod, lambda current: is_overdue_terminating(current, self.options, time.time())
+            )
+            if (
+                self.options.wait_ready
+                and outcome.replaced
+                and pod.uid in evictor.sent
+                and not self.is_dry_run
+            ):
+                await self._await_replacement(pod, replacements)
         except GputopError as error:
-            remover.fail(pod, error)
+            evictor.fail(pod, error)
             return False
         return True
 
     async def _remove_when_idle(self, pod: Pod) -> None:
         """A pod that wakes while its budget holds it starts its wait afresh."""
-        while not (self._is_idle(pod) and await self._remover.insist(pod, lambda: self._is_idle(pod))):
+        while not (
+            self._is_idle(pod) and await self._evictor.evict_with_retry(pod, lambda: self._is_idle(pod))
+        ):
             view = self.monitor.fleet().by_name.get(pod.spec.node_name)
-            if not (view and any(each.uid == pod.uid and uses_a_card(each, view) for each in view.pods)):
+            if not (view and any(each.uid == pod.uid and uses_gpu(each, view) for each in view.pods)):
                 # The watch may only be late, so the server is asked.
-                current = await read_again(self.api, pod)
+                current = await refetch_pod(self.api, pod)
                 if current is None or current.terminating:
                     return
-                if current.finished and await self._remover.insist(pod):
+                if current.finished and await self._evictor.evict_with_retry(pod):
                     return
-            await asyncio.sleep(self.pace.poll)
+            await asyncio.sleep(self.timeouts.poll)
 
     def _is_idle(self, pod: Pod) -> bool:
         wanted = self.options.idle_for
@@ -206,34 +232,35 @@ class Drain(Action[DrainOptions]):
         if quiet and quiet >= wanted:
             return True
         state = "its use is unknown" if quiet is None else "it is quiet" if quiet else "it is in use"
-        self.say(pod.key, f"waiting for {span(wanted)} of idleness: {state}")
+        self.say(pod.key, f"waiting for {format_duration(wanted)} of idleness: {state}")
         return False
 
-    async def _await_successor(self, pod: Pod, successors: Successors) -> None:
+    async def _await_replacement(self, pod: Pod, replacements: ReplacementTracker) -> None:
         while True:
-            new = successors.of(pod, self.monitor.fleet())
+            new = replacements.of(pod, self.monitor.fleet())
             if new is not None and new.spec.node_name in self._closed:
                 raise GputopError(f"its replacement {new.name} came back to {new.spec.node_name}")
             if new is not None and (new.ready or new.finished):
                 self.say(pod.key, f"replaced by {new.name}, Ready on {new.spec.node_name}", "good")
                 return
-            self.say(pod.key, f"is gone; {progress_of(new)}")
-            await asyncio.sleep(self.pace.poll)
+            self.say(pod.key, f"is gone; {describe_replacement(new)}")
+            await asyncio.sleep(self.timeouts.poll)
 
     def _state(self, code: int) -> list[str]:
         if not code:
             return []
-        lines = self._remover.left(fate.pod for fate in self._fates) or ["No pod was removed."]
+        lines = self._evictor.left(outcome.pod for outcome in self._outcomes) or ["No pod was removed."]
         if self._closed:
             undo = self.command_for("uncordon", *self._closed)
-            lines.append(f"Still cordoned: {names(self._closed)}. To undo that: {undo}")
+            lines.append(f"Still cordoned: {name_list(self._closed)}. To undo that: {undo}")
         return lines
 
 
 def _summary(plan: DrainPlan) -> str:
-    counts = Counter(fate.outcome for fate in plan.fates)
-    parts = ", ".join(f"{counts[outcome]} {text}" for outcome, text in _COUNTED.items() if counts[outcome])
-    unsafe = any(counts[outcome] for outcome in ("harmed", "pending", "lost", "job_fails"))
+    counts = Counter(outcome.kind for outcome in plan.outcomes)
+    parts = ", ".join(f"{counts[kind]} {text}" for kind, text in _COUNTED.items() if counts[kind])
+    unsafe = any(counts[kind] for kind in ("harmed", "pending", "lost", "job_fails"))
     return (
-        f"{'Not safe. ' if unsafe else ''}{plural(len(plan.fates), 'pod')} to remove{parts and ': '}{parts}."
+        f"{'Not safe. ' if unsafe else ''}{plural(len(plan.outcomes), 'pod')} "
+        f"to remove{parts and ': '}{parts}."
     )

@@ -8,72 +8,74 @@ from typing import Any
 import msgspec
 
 from gputop.actions.base import Action, uninterrupted
+from gputop.actions.evictor import PodEvictor
 from gputop.actions.preview import FAILED, STUCK, Preview, Row, Table, Tone
-from gputop.actions.removal import Remover
-from gputop.actions.rights import LEASE_RIGHTS, removal_rights
+from gputop.actions.rbac import LEASE_PERMISSIONS, eviction_permissions
 from gputop.feeds.monitor import Monitor
 from gputop.kube.errors import ApiError
-from gputop.kube.lease import Lease, read_notes
-from gputop.kube.related import read_related
-from gputop.model.errors import GputopError
+from gputop.kube.lease import Lease, read_annotations
+from gputop.kube.pod_dependencies import read_pod_dependencies
 from gputop.model.fleet import Fleet
-from gputop.model.objects import Pod
-from gputop.model.text import plural
-from gputop.model.units import percent
-from gputop.plan.cards import SUSTAINED_SECONDS
-from gputop.plan.drain import uses_a_card
+from gputop.model.k8s.objects import Pod
+from gputop.plan.drain import uses_gpu
 from gputop.plan.enforce import (
     OWNER_PAUSE_SECONDS,
+    EnforceDecision,
     EnforceOptions,
-    Ruling,
-    full_cards,
+    full_gpus,
     owner_of,
     plan_enforce,
 )
-from gputop.plan.rebalance import refuse_partial_view
+from gputop.plan.gpu_allocation import SUSTAINED_SECONDS
+from gputop.plan.preconditions import require_complete_view
+from gputop.util.errors import GputopError
+from gputop.util.text import plural
+from gputop.util.units import percent
 
 HISTORY_ANNOTATION = "gputop.io/enforced"
 _FEEDS_WITHOUT_MEMORY = ("dcgm", "local")
 
 
-def _tone(ruling: Ruling) -> Tone:
-    return "error" if ruling.pod else "warning" if ruling.held or ruling.early else "muted"
+def _tone(decision: EnforceDecision) -> Tone:
+    return "error" if decision.pod else "warning" if decision.held or decision.early else "muted"
 
 
 class Enforce(Action[EnforceOptions]):
     def __init__(self, monitor: Monitor, options: EnforceOptions, *, watch: bool = False, **how: Any) -> None:
         super().__init__(monitor, options, **how)
         self._watch = watch
-        self._rulings: Sequence[Ruling] = ()
-        self._remover = Remover(self, "")
+        self._decisions: Sequence[EnforceDecision] = ()
+        self._evictor = PodEvictor(self, "")
         self._told: dict[str, tuple[Tone, bool]] = {}
 
-    async def must_watch_first(self) -> bool:
+    async def must_observe_first(self) -> bool:
         """Whether a verdict hangs on a minute that this process's own feed has yet to see."""
         fleet = await self.monitor.settled()
-        rulings = await self._rule(fleet)
-        return any(each.early and fleet.by_name[each.node].feed in _FEEDS_WITHOUT_MEMORY for each in rulings)
+        decisions = await self._decide(fleet)
+        return any(
+            each.early and fleet.by_name[each.node].feed in _FEEDS_WITHOUT_MEMORY for each in decisions
+        )
 
-    async def watch_the_minute(self) -> None:
+    async def observe(self) -> None:
         interval = self.monitor.settings.interval
         deadline = time.monotonic() + SUSTAINED_SECONDS + 3 * interval
         while time.monotonic() < deadline:
             await asyncio.sleep(interval)
-            if not await self.must_watch_first():
+            if not await self.must_observe_first():
                 return
 
     async def _plan(self) -> Preview:
         fleet = await self.monitor.settled()
-        self._rulings = await self._rule(fleet)
+        self._decisions = await self._decide(fleet)
         if not self._watch and not any(view.gpus for view in fleet.nodes):
             raise GputopError("No card has a current reading, so nothing can be enforced. Check the feed.")
-        pods = [ruling.pod for ruling in self._rulings if ruling.pod]
+        pods = [decision.pod for decision in self._decisions if decision.pod]
         rows = [
             Row(
                 (each.card, percent(each.gpu.fill_ratio), f"{'evict' if each.pod else 'leave'}: {each.text}"),
                 _tone(each),
             )
-            for each in self._rulings
+            for each in self._decisions
         ]
         summary = f"{plural(len(pods), 'pod')} to evict." if rows else "No card is nearly full."
         preview = Preview(
@@ -83,7 +85,7 @@ class Enforce(Action[EnforceOptions]):
             command=self._command("enforce", *(["--watch"] if self._watch else [])),
             tables=[Table(("CARD", "FULL", "VERDICT"), rows)],
             writes=bool(pods) or self._watch,
-            code=STUCK if not pods and any(each.held for each in self._rulings) else 0,
+            code=STUCK if not pods and any(each.held for each in self._decisions) else 0,
         )
         if self._watch:
             pods = [
@@ -92,12 +94,12 @@ class Enforce(Action[EnforceOptions]):
                 for pod in view.gpu_pods
                 if self.options.namespace in ("", pod.namespace)
             ]
-        return await self._checked(preview, [*LEASE_RIGHTS, *removal_rights(pods)], pods)
+        return await self._checked(preview, [*LEASE_PERMISSIONS, *eviction_permissions(pods)], pods)
 
     async def _history(self) -> dict[str, float]:
         """It lives on the Lease, so that the hour holds across runs and machines."""
         try:
-            text = (await read_notes(self.api)).get(HISTORY_ANNOTATION, "{}")
+            text = (await read_annotations(self.api)).get(HISTORY_ANNOTATION, "{}")
             history = msgspec.json.decode(text, type=dict[str, float])
         except msgspec.DecodeError:
             return {}
@@ -108,72 +110,74 @@ class Enforce(Action[EnforceOptions]):
             raise
         return {key: at for key, at in history.items() if time.time() - at < OWNER_PAUSE_SECONDS}
 
-    async def _rule(self, fleet: Fleet) -> list[Ruling]:
-        refuse_partial_view(fleet, "enforce")
+    async def _decide(self, fleet: Fleet) -> list[EnforceDecision]:
+        require_complete_view(fleet, "enforce")
         settings = self.monitor.settings
-        views = {view.name: view for view, _ in full_cards(fleet, settings, self.options.selector)}
+        views = {view.name: view for view, _ in full_gpus(fleet, settings, self.options.selector)}
         if not views:
             return []
-        pods = [pod for view in views.values() for pod in view.pods if uses_a_card(pod, view)]
+        pods = [pod for view in views.values() for pod in view.pods if uses_gpu(pod, view)]
         return plan_enforce(
-            fleet, await read_related(self.api, pods), settings, self.options, await self._history()
+            fleet, await read_pod_dependencies(self.api, pods), settings, self.options, await self._history()
         )
 
     async def _run(self) -> int:
         if not self._watch:
-            return await self._round({each.pod.uid for each in self._rulings if each.pod})
+            return await self._round({each.pod.uid for each in self._decisions if each.pod})
         while True:
             try:
-                rulings = await self._rule(self.monitor.fleet())
-                for ruling in rulings:
-                    self._tell(ruling)
-                condemned = {each.pod.uid for each in rulings if each.pod}
-                if condemned and not self.rehearsing:
+                decisions = await self._decide(self.monitor.fleet())
+                for decision in decisions:
+                    self._tell(decision)
+                condemned = {each.pod.uid for each in decisions if each.pod}
+                if condemned and not self.is_dry_run:
                     await self._round(condemned)
             except GputopError as error:
                 self.say("enforce", f"is waiting: {error}", "warning")
             await asyncio.sleep(self.monitor.settings.interval)
 
-    def _tell(self, ruling: Ruling) -> None:
+    def _tell(self, decision: EnforceDecision) -> None:
         """The figures change with every reading, so a card is spoken of only when its verdict does."""
-        if self._told.get(ruling.gpu.uuid) != (verdict := (_tone(ruling), ruling.early)):
-            self._told[ruling.gpu.uuid] = verdict
-            self.say(ruling.card, f"is {percent(ruling.gpu.fill_ratio)} full: {ruling.text}", "warning")
+        if self._told.get(decision.gpu.uuid) != (verdict := (_tone(decision), decision.early)):
+            self._told[decision.gpu.uuid] = verdict
+            self.say(decision.card, f"is {percent(decision.gpu.fill_ratio)} full: {decision.text}", "warning")
 
     async def _round(self, shown: Collection[str]) -> int:
         """The Lease is held for the round alone, so that a watching enforce does not lock rebalance out."""
-        if self.rehearsing:
+        if self.is_dry_run:
             return (
                 FAILED
-                if any([await self._evict(each, each.pod) for each in self._rulings if each.pod])
+                if any([await self._evict(each, each.pod) for each in self._decisions if each.pod])
                 else 0
             )
         code, spared = 0, set(shown)
         async with self.leased() as lease:
-            for ruling in await self._rule(await self.monitor.refresh()):
-                if ruling.pod is not None and ruling.pod.uid in shown:
-                    spared.discard(ruling.pod.uid)
-                    code = max(code, await uninterrupted(self._evict_on_record(ruling, ruling.pod, lease)))
-        for ruling in self._rulings:
-            if ruling.pod is not None and ruling.pod.uid in spared:
-                self.say(ruling.pod.key, "spared: its card reads differently now", "muted")
+            for decision in await self._decide(await self.monitor.refresh()):
+                if decision.pod is not None and decision.pod.uid in shown:
+                    spared.discard(decision.pod.uid)
+                    code = max(
+                        code, await uninterrupted(self._evict_on_record(decision, decision.pod, lease))
+                    )
+        for decision in self._decisions:
+            if decision.pod is not None and decision.pod.uid in spared:
+                self.say(decision.pod.key, "spared: its card reads differently now", "muted")
         return code
 
-    async def _evict_on_record(self, ruling: Ruling, pod: Pod, lease: Lease) -> int:
+    async def _evict_on_record(self, decision: EnforceDecision, pod: Pod, lease: Lease) -> int:
         """The record comes first, so that no crash can let an owner lose two pods in the hour."""
-        history = await self._history() | {ruling.gpu.uuid: time.time()}
+        history = await self._history() | {decision.gpu.uuid: time.time()}
         await lease.renew(_notes(history | {owner_of(pod): time.time()}))
-        error = await self._evict(ruling, pod)
+        error = await self._evict(decision, pod)
         # Without an answer, the eviction may have happened.
         if error is not None and error.status:
             await lease.renew(_notes(history))
         return FAILED if error else 0
 
-    async def _evict(self, ruling: Ruling, pod: Pod) -> ApiError | None:
+    async def _evict(self, decision: EnforceDecision, pod: Pod) -> ApiError | None:
         try:
-            await self._remover.send(pod, f"from {ruling.card}, which stayed nearly full: {ruling.text}")
+            await self._evictor.send(pod, f"from {decision.card}, which stayed nearly full: {decision.text}")
         except ApiError as error:
-            self._remover.fail(pod, error)
+            self._evictor.fail(pod, error)
             return error
         self.say(pod.key, "evicted", "good", f"pod/{pod.name} evicted")
         return None

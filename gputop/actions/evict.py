@@ -4,23 +4,23 @@ import asyncio
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from gputop.actions.base import Action, together
-from gputop.actions.preview import FAILED, Preview, names
-from gputop.actions.removal import Remover, fate_table
-from gputop.actions.rights import removal_rights
-from gputop.actions.targets import find_pods
+from gputop.actions.base import Action, run_all
+from gputop.actions.evictor import PodEvictor, outcome_table
+from gputop.actions.preview import FAILED, Preview
+from gputop.actions.rbac import eviction_permissions
+from gputop.actions.resolve import find_pods
 from gputop.feeds.monitor import Monitor
-from gputop.kube.related import read_related
-from gputop.model.errors import GputopError
-from gputop.model.objects import Pod
-from gputop.model.readings import Value
-from gputop.model.text import plural
-from gputop.model.units import span
-from gputop.plan.fates import foresee
+from gputop.kube.pod_dependencies import read_pod_dependencies
+from gputop.model.base import Record
+from gputop.model.k8s.objects import Pod
+from gputop.plan.eviction_outcomes import simulate_evictions
 from gputop.plan.fit import Placement
+from gputop.util.errors import GputopError
+from gputop.util.text import name_list, plural
+from gputop.util.units import format_duration
 
 
-class EvictOptions(Value, frozen=True, kw_only=True):
+class EvictOptions(Record, frozen=True, kw_only=True):
     namespace: str = ""
     grace_period: int = -1
     timeout: float = 300
@@ -42,14 +42,14 @@ class Evict(Action[EvictOptions]):
         self._selector = selector
         self._uids = uids or {}
         self._pods: list[Pod] | None = None
-        self._remover = Remover(self, "")
+        self._evictor = PodEvictor(self, "")
 
     async def _plan(self) -> Preview:
         if self._pods is None:
             self._pods = await find_pods(self.api, self._names, self._selector, self.options.namespace)
         pods, keys = self._pods, [pod.key for pod in self._pods]
-        placement = Placement(await self.monitor.settled(), await read_related(self.api, pods))
-        fates = await asyncio.to_thread(foresee, pods, placement)
+        placement = Placement(await self.monitor.settled(), await read_pod_dependencies(self.api, pods))
+        outcomes = await asyncio.to_thread(simulate_evictions, pods, placement)
         refusals = [
             f"{pod.key} is a static pod: remove its file from the node instead." for pod in pods if pod.mirror
         ]
@@ -59,31 +59,33 @@ class Evict(Action[EvictOptions]):
             if (self._uids.get(pod.key) or pod.uid) != pod.uid
         ]
         preview = Preview(
-            title=f"Evict {names(keys) or self._selector}",
+            title=f"Evict {name_list(keys) or self._selector}",
             summary=f"{plural(len(pods), 'pod')} to evict." if pods else "No pod matches the selector.",
             command=self._command("evict", *(["-l", self._selector] if self._selector else keys)),
-            tables=[fate_table(fates)],
+            tables=[outcome_table(outcomes)],
             refusals=refusals,
             writes=bool(pods),
         )
-        return await self._checked(preview, removal_rights(pods), pods)
+        return await self._checked(preview, eviction_permissions(pods), pods)
 
     async def _run(self) -> int:
-        self._remover = Remover(self, "on request", grace_period=self.options.grace_period)
+        self._evictor = PodEvictor(self, "on request", grace_period=self.options.grace_period)
         try:
             async with asyncio.timeout(self.options.timeout or None):
-                return max(await together(map(self._evict, self._pods or ())), default=0)
+                return max(await run_all(map(self._evict, self._pods or ())), default=0)
         except TimeoutError:
-            raise GputopError(f"Not every pod had gone after {span(self.options.timeout)}.") from None
+            raise GputopError(
+                f"Not every pod had gone after {format_duration(self.options.timeout)}."
+            ) from None
 
     async def _evict(self, pod: Pod) -> int:
         try:
-            await self._remover.send(pod)
-            await self._remover.wait(pod)
+            await self._evictor.send(pod)
+            await self._evictor.wait(pod)
         except GputopError as error:
-            self._remover.fail(pod, error)
+            self._evictor.fail(pod, error)
             return FAILED
         return 0
 
     def _state(self, code: int) -> list[str]:
-        return self._remover.left(self._pods or ()) if code else []
+        return self._evictor.left(self._pods or ()) if code else []

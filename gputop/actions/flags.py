@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterable
 
 import msgspec
 
-from gputop.model.errors import InputError
-from gputop.model.selector import parse_selector
-from gputop.model.text import excerpt
-from gputop.model.units import parse_duration
+from gputop.model.k8s.selector import parse_selector
+from gputop.util.errors import InputError
+from gputop.util.text import excerpt
+from gputop.util.units import parse_duration
 
 MAX_REASON_CHARS = 500
 
@@ -44,7 +44,7 @@ def _reason(text: str) -> str:
     return text
 
 
-READERS: dict[str, Callable[[str], object]] = {
+OPTION_PARSERS: dict[str, Callable[[str], object]] = {
     "timeout": parse_duration,
     "idle_for": parse_duration,
     "grace_period": _whole(-(10**9)),
@@ -66,7 +66,7 @@ def flag_name(field: str) -> str:
 
 def flag_text(field: str, value: object) -> str:
     text = f"{value:.12g}" if isinstance(value, float) else str(value)
-    return f"{text}s" if READERS.get(field) is parse_duration else text
+    return f"{text}s" if OPTION_PARSERS.get(field) is parse_duration else text
 
 
 def command_line(words: Iterable[str], options: msgspec.Struct, where: str) -> str:

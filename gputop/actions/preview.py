@@ -34,7 +34,7 @@ class Preview(NamedTuple):
     code: int = 0
 
 
-class Step(NamedTuple):
+class Progress(NamedTuple):
     """The latest on one node or pod."""
 
     subject: str
@@ -44,11 +44,7 @@ class Step(NamedTuple):
     """For a log, where that should read as kubectl's does."""
 
 
-class Result(NamedTuple):
+class ActionResult(NamedTuple):
     code: int
     lines: tuple[str, ...]
     """What went wrong, and the state that is left."""
-
-
-def names(items: Sequence[str], most: int = 4) -> str:
-    return ", ".join(items[:most]) + (f" and {len(items) - most} more" if len(items) > most else "")

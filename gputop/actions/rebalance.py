@@ -6,27 +6,29 @@ from collections.abc import Sequence
 from typing import Any
 
 from gputop.actions.base import Action
-from gputop.actions.preview import CANCELLED, FAILED, STUCK, Preview, names
+from gputop.actions.evictor import PodEvictor, ReplacementTracker, describe_refusal, describe_replacement
+from gputop.actions.preview import CANCELLED, FAILED, STUCK, Preview
+from gputop.actions.rbac import LEASE_PERMISSIONS, eviction_permissions, node_permissions
 from gputop.actions.rebalance_preview import describe_rebalance, peak
-from gputop.actions.removal import Remover, Successors, progress_of, refusal_of
-from gputop.actions.rights import LEASE_RIGHTS, node_rights, removal_rights
-from gputop.actions.taints import Taints
+from gputop.actions.taints import SteeringTaints
 from gputop.feeds.monitor import Monitor
 from gputop.kube import writes
 from gputop.kube.errors import ApiError
 from gputop.kube.lease import Lease
-from gputop.kube.related import read_related
-from gputop.model.errors import GputopError, InputError
+from gputop.kube.pod_dependencies import read_pod_dependencies
 from gputop.model.fleet import Fleet
-from gputop.model.objects import Pod
-from gputop.model.related import Related
-from gputop.model.text import plural
-from gputop.model.units import span
-from gputop.plan.board import Board, Move, RebalanceOptions
-from gputop.plan.drain import uses_a_card
-from gputop.plan.rebalance import expectations, next_move, plan_rebalance, refuse_partial_view
-from gputop.plan.spread import overloaded
-from gputop.plan.steering import Steering, plan_steering
+from gputop.model.k8s.objects import Pod
+from gputop.model.k8s.pod_dependencies import PodDependencies
+from gputop.plan.drain import uses_gpu
+from gputop.plan.preconditions import require_complete_view
+from gputop.plan.rebalance.options import RebalanceOptions
+from gputop.plan.rebalance.planner import expected_demands, next_move, plan_rebalance
+from gputop.plan.rebalance.spread import overloaded
+from gputop.plan.rebalance.state import Move, RebalanceState
+from gputop.plan.rebalance.steering import Steering, plan_steering
+from gputop.util.errors import GputopError, InputError
+from gputop.util.text import name_list, plural
+from gputop.util.units import format_duration
 
 TAINT_MARGIN_SECONDS = 60
 
@@ -36,11 +38,11 @@ class Rebalance(Action[RebalanceOptions]):
 
     def __init__(self, monitor: Monitor, options: RebalanceOptions, **how: Any) -> None:
         super().__init__(monitor, options, **how)
-        self._seen: tuple[Fleet, Related] | None = None
+        self._seen: tuple[Fleet, PodDependencies] | None = None
         self._moves: Sequence[Move] = ()
         self._done: list[tuple[Move, Pod]] = []
-        self._taints = Taints(self)
-        self._remover = Remover(self, "")
+        self._taints = SteeringTaints(self)
+        self._evictor = PodEvictor(self, "")
         self._verdict: list[str] = []
 
     async def _plan(self) -> Preview:
@@ -48,9 +50,9 @@ class Rebalance(Action[RebalanceOptions]):
             raise InputError("--timeout must be above 0, since the steering taints expire by it.")
         if self._seen is None:
             fleet = await self.monitor.settled()
-            refuse_partial_view(fleet, "rebalance", readings=False)
-            pods = [pod for view in fleet.nodes for pod in view.pods if uses_a_card(pod, view)]
-            self._seen = fleet, await read_related(self.api, pods)
+            require_complete_view(fleet, "rebalance", readings=False)
+            pods = [pod for view in fleet.nodes for pod in view.pods if uses_gpu(pod, view)]
+            self._seen = fleet, await read_pod_dependencies(self.api, pods)
         (fleet, related), options = self._seen, self.options
         plan = await asyncio.to_thread(plan_rebalance, fleet, related, self.monitor.settings, options)
         self._moves = plan.moves
@@ -59,15 +61,19 @@ class Rebalance(Action[RebalanceOptions]):
         if tainted := [
             view.name for view in views if view.node and any(t.ours for t in view.node.spec.taints)
         ]:
-            warning = f"Another run's steering taints are on {names(tainted)}. They go, unless it is alive."
+            warning = (
+                f"Another run's steering taints are on {name_list(tainted)}. They go, unless it is alive."
+            )
             preview = preview._replace(warnings=(*preview.warnings, warning), writes=True)
         pods = [move.pod for move in plan.moves]
-        return await self._checked(preview, [*node_rights([""]), *LEASE_RIGHTS, *removal_rights(pods)], pods)
+        return await self._checked(
+            preview, [*node_permissions([""]), *LEASE_PERMISSIONS, *eviction_permissions(pods)], pods
+        )
 
     async def _run(self) -> int:
-        if self.rehearsing:
+        if self.is_dry_run:
             for move in self._moves:
-                await self._rehearse(move.pod)
+                await self._dry_run_evict(move.pod)
                 self.say(move.pod.key, f"moved to {move.target}", "good")
             return 0
         async with self.leased() as lease:
@@ -79,64 +85,72 @@ class Rebalance(Action[RebalanceOptions]):
                 await self._move(move, steering, cards, lease)
         return await self._conclude(remaining)
 
-    def _board(self, fleet: Fleet, related: Related, remaining: Sequence[Move]) -> Board:
-        refuse_partial_view(fleet, "go on", readings=False)
+    def _rebalance_state(
+        self, fleet: Fleet, related: PodDependencies, remaining: Sequence[Move]
+    ) -> RebalanceState:
+        require_complete_view(fleet, "go on", readings=False)
         only = {move.pod.uid for move in remaining}
-        expected = expectations(self._done)
-        return Board(fleet, related, self.monitor.settings, self.options, expected=expected, only=only)
+        expected = expected_demands(self._done)
+        return RebalanceState(
+            fleet, related, self.monitor.settings, self.options, expected=expected, only=only
+        )
 
     async def _next(self, remaining: Sequence[Move]) -> tuple[Move, Steering, frozenset[int]] | None:
         """After a move, a budget or an owner's status takes a moment to show that all is well again."""
-        deadline = time.monotonic() + (self.pace.settle if self._done else 0)
+        deadline = time.monotonic() + (self.timeouts.settle if self._done else 0)
         while True:
-            related = await read_related(self.api, [move.pod for move in remaining])
+            related = await read_pod_dependencies(self.api, [move.pod for move in remaining])
             fleet = await self.monitor.refresh()
             patient = time.monotonic() < deadline
             found, wait = await asyncio.to_thread(self._choose, fleet, related, remaining)
             if not (wait and patient):
                 return found
-            await asyncio.sleep(self.pace.poll * 2)
+            await asyncio.sleep(self.timeouts.poll * 2)
 
     def _choose(
-        self, fleet: Fleet, related: Related, remaining: Sequence[Move]
+        self, fleet: Fleet, related: PodDependencies, remaining: Sequence[Move]
     ) -> tuple[tuple[Move, Steering, frozenset[int]] | None, bool]:
         """The next move with the cards that it may reach, and whether waiting may restore the preview's."""
-        board = self._board(fleet, related, remaining)
-        needed = self.options.strategy == "pack" or bool(overloaded(board))
-        move = next_move(self._board(fleet, related, remaining), remaining)
+        state = self._rebalance_state(fleet, related, remaining)
+        needed = self.options.strategy == "pack" or bool(overloaded(state))
+        move = next_move(self._rebalance_state(fleet, related, remaining), remaining)
         if move is None:
             return None, needed
-        cards = board.placement.hosts[move.target].cards.adding(move.demand).reached
+        cards = state.placement.hosts[move.target].cards.adding(move.demand).reached
         as_shown = (move.pod.uid, move.target) == (remaining[0].pod.uid, remaining[0].target)
-        return (move, plan_steering(board, move), cards), not as_shown
+        return (move, plan_steering(state, move), cards), not as_shown
 
-    async def _rehearse(self, pod: Pod) -> None:
+    async def _dry_run_evict(self, pod: Pod) -> None:
         try:
             await writes.evict(self.api, pod, dry_run=True)
         except ApiError as error:
-            raise GputopError(f"Stopped before {pod.key}, which is left alone: {refusal_of(error)}") from None
+            raise GputopError(
+                f"Stopped before {pod.key}, which is left alone: {describe_refusal(error)}"
+            ) from None
 
     async def _move(self, move: Move, steering: Steering, cards: frozenset[int], lease: Lease) -> None:
         pod, timeout = move.pod, self.options.timeout
-        await self._rehearse(pod)
-        successors = Successors(self.monitor.fleet(), [pod])
+        await self._dry_run_evict(pod)
+        replacements = ReplacementTracker(self.monitor.fleet(), [pod])
         self.say(pod.key, f"steering to {move.target}, with taints on {plural(len(steering.taints), 'node')}")
         try:
             async with self._taints.steering(steering.taints, lease, timeout + TAINT_MARGIN_SECONDS):
-                tainted = names(list(steering.taints))
+                tainted = name_list(list(steering.taints))
                 await self.record(pod, "Steering", f"Steered to {move.target} with soft taints on {tainted}")
                 # The scheduler learns of taints and of pods by separate watches.
-                await asyncio.sleep(self.pace.poll)
+                await asyncio.sleep(self.timeouts.poll)
                 await lease.check()
                 await self._evict(move)
                 deadline = asyncio.get_running_loop().time() + timeout
                 async with asyncio.timeout_at(deadline):
-                    await self._await_successor(pod, successors, ready=False)
+                    await self._await_replacement(pod, replacements, ready=False)
             async with asyncio.timeout_at(deadline):
-                new = await self._await_successor(pod, successors, ready=True)
+                new = await self._await_replacement(pod, replacements, ready=True)
         except TimeoutError:
-            state = progress_of(successors.of(pod, self.monitor.fleet()))
-            raise GputopError(f"Stopped: {span(timeout)} after the eviction of {pod.key}, {state}.") from None
+            state = describe_replacement(replacements.of(pod, self.monitor.fleet()))
+            raise GputopError(
+                f"Stopped: {format_duration(timeout)} after the eviction of {pod.key}, {state}."
+            ) from None
         await self._check_landing(move, new, steering, cards)
         self._done.append((move, new))
         self.say(pod.key, f"moved to {new.spec.node_name} as {new.name}", "good")
@@ -145,19 +159,19 @@ class Rebalance(Action[RebalanceOptions]):
     async def _evict(self, move: Move) -> None:
         why = f"to move it from {move.source.name} to {move.target}"
         try:
-            await self._remover.send(move.pod, why)
+            await self._evictor.send(move.pod, why)
         except ApiError as error:
-            raise GputopError(f"Stopped at {move.pod.key}: {refusal_of(error)}") from None
-        if move.pod.uid not in self._remover.sent:
+            raise GputopError(f"Stopped at {move.pod.key}: {describe_refusal(error)}") from None
+        if move.pod.uid not in self._evictor.sent:
             raise GputopError(f"Stopped: {move.pod.key} went away by itself. Plan again.")
 
-    async def _await_successor(self, pod: Pod, successors: Successors, *, ready: bool) -> Pod:
+    async def _await_replacement(self, pod: Pod, replacements: ReplacementTracker, *, ready: bool) -> Pod:
         while True:
-            new = successors.of(pod, self.monitor.fleet())
+            new = replacements.of(pod, self.monitor.fleet())
             if new is not None and (new.ready if ready else new.spec.node_name):
                 return new
-            self.say(pod.key, f"evicted; {progress_of(new)}")
-            await asyncio.sleep(self.pace.poll)
+            self.say(pod.key, f"evicted; {describe_replacement(new)}")
+            await asyncio.sleep(self.timeouts.poll)
 
     async def _await_departure(self, pod: Pod, deadline: float) -> None:
         """Until it is gone it holds its slice and its memory, and its node can take no other."""
@@ -165,7 +179,7 @@ class Rebalance(Action[RebalanceOptions]):
             view = self.monitor.fleet().by_name.get(pod.spec.node_name)
             if view is None or all(each.uid != pod.uid for each in view.pods):
                 return
-            await asyncio.sleep(self.pace.poll)
+            await asyncio.sleep(self.timeouts.poll)
 
     async def _check_landing(self, move: Move, new: Pod, steering: Steering, cards: frozenset[int]) -> None:
         node = landed = new.spec.node_name
@@ -183,24 +197,24 @@ class Rebalance(Action[RebalanceOptions]):
             )
 
     async def _conclude(self, remaining: Sequence[Move]) -> int:
-        board = await asyncio.to_thread(self._board, self.monitor.fleet(), Related(), ())
-        over = [] if self.options.strategy == "pack" else [level.name for level in overloaded(board)]
+        state = await asyncio.to_thread(self._rebalance_state, self.monitor.fleet(), PodDependencies(), ())
+        over = [] if self.options.strategy == "pack" else [level.name for level in overloaded(state)]
         self._verdict = [
-            f"The peak is now {peak([level for each in board.levels.values() for level in each])}."
+            f"The peak is now {peak([level for each in state.levels.values() for level in each])}."
         ]
         if over:
-            self._verdict.append(f"Still over a limit: {names(over)}.")
+            self._verdict.append(f"Still over a limit: {name_list(over)}.")
         if remaining and (over or self.options.strategy == "pack"):
-            stayed = names([move.pod.key for move in remaining])
+            stayed = name_list([move.pod.key for move in remaining])
             raise GputopError(f"Stopped: the fleet has changed, and {stayed} can no longer move. Plan again.")
         return STUCK if over and not self._done else 0
 
     def _state(self, code: int) -> list[str]:
         moved = {move.pod.uid for move, _ in self._done}
-        adrift = [pod.key for uid, pod in self._remover.sent.items() if uid not in moved]
+        adrift = [pod.key for uid, pod in self._evictor.sent.items() if uid not in moved]
         lines = [f"Made {len(self._done)} of {plural(len(self._moves), 'move')}.", *self._verdict]
         if adrift:
-            lines.append(f"Evicted and left to its controller: {names(adrift)}.")
+            lines.append(f"Evicted and left to its controller: {name_list(adrift)}.")
         return lines + (
             self._taints.state() or (["No taint of this run is left."] if code in (FAILED, CANCELLED) else [])
         )

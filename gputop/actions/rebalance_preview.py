@@ -2,21 +2,22 @@
 
 from collections.abc import Sequence
 
-from gputop.actions.preview import STUCK, Preview, Row, Table, Tone, names
+from gputop.actions.preview import STUCK, Preview, Row, Table, Tone
 from gputop.model.fleet import Fleet
-from gputop.model.related import Related
-from gputop.model.text import plural
-from gputop.model.units import MIB, percent
-from gputop.plan.board import Move, RebalanceOptions
-from gputop.plan.pressure import Level
-from gputop.plan.rebalance import RebalancePlan
+from gputop.model.k8s.pod_dependencies import PodDependencies
+from gputop.plan.rebalance.options import RebalanceOptions
+from gputop.plan.rebalance.planner import RebalancePlan
+from gputop.plan.rebalance.pressure import GpuPressure
+from gputop.plan.rebalance.state import Move
+from gputop.util.text import name_list, plural
+from gputop.util.units import MIB, percent
 
-ALL_CARDS_UP_TO = 24
+MAX_GPUS_LISTED = 24
 """In a larger fleet, only the cards that change or are over a limit are listed."""
 
 
 def describe_rebalance(
-    plan: RebalancePlan, options: RebalanceOptions, fleet: Fleet, related: Related, command: str
+    plan: RebalancePlan, options: RebalanceOptions, fleet: Fleet, related: PodDependencies, command: str
 ) -> Preview:
     limit = options.max_pressure
     cards = [
@@ -25,7 +26,7 @@ def describe_rebalance(
             _tone(before, after, limit),
         )
         for before, after in plan.cards
-        if len(plan.cards) <= ALL_CARDS_UP_TO or after != before or after.over(limit)
+        if len(plan.cards) <= MAX_GPUS_LISTED or after != before or after.over(limit)
     ]
     moves = [
         Row((move.pod.key, _weight(move, options), move.source.name, move.target)) for move in plan.moves
@@ -46,17 +47,17 @@ def describe_rebalance(
     )
 
 
-def peak(levels: Sequence[Level]) -> str:
+def peak(levels: Sequence[GpuPressure]) -> str:
     return percent(max((level.pressure for level in levels if level.shared), default=None))
 
 
-def _load(level: Level) -> str:
+def _load(level: GpuPressure) -> str:
     amount = {"slices": f"{level.used:.0f}/{level.usable:.0f} slices", "VRAM": f"{level.used / MIB:,.0f} MiB"}
     load = f"{percent(level.pressure):>4} {amount.get(level.cause, level.cause)}"
     return f"{load}, {plural(level.sessions, 'pod')}"
 
 
-def _tone(before: Level, after: Level, limit: float) -> Tone:
+def _tone(before: GpuPressure, after: GpuPressure, limit: float) -> Tone:
     return "error" if after.over(limit) else "muted" if after == before else "good"
 
 
@@ -71,7 +72,7 @@ def _summary(plan: RebalancePlan, options: RebalanceOptions) -> str:
     if options.strategy == "pack":
         emptied = list(dict.fromkeys(move.source.node for move in plan.moves))
         if emptied:
-            return f"{moves} to empty {names(emptied)}. Each restarts its pod."
+            return f"{moves} to empty {name_list(emptied)}. Each restarts its pod."
         return f"Nothing to do: no node can be emptied in {plural(options.max_moves, 'move')}."
     limits = f"{percent(options.max_pressure)} or the sessions maximum"
     over = f"{plural(len(plan.over), 'card')} over {limits}"
@@ -90,11 +91,11 @@ def _summary(plan: RebalancePlan, options: RebalanceOptions) -> str:
     return f"{', '.join(filter(None, parts))}. Each restarts its pod."
 
 
-def _warnings(plan: RebalancePlan, fleet: Fleet, related: Related) -> list[str]:
+def _warnings(plan: RebalancePlan, fleet: Fleet, related: PodDependencies) -> list[str]:
     by_reason: dict[str, list[str]] = {}
     for node, why in plan.closed.items():
         by_reason.setdefault(why, []).append(node)
-    warnings = [f"Takes no pod: {names(nodes)} ({why})." for why, nodes in by_reason.items()]
+    warnings = [f"Takes no pod: {name_list(nodes)} ({why})." for why, nodes in by_reason.items()]
     pods = [move.pod for move in plan.moves]
     uses = {pod.uid: fleet.by_name[pod.spec.node_name].uses_of(pod) for pod in pods}
     concerns = {
@@ -107,7 +108,7 @@ def _warnings(plan: RebalancePlan, fleet: Fleet, related: Related) -> list[str]:
             pod for pod in pods if related.owner_of(pod) is None
         ],
     }
-    warnings += [text.format(names([pod.key for pod in some])) for text, some in concerns.items() if some]
+    warnings += [text.format(name_list([pod.key for pod in some])) for text, some in concerns.items() if some]
     if pods and related.budgets is None:
         warnings.append("Disruption budgets cannot be read here; the API server still holds to them.")
     return warnings

@@ -10,9 +10,9 @@ from typing import Any
 from gputop.actions.base import Action, uninterrupted
 from gputop.kube.lease import Lease
 from gputop.kube.writes import edit_taints
-from gputop.model.errors import GputopError
-from gputop.model.objects import Node
-from gputop.model.scheduling import Taint
+from gputop.model.k8s.objects import Node
+from gputop.model.k8s.scheduling import Taint
+from gputop.util.errors import GputopError
 
 PARALLEL_WRITES = 8
 CLEANUP_TRIES = 3
@@ -39,7 +39,7 @@ async def tainted_nodes(action: Action[Any]) -> list[Node]:
     return [node for node in nodes if any(taint.ours for taint in node.spec.taints)]
 
 
-class Taints:
+class SteeringTaints:
     def __init__(self, action: Action[Any]) -> None:
         self.left: dict[str, list[Taint]] = {}
         """The taints that may be on each node, and are ours to remove."""
@@ -73,7 +73,7 @@ class Taints:
         finally:
             stopping = True
             await uninterrupted(self._remove(after=writing))
-        self._insist()
+        self._raise_if_left()
 
     async def sweep(self, lease: Lease | None) -> list[Node]:
         """Take what earlier runs left: with the Lease all of it, else what has expired. Return the nodes."""
@@ -90,7 +90,7 @@ class Taints:
             if node.name not in self.left:
                 action.say(f"node/{node.name}", "cleared of a leftover steering taint", "good")
                 await action.record(node, "TaintSwept", "Cleared of a leftover steering taint")
-        self._insist()
+        self._raise_if_left()
         return swept
 
     def state(self) -> list[str]:
@@ -116,7 +116,7 @@ class Taints:
             *commands,
         ]
 
-    def _insist(self) -> None:
+    def _raise_if_left(self) -> None:
         if self.left:
             raise GputopError("The clean-up failed.")
 
@@ -131,7 +131,7 @@ class Taints:
             del self.left[node]
 
         for attempt in range(CLEANUP_TRIES):
-            await asyncio.sleep(self._action.pace.poll * 4 * attempt)
+            await asyncio.sleep(self._action.timeouts.poll * 4 * attempt)
             failures = await _each(list(self.left), take)
             if not failures:
                 return

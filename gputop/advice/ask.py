@@ -1,16 +1,16 @@
 """Each of the four answers with its defaults, for the screen."""
 
-from gputop.advice.aim import Aim
-from gputop.advice.blocks import Block
-from gputop.advice.lookup import is_live
 from gputop.feeds.monitor import Monitor
-from gputop.model.errors import InputError
+from gputop.kube.lookup import is_live
+from gputop.model.cluster_ref import ClusterRef
+from gputop.render.blocks import Block
+from gputop.util.errors import InputError
 
 
-def aim_at(monitor: Monitor) -> Aim:
+def aim_at(monitor: Monitor) -> ClusterRef:
     """The screen can switch context, which the shell does not follow."""
     api = monitor.api
-    return Aim(context=api.context if api and is_live(api) else None, demo=monitor.demo)
+    return ClusterRef(context=api.context if api and is_live(api) else None, demo=monitor.demo)
 
 
 async def answer(monitor: Monitor, kind: str, pod: str | None, namespace: str | None) -> list[Block]:
@@ -19,17 +19,17 @@ async def answer(monitor: Monitor, kind: str, pod: str | None, namespace: str | 
         from gputop.advice.report import build
         from gputop.advice.report.show import show_report
 
-        return list(show_report(await build.ask_report(monitor, build.Question(namespace=namespace))))
+        return list(show_report(await build.ask_report(monitor, build.ReportQuery(namespace=namespace))))
     fleet = await monitor.settled()
     if kind == "doctor":
-        from gputop.advice.doctor.run import examine, show_checkup
+        from gputop.advice.doctor.run import run_checks, show_doctor_report
 
-        return list(show_checkup(await examine(monitor, fleet, namespace)))
+        return list(show_doctor_report(await run_checks(monitor, fleet, namespace)))
     if kind == "advise":
-        from gputop.advice.advise.answer import Question, ask_advice
-        from gputop.advice.advise.show import show_advice
+        from gputop.advice.capacity.answer import CapacityQuery, ask_advice
+        from gputop.advice.capacity.show import show_advice
 
-        return list(show_advice(await ask_advice(monitor, fleet, Question(namespace=namespace))))
+        return list(show_advice(await ask_advice(monitor, fleet, CapacityQuery(namespace=namespace))))
     from gputop.advice.why.answer import ask_why
     from gputop.advice.why.show import show_why
 

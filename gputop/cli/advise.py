@@ -4,14 +4,14 @@ import asyncio
 
 import click
 
-from gputop.advice.advise.answer import Advice, Question, ask_advice
-from gputop.advice.advise.rollout import as_yaml
-from gputop.advice.advise.show import replica_remarks, show_advice
-from gputop.cli.answers import aim_of, output_option, print_blocks, print_notices, read_period
+from gputop.advice.capacity.answer import CapacityAdvice, CapacityQuery, ask_advice
+from gputop.advice.capacity.show import replica_remarks, show_advice
+from gputop.cli.advice_output import cluster_ref_of, output_option, print_blocks, print_notices, read_period
 from gputop.cli.connect import build_monitor
 from gputop.cli.options import Options, common_options
 from gputop.cli.output import print_json
-from gputop.model.errors import GputopError
+from gputop.deviceplugin.rollout import as_yaml
+from gputop.util.errors import GputopError
 
 
 @click.command()
@@ -40,7 +40,7 @@ def advise(
       gputop advise -o yaml > gpu-sharing.yaml
       gputop advise --replicas 6 -l pool=vdi
     """
-    question = Question(
+    question = CapacityQuery(
         namespace=options.namespace,
         workload=workload,
         selector=selector,
@@ -58,7 +58,7 @@ def advise(
             *replica_remarks(advice),
             *advice.notes,
         ]
-        click.echo(as_yaml(advice.rollouts, remarks, aim_of(options)), nl=False)
+        click.echo(as_yaml(advice.rollouts, remarks, cluster_ref_of(options)), nl=False)
     else:
         unsized = any(pool.replicas.advised is None for pool in advice.models) and replicas is None
         raise GputopError(
@@ -68,7 +68,7 @@ def advise(
         )
 
 
-async def _ask(options: Options, question: Question) -> Advice:
+async def _ask(options: Options, question: CapacityQuery) -> CapacityAdvice:
     async with build_monitor(options) as monitor:
         fleet = await monitor.settled()
         print_notices(fleet)

@@ -8,19 +8,19 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from gputop.cli.options import Options
-from gputop.feeds.board import Feed
-from gputop.feeds.cluster import Cluster
+from gputop.feeds.base import Feed
 from gputop.feeds.dcgm import DcgmFeed, DcgmFileFeed, is_file
 from gputop.feeds.discovery import DiscoveryFeed
+from gputop.feeds.exporter import ExporterFeed
+from gputop.feeds.informer import ClusterInformer
 from gputop.feeds.local import LocalFeed
 from gputop.feeds.monitor import Monitor
-from gputop.feeds.snapshots import ExporterFeed
-from gputop.kube.client import Api
-from gputop.kube.config import k3s_hint, load_config
-from gputop.model.errors import InputError
+from gputop.kube.auth.kubeconfig import k3s_hint, load_config
+from gputop.kube.client import ApiClient
 from gputop.model.settings import ContextSettings, FeedSettings, PrometheusSettings, Settings
-from gputop.model.text import excerpt
 from gputop.settings import load_settings
+from gputop.util.errors import InputError
+from gputop.util.text import excerpt
 
 
 def build_monitor(options: Options) -> Monitor:
@@ -49,8 +49,10 @@ def build_monitor(options: Options) -> Monitor:
     feed = _choose_feed(options, own.feed or settings.feed, flagged)
     if config is None or any(map(is_file, feed.dcgm)):
         return Monitor(settings, None, _feeds(feed, None) or [LocalFeed(_no_cluster_advice())])
-    api = Api(config, readonly=settings.readonly)
-    cluster = Cluster(api, settings.targets, namespace=options.namespace or config.namespace or "default")
+    api = ApiClient(config, readonly=settings.readonly)
+    cluster = ClusterInformer(
+        api, settings.targets, namespace=options.namespace or config.namespace or "default"
+    )
     return Monitor(settings, cluster, _feeds(feed, api) or [DiscoveryFeed(cluster)])
 
 
@@ -65,14 +67,14 @@ def _no_cluster_advice() -> str:
     )
 
 
-def _from_file(path: str, settings: Settings) -> Cluster:
-    from gputop.kube.memory import MemoryServer
+def _from_file(path: str, settings: Settings) -> ClusterInformer:
+    from gputop.kube.in_memory_server import InMemoryApiServer
     from gputop.kube.objects_file import read_objects
 
-    api = MemoryServer(read_objects(path)).api(Path(path).name)
+    api = InMemoryApiServer(read_objects(path)).api(Path(path).name)
     # Waits and windows end when the file was saved.
     saved = os.path.getmtime(path) if os.path.isfile(path) else time.time()
-    return Cluster(api, settings.targets, clock=lambda: saved)
+    return ClusterInformer(api, settings.targets, clock=lambda: saved)
 
 
 def _choose_feed(options: Options, stored: FeedSettings, flagged: bool) -> FeedSettings:
@@ -101,7 +103,7 @@ def _choose_feed(options: Options, stored: FeedSettings, flagged: bool) -> FeedS
     )
 
 
-def _feeds(chosen: FeedSettings, api: Api | None) -> list[Feed]:
+def _feeds(chosen: FeedSettings, api: ApiClient | None) -> list[Feed]:
     feeds: list[Feed] = [ExporterFeed(address) for address in dict.fromkeys(chosen.exporter)]
     feeds += [DcgmFileFeed(one) if is_file(one) else DcgmFeed(one) for one in dict.fromkeys(chosen.dcgm)]
     if chosen.prometheus.url:

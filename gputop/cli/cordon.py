@@ -2,18 +2,24 @@
 
 import click
 
+from gputop.cli.action_command import (
+    ActionCommand,
+    confirmation_options,
+    flag_option,
+    run_action,
+    value_option,
+)
 from gputop.cli.options import Options, common_options
-from gputop.cli.writing import WriteCommand, confirmed, perform, switch, valued
 
-_selector = valued("selector", "SELECTOR", "Pick nodes by label, in place of names.", "-l")
+_selector = value_option("selector", "SELECTOR", "Pick nodes by label, in place of names.", "-l")
 
 
-@click.command(cls=WriteCommand)
+@click.command(cls=ActionCommand)
 @common_options
 @click.argument("nodes", nargs=-1)
 @_selector
-@valued("reason", "TEXT", "Why. The screen shows it, and an uncordon by selector passes the node over.")
-@confirmed
+@value_option("reason", "TEXT", "Why. The screen shows it, and an uncordon by selector passes the node over.")
+@confirmation_options
 def cordon(
     options: Options,
     nodes: tuple[str, ...],
@@ -26,15 +32,15 @@ def cordon(
     from gputop.actions.cordon import Cordon, CordonOptions
 
     chosen = CordonOptions(reason=reason or "")
-    return perform(options, Cordon, chosen, nodes, selector or "", dry_run=dry_run, yes=yes)
+    return run_action(options, Cordon, chosen, nodes, selector or "", dry_run=dry_run, yes=yes)
 
 
-@click.command(cls=WriteCommand)
+@click.command(cls=ActionCommand)
 @common_options
 @click.argument("nodes", nargs=-1)
 @_selector
-@switch("force", "With -l, also open the nodes that were cordoned with a reason.")
-@confirmed
+@flag_option("force", "With -l, also open the nodes that were cordoned with a reason.")
+@confirmation_options
 def uncordon(
     options: Options, nodes: tuple[str, ...], selector: str | None, force: bool, dry_run: str, yes: bool
 ) -> int:
@@ -42,4 +48,4 @@ def uncordon(
     from gputop.actions.cordon import Cordon, UncordonOptions
 
     chosen = UncordonOptions(force=force)
-    return perform(options, Cordon, chosen, nodes, selector or "", dry_run=dry_run, yes=yes)
+    return run_action(options, Cordon, chosen, nodes, selector or "", dry_run=dry_run, yes=yes)

@@ -5,14 +5,15 @@ import sys
 
 import click
 
-from gputop.advice.doctor.finding import error
-from gputop.advice.doctor.run import Checkup, examine, gravest_first, show_checkup
-from gputop.advice.plugin.files import check_file
-from gputop.cli.answers import aim_of, output_option, print_blocks
+from gputop.advice.doctor.run import DoctorReport, by_severity, run_checks, show_doctor_report
+from gputop.cli.advice_output import cluster_ref_of, output_option, print_blocks
 from gputop.cli.connect import build_monitor
 from gputop.cli.options import Options, common_options
 from gputop.cli.output import print_json
-from gputop.model.errors import GputopError
+from gputop.deviceplugin.check_file import check_file
+from gputop.model.finding import error
+from gputop.render.blocks import with_cluster_flags
+from gputop.util.errors import GputopError
 
 
 @click.command()
@@ -36,20 +37,20 @@ def doctor(options: Options, output: str, plugin_config: str | None) -> None:
     if plugin_config is None:
         checkup = asyncio.run(_examine(options))
     else:
-        checkup = Checkup(findings=gravest_first(check_file(plugin_config)))
+        checkup = DoctorReport(findings=by_severity(check_file(plugin_config)))
     if output == "json":
         print_json(checkup)
     else:
-        print_blocks(aim_of(options).blocks(show_checkup(checkup)))
+        print_blocks(with_cluster_flags(cluster_ref_of(options), show_doctor_report(checkup)))
     sys.exit(1 if checkup.failed else 0)
 
 
-async def _examine(options: Options) -> Checkup:
+async def _examine(options: Options) -> DoctorReport:
     async with build_monitor(options) as monitor:
         try:
             fleet = await monitor.settled()
         except GputopError as problem:
             message = f"{str(problem).strip()} Every other check was skipped."
             fix = "Check --kubeconfig, --context and the feed's address."
-            return Checkup(findings=(error("feed", "gputop's sources", message, fix),))
-        return await examine(monitor, fleet, options.namespace)
+            return DoctorReport(findings=(error("feed", "gputop's sources", message, fix),))
+        return await run_checks(monitor, fleet, options.namespace)

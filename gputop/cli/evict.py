@@ -4,17 +4,17 @@ from typing import Any
 
 import click
 
+from gputop.cli.action_command import ActionCommand, confirmation_options, given, run_action, value_option
 from gputop.cli.options import Options, common_options
-from gputop.cli.writing import WriteCommand, confirmed, given, perform, valued
 
 
-@click.command(cls=WriteCommand)
+@click.command(cls=ActionCommand)
 @common_options
 @click.argument("pods", nargs=-1, metavar="[NAMESPACE/]POD...")
-@valued("selector", "SELECTOR", "Pick the pods of one namespace by label, in place of names.", "-l")
-@valued("grace_period", "SECONDS", "Time for each pod to shut down. Default: the pod's own.")
-@valued("timeout", "DURATION", "How long to wait until they have gone; 0 is endless. Default: 5m.")
-@confirmed
+@value_option("selector", "SELECTOR", "Pick the pods of one namespace by label, in place of names.", "-l")
+@value_option("grace_period", "SECONDS", "Time for each pod to shut down. Default: the pod's own.")
+@value_option("timeout", "DURATION", "How long to wait until they have gone; 0 is endless. Default: 5m.")
+@confirmation_options
 def evict(
     options: Options, pods: tuple[str, ...], selector: str | None, dry_run: str, yes: bool, **flags: Any
 ) -> int:
@@ -22,4 +22,4 @@ def evict(
     from gputop.actions.evict import Evict, EvictOptions
 
     chosen = EvictOptions(namespace=options.namespace or "", **given(flags))
-    return perform(options, Evict, chosen, pods, selector or "", dry_run=dry_run, yes=yes)
+    return run_action(options, Evict, chosen, pods, selector or "", dry_run=dry_run, yes=yes)

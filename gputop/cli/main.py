@@ -12,7 +12,7 @@ import click
 from gputop import __version__
 from gputop.cli.options import Options, common_options
 from gputop.cli.output import warn
-from gputop.model.errors import GputopError
+from gputop.util.errors import GputopError
 
 # Name: module and summary. The summaries stand here so that --help imports none of the modules.
 COMMANDS = {
@@ -74,9 +74,9 @@ def gputop(options: Options) -> None:
     With no feed, each node is read from its gputop exporter or its dcgm-exporter, through the API server.
     """
     if click.get_current_context().invoked_subcommand is None:
-        from gputop.cli.screen import open_screen
+        from gputop.cli.tui import open_tui
 
-        open_screen(options)
+        open_tui(options)
 
 
 def _fail(message: str, code: int) -> NoReturn:

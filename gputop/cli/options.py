@@ -29,8 +29,8 @@ class Options:
 
 
 def _contexts(context: click.Context, _: click.Parameter, start: str) -> list[str]:
-    from gputop.kube.config import list_contexts
-    from gputop.model.errors import GputopError
+    from gputop.kube.auth.kubeconfig import list_contexts
+    from gputop.util.errors import GputopError
 
     try:
         names = list_contexts(

@@ -9,15 +9,15 @@ from typing import Any
 
 import click
 
-from gputop.model.text import clean, clean_lines, csv_cell
+from gputop.util.text import csv_cell, printable, printable_lines
 
 
 def say(text: str = "") -> None:
-    click.echo(clean_lines(text))
+    click.echo(printable_lines(text))
 
 
 def warn(text: str) -> None:
-    click.echo(clean_lines(text), err=True)
+    click.echo(printable_lines(text), err=True)
 
 
 def print_json(value: Any) -> None:
@@ -41,7 +41,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     """Aligned columns like kubectl's, never cut, so that they can be piped."""
     from rich.cells import cell_len
 
-    lines = [[clean(str(cell)) for cell in row] for row in (header, *rows)]
+    lines = [[printable(str(cell)) for cell in row] for row in (header, *rows)]
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
     click.echo(
         "\n".join(

@@ -4,11 +4,18 @@ from typing import Any
 
 import click
 
+from gputop.cli.action_command import (
+    ActionCommand,
+    confirmation_options,
+    flag_option,
+    given,
+    run_action,
+    value_option,
+)
 from gputop.cli.options import Options, common_options
-from gputop.cli.writing import WriteCommand, confirmed, given, perform, switch, valued
 
 
-@click.command(cls=WriteCommand)
+@click.command(cls=ActionCommand)
 @common_options
 @click.option(
     "--strategy",
@@ -18,15 +25,17 @@ from gputop.cli.writing import WriteCommand, confirmed, given, perform, switch, 
 @click.option(
     "--by", type=click.Choice(["load", "slices"]), help="Measured load (the default), or counts alone."
 )
-@valued("max_pressure", "SHARE", "The most VRAM fill or encoder load that a card should have. Default: 0.8.")
-@valued("max_moves", "N", "Default: 5.")
-@valued("selector", "SELECTOR", "Move pods only among the nodes with these labels.", "-l")
-@valued("sources", "NODE,...", "Move pods only off these nodes.")
-@switch("include_streaming", "Move pods that are streaming too. Their sessions end.")
-@switch("delete_emptydir_data", "Move pods with an emptyDir on disk too. Its data is lost.")
-@valued("timeout", "DURATION", "How long a replacement may take to be Ready. Default: 5m.")
-@switch("cleanup", "Only remove the taints that a killed run left.")
-@confirmed
+@value_option(
+    "max_pressure", "SHARE", "The most VRAM fill or encoder load that a card should have. Default: 0.8."
+)
+@value_option("max_moves", "N", "Default: 5.")
+@value_option("selector", "SELECTOR", "Move pods only among the nodes with these labels.", "-l")
+@value_option("sources", "NODE,...", "Move pods only off these nodes.")
+@flag_option("include_streaming", "Move pods that are streaming too. Their sessions end.")
+@flag_option("delete_emptydir_data", "Move pods with an emptyDir on disk too. Its data is lost.")
+@value_option("timeout", "DURATION", "How long a replacement may take to be Ready. Default: 5m.")
+@flag_option("cleanup", "Only remove the taints that a killed run left.")
+@confirmation_options
 def rebalance(options: Options, cleanup: bool, dry_run: str, yes: bool, **flags: Any) -> int:
     """Move pods off crowded cards, or pack them onto fewer nodes. A move restarts the pod.
 
@@ -35,9 +44,9 @@ def rebalance(options: Options, cleanup: bool, dry_run: str, yes: bool, **flags:
     """
     from gputop.actions.cleanup import Cleanup
     from gputop.actions.rebalance import Rebalance
-    from gputop.plan.board import RebalanceOptions
+    from gputop.plan.rebalance.options import RebalanceOptions
 
     if cleanup:
-        return perform(options, Cleanup, dry_run=dry_run, yes=yes)
+        return run_action(options, Cleanup, dry_run=dry_run, yes=yes)
     chosen = RebalanceOptions(namespace=options.namespace or "", **given(flags))
-    return perform(options, Rebalance, chosen, dry_run=dry_run, yes=yes)
+    return run_action(options, Rebalance, chosen, dry_run=dry_run, yes=yes)

@@ -9,16 +9,16 @@ from datetime import UTC, datetime
 import click
 from msgspec.structs import astuple
 
-from gputop.advice.report.build import Question, Report, ask_report
-from gputop.advice.report.page import html_page
+from gputop.advice.report.build import Report, ReportQuery, ask_report
+from gputop.advice.report.html import html_page
 from gputop.advice.report.show import show_report
-from gputop.advice.report.totals import Price, PriceUnit, Row
-from gputop.cli.answers import output_option, print_blocks, read_period
+from gputop.advice.report.totals import Price, PriceUnit, ReportRow
+from gputop.cli.advice_output import output_option, print_blocks, read_period
 from gputop.cli.connect import build_monitor
 from gputop.cli.options import Options, common_options
 from gputop.cli.output import print_csv, print_json, warn
-from gputop.model.errors import InputError
-from gputop.model.text import excerpt
+from gputop.util.errors import InputError
+from gputop.util.text import excerpt
 
 
 @click.command()
@@ -53,7 +53,7 @@ def report(
         raise InputError(f"Cannot group by {excerpt(by)}. Write namespace, workload, pod or label:KEY.")
     if price is not None and not (math.isfinite(price) and 0 <= price < 1e15):
         raise InputError("--price takes an amount of 0 or more, such as 1.20.")
-    question = Question(
+    question = ReportQuery(
         seconds=read_period(since),
         until=None if until is None else _read_time(until),
         by=by.replace("=", ":"),
@@ -77,7 +77,7 @@ def _read_time(text: str) -> float:
     return at
 
 
-async def _ask(options: Options, question: Question) -> Report:
+async def _ask(options: Options, question: ReportQuery) -> Report:
     # The monitor is not started: the present is of no use here.
     monitor = build_monitor(options)
     try:
@@ -94,7 +94,7 @@ def _print(made: Report, output: str) -> None:
         click.echo(html_page(made), nl=False)
     elif output == "csv":
         print_csv(
-            (made.by.removeprefix("label:"), *Row.__struct_fields__[1:]),
+            (made.by.removeprefix("label:"), *ReportRow.__struct_fields__[1:]),
             map(astuple, (*made.rows, made.rest)),
         )
         for remark in (*(["DEMO: this is simulated data."] if made.demo else []), *made.gaps):

@@ -8,9 +8,9 @@ import click
 from gputop.cli.connect import build_monitor
 from gputop.cli.options import Options, common_options
 from gputop.cli.output import warn
-from gputop.cli.status_formats import Status
-from gputop.model.errors import GputopError
+from gputop.cli.status_formats import StatusPrinter
 from gputop.model.fleet import Fleet
+from gputop.util.errors import GputopError
 
 
 @click.command()
@@ -52,7 +52,7 @@ def status(options: Options, output: str, check: bool) -> None:
 async def print_status(options: Options, output: str) -> Fleet:
     async with build_monitor(options) as monitor:
         fleet = await monitor.settled()
-    shown = Status(fleet, options.namespace, monitor.settings.thresholds)
+    shown = StatusPrinter(fleet, options.namespace, monitor.settings.thresholds)
     if output == "json":
         shown.json()
     elif output == "csv":

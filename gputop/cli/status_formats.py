@@ -6,14 +6,13 @@ from typing import Any
 import msgspec
 
 from gputop.cli.output import print_csv, print_json, print_table, say
-from gputop.model.fleet import Fleet, NodeView, load_of
-from gputop.model.notes import node_cards, node_notes, node_state, other_memory
-from gputop.model.rows import PodRow, pod_rows
+from gputop.model.fleet import Fleet, NodeView, PendingPod, load_of
 from gputop.model.settings import Thresholds
 from gputop.model.snapshot import Gpu
-from gputop.model.targets import TITLES, goal_of
-from gputop.model.trackers import WaitingPod
-from gputop.model.units import DASH, gib, percent, size, span, whole
+from gputop.render.notes import gpu_models, node_notes, node_state, other_memory
+from gputop.render.pod_rows import PodRow, pod_rows
+from gputop.slo.gpu_targets import TITLES, goal_of
+from gputop.util.units import DASH, format_bytes, format_count, format_duration, gib, percent
 
 STATUS_VERSION = 1
 
@@ -37,7 +36,7 @@ _CSV = (
 )
 
 
-class Status:
+class StatusPrinter:
     """`namespace` narrows the pods that are listed, never what is counted."""
 
     def __init__(self, fleet: Fleet, namespace: str | None, thresholds: Thresholds) -> None:
@@ -51,11 +50,11 @@ class Status:
     def _rows(self, view: NodeView) -> Iterator[PodRow]:
         return pod_rows(msgspec.structs.replace(view, snapshot=None) if view.stale else view, self._namespace)
 
-    def _pending(self) -> list[WaitingPod]:
+    def _pending(self) -> list[PendingPod]:
         return [pod for pod in self._fleet.pending if self._namespace in (None, pod.namespace)]
 
     def _notes(self, view: NodeView) -> list[str]:
-        stale = [f"stale for {span(self._fleet.age_of(view))}"] if view.stale else []
+        stale = [f"stale for {format_duration(self._fleet.age_of(view))}"] if view.stale else []
         return stale + [note.text for note in node_notes(view, self._thresholds)]
 
     def json(self) -> None:
@@ -164,7 +163,7 @@ class Status:
             say()
             print_table(
                 ("WAITING POD", "FOR", "REASON"),
-                ((pod.key, span(pod.waiting_seconds), pod.reason) for pod in pending),
+                ((pod.key, format_duration(pod.waiting_seconds), pod.reason) for pod in pending),
             )
 
     def _node_cells(self, view: NodeView) -> tuple[str, ...]:
@@ -172,15 +171,15 @@ class Status:
         return (
             view.name,
             node_state(view),
-            node_cards(view),
-            f"{whole(slices.used)}/{slices.allocatable}" if slices else DASH,
+            gpu_models(view),
+            f"{format_count(slices.used)}/{slices.allocatable}" if slices else DASH,
             percent(load.utilization_ratio),
             DASH
             if load.memory_used_bytes is None
             else f"{gib(load.memory_used_bytes)}/{gib(load.memory_usable_bytes)} GiB",
             percent(load.encoder_utilization_ratio),
-            whole(load.encoder_sessions),
-            whole(load.temperature_celsius, "°C"),
+            format_count(load.encoder_sessions),
+            format_count(load.temperature_celsius, "°C"),
             "; ".join(self._notes(view)),
         )
 
@@ -203,15 +202,22 @@ class Status:
             ),
             (
                 (
-                    *(view.name, gpu.title, gpu.uuid, gpu.model or DASH, gpu.sharing, whole(gpu.sessions)),
+                    *(
+                        view.name,
+                        gpu.title,
+                        gpu.uuid,
+                        gpu.model or DASH,
+                        gpu.sharing,
+                        format_count(gpu.sessions),
+                    ),
                     *(
                         percent(gpu.utilization_ratio),
                         percent(gpu.engine_activity_ratio),
-                        size(gpu.memory_used_bytes),
+                        format_bytes(gpu.memory_used_bytes),
                     ),
                     *(
                         percent(gpu.encoder_utilization_ratio),
-                        whole(gpu.power_watts, " W"),
+                        format_count(gpu.power_watts, " W"),
                         other_memory(gpu),
                     ),
                 )
@@ -230,8 +236,12 @@ def _pod_cells(row: PodRow) -> tuple[str, ...]:
             row.card,
             row.slices,
             percent(use.utilization_ratio),
-            size(use.memory_used_bytes),
+            format_bytes(use.memory_used_bytes),
         ),
-        *(size(use.memory_budget_bytes), percent(use.encoder_utilization_ratio), whole(use.encoder_fps)),
+        *(
+            format_bytes(use.memory_budget_bytes),
+            percent(use.encoder_utilization_ratio),
+            format_count(use.encoder_fps),
+        ),
         "; ".join(note.text for note in row.notes),
     )

@@ -4,12 +4,13 @@ import asyncio
 
 import click
 
-from gputop.advice.why.answer import Why, ask_why
+from gputop.advice.why.answer import Explanation, ask_why
 from gputop.advice.why.show import show_why
-from gputop.cli.answers import aim_of, output_option, print_blocks, print_notices
+from gputop.cli.advice_output import cluster_ref_of, output_option, print_blocks, print_notices
 from gputop.cli.connect import build_monitor
 from gputop.cli.options import Options, common_options
 from gputop.cli.output import print_json
+from gputop.render.blocks import with_cluster_flags
 
 
 @click.command()
@@ -29,10 +30,10 @@ def why(options: Options, output: str, pod: str) -> None:
     if output == "json":
         print_json(answer)
     else:
-        print_blocks(aim_of(options).blocks(show_why(answer)))
+        print_blocks(with_cluster_flags(cluster_ref_of(options), show_why(answer)))
 
 
-async def _ask(options: Options, pod: str) -> Why:
+async def _ask(options: Options, pod: str) -> Explanation:
     async with build_monitor(options) as monitor:
         fleet = await monitor.settled()
         print_notices(fleet)

@@ -10,22 +10,22 @@ import msgspec
 from gputop.demo import manifests
 from gputop.demo.operator import install_operator
 from gputop.demo.patches import merge_patch
-from gputop.demo.scenario import MACHINES, WORKLOADS, Machine, Workload
-from gputop.kube.memory import Json, MemoryServer, status_response
-from gputop.kube.paths import Target, parse_path
-from gputop.model.devices import HAMI_POD_ANNOTATION
-from gputop.model.objects import Node, Pod
-from gputop.model.scheduling import Taint
+from gputop.demo.scenario import MACHINES, WORKLOADS, DemoWorkload, Machine
+from gputop.kube.in_memory_server import InMemoryApiServer, Json, status_response
+from gputop.kube.paths import ResourcePath, parse_path
+from gputop.model.device_ids import HAMI_POD_ANNOTATION
+from gputop.model.k8s.objects import Node, Pod
+from gputop.model.k8s.scheduling import Taint
 
 AGE_SECONDS = 3000
 """Of the pods that run at the start."""
 
 
 @dataclass
-class Tenant:
+class SimulatedPod:
     """A pod, with what the simulation knows of it."""
 
-    workload: Workload
+    workload: DemoWorkload
     number: int
     manifest: Json
     pod: Pod
@@ -34,11 +34,11 @@ class Tenant:
     """Card, MIG instance and device id."""
 
 
-class DemoCluster(MemoryServer):
+class DemoCluster(InMemoryApiServer):
     def __init__(self, start: float) -> None:
         super().__init__()
         self.nodes: dict[str, Node] = {}
-        self.tenants: dict[str, Tenant] = {}
+        self.tenants: dict[str, SimulatedPod] = {}
         self._serial = itertools.count(1000)
         self.serve("coordination.k8s.io/v1", "Lease")
         self.serve("v1", "Event")
@@ -65,7 +65,7 @@ class DemoCluster(MemoryServer):
             self.nodes[obj["metadata"]["name"]] = msgspec.convert(stored, Node)
         return stored
 
-    def on(self, node: str) -> list[Tenant]:
+    def on(self, node: str) -> list[SimulatedPod]:
         return [tenant for tenant in self.tenants.values() if tenant.pod.spec.node_name == node]
 
     async def write(self, request: httpx.Request) -> httpx.Response:
@@ -89,7 +89,7 @@ class DemoCluster(MemoryServer):
             self._schedule()
         return httpx.Response(200, json=changed)
 
-    def _post(self, target: Target, body: Json, dry: bool) -> httpx.Response:
+    def _post(self, target: ResourcePath, body: Json, dry: bool) -> httpx.Response:
         meta = body.setdefault("metadata", {})
         meta.setdefault("name", f"{meta.get('generateName', '')}{next(self._serial)}")
         meta["namespace"] = target.namespace
@@ -118,25 +118,25 @@ class DemoCluster(MemoryServer):
                 self._replace(self.tenants.pop(tenant.pod.uid))
         return httpx.Response(201 if evict else 200, json={"kind": "Status", "status": "Success"})
 
-    def _ready(self, workload: Workload) -> int:
+    def _ready(self, workload: DemoWorkload) -> int:
         return sum(tenant.workload is workload and tenant.pod.ready for tenant in self.tenants.values())
 
-    def _replace(self, gone: Tenant) -> None:
+    def _replace(self, gone: SimulatedPod) -> None:
         if gone.workload.kind != "Pod":
             same = gone.workload.kind == "StatefulSet"
             self._create(gone.workload, gone.number if same else next(self._serial), time.time())
         self._schedule()
 
-    def _create(self, workload: Workload, number: int, created: float) -> Tenant:
+    def _create(self, workload: DemoWorkload, number: int, created: float) -> SimulatedPod:
         name = manifests.pod_name(workload, number)
         manifest = manifests.pod_manifest(
             workload, name, manifests.stable_id(name, next(self._serial)), created
         )
-        tenant = Tenant(workload, number, manifest, msgspec.convert(self.put(manifest), Pod))
+        tenant = SimulatedPod(workload, number, manifest, msgspec.convert(self.put(manifest), Pod))
         self.tenants[tenant.pod.uid] = tenant
         return tenant
 
-    def _update(self, tenant: Tenant, patch: Json) -> None:
+    def _update(self, tenant: SimulatedPod, patch: Json) -> None:
         manifest = merge_patch(tenant.manifest, patch)
         if manifest != tenant.manifest:
             tenant.manifest, tenant.pod = manifest, msgspec.convert(self.put(manifest), Pod)
@@ -188,7 +188,7 @@ class DemoCluster(MemoryServer):
             )
         )
 
-    def _bind(self, tenant: Tenant, machine: Machine, now: float, killed_at: float | None) -> None:
+    def _bind(self, tenant: SimulatedPod, machine: Machine, now: float, killed_at: float | None) -> None:
         """As the device plugin does, take each slice from the card that has the most left."""
         taken = {held[2] for other in self.on(machine.name) for held in other.held if machine.mode != "dra"}
         free = {
@@ -203,7 +203,7 @@ class DemoCluster(MemoryServer):
         status = manifests.running_status(
             tenant.pod.uid, now, killed_at if tenant.workload.oom_killed else None
         )
-        grant = "".join(f"{manifests.card_uuid(machine, card)},NVIDIA,6144,0:;" for card, _, _ in tenant.held)
+        grant = "".join(f"{manifests.gpu_uuid(machine, card)},NVIDIA,6144,0:;" for card, _, _ in tenant.held)
         notes = {HAMI_POD_ANNOTATION: grant} if machine.mode == "hami" else {}
         self._update(
             tenant, {"metadata": {"annotations": notes}, "spec": {"nodeName": machine.name}, "status": status}

@@ -1,9 +1,10 @@
 """The simulated fleet as a cluster and a feed."""
 
 from gputop.demo.simulation import Simulation
-from gputop.feeds.board import Board, Feed
-from gputop.feeds.cluster import Cluster
+from gputop.feeds.base import Feed
+from gputop.feeds.informer import ClusterInformer
 from gputop.feeds.monitor import Monitor
+from gputop.feeds.store import ReadingStore
 from gputop.model.settings import Settings
 from gputop.model.snapshot import NodeSnapshot
 
@@ -16,15 +17,15 @@ class DemoFeed(Feed):
         self._past: list[tuple[NodeSnapshot, float, float]] = []
         self.simulation = Simulation(settings, lambda *past: self._past.append(past))
 
-    async def read(self, board: Board) -> None:
+    async def read(self, store: ReadingStore) -> None:
         past, self._past = self._past, []
         for snapshot, at, seconds in past:
-            board.history.record(snapshot.node, snapshot.gpus, at, seconds)
+            store.history.record(snapshot.node, snapshot.gpus, at, seconds)
         for snapshot, _ in self.simulation.read():
-            board.put(snapshot, self.name)
+            store.put(snapshot, self.name)
 
 
 def demo_monitor(settings: Settings) -> Monitor:
     feed = DemoFeed(settings)
     api = feed.simulation.cluster.api("demo", settings.readonly)
-    return Monitor(settings, Cluster(api, settings.targets), [feed], demo=True)
+    return Monitor(settings, ClusterInformer(api, settings.targets), [feed], demo=True)

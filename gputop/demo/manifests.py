@@ -6,9 +6,9 @@ from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any
 
-from gputop.demo.scenario import MACHINES, Machine, Workload
+from gputop.demo.scenario import MACHINES, DemoWorkload, Machine
 from gputop.model.inventory import HAMI_NODE_ANNOTATION
-from gputop.node.budgets import BUDGET_ANNOTATION
+from gputop.node.attribution.vram_budget import BUDGET_ANNOTATION
 
 Json = dict[str, Any]
 
@@ -26,7 +26,7 @@ def stamp(wall: float) -> str:
     return datetime.fromtimestamp(wall, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
-def card_uuid(machine: Machine, card: int) -> str:
+def gpu_uuid(machine: Machine, card: int) -> str:
     return "GPU-" + stable_id(machine.name, card)
 
 
@@ -39,7 +39,7 @@ def devices(machine: Machine) -> dict[tuple[int, int | None], list[str]]:
     replicas = range(machine.replicas)
     found: dict[tuple[int, int | None], list[str]] = {}
     for card in range(machine.cards):
-        name = card_uuid(machine, card)
+        name = gpu_uuid(machine, card)
         match machine.mode:
             case "mig":
                 for mig in range(1, len(machine.layout) + 1):
@@ -110,7 +110,7 @@ def node_manifest(machine: Machine) -> Json:
     if machine.mode == "hami":
         entry = f",{machine.replicas},{machine.model.memory_mib},100,NVIDIA-{machine.model.name},0,true:"
         annotations[HAMI_NODE_ANNOTATION] = "".join(
-            card_uuid(machine, n) + entry for n in range(machine.cards)
+            gpu_uuid(machine, n) + entry for n in range(machine.cards)
         )
     return {
         "apiVersion": "v1",
@@ -133,7 +133,7 @@ def node_manifest(machine: Machine) -> Json:
     }
 
 
-def _reference(workload: Workload, kind: str) -> Json:
+def _reference(workload: DemoWorkload, kind: str) -> Json:
     name = f"{workload.name}-{_HASH}" if kind == "ReplicaSet" else workload.name
     version = "batch/v1" if kind == "Job" else "apps/v1"
     return {
@@ -145,7 +145,7 @@ def _reference(workload: Workload, kind: str) -> Json:
     }
 
 
-def owner_manifests(workload: Workload) -> list[Json]:
+def owner_manifests(workload: DemoWorkload) -> list[Json]:
     count, selector = sum(count for _, count in workload.placed), {"matchLabels": {"app": workload.name}}
     found = []
     for kind in {"Pod": (), "Deployment": ("Deployment", "ReplicaSet")}.get(workload.kind, (workload.kind,)):
@@ -182,14 +182,14 @@ def owner_manifests(workload: Workload) -> list[Json]:
     return found
 
 
-def pod_name(workload: Workload, number: int) -> str:
+def pod_name(workload: DemoWorkload, number: int) -> str:
     if workload.kind == "Pod":
         return workload.name
     suffix = str(number) if workload.kind == "StatefulSet" else stable_id(workload.name, number)[:5]
     return f"{workload.name}-{suffix}"
 
 
-def pod_manifest(workload: Workload, name: str, uid: str, created: float) -> Json:
+def pod_manifest(workload: DemoWorkload, name: str, uid: str, created: float) -> Json:
     """A pod as its controller creates it: without a node."""
     homes = [BY_NAME[node] for node, _ in workload.placed if node]
     claims = bool(homes) and homes[0].mode == "dra"

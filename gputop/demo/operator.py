@@ -2,7 +2,7 @@
 
 from gputop.demo.manifests import Json, resource_of, running_status, stable_id, stamp
 from gputop.demo.scenario import MACHINES, Machine
-from gputop.kube.memory import MemoryServer
+from gputop.kube.in_memory_server import InMemoryApiServer
 
 NAMESPACE = "gpu-operator"
 PLUGIN = "nvidia-device-plugin-daemonset"
@@ -28,7 +28,7 @@ def _object(api_version: str, kind: str, name: str, **fields: object) -> Json:
     return {"apiVersion": api_version, "kind": kind, "metadata": meta | scope, **fields}
 
 
-def install_operator(cluster: MemoryServer, started: float) -> None:
+def install_operator(cluster: InMemoryApiServer, started: float) -> None:
     """Call it once the nodes are there."""
     choice = {"name": "gpu-sharing", "default": "unshared"}
     pod = {

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 
-class Model(NamedTuple):
+class GpuModel(NamedTuple):
     name: str
     memory_mib: int
     reserved_mib: int
@@ -11,21 +11,21 @@ class Model(NamedTuple):
     encoder: bool = True
 
 
-A10 = Model("NVIDIA A10", 23028, 512, 150)
-L4 = Model("NVIDIA L4", 23034, 470, 72)
-L40S = Model("NVIDIA L40S", 46068, 609, 350)
-T4 = Model("Tesla T4", 15360, 447, 70)
-RTX_4090 = Model("NVIDIA GeForce RTX 4090", 24564, 480, 450)
-H100 = Model("NVIDIA H100 80GB HBM3", 81559, 479, 700, encoder=False)
-A100 = Model("NVIDIA A100-SXM4-40GB", 40960, 520, 400, encoder=False)
-A10_GUEST = Model("NVIDIA A10-12Q", 12288, 900, 0)
-GB10 = Model("NVIDIA GB10", 0, 0, 120)
+A10 = GpuModel("NVIDIA A10", 23028, 512, 150)
+L4 = GpuModel("NVIDIA L4", 23034, 470, 72)
+L40S = GpuModel("NVIDIA L40S", 46068, 609, 350)
+T4 = GpuModel("Tesla T4", 15360, 447, 70)
+RTX_4090 = GpuModel("NVIDIA GeForce RTX 4090", 24564, 480, 450)
+H100 = GpuModel("NVIDIA H100 80GB HBM3", 81559, 479, 700, encoder=False)
+A100 = GpuModel("NVIDIA A100-SXM4-40GB", 40960, 520, 400, encoder=False)
+A10_GUEST = GpuModel("NVIDIA A10-12Q", 12288, 900, 0)
+GB10 = GpuModel("NVIDIA GB10", 0, 0, 120)
 
 
 class Machine(NamedTuple):
     name: str
     pool: str
-    model: Model
+    model: GpuModel
     cards: int
     replicas: int = 1
     mode: str = ""
@@ -41,7 +41,7 @@ class Machine(NamedTuple):
     """Seen on its last card a few minutes before the start."""
 
 
-class Workload(NamedTuple):
+class DemoWorkload(NamedTuple):
     namespace: str
     name: str
     kind: str
@@ -90,8 +90,10 @@ MACHINES = (
 )
 
 WORKLOADS = (
-    Workload("ml", "embed", "Deployment", (("desk-01", 1),), 1500, 0.2, leak_mib_per_second=11, budget="4Gi"),
-    Workload(
+    DemoWorkload(
+        "ml", "embed", "Deployment", (("desk-01", 1),), 1500, 0.2, leak_mib_per_second=11, budget="4Gi"
+    ),
+    DemoWorkload(
         "vdi",
         "desk",
         "StatefulSet",
@@ -100,35 +102,35 @@ WORKLOADS = (
         0.15,
         encoder=0.08,
     ),
-    Workload("studio", "render", "StatefulSet", (("desk-04", 7),), 3600, 0.24, encoder=0.12),
-    Workload(
+    DemoWorkload("studio", "render", "StatefulSet", (("desk-04", 7),), 3600, 0.24, encoder=0.12),
+    DemoWorkload(
         "serving", "chat", "Deployment", (("infer-01", 4), ("infer-02", 1)), 3900, 0.19, min_available=3
     ),
-    Workload("serving", "speech", "Deployment", (("infer-01", 3), ("infer-02", 1)), 1700, 0.08),
-    Workload("serving", "rank", "Deployment", (("infer-mps", 5),), 6200, 0.18),
-    Workload("lab", "notebook-busy", "Pod", (("lab-01", 1),), 5200, 0.55, slices=2, oom_killed=True),
-    Workload("lab", "notebook-idle", "Pod", (("lab-01", 1),), 2900, 0),
-    Workload(
+    DemoWorkload("serving", "speech", "Deployment", (("infer-01", 3), ("infer-02", 1)), 1700, 0.08),
+    DemoWorkload("serving", "rank", "Deployment", (("infer-mps", 5),), 6200, 0.18),
+    DemoWorkload("lab", "notebook-busy", "Pod", (("lab-01", 1),), 5200, 0.55, slices=2, oom_killed=True),
+    DemoWorkload("lab", "notebook-idle", "Pod", (("lab-01", 1),), 2900, 0),
+    DemoWorkload(
         "lab", "notebook-new", "Pod", (("", 1),), 2000, 0.3, resource="nvidia.com/gpu.shared", pool="lab"
     ),
-    Workload("lab", "camera", "Deployment", (("lab-01", 1),), 1200, 0.06, slices=0),
-    Workload("lab", "claimant", "StatefulSet", (("lab-dra", 2),), 6000, 0.42),
-    Workload("media", "worker", "Deployment", (("lab-gke", 4),), 2300, 0.21),
-    Workload("lab", "tuner", "Deployment", (("lab-hami", 4),), 4800, 0.43),
-    Workload("lab", "agent", "Deployment", (("lab-spark", 1),), 21000, 0.85),
-    Workload("ml", "pretrain", "Job", (("train-01", 2),), 66000, 1.05, slices=4),
-    Workload("ml", "finetune", "Job", (("train-02", 4),), 29000, 0.98),
-    Workload(
+    DemoWorkload("lab", "camera", "Deployment", (("lab-01", 1),), 1200, 0.06, slices=0),
+    DemoWorkload("lab", "claimant", "StatefulSet", (("lab-dra", 2),), 6000, 0.42),
+    DemoWorkload("media", "worker", "Deployment", (("lab-gke", 4),), 2300, 0.21),
+    DemoWorkload("lab", "tuner", "Deployment", (("lab-hami", 4),), 4800, 0.43),
+    DemoWorkload("lab", "agent", "Deployment", (("lab-spark", 1),), 21000, 0.85),
+    DemoWorkload("ml", "pretrain", "Job", (("train-01", 2),), 66000, 1.05, slices=4),
+    DemoWorkload("ml", "finetune", "Job", (("train-02", 4),), 29000, 0.98),
+    DemoWorkload(
         "ml", "eval", "Deployment", (("train-mig", 3),), 12000, 0.4, resource="nvidia.com/mig-3g.40gb.shared"
     ),
-    Workload(
+    DemoWorkload(
         "serving", "large", "Deployment", (("infer-mig", 1),), 31000, 0.95, resource="nvidia.com/mig-4g.40gb"
     ),
-    Workload(
+    DemoWorkload(
         "serving", "small", "Deployment", (("infer-mig", 1),), 14000, 0.9, resource="nvidia.com/mig-2g.20gb"
     ),
-    Workload("lab", "student", "StatefulSet", (("lab-mig", 6),), 3400, 0.95),
-    Workload("cad", "seat", "StatefulSet", (("vm-guest", 4),), 2000, 0.17, encoder=0.07),
-    Workload("vms", "virt-launcher-a", "Pod", (("vm-host", 1),), 7000, 0.7),
-    Workload("vms", "virt-launcher-b", "Pod", (("vm-pass", 1),), 7000, 0.7),
+    DemoWorkload("lab", "student", "StatefulSet", (("lab-mig", 6),), 3400, 0.95),
+    DemoWorkload("cad", "seat", "StatefulSet", (("vm-guest", 4),), 2000, 0.17, encoder=0.07),
+    DemoWorkload("vms", "virt-launcher-a", "Pod", (("vm-host", 1),), 7000, 0.7),
+    DemoWorkload("vms", "virt-launcher-b", "Pod", (("vm-pass", 1),), 7000, 0.7),
 )

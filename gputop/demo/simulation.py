@@ -11,8 +11,8 @@ from gputop.demo.scenario import MACHINES
 from gputop.demo.sources import read_machine
 from gputop.model.settings import Settings
 from gputop.model.snapshot import NodeSnapshot, SourceState
-from gputop.node.accountant import Accountant
-from gputop.node.counters import Counters
+from gputop.node.attribution.counters import Counters
+from gputop.node.attribution.usage_tracker import UsageTracker
 
 _PAST_SECONDS = (720, 540, 380, 250, 160, 95, 50, 20, 0)
 """The moments lived through before the start, so that an idle pod and a leak show at once."""
@@ -27,8 +27,8 @@ class Simulation:
         self._wall, self._start = time.time(), time.monotonic()
         self.cluster = DemoCluster(self._wall)
         # A passthrough host has no driver, and so no exporter.
-        self._accountants = {
-            one: Accountant(one.name, settings) for one in MACHINES if one.mode != "passthrough"
+        self._trackers = {
+            one: UsageTracker(one.name, settings) for one in MACHINES if one.mode != "passthrough"
         }
         for ago, until in pairwise(_PAST_SECONDS):
             for snapshot, _ in self._read_at(self._start - ago):
@@ -45,9 +45,9 @@ class Simulation:
             for name in ("nvml", "kubelet", "kubernetes")
         )
         results = []
-        for machine, accountant in self._accountants.items():
+        for machine, tracker in self._trackers.items():
             node, tenants = self.cluster.nodes[machine.name], self.cluster.on(machine.name)
             inputs = read_machine(machine, node, tenants, wall, gap, self._wall - 200)
-            snapshot = accountant.account(inputs, now, wall, gap)
-            results.append((replace(snapshot, demo=True, sources=sources), accountant.counters))
+            snapshot = tracker.account(inputs, now, wall, gap)
+            results.append((replace(snapshot, demo=True, sources=sources), tracker.counters))
         return results

@@ -7,24 +7,24 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from gputop.demo import manifests
-from gputop.demo.cluster import AGE_SECONDS, Tenant
+from gputop.demo.cluster import AGE_SECONDS, SimulatedPod
 from gputop.demo.scenario import Machine
-from gputop.model.devices import DRA_DRIVER
-from gputop.model.objects import Node
+from gputop.model.device_ids import DRA_DRIVER
+from gputop.model.k8s.objects import Node
 from gputop.model.readings import (
-    Allocation,
-    CardReading,
-    Holding,
+    DeviceAssignment,
+    EncoderSession,
+    GpuReading,
+    KubeletAllocation,
     MigInstance,
     ProcessOwner,
     ProcessReading,
-    Stream,
     Vgpu,
     Virtualization,
     Xid,
 )
-from gputop.model.units import MIB
-from gputop.node.inputs import NodeInputs
+from gputop.node.attribution.inputs import NodeInputs
+from gputop.util.units import MIB
 
 _LEAK_SECONDS = 1140
 """A leaking process fills its card, crashes and starts again this often."""
@@ -33,11 +33,11 @@ _DISPLAY_PID, _MPS_PID = 900, 901
 _HOST = {_DISPLAY_PID: ProcessOwner(name="Xorg"), _MPS_PID: ProcessOwner(name="nvidia-cuda-mps")}
 
 
-def _seed(tenant: Tenant) -> int:
+def _seed(tenant: SimulatedPod) -> int:
     return zlib.crc32(tenant.pod.uid.encode())
 
 
-def _pid(tenant: Tenant) -> int:
+def _pid(tenant: SimulatedPod) -> int:
     return 1000 + _seed(tenant) % 4_000_000
 
 
@@ -48,14 +48,14 @@ def _wave(seed: int, now: float) -> float:
     )
 
 
-def _process(tenant: Tenant, mig: int | None, now: float) -> ProcessReading:
+def _process(tenant: SimulatedPod, mig: int | None, now: float) -> ProcessReading:
     work, seed = tenant.workload, _seed(tenant)
     leaked = work.leak_mib_per_second * (
         (now - tenant.started - AGE_SECONDS + _LEAKED_AT_START) % _LEAK_SECONDS
     )
     if tenant.number >= 1000:  # A replacement starts clean.
         leaked = work.leak_mib_per_second * ((now - tenant.started) % _LEAK_SECONDS)
-    stream = Stream(
+    stream = EncoderSession(
         codec="h264", width=2560, height=1440, fps=60 - seed % 2, latency_seconds=0.004 * _wave(seed, now)
     )
     return ProcessReading(
@@ -85,7 +85,9 @@ def _squeeze(processes: list[ProcessReading], room: int) -> list[ProcessReading]
     ]
 
 
-def _card(machine: Machine, index: int, tenants: Sequence[Tenant], now: float, seconds: float) -> CardReading:
+def _card(
+    machine: Machine, index: int, tenants: Sequence[SimulatedPod], now: float, seconds: float
+) -> GpuReading:
     model = machine.model
     processes = [
         _process(tenant, mig, now)
@@ -108,8 +110,8 @@ def _card(machine: Machine, index: int, tenants: Sequence[Tenant], now: float, s
     busy = round(min(sum(one.utilization_ratio or 0 for one in processes), 1), 2)
     streams = [stream for one in processes for stream in one.streams]
     virtual: dict[str, Virtualization] = {"vgpu_guest": "vgpu_guest", "vgpu_host": "vgpu_host"}
-    card = CardReading(
-        uuid=manifests.card_uuid(machine, index),
+    card = GpuReading(
+        uuid=manifests.gpu_uuid(machine, index),
         index=index,
         minor=index,
         model=model.name,
@@ -152,7 +154,7 @@ def _card(machine: Machine, index: int, tenants: Sequence[Tenant], now: float, s
     )
 
 
-def _in_mode(card: CardReading, machine: Machine) -> CardReading:
+def _in_mode(card: GpuReading, machine: Machine) -> GpuReading:
     """Hide what the driver hides in this mode."""
     processes = card.processes or ()
     if not machine.model.memory_mib:
@@ -212,7 +214,7 @@ def _in_mode(card: CardReading, machine: Machine) -> CardReading:
 
 
 def read_machine(
-    machine: Machine, node: Node, tenants: Sequence[Tenant], now: float, seconds: float, xid_at: float
+    machine: Machine, node: Node, tenants: Sequence[SimulatedPod], now: float, seconds: float, xid_at: float
 ) -> NodeInputs:
     cards = [
         _in_mode(_card(machine, index, tenants, now, seconds), machine) for index in range(machine.cards)
@@ -222,7 +224,7 @@ def read_machine(
             cards[-1], xids=(Xid(code=machine.xid, count=1, first_seen=xid_at, last_seen=xid_at),)
         )
     holdings = tuple(
-        Holding(
+        DeviceAssignment(
             namespace=one.pod.namespace,
             pod=one.pod.name,
             container="main",
@@ -242,7 +244,7 @@ def read_machine(
     }
     return NodeInputs(
         nvml=cards,
-        allocation=Allocation(holdings=holdings, allocatable=manifests.offered(machine)),
+        allocation=KubeletAllocation(holdings=holdings, allocatable=manifests.offered(machine)),
         owners=_HOST | owners,
         pods=[tenant.pod for tenant in tenants],
         node=node,

@@ -8,19 +8,20 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from gputop.feeds.board import Board, Feed
-from gputop.feeds.cluster import Cluster
-from gputop.feeds.dcgm import DcgmLedgers
+from gputop.feeds.base import Feed
+from gputop.feeds.dcgm import DcgmAttributor
+from gputop.feeds.exporter import MAX_SNAPSHOT_BYTES, parse_snapshot, store_snapshot
+from gputop.feeds.informer import ClusterInformer
 from gputop.feeds.local import LocalFeed, this_node
-from gputop.feeds.snapshots import MAX_SNAPSHOT_BYTES, parse_snapshot, post
-from gputop.feeds.turns import Turns
+from gputop.feeds.poll_scheduler import PollScheduler
+from gputop.feeds.store import ReadingStore
 from gputop.kube.errors import ApiError
-from gputop.model.errors import GputopError
 from gputop.model.inventory import is_gpu_node
-from gputop.model.objects import Pod
+from gputop.model.k8s.objects import Pod
 from gputop.model.snapshot import NodeSnapshot
-from gputop.node.dcgm import dcgm_port
-from gputop.node.dcgm_page import MAX_PAGE_BYTES, parse_page
+from gputop.node.sources.dcgm import dcgm_port
+from gputop.node.sources.dcgm_parser import MAX_PAGE_BYTES, parse_page
+from gputop.util.errors import GputopError
 
 TIMEOUT_SECONDS = 10
 LARGE_FLEET = 100
@@ -54,83 +55,83 @@ def _sources(pods: Iterable[Pod]) -> dict[str, Pod]:
 
 
 class DiscoveryFeed(Feed):
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: ClusterInformer) -> None:
         super().__init__()
         self._cluster = cluster
         self._changed = cluster.changes()
-        self._turns = Turns()
+        self._scheduler = PollScheduler()
         self._sources: dict[str, dict[str, Pod]] = {}
         self._cluster_roles: dict[str, Pod] = {}
         self._failed_at: dict[str, dict[str, float]] = {}
         """By node and kind, while another source stands in."""
-        self._ledgers = DcgmLedgers()
+        self._attributor = DcgmAttributor()
         self._local = LocalFeed()
         self._local_node: str | None = None
         self._forbidden: dict[str, float] = {}
         """When the proxy was last refused, by namespace."""
 
-    async def run(self, board: Board) -> None:
-        await board.objects_ready()
-        self._survey(board)
+    async def run(self, store: ReadingStore) -> None:
+        await store.objects_ready()
+        self._survey(store)
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self.refresh(board))
+            tasks.create_task(self.refresh(store))
             tasks.create_task(
-                self._turns.run(partial(self._read, board), lambda: board.visible, self.interval(board))
+                self._scheduler.run(partial(self._read, store), lambda: store.visible, self.interval(store))
             )
             while True:
-                await asyncio.sleep(min(self.interval(board), 1))
-                self._survey(board)
+                await asyncio.sleep(min(self.interval(store), 1))
+                self._survey(store)
 
-    async def read(self, board: Board) -> None:
-        await board.objects_ready()
-        self._survey(board)
-        await self._turns.call_all()
+    async def read(self, store: ReadingStore) -> None:
+        await store.objects_ready()
+        self._survey(store)
+        await self._scheduler.poll_all()
 
-    def _survey(self, board: Board) -> None:
+    def _survey(self, store: ReadingStore) -> None:
         """Find the exporters on the nodes that have changed."""
         cluster, changed = self._cluster, sorted(self._changed - {""})
         self._changed.clear()
         if self._local_node is None and any(
             name in cluster.nodes and name not in self._sources for name in changed
         ):
-            self._local_node = this_node(board)
+            self._local_node = this_node(store)
         for name in changed:
             found, node = _sources(cluster.pods_of(name)), cluster.nodes.get(name)
             self._cluster_roles.pop(name, None)
             if "cluster" in found:
                 self._cluster_roles[name] = found.pop("cluster")
             if node is None and (cluster.nodes_complete or not found):
-                self._drop(name, board)
+                self._drop(name, store)
                 continue
             self._sources[name] = found
             of_interest = node is None or is_gpu_node(node)
             if of_interest and (found or name == self._local_node):
-                self._turns.add(name)
+                self._scheduler.add(name)
             else:
-                self._turns.remove(name)
-                board.fail(name, "no gputop exporter or dcgm-exporter runs here" if of_interest else "")
-        (self._turns.add if self._cluster_roles else self._turns.remove)(_CLUSTER_ROLE)
+                self._scheduler.remove(name)
+                store.fail(name, "no gputop exporter or dcgm-exporter runs here" if of_interest else "")
+        (self._scheduler.add if self._cluster_roles else self._scheduler.remove)(_CLUSTER_ROLE)
         count = sum(map(bool, self._sources.values()))
         large = f"{count} nodes are slow to read one by one. Try --prometheus."
-        board.note("large", large if count > LARGE_FLEET else None)
+        store.note("large", large if count > LARGE_FLEET else None)
 
-    def _drop(self, name: str, board: Board) -> None:
-        self._turns.remove(name)
+    def _drop(self, name: str, store: ReadingStore) -> None:
+        self._scheduler.remove(name)
         self._sources.pop(name, None)
         self._failed_at.pop(name, None)
-        self._ledgers.forget(name)
-        board.forget(name)
+        self._attributor.forget(name)
+        store.forget(name)
 
-    async def _read(self, board: Board, name: str) -> None:
+    async def _read(self, store: ReadingStore, name: str) -> None:
         if name != _CLUSTER_ROLE:
-            await self._read_node(name, board)
+            await self._read_node(name, store)
             return
         pod = min(self._cluster_roles.values(), key=lambda pod: pod.terminating)
         with contextlib.suppress(GputopError):  # The screen's own trackers stand in.
-            data = await self._fetch(pod, exporter_port(pod), "snapshot", MAX_SNAPSHOT_BYTES, board)
-            post(parse_snapshot(data, pod.key), board)
+            data = await self._fetch(pod, exporter_port(pod), "snapshot", MAX_SNAPSHOT_BYTES, store)
+            store_snapshot(parse_snapshot(data, pod.key), store)
 
-    async def _read_node(self, name: str, board: Board) -> None:
+    async def _read_node(self, name: str, store: ReadingStore) -> None:
         found, failed_at = self._sources[name], self._failed_at.setdefault(name, {})
         errors = []
         for kind, pod in found.items():
@@ -138,47 +139,49 @@ class DiscoveryFeed(Feed):
             if not last and kind in failed_at and time.monotonic() - failed_at[kind] < _RETRY_SECONDS:
                 continue
             try:
-                await self._read_pod(name, kind, pod, board, last=last)
+                await self._read_pod(name, kind, pod, store, last=last)
             except GputopError as error:
                 failed_at[kind] = time.monotonic()
                 errors.append(f"{kind}: {error}")
             else:
                 return
         if name == self._local_node:
-            await self._local.refresh(board)
+            await self._local.refresh(store)
             if self._local.error is None:
                 return
             errors.append(str(self._local.error))
         failed_at.clear()
-        board.fail(name, errors[0])
+        store.fail(name, errors[0])
 
-    async def _read_pod(self, name: str, kind: str, pod: Pod, board: Board, *, last: bool) -> None:
-        expiry = 2.5 * self._turns.round_seconds(name)
+    async def _read_pod(self, name: str, kind: str, pod: Pod, store: ReadingStore, *, last: bool) -> None:
+        expiry = 2.5 * self._scheduler.round_seconds(name)
         if kind == "dcgm":
-            data = await self._fetch(pod, dcgm_port(pod), "metrics", MAX_PAGE_BYTES, board)
-            self._ledgers.post(name, parse_page(data, "the page")[0], board, "dcgm", expiry)
+            data = await self._fetch(pod, dcgm_port(pod), "metrics", MAX_PAGE_BYTES, store)
+            self._attributor.post(name, parse_page(data, "the page")[0], store, "dcgm", expiry)
             return
-        data = await self._fetch(pod, exporter_port(pod), "snapshot", MAX_SNAPSHOT_BYTES, board)
+        data = await self._fetch(pod, exporter_port(pod), "snapshot", MAX_SNAPSHOT_BYTES, store)
         snapshot = parse_snapshot(data, "the page")
         if isinstance(snapshot, NodeSnapshot):
             if not last and not any(gpu.up and not gpu.silent for gpu in snapshot.gpus):
                 raise GputopError("it reads no card.")
             snapshot = replace(snapshot, node=name)
-        post(snapshot, board, expiry)
+        store_snapshot(snapshot, store, expiry)
 
-    async def _fetch(self, pod: Pod, port: int | None, path: str, limit_bytes: int, board: Board) -> bytes:
+    async def _fetch(
+        self, pod: Pod, port: int | None, path: str, limit_bytes: int, store: ReadingStore
+    ) -> bytes:
         if time.monotonic() - self._forbidden.get(pod.namespace, -_RETRY_SECONDS) < _RETRY_SECONDS:
             raise GputopError("the pod proxy is forbidden.")
-        await self._turns.request()
+        await self._scheduler.request()
         url = f"/api/v1/namespaces/{pod.namespace}/pods/{pod.name}:{port}/proxy/{path}"
         try:
             data = await self._cluster.api.fetch(url, timeout=TIMEOUT_SECONDS, limit_bytes=limit_bytes)
         except ApiError as error:
             if error.status == 403:
                 self._forbidden[pod.namespace] = time.monotonic()
-                board.note(f"proxy {pod.namespace}", f"Readings are missing. {error}")
+                store.note(f"proxy {pod.namespace}", f"Readings are missing. {error}")
             raise
-        board.note(f"proxy {pod.namespace}", None)
+        store.note(f"proxy {pod.namespace}", None)
         return data
 
     async def aclose(self) -> None:

@@ -6,23 +6,24 @@ import socket
 from collections.abc import Sequence
 from pathlib import Path
 
-from gputop.feeds.board import Board, Feed
-from gputop.model.errors import GputopError
-from gputop.model.objects import Node, Pod
-from gputop.node.kubelet import find_socket
+from gputop.feeds.base import Feed
+from gputop.feeds.store import ReadingStore
+from gputop.model.k8s.objects import Node, Pod
 from gputop.node.sampler import Sampler
+from gputop.node.sources.kubelet import find_socket
+from gputop.util.errors import GputopError
 
 
-def this_node(board: Board) -> str | None:
+def this_node(store: ReadingStore) -> str | None:
     """The node that this machine is. Clones share a machine id, so it counts only where it is unique."""
-    nodes = board.cluster.nodes if board.cluster else {}
+    nodes = store.cluster.nodes if store.cluster else {}
     machine = ""
     with contextlib.suppress(OSError):
         machine = Path("/etc/machine-id").read_text().strip()
-    for name in (board.settings.exporter.node_name, socket.gethostname().lower()):
+    for name in (store.settings.exporter.node_name, socket.gethostname().lower()):
         if name in nodes:
             theirs = nodes[name].status.node_info.machine_id
-            if name == board.settings.exporter.node_name or not (machine and theirs) or theirs == machine:
+            if name == store.settings.exporter.node_name or not (machine and theirs) or theirs == machine:
                 return name
     same = [name for name, node in nodes.items() if machine and node.status.node_info.machine_id == machine]
     return same[0] if len(same) == 1 else None
@@ -31,18 +32,18 @@ def this_node(board: Board) -> str | None:
 class _Objects:
     """This node's part of the cluster that the screen watches anyway."""
 
-    def __init__(self, board: Board, name: str) -> None:
-        self._board = board
+    def __init__(self, store: ReadingStore, name: str) -> None:
+        self._store = store
         self._name = name
 
     def node(self) -> Node | None:
-        return self._board.objects_of(self._name)[0]
+        return self._store.objects_of(self._name)[0]
 
     def pods(self) -> Sequence[Pod] | None:
-        return self._board.objects_of(self._name)[1]
+        return self._store.objects_of(self._name)[1]
 
     def complete(self) -> bool:
-        return self._board.objects_of(self._name)[2]
+        return self._store.objects_of(self._name)[2]
 
     def state(self) -> None:
         return None
@@ -57,22 +58,22 @@ class LocalFeed(Feed):
         self._advice = advice
         self._sampler: Sampler | None = None
 
-    async def read(self, board: Board) -> None:
-        await board.objects_ready()
+    async def read(self, store: ReadingStore) -> None:
+        await store.objects_ready()
         first = self._sampler is None
         if self._sampler is None:
-            options = board.settings.exporter
-            name = this_node(board) or options.node_name or socket.gethostname()
+            options = store.settings.exporter
+            name = this_node(store) or options.node_name or socket.gethostname()
             path = options.pod_resources or find_socket()
             usable = path and (options.pod_resources or os.access(path, os.W_OK))
-            self._sampler = Sampler(name, board.settings, _Objects(board, name), path if usable else None)
-        snapshot = await self._sampler.sample(None if first else board.settings.interval)
+            self._sampler = Sampler(name, store.settings, _Objects(store, name), path if usable else None)
+        snapshot = await self._sampler.sample(None if first else store.settings.interval)
         if not snapshot.gpus:
             cause = next(
                 (source.error for source in snapshot.sources if source.error), "The driver lists no card."
             )
             raise GputopError(self._advice + cause)
-        board.put(snapshot, "local")
+        store.put(snapshot, "local")
 
     async def aclose(self) -> None:
         if self._sampler is not None:

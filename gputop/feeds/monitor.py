@@ -6,16 +6,17 @@ from collections import deque
 from collections.abc import Awaitable, Iterable, Sequence
 from typing import Any, Self
 
-from gputop.feeds.board import Board, Feed
-from gputop.feeds.cluster import Cluster
+from gputop.feeds.base import Feed
+from gputop.feeds.informer import ClusterInformer
+from gputop.feeds.node_views import NodeViews
+from gputop.feeds.store import ReadingStore
 from gputop.feeds.summary import cluster_verdicts, describe_feed, fleet_events, node_notices
-from gputop.feeds.views import Views
 from gputop.kube.errors import ApiError
-from gputop.model.fleet import Event, Fleet, NodeView
-from gputop.model.history import History
+from gputop.model.fleet import Fleet, FleetEvent, NodeView
+from gputop.model.graph_history import GraphHistory
 from gputop.model.settings import Settings
 from gputop.model.snapshot import Verdict
-from gputop.model.targets import judge_sessions, judge_utilization
+from gputop.slo.gpu_targets import judge_sessions, judge_utilization
 
 MAX_EVENTS = 1000
 
@@ -24,25 +25,30 @@ class Monitor:
     """Use it as an async context manager. Each source fails alone, and the Fleet's notices say which."""
 
     def __init__(
-        self, settings: Settings, cluster: Cluster | None, feeds: Sequence[Feed], *, demo: bool = False
+        self,
+        settings: Settings,
+        cluster: ClusterInformer | None,
+        feeds: Sequence[Feed],
+        *,
+        demo: bool = False,
     ) -> None:
         self.settings = settings
         self.api = cluster.api if cluster else None
         self.feeds = tuple(feeds)
         self.demo = demo
-        self.board = Board(settings, cluster)
+        self.store = ReadingStore(settings, cluster)
         self._cluster = cluster
-        self._views = Views(self.board)
-        self._actions: deque[Event] = deque(maxlen=MAX_EVENTS)
+        self._views = NodeViews(self.store)
+        self._actions: deque[FleetEvent] = deque(maxlen=MAX_EVENTS)
         self._tasks: list[asyncio.Future[Any]] = []
         self._judged: tuple[tuple[NodeView, ...], tuple[Verdict, Verdict]] | None = None
 
     @property
-    def history(self) -> History:
-        return self.board.history
+    def history(self) -> GraphHistory:
+        return self.store.history
 
     def start(self) -> Self:
-        runs = [feed.run(self.board) for feed in self.feeds] + (
+        runs = [feed.run(self.store) for feed in self.feeds] + (
             [self._cluster.run()] if self._cluster else []
         )
         self._tasks = [asyncio.create_task(run) for run in runs]
@@ -65,10 +71,10 @@ class Monitor:
     async def settled(self) -> Fleet:
         """Wait for the first lists and readings. Raises when no source has anything to give."""
         await self._unless_broken(
-            asyncio.gather(self.board.objects_ready(), *(feed.tried.wait() for feed in self.feeds))
+            asyncio.gather(self.store.objects_ready(), *(feed.tried.wait() for feed in self.feeds))
         )
-        cluster, board = self._cluster, self.board
-        if not (board.readings or board.cluster_snapshot or (cluster and cluster.loaded)):
+        cluster, store = self._cluster, self.store
+        if not (store.readings or store.cluster_snapshot or (cluster and cluster.loaded)):
             errors = [*(feed.error for feed in self.feeds), cluster.error if cluster else None]
             if error := next((error for error in errors if error), None):
                 raise error
@@ -76,28 +82,28 @@ class Monitor:
 
     async def refresh(self) -> Fleet:
         """Read the feeds again now."""
-        await self._unless_broken(asyncio.gather(*(feed.refresh(self.board) for feed in self.feeds)))
+        await self._unless_broken(asyncio.gather(*(feed.refresh(self.store) for feed in self.feeds)))
         return self.fleet()
 
     async def backfill(self, node: str) -> None:
         for feed in self.feeds:
-            await feed.backfill(self.board, node)
+            await feed.backfill(self.store, node)
 
-    def record(self, event: Event) -> None:
+    def record(self, event: FleetEvent) -> None:
         self._actions.append(event)
 
     def prefer(self, nodes: Iterable[str]) -> None:
         """Name the nodes on screen, so that they are read first."""
-        self.board.visible = frozenset(nodes)
+        self.store.visible = frozenset(nodes)
 
     def fleet(self) -> Fleet:
         self._check_tasks()
-        board, cluster = self.board, self._cluster
+        store, cluster = self.store, self._cluster
         monotonic, now = time.monotonic(), cluster.clock() if cluster else time.time()
         nodes, others = self._views.current(monotonic)
         error = cluster.error if cluster else None
         events = sorted(
-            [*self._actions, *fleet_events(board, nodes, now)], key=lambda one: (-(one.at or 0), one.subject)
+            [*self._actions, *fleet_events(store, nodes, now)], key=lambda one: (-(one.at or 0), one.subject)
         )
         notices = [
             *([str(error)] if error else ()),
@@ -107,7 +113,7 @@ class Monitor:
                 for what in (self.api.skipped if self.api else ())
             ),
             *(str(feed.error) for feed in self.feeds if feed.error),
-            *board.notices.values(),
+            *store.notices.values(),
             *node_notices(nodes),
         ]
         return Fleet(
@@ -115,7 +121,7 @@ class Monitor:
             monotonic=monotonic,
             context=self.api.context if self.api else "",
             demo=self.demo
-            or any(one and one.demo for one in (board.cluster_snapshot, *(view.snapshot for view in nodes))),
+            or any(one and one.demo for one in (store.cluster_snapshot, *(view.snapshot for view in nodes))),
             feed=describe_feed(nodes, [feed.name for feed in self.feeds]),
             loading=not all(feed.tried.is_set() for feed in self.feeds)
             or bool(cluster and not cluster.tried.is_set()),
@@ -125,7 +131,7 @@ class Monitor:
             other_nodes=others,
             unbound=tuple(cluster.pods_of("")) if cluster else (),
             pending=tuple(cluster.scheduling.waiting(now)) if cluster else (),
-            targets=(*self._card_verdicts(nodes), *cluster_verdicts(board)),
+            targets=(*self._card_verdicts(nodes), *cluster_verdicts(store)),
             events=tuple(events[:MAX_EVENTS]),
             notices=tuple(dict.fromkeys(notices)),
         )

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from gputop.feeds.board import Board
-from gputop.feeds.cluster import unknown_verdict
-from gputop.model.fleet import Event, NodeView
+from gputop.feeds.informer import unknown_verdict
+from gputop.feeds.store import ReadingStore
+from gputop.model.fleet import FleetEvent, NodeView
 from gputop.model.snapshot import SNAPSHOT_VERSION, ClusterSnapshot, Verdict
-from gputop.model.text import plural
 from gputop.model.xids import xid_meaning
+from gputop.util.text import plural
 
 NEWER = "its exporter is newer than this gputop, so some figures may be missing. Upgrade gputop."
 
@@ -56,19 +56,19 @@ def _complaints(view: NodeView) -> Iterator[str]:
             yield NEWER
 
 
-def _remote(board: Board) -> ClusterSnapshot | None:
+def _remote(store: ReadingStore) -> ClusterSnapshot | None:
     """The cluster role's snapshot, if it is this cluster's."""
-    snapshot, cluster = board.cluster_snapshot, board.cluster
+    snapshot, cluster = store.cluster_snapshot, store.cluster
     if snapshot is None or cluster is None or not snapshot.node_uids or not cluster.nodes_complete:
         return snapshot
     return snapshot if any(node.uid in snapshot.node_uids for node in cluster.nodes.values()) else None
 
 
-def cluster_verdicts(board: Board) -> list[Verdict]:
+def cluster_verdicts(store: ReadingStore) -> list[Verdict]:
     """The cluster role's, for its thresholds and its longer memory; our own where there is none."""
-    targets = board.settings.targets
-    if board.cluster is not None:
-        own = list(board.cluster.verdicts())
+    targets = store.settings.targets
+    if store.cluster is not None:
+        own = list(store.cluster.verdicts())
     else:
         own = [
             unknown_verdict(
@@ -76,7 +76,7 @@ def cluster_verdicts(board: Board) -> list[Verdict]:
             )
             for name, target in (("oom", targets.oom), ("scheduling", targets.scheduling))
         ]
-    remote = _remote(board)
+    remote = _remote(store)
     theirs = {verdict.name: verdict for verdict in remote.targets} if remote else {}
     return [_better(verdict, theirs.get(verdict.name)) for verdict in own]
 
@@ -92,13 +92,13 @@ def _better(own: Verdict, theirs: Verdict | None) -> Verdict:
     )
 
 
-def fleet_events(board: Board, nodes: Sequence[NodeView], wall: float) -> Iterator[Event]:
-    remote = _remote(board)
+def fleet_events(store: ReadingStore, nodes: Sequence[NodeView], wall: float) -> Iterator[FleetEvent]:
+    remote = _remote(store)
     for kill in {
-        *(board.cluster.oom.kills(wall) if board.cluster else ()),
+        *(store.cluster.oom.kills(wall) if store.cluster else ()),
         *(remote.oom_kills if remote else ()),
     }:
-        yield Event(
+        yield FleetEvent(
             at=kill.at,
             kind="oom",
             subject=f"{kill.namespace}/{kill.pod}",
@@ -111,7 +111,7 @@ def fleet_events(board: Board, nodes: Sequence[NodeView], wall: float) -> Iterat
             for xid in gpu.xids:
                 times = f", {xid.count} times" if (xid.count or 0) > 1 else ""
                 sharers = ", ".join(use.key for use in gpu.pods) or "no known pod"
-                yield Event(
+                yield FleetEvent(
                     at=xid.last_seen,
                     kind="xid",
                     subject=f"{view.name} {gpu.title}",

@@ -13,15 +13,15 @@ from msgspec import Raw, field
 from socksio import SOCKSError
 
 from gputop import __version__
-from gputop.kube.config import ClusterConfig, without_nulls
-from gputop.kube.credentials import Credentials, Identity, impersonation_headers
+from gputop.kube.auth.credentials import Credentials, Identity, impersonation_headers
+from gputop.kube.auth.exec_plugin import Terminal
+from gputop.kube.auth.kubeconfig import ClusterConfig, without_nulls
+from gputop.kube.auth.transport import Transports
 from gputop.kube.dryrun import changes_nothing, with_dry_run
-from gputop.kube.errors import ApiError, describe, read_status, refusal, unreachable
-from gputop.kube.paths import Target, parse_path
-from gputop.kube.plugin import Terminal
-from gputop.kube.transport import Transports
-from gputop.model.text import clean, without_secrets
-from gputop.model.units import size
+from gputop.kube.errors import ApiError, describe, error_from_status, read_status, unreachable
+from gputop.kube.paths import ResourcePath, parse_path
+from gputop.util.text import printable, without_secrets
+from gputop.util.units import format_bytes
 
 T = TypeVar("T")
 Params = Mapping[str, str | int] | None
@@ -49,7 +49,7 @@ class _List(msgspec.Struct):
     metadata: _ListMeta = field(default_factory=_ListMeta)
 
 
-class Page(NamedTuple, Generic[T]):
+class ListPage(NamedTuple, Generic[T]):
     items: list[T]
     version: str
     first: bool
@@ -67,11 +67,11 @@ class _Call(NamedTuple):
     read_seconds: float | None = None
 
     @property
-    def target(self) -> Target:
+    def target(self) -> ResourcePath:
         return parse_path(self.path)
 
 
-class Api:
+class ApiClient:
     """One cluster, as one user. Every failure is an `ApiError`."""
 
     def __init__(
@@ -109,7 +109,7 @@ class Api:
 
     async def pages(
         self, path: str, type: type[T], params: Params = None, *, chunk_size: int = 500
-    ) -> AsyncIterator[Page[T]]:
+    ) -> AsyncIterator[ListPage[T]]:
         token, restarts = "", 0
         while True:
             query = {**(params or {}), "limit": chunk_size, **({"continue": token} if token else {})}
@@ -123,7 +123,7 @@ class Api:
                 chunk_size = 0 if restarts == MAX_LIST_RESTARTS else chunk_size
                 continue
             items = (self.decode_item(path, raw, type) for raw in page.items or ())
-            yield Page(
+            yield ListPage(
                 [item for item in items if item is not None], page.metadata.resource_version, not token
             )
             if not (token := page.metadata.next_page or ""):
@@ -136,8 +136,10 @@ class Api:
         except _UNDECODABLE as error:
             resource = parse_path(path).rbac_resource
             if resource not in self.skipped:
-                _log.warning("Left out one of the %s, which cannot be read: %s", resource, clean(str(error)))
-            self.skipped[resource] = clean(str(error))
+                _log.warning(
+                    "Left out one of the %s, which cannot be read: %s", resource, printable(str(error))
+                )
+            self.skipped[resource] = printable(str(error))
             return None
 
     @overload
@@ -228,7 +230,7 @@ class Api:
             answer = {}
         entry = self._config.user_entry
         name = answer.get("status", {}).get("userInfo", {}).get("username")
-        return clean(name or self._config.user.as_user or (entry.name if entry else self.context))
+        return printable(name or self._config.user.as_user or (entry.name if entry else self.context))
 
     async def bearer_token(self) -> str | None:
         """The current token, for a service that trusts the cluster's logins; None with a certificate."""
@@ -249,7 +251,7 @@ class Api:
         except _UNDECODABLE as error:
             raise ApiError(
                 f"Cannot {describe(call.verb, call.target)}: the answer is not what Kubernetes sends "
-                f"({clean(str(error))}). Check that {self.server} is the API server.",
+                f"({printable(str(error))}). Check that {self.server} is the API server.",
                 status=200,
                 reason="Undecodable",
             ) from None
@@ -258,7 +260,9 @@ class Api:
         async with self._open(call) as response:
             body = await _read_up_to(response, limit_bytes)
         if len(body) > limit_bytes:
-            message = f"Cannot {describe(call.verb, call.target)}: the answer is over {size(limit_bytes)}."
+            message = (
+                f"Cannot {describe(call.verb, call.target)}: the answer is over {format_bytes(limit_bytes)}."
+            )
             raise ApiError(message, status=response.status_code, reason="TooLarge")
         return body
 
@@ -289,7 +293,9 @@ class Api:
                 await response.aclose()
             status = read_status(without_secrets(said, [identity.authorization]))
             retry_after = response.headers.get("Retry-After", "")
-            error = refusal(response.status_code, status, call.verb, call.target, self.context, retry_after)
+            error = error_from_status(
+                response.status_code, status, call.verb, call.target, self.context, retry_after
+            )
             # Through the proxy, a 401 may be the pod's own.
             if error.status == 401 and not renewed and (status.kind or call.target.subresource != "proxy"):
                 renewed = True

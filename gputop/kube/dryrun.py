@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from gputop.kube.paths import Target
+from gputop.kube.paths import ResourcePath
 
 _REVIEW_GROUPS = ("authorization.k8s.io", "authentication.k8s.io")
 # The others, such as proxy and exec, ignore dryRun.
@@ -17,7 +17,9 @@ def with_dry_run(method: str, params: Mapping[str, object] | None, body: Any) ->
     return body
 
 
-def changes_nothing(method: str, target: Target, params: Mapping[str, object] | None, body: Any) -> bool:
+def changes_nothing(
+    method: str, target: ResourcePath, params: Mapping[str, object] | None, body: Any
+) -> bool:
     if method == "GET" or (target.group in _REVIEW_GROUPS and target.resource.startswith("selfsubject")):
         return True
     if not target.resource or target.subresource not in _DRY_RUN_SUBRESOURCES:

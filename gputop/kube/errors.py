@@ -6,10 +6,10 @@ from collections.abc import Iterable
 import httpx
 import msgspec
 
-from gputop.kube.paths import Target
-from gputop.model.errors import GputopError, cause_of
-from gputop.model.text import clean
-from gputop.model.wire import Wire
+from gputop.kube.paths import ResourcePath
+from gputop.model.base import Wire
+from gputop.util.errors import GputopError, cause_of
+from gputop.util.text import printable
 
 
 class Cause(Wire, frozen=True):
@@ -73,11 +73,11 @@ def read_status(body: bytes | msgspec.Raw) -> Status:
     return Status(message="" if text.startswith("<") else text)
 
 
-def refusal(
-    code: int, status: Status, verb: str, target: Target, context: str, retry_after: str = ""
+def error_from_status(
+    code: int, status: Status, verb: str, target: ResourcePath, context: str, retry_after: str = ""
 ) -> ApiError:
     """Turn an answer other than success into an error."""
-    said = clean(status.message)[:500]
+    said = printable(status.message)[:500]
     details = status.details or _Details()
     if code == 401 and (status.kind or target.subresource != "proxy"):
         message = f"The API server did not accept the credentials of context {context}. Log in again."
@@ -98,17 +98,17 @@ def refusal(
     return ApiError(
         message,
         status=code,
-        reason=clean(status.reason),
-        causes=(Cause(clean(cause.reason), clean(cause.message)) for cause in details.causes or ()),
+        reason=printable(status.reason),
+        causes=(Cause(printable(cause.reason), printable(cause.message)) for cause in details.causes or ()),
         server_message=said,
         retry_after=float(retry_after[:9]) if retry_after.isdecimal() else details.retry_after_seconds,
     )
 
 
-def describe(verb: str, target: Target) -> str:
+def describe(verb: str, target: ResourcePath) -> str:
     """For example `get pods/proxy monitoring/dcgm:9400`."""
     name = "/".join(filter(None, (target.namespace, target.name))) if target.name else ""
-    return clean(f"{verb} {target.rbac_resource or 'from the API server'} {name}".strip())
+    return printable(f"{verb} {target.rbac_resource or 'from the API server'} {name}".strip())
 
 
 def unreachable(error: Exception, server: str, *, wrote: bool = False) -> ApiError:
@@ -128,7 +128,7 @@ def unreachable(error: Exception, server: str, *, wrote: bool = False) -> ApiErr
     elif isinstance(root, ConnectionRefusedError):
         cause = "connection refused"
     else:
-        cause = clean(cause_of(error if str(error) else root)).rstrip(".")
+        cause = printable(cause_of(error if str(error) else root)).rstrip(".")
     if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout | httpx.ProxyError):
         message = f"Cannot reach the API server at {server}: {cause}. Check the network, VPN or proxy."
     else:

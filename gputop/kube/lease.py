@@ -7,12 +7,12 @@ from collections.abc import Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 
-from gputop.kube.client import Api
+from gputop.kube.client import ApiClient
 from gputop.kube.errors import ApiError
-from gputop.model.errors import GputopError
-from gputop.model.objects import Object
-from gputop.model.text import clean
-from gputop.model.wire import Wire
+from gputop.model.base import Wire
+from gputop.model.k8s.objects import KubeObject
+from gputop.util.errors import GputopError
+from gputop.util.text import printable
 
 NAMESPACE = "kube-system"
 NAME = "gputop"
@@ -29,7 +29,7 @@ class _Spec(Wire, frozen=True):
     renew_time: datetime | None = None
 
 
-class _Lease(Object, frozen=True):
+class _Lease(KubeObject, frozen=True):
     spec: _Spec = _Spec()
 
     def seconds_left(self) -> float:
@@ -42,12 +42,12 @@ class _Lease(Object, frozen=True):
 class LeaseBusyError(GputopError):
     def __init__(self, holder: str) -> None:
         super().__init__(
-            f"Another gputop is at work: {clean(holder)} holds the Lease {NAMESPACE}/{NAME}. "
+            f"Another gputop is at work: {printable(holder)} holds the Lease {NAMESPACE}/{NAME}. "
             "Wait until it has finished."
         )
 
 
-async def _read(api: Api) -> _Lease | None:
+async def _read(api: ApiClient) -> _Lease | None:
     try:
         return await api.get(_PATH, _Lease)
     except ApiError as error:
@@ -56,13 +56,13 @@ async def _read(api: Api) -> _Lease | None:
         raise
 
 
-async def read_notes(api: Api) -> Mapping[str, str]:
+async def read_annotations(api: ApiClient) -> Mapping[str, str]:
     lease = await _read(api)
     return lease.metadata.annotations if lease else {}
 
 
 class Lease:
-    def __init__(self, api: Api, holder: str, seconds: float) -> None:
+    def __init__(self, api: ApiClient, holder: str, seconds: float) -> None:
         self._api = api
         self._holder = holder
         self._seconds = seconds
@@ -122,7 +122,7 @@ class Lease:
     async def _ours(self) -> _Lease:
         lease = await _read(self._api)
         if lease is None or lease.spec.holder_identity != self._holder:
-            taker = clean(lease.spec.holder_identity) if lease else ""
+            taker = printable(lease.spec.holder_identity) if lease else ""
             raise GputopError(
                 f"Lost the Lease {NAMESPACE}/{NAME}{taker and ' to '}{taker}, so nothing more is changed."
             )

@@ -10,11 +10,11 @@ from typing import Any, BinaryIO
 
 import msgspec
 
-from gputop.model.errors import InputError
-from gputop.model.objects import Node, Object, Pod
-from gputop.model.resources import Quantities
-from gputop.model.text import clean, decode_text, excerpt
-from gputop.model.units import parse_quantity
+from gputop.model.k8s.objects import KubeObject, Node, Pod
+from gputop.model.k8s.resources import Quantities
+from gputop.util.errors import InputError
+from gputop.util.text import decode_text, excerpt, printable
+from gputop.util.units import parse_quantity
 
 Json = dict[str, Any]
 
@@ -41,7 +41,7 @@ _TEXT_FIELDS = {"name", "namespace", "uid", "resourceVersion", "nodeName", "key"
 
 def read_objects(path: str | os.PathLike[str]) -> list[Json]:
     """Return each object once, with a kind, an apiVersion and a uid. The path `-` is standard input."""
-    what = "Standard input" if path == "-" else clean(os.fspath(path))
+    what = "Standard input" if path == "-" else printable(os.fspath(path))
     text = decode_text(_read(path, what), what)
     _refuse_other_output(text[:2000], what)
     documents = list(_json_documents(text, what)) if _JSON_START.match(text) else _yaml_documents(text, what)
@@ -123,7 +123,7 @@ def _json_documents(text: str, what: str) -> Iterator[object]:
 
 
 def _yaml_documents(text: str, what: str) -> list[object]:
-    from gputop.model.yamlsafe import load_documents
+    from gputop.util.yamlsafe import load_documents
 
     if len(text) > MAX_YAML_CHARS:
         raise InputError(f"{what} is YAML of more than {MAX_YAML_CHARS >> 20} MiB. {_REMEDY}")
@@ -207,23 +207,23 @@ def _checked(obj: Json, place: str) -> Json:
         meta["namespace"] = meta.get("namespace") or "default"
     elif core == "Node":
         meta.pop("namespace", None)
-    place = f"{place} ({clean(kind)[:40]} {clean(str(meta['name']))[:80]})"
+    place = f"{place} ({printable(kind)[:40]} {printable(str(meta['name']))[:80]})"
     try:
         slim = msgspec.json.decode(
-            msgspec.json.encode(obj), type={"Node": Node, "Pod": Pod}.get(core, Object)
+            msgspec.json.encode(obj), type={"Node": Node, "Pod": Pod}.get(core, KubeObject)
         )
     except (msgspec.MsgspecError, UnicodeError, TypeError, OverflowError) as error:
-        raise InputError(f"{place}: {clean(str(error))[:200]}. Mend that field.") from None
+        raise InputError(f"{place}: {printable(str(error))[:200]}. Mend that field.") from None
     for field, quantities in _quantities(slim):
         for name, quantity in quantities.items():
             try:
                 parse_quantity(quantity)
             except InputError as error:
-                raise InputError(f"{place}, {clean(f'{field}.{name}')[:200]}: {error}") from None
+                raise InputError(f"{place}, {printable(f'{field}.{name}')[:200]}: {error}") from None
     return obj
 
 
-def _quantities(slim: Object) -> Iterator[tuple[str, Quantities]]:
+def _quantities(slim: KubeObject) -> Iterator[tuple[str, Quantities]]:
     if isinstance(slim, Node):
         yield "status.capacity", slim.status.capacity
         yield "status.allocatable", slim.status.allocatable

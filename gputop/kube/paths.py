@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 
-class Target(NamedTuple):
+class ResourcePath(NamedTuple):
     group: str = ""
     version: str = ""
     namespace: str = ""
@@ -19,18 +19,18 @@ class Target(NamedTuple):
         return f"{resource}/{self.subresource}" if self.subresource else resource
 
 
-def parse_path(path: str) -> Target:
+def parse_path(path: str) -> ResourcePath:
     match path.partition("?")[0].strip("/").split("/"):
         case ["api", version, *rest]:
             group = ""
         case ["apis", group, version, *rest]:
             pass
         case _:
-            return Target()
+            return ResourcePath()
     namespace = ""
     if len(rest) > 2 and rest[0] == "namespaces":
         namespace, rest = rest[1], rest[2:]
-    return Target(group, version, namespace, *rest[:3])
+    return ResourcePath(group, version, namespace, *rest[:3])
 
 
 def plural_of(kind: str) -> str:

@@ -8,13 +8,13 @@ from typing import Generic, TypeVar
 
 import msgspec
 
-from gputop.kube.client import Api, Params
-from gputop.kube.errors import ApiError, read_status, refusal
+from gputop.kube.client import ApiClient, Params
+from gputop.kube.errors import ApiError, error_from_status, read_status
 from gputop.kube.paths import parse_path
-from gputop.model.errors import GputopError
-from gputop.model.objects import Object
+from gputop.model.k8s.objects import KubeObject
+from gputop.util.errors import GputopError
 
-T = TypeVar("T", bound=Object)
+T = TypeVar("T", bound=KubeObject)
 
 WATCH_SECONDS = (60, 80)
 """The server ends each watch in this range, so a longer silence means a dead connection."""
@@ -39,7 +39,7 @@ class Watch(Generic[T]):
 
     def __init__(
         self,
-        api: Api,
+        api: ApiClient,
         path: str,
         type: type[T],
         *,
@@ -156,12 +156,14 @@ class Watch(Generic[T]):
             raise self._broken("sent something other than events") from None
         if event.type == "ERROR":
             status = read_status(event.object)
-            raise refusal(status.code or 500, status, "watch", parse_path(self.path), self._api.context)
+            raise error_from_status(
+                status.code or 500, status, "watch", parse_path(self.path), self._api.context
+            )
         item = None
         if event.type != "BOOKMARK":
             item = self._api.decode_item(self.path, event.object, self._type)
         # Of a bookmark or an unreadable object, the metadata still tells how far we are.
-        known = item or self._api.decode_item(self.path, event.object, Object)
+        known = item or self._api.decode_item(self.path, event.object, KubeObject)
         if known is None:
             return
         if item is not None and (event.type != "DELETED" or self._ends_differently(item)):
@@ -194,5 +196,5 @@ class Watch(Generic[T]):
         )
 
 
-def _key(item: Object) -> str:
+def _key(item: KubeObject) -> str:
     return item.uid or item.key

@@ -6,12 +6,12 @@ from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from gputop.kube.client import Api
+from gputop.kube.client import ApiClient
 from gputop.kube.errors import ApiError
-from gputop.model.cordon import CORDON_ANNOTATION, CORDON_MANAGER, CordonRecord
-from gputop.model.errors import GputopError
-from gputop.model.objects import Node, Pod
-from gputop.model.scheduling import Taint
+from gputop.model.k8s.cordon import CORDON_ANNOTATION, CORDON_MANAGER, CordonRecord
+from gputop.model.k8s.objects import Node, Pod
+from gputop.model.k8s.scheduling import Taint
+from gputop.util.errors import GputopError
 
 MAX_CONFLICTS = 20
 MAX_EVENT_CHARS = 1000
@@ -28,7 +28,7 @@ def _dry(dry_run: bool) -> dict[str, str]:
 
 
 async def _edit_node(
-    api: Api, name: str, edit: Callable[[Node], Patch | None], params: dict[str, str]
+    api: ApiClient, name: str, edit: Callable[[Node], Patch | None], params: dict[str, str]
 ) -> bool:
     """Read, change and write, again if someone else wrote meanwhile. Return whether anything was sent."""
     path, conflicts = f"/api/v1/nodes/{name}", 0
@@ -48,7 +48,9 @@ async def _edit_node(
             return True
 
 
-async def set_cordon(api: Api, shown: Node, record: CordonRecord | None, *, dry_run: bool = False) -> bool:
+async def set_cordon(
+    api: ApiClient, shown: Node, record: CordonRecord | None, *, dry_run: bool = False
+) -> bool:
     """Cordon with a record, or uncordon without. False if the node was so already."""
 
     def edit(node: Node) -> Patch | None:
@@ -67,7 +69,9 @@ async def set_cordon(api: Api, shown: Node, record: CordonRecord | None, *, dry_
     return await _edit_node(api, shown.name, edit, {"fieldManager": CORDON_MANAGER} | _dry(dry_run))
 
 
-async def edit_taints(api: Api, name: str, drop: Callable[[Taint], bool], add: Sequence[Taint] = ()) -> bool:
+async def edit_taints(
+    api: ApiClient, name: str, drop: Callable[[Taint], bool], add: Sequence[Taint] = ()
+) -> bool:
     """A patch replaces the whole list, so it carries the version that the list was read at."""
 
     def edit(node: Node) -> Patch | None:
@@ -89,7 +93,7 @@ def _delete_options(pod: Pod, grace_period: int) -> Patch:
     )
 
 
-async def evict(api: Api, pod: Pod, *, grace_period: int = -1, dry_run: bool = False) -> None:
+async def evict(api: ApiClient, pod: Pod, *, grace_period: int = -1, dry_run: bool = False) -> None:
     eviction = {
         "apiVersion": "policy/v1",
         "kind": "Eviction",
@@ -99,11 +103,11 @@ async def evict(api: Api, pod: Pod, *, grace_period: int = -1, dry_run: bool = F
     await api.send("POST", f"{pod_path(pod)}/eviction", eviction)
 
 
-async def delete(api: Api, pod: Pod, *, grace_period: int = -1, dry_run: bool = False) -> None:
+async def delete(api: ApiClient, pod: Pod, *, grace_period: int = -1, dry_run: bool = False) -> None:
     await api.send("DELETE", pod_path(pod), _delete_options(pod, grace_period), params=_dry(dry_run))
 
 
-async def read_again(api: Api, pod: Pod) -> Pod | None:
+async def refetch_pod(api: ApiClient, pod: Pod) -> Pod | None:
     """None once the pod is gone, even if another has its name."""
     try:
         current = await api.get(pod_path(pod), Pod)
@@ -114,7 +118,7 @@ async def read_again(api: Api, pod: Pod) -> Pod | None:
     return current if current.uid == pod.uid else None
 
 
-async def leave_event(api: Api, about: Node | Pod, reason: str, message: str) -> None:
+async def create_event(api: ApiClient, about: Node | Pod, reason: str, message: str) -> None:
     now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
     namespace = about.namespace or "default"
     event = {

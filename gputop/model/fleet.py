@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
+from gputop.model.base import Record
 from gputop.model.inventory import (
     Inventory,
     SliceCount,
@@ -15,14 +16,12 @@ from gputop.model.inventory import (
     shows_dra,
     total_slices,
 )
-from gputop.model.objects import Node, Pod
-from gputop.model.readings import Value
+from gputop.model.k8s.objects import Node, Pod
 from gputop.model.snapshot import Gpu, NodeSnapshot, PodUse, TargetName, Verdict
-from gputop.model.trackers import WaitingPod
-from gputop.model.windows import known_mean, known_sum
+from gputop.util.windows import known_mean, known_sum
 
 
-class Event(Value, frozen=True, kw_only=True):
+class FleetEvent(Record, frozen=True, kw_only=True):
     at: float | None
     """Unix seconds; unknown for DCGM's last XID."""
     kind: Literal["xid", "oom", "action"]
@@ -34,7 +33,7 @@ class Event(Value, frozen=True, kw_only=True):
     serious: bool = False
 
 
-class Load(Value, frozen=True, kw_only=True):
+class GpuLoad(Record, frozen=True, kw_only=True):
     """Some cards taken together, each counted once."""
 
     utilization_ratio: float | None = None
@@ -52,10 +51,10 @@ class Load(Value, frozen=True, kw_only=True):
         return self.memory_used_bytes / self.memory_usable_bytes
 
 
-def load_of(gpus: tuple[Gpu, ...]) -> Load:
+def load_of(gpus: tuple[Gpu, ...]) -> GpuLoad:
     sized = [gpu for gpu in gpus if gpu.fill_ratio is not None]
     temperatures = [gpu.temperature_celsius for gpu in gpus if gpu.temperature_celsius is not None]
-    return Load(
+    return GpuLoad(
         utilization_ratio=known_mean(gpu.utilization_ratio for gpu in gpus),
         memory_used_bytes=known_sum(gpu.memory_used_bytes for gpu in sized or gpus),
         memory_usable_bytes=known_sum(gpu.memory_usable_bytes for gpu in sized),
@@ -109,7 +108,7 @@ class NodeView(msgspec.Struct, frozen=True, kw_only=True, dict=True, eq=False):
         return self.snapshot.gpus if self.snapshot else ()
 
     @cached_property
-    def last_load(self) -> Load:
+    def last_load(self) -> GpuLoad:
         return load_of(self.last_gpus)
 
     @cached_property
@@ -200,6 +199,21 @@ def is_use_of(use: PodUse, pod: Pod) -> bool:
     return use.uid == pod.uid if use.uid else (use.namespace, use.name) == (pod.namespace, pod.name)
 
 
+class PendingPod(Record, frozen=True, kw_only=True):
+    namespace: str
+    name: str
+    uid: str
+    waiting_seconds: int | None
+    reason: str
+    requests: dict[str, int] = {}
+    gated: bool = False
+    """Held by a scheduling gate, such as a queue's; that wait is not the scheduler's."""
+
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+
 class Fleet(msgspec.Struct, frozen=True, kw_only=True, dict=True, eq=False):
     now: float = 0
     """Unix seconds."""
@@ -220,10 +234,10 @@ class Fleet(msgspec.Struct, frozen=True, kw_only=True, dict=True, eq=False):
     """The cluster's other nodes, where evicted pods without a GPU can land."""
     unbound: tuple[Pod, ...] = ()
     """Every pod without a node."""
-    pending: tuple[WaitingPod, ...] = ()
+    pending: tuple[PendingPod, ...] = ()
     """The GPU pods among those, longest wait first."""
     targets: tuple[Verdict, ...] = ()
-    events: tuple[Event, ...] = ()
+    events: tuple[FleetEvent, ...] = ()
     """Newest first."""
     notices: tuple[str, ...] = ()
     """What is missing or wrong in the sources, a sentence each."""

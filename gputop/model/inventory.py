@@ -4,10 +4,10 @@ import json
 import re
 from collections.abc import Iterable, Mapping
 
-from gputop.model.objects import Node, Pod
-from gputop.model.readings import Value
-from gputop.model.resources import add_into, is_gpu_resource
-from gputop.model.units import MIB
+from gputop.model.base import Record
+from gputop.model.k8s.objects import Node, Pod
+from gputop.model.k8s.resources import add_into, is_gpu_resource
+from gputop.util.units import MIB
 
 HAMI_NODE_ANNOTATION = "hami.io/node-nvidia-register"
 
@@ -30,7 +30,7 @@ _VGPU_PROFILE = re.compile(r"(?:NVIDIA|GRID)_(\w+)(?:-\d+)+[ABCQ]", re.ASCII)
 _UPGRADE_AT_REST = ("", "upgrade-done", "upgrade-required", "upgrade-failed")
 
 
-class SliceCount(Value, frozen=True, kw_only=True):
+class SliceCount(Record, frozen=True, kw_only=True):
     """Slices as the scheduler counts them. What is used is unknown to someone who cannot see every pod."""
 
     capacity: int = 0
@@ -39,7 +39,7 @@ class SliceCount(Value, frozen=True, kw_only=True):
     free: int | None = 0
 
 
-class Inventory(Value, frozen=True, kw_only=True):
+class Inventory(Record, frozen=True, kw_only=True):
     cards: int | None = None
     model: str = ""
     replicas: int | None = None

@@ -6,11 +6,11 @@ PREFIX = "gputop_"
 
 Kind = Literal["gauge", "counter", "histogram"]
 
-CARD = ("node", "gpu", "uuid")
-MIG = (*CARD, "mig")
-POD = (*MIG, "namespace", "pod")
+GPU_LABELS = ("node", "gpu", "uuid")
+MIG_LABELS = (*GPU_LABELS, "mig")
+POD_LABELS = (*MIG_LABELS, "namespace", "pod")
 """`mig` is left out on a card without MIG."""
-SLICE = (*POD, "slice", "container")
+SLICE_LABELS = (*POD_LABELS, "slice", "container")
 
 LATENCY_BUCKETS = (1, 2, 3, 4, 5, 10, 30, 60, 300, 1800)
 MAX_REPLICAS_WITH_SLICE_SERIES = 64
@@ -43,15 +43,15 @@ def _fields(prefix: str, labels: tuple[str, ...], **helps: str) -> list[Metric]:
 
 
 _CARDS = [
-    _node("gpu_info", (*CARD, "model", "sharing", "driver"), "A physical card. Always 1."),
+    _node("gpu_info", (*GPU_LABELS, "model", "sharing", "driver"), "A physical card. Always 1."),
     _node(
         "gpu_mode_info",
-        (*CARD, "virtualization", "compute_mode", "persistence", "geforce", "unified_memory"),
+        (*GPU_LABELS, "virtualization", "compute_mode", "persistence", "geforce", "unified_memory"),
         "The card's modes and brand, each empty where unknown. Always 1.",
     ),
     *_fields(
         "gpu_",
-        CARD,
+        GPU_LABELS,
         up="0 for a card that was seen and is now lost; it then has no readings.",
         utilization_ratio="Share of time with a kernel running, sampled in the background "
         "(nvmlDeviceGetSamples, DCGM_FI_DEV_GPU_UTIL).",
@@ -79,59 +79,80 @@ _CARDS = [
         saturated_seconds="How long utilisation has stayed above the saturated threshold.",
         nearly_full_seconds="How long VRAM fill has stayed above the memory_full threshold.",
     ),
-    _node("gpu_encoder_frames_per_second", CARD, "Mean frame rate of the NVENC sessions.", "encoder_fps"),
+    _node(
+        "gpu_encoder_frames_per_second", GPU_LABELS, "Mean frame rate of the NVENC sessions.", "encoder_fps"
+    ),
     _node(
         "gpu_memory_time_to_full_seconds",
-        CARD,
+        GPU_LABELS,
         "Time until VRAM is full at its present steady growth; absent when it is not growing.",
         "seconds_to_full",
     ),
-    _node("gpu_process_list_blind", CARD, "1 when the card is in use and its processes are hidden.", "blind"),
+    _node(
+        "gpu_process_list_blind",
+        GPU_LABELS,
+        "1 when the card is in use and its processes are hidden.",
+        "blind",
+    ),
     _node(
         "gpu_suspect",
-        CARD,
+        GPU_LABELS,
         "1 when a hardware fault or an unhealthy slice makes the card unfit for new work.",
     ),
-    _node("gpu_other_memory_bytes", (*CARD, "owner"), "VRAM that is no pod's: the host's, or unattributed."),
-    _node("gpu_slices", (*CARD, "state"), "Slices that are free, idle, active, unknown or unhealthy."),
-    _node("gpu_throttled", (*CARD, "reason"), "1 while the clocks are held down for this reason."),
+    _node(
+        "gpu_other_memory_bytes",
+        (*GPU_LABELS, "owner"),
+        "VRAM that is no pod's: the host's, or unattributed.",
+    ),
+    _node("gpu_slices", (*GPU_LABELS, "state"), "Slices that are free, idle, active, unknown or unhealthy."),
+    _node("gpu_throttled", (*GPU_LABELS, "reason"), "1 while the clocks are held down for this reason."),
     _node(
         "gpu_ecc_errors_total",
-        (*CARD, "kind"),
+        (*GPU_LABELS, "kind"),
         "Corrected and uncorrected ECC errors since the driver was loaded.",
     ),
-    _node("gpu_busy_seconds_total", CARD, "Utilisation summed over time."),
-    _node("gpu_observed_seconds_total", CARD, "Time for which the card's utilisation was known."),
-    _node("gpu_energy_joules_total", CARD, "Energy used since the exporter started."),
+    _node("gpu_busy_seconds_total", GPU_LABELS, "Utilisation summed over time."),
+    _node("gpu_observed_seconds_total", GPU_LABELS, "Time for which the card's utilisation was known."),
+    _node("gpu_energy_joules_total", GPU_LABELS, "Energy used since the exporter started."),
     _node(
-        "gpu_xid_info", (*CARD, "xid", "class"), "An XID that the card has reported, at any time. Always 1."
+        "gpu_xid_info",
+        (*GPU_LABELS, "xid", "class"),
+        "An XID that the card has reported, at any time. Always 1.",
     ),
-    _node("gpu_xid_errors_total", (*CARD, "xid", "class"), "XID events since the exporter started."),
-    _node("gpu_xid_last_timestamp_seconds", (*CARD, "xid", "class"), "When this XID was last seen."),
+    _node("gpu_xid_errors_total", (*GPU_LABELS, "xid", "class"), "XID events since the exporter started."),
+    _node("gpu_xid_last_timestamp_seconds", (*GPU_LABELS, "xid", "class"), "When this XID was last seen."),
     _node(
-        "gpu_target_met", (*CARD, "target"), "1 if the card meets the target, 0 if not; absent if unknown."
+        "gpu_target_met",
+        (*GPU_LABELS, "target"),
+        "1 if the card meets the target, 0 if not; absent if unknown.",
     ),
     _node(
-        "gpu_target_value", (*CARD, "target"), "What the target was judged on: the mean ratio, or sessions."
+        "gpu_target_value",
+        (*GPU_LABELS, "target"),
+        "What the target was judged on: the mean ratio, or sessions.",
     ),
-    _node("gpu_target_covered_seconds", (*CARD, "target"), "How much of the target's window was measured."),
+    _node(
+        "gpu_target_covered_seconds", (*GPU_LABELS, "target"), "How much of the target's window was measured."
+    ),
     _node(
         "gpu_threshold",
-        (*CARD, "name", "bound"),
+        (*GPU_LABELS, "name", "bound"),
         "A limit from the settings, in base units: utilization (min, window), sessions (min, max), and the "
         "max of memory_full, saturated, encoder_saturated, encoder_latency, temperature, idle_below and "
         "idle_after.",
     ),
-    _node("mig_info", (*MIG, "profile"), "A MIG instance. Always 1."),
+    _node("mig_info", (*MIG_LABELS, "profile"), "A MIG instance. Always 1."),
     *_fields(
         "mig_",
-        MIG,
+        MIG_LABELS,
         memory_used_bytes="VRAM in use in the instance.",
         memory_total_bytes="VRAM of the instance.",
         activity_ratio="Graphics engine activity of the instance (GPM, DCGM_FI_PROF_GR_ENGINE_ACTIVE).",
     ),
-    _node("vgpu_memory_used_bytes", (*CARD, "vgpu", "profile"), "VRAM in use in a virtual machine's vGPU."),
-    _node("vgpu_memory_total_bytes", (*CARD, "vgpu", "profile"), "VRAM of a virtual machine's vGPU."),
+    _node(
+        "vgpu_memory_used_bytes", (*GPU_LABELS, "vgpu", "profile"), "VRAM in use in a virtual machine's vGPU."
+    ),
+    _node("vgpu_memory_total_bytes", (*GPU_LABELS, "vgpu", "profile"), "VRAM of a virtual machine's vGPU."),
     _node(
         "node_encoder_session_limit",
         ("node",),
@@ -151,10 +172,15 @@ _PODS = [
         ("node", "namespace", "pod", "uid", "workload_kind", "workload"),
         "A pod on a card, with a label_* for each pod label that the settings list. Always 1.",
     ),
-    _node("pod_gpu_slices", POD, "Slices held; 0 for a pod that uses the card without one.", "slice_count"),
+    _node(
+        "pod_gpu_slices",
+        POD_LABELS,
+        "Slices held; 0 for a pod that uses the card without one.",
+        "slice_count",
+    ),
     *_fields(
         "pod_gpu_",
-        POD,
+        POD_LABELS,
         utilization_ratio="The pod's share of the card's time, over a trailing window "
         "(nvmlDeviceGetProcessUtilization).",
         memory_used_bytes="VRAM of the pod's compute, graphics and MPS processes, each counted once.",
@@ -166,24 +192,35 @@ _PODS = [
         streaming="1 while the pod has an NVENC or capture session open; absent where that is unknown.",
         quiet_seconds="How long the pod has been neither busy nor streaming.",
     ),
-    _node("pod_gpu_encoder_frames_per_second", POD, "Mean frame rate of the pod's sessions.", "encoder_fps"),
-    _node("pod_gpu_idle", POD, "1 for an idle pod, 0 for an active one; absent where that is unknown."),
     _node(
-        "pod_gpu_allowed_without_slice", POD, "1 if the settings allow it; only for a pod without a slice."
+        "pod_gpu_encoder_frames_per_second",
+        POD_LABELS,
+        "Mean frame rate of the pod's sessions.",
+        "encoder_fps",
     ),
     _node(
-        "pod_gpu_memory_budget_bytes", (*POD, "kind"), "The pod's VRAM budget: explicit, or its fair_share."
+        "pod_gpu_idle", POD_LABELS, "1 for an idle pod, 0 for an active one; absent where that is unknown."
     ),
-    _node("pod_gpu_busy_seconds_total", POD, "The pod's utilisation summed over time."),
+    _node(
+        "pod_gpu_allowed_without_slice",
+        POD_LABELS,
+        "1 if the settings allow it; only for a pod without a slice.",
+    ),
+    _node(
+        "pod_gpu_memory_budget_bytes",
+        (*POD_LABELS, "kind"),
+        "The pod's VRAM budget: explicit, or its fair_share.",
+    ),
+    _node("pod_gpu_busy_seconds_total", POD_LABELS, "The pod's utilisation summed over time."),
     _node(
         "pod_gpu_slice_seconds_total",
-        (*POD, "state"),
+        (*POD_LABELS, "state"),
         "Slices held, summed over time: active, idle or unknown.",
     ),
-    _node("slice_info", SLICE, "A held slice. Always 1."),
+    _node("slice_info", SLICE_LABELS, "A held slice. Always 1."),
     *_fields(
         "slice_",
-        SLICE,
+        SLICE_LABELS,
         utilization_ratio="The container's utilisation, split evenly over its slices of the card.",
         memory_used_bytes="The container's VRAM, split evenly over its slices of the card.",
     ),

@@ -2,8 +2,7 @@
 
 from typing import Literal
 
-import msgspec
-
+from gputop.model.base import Record
 from gputop.model.xids import XidClass
 
 ProcessKind = Literal["compute", "graphics", "mps"]
@@ -24,11 +23,7 @@ def throttles_in(bits: int) -> tuple[Throttle, ...]:
     return tuple(name for name, bit in THROTTLE_BITS.items() if bits & bit)
 
 
-class Value(msgspec.Struct, frozen=True, kw_only=True, gc=False):
-    """An immutable record that holds no cycle."""
-
-
-class Stream(Value, frozen=True, kw_only=True):
+class EncoderSession(Record, frozen=True, kw_only=True):
     """An open NVENC or screen-capture session. It reads 0 fps in a second without a frame."""
 
     kind: Literal["encoder", "capture"] = "encoder"
@@ -39,7 +34,7 @@ class Stream(Value, frozen=True, kw_only=True):
     latency_seconds: float = 0
 
 
-class ProcessReading(Value, frozen=True, kw_only=True):
+class ProcessReading(Record, frozen=True, kw_only=True):
     """One pid on one card or MIG instance, however many of the driver's lists name it.
 
     The ratios are means over the card's `sampled_seconds`, and each engine's add up to 1 at most.
@@ -52,10 +47,10 @@ class ProcessReading(Value, frozen=True, kw_only=True):
     utilization_ratio: float | None = None
     encoder_utilization_ratio: float | None = None
     decoder_utilization_ratio: float | None = None
-    streams: tuple[Stream, ...] = ()
+    streams: tuple[EncoderSession, ...] = ()
 
 
-class MigInstance(Value, frozen=True, kw_only=True):
+class MigInstance(Record, frozen=True, kw_only=True):
     """A GPU instance. Its compute instances share its memory, and each has a UUID of its own."""
 
     id: int
@@ -66,7 +61,7 @@ class MigInstance(Value, frozen=True, kw_only=True):
     activity_ratio: float | None = None
 
 
-class Vgpu(Value, frozen=True, kw_only=True):
+class Vgpu(Record, frozen=True, kw_only=True):
     """A virtual machine's share of a card, as the host sees it."""
 
     uuid: str
@@ -75,7 +70,7 @@ class Vgpu(Value, frozen=True, kw_only=True):
     memory_total_bytes: int | None = None
 
 
-class Xid(Value, frozen=True, kw_only=True):
+class Xid(Record, frozen=True, kw_only=True):
     """A driver error. The times are Unix seconds, and unknown where only DCGM's last code tells of it."""
 
     code: int
@@ -86,7 +81,7 @@ class Xid(Value, frozen=True, kw_only=True):
     last_seen: float | None = None
 
 
-class CardFacts(Value, frozen=True, kw_only=True):
+class GpuFacts(Record, frozen=True, kw_only=True):
     """The figures of a physical card as a whole."""
 
     uuid: str
@@ -149,7 +144,7 @@ class CardFacts(Value, frozen=True, kw_only=True):
         return None if usable is None or self.memory_used_bytes is None else self.memory_used_bytes / usable
 
 
-class PodClaim(Value, frozen=True, kw_only=True):
+class DcgmPodUsage(Record, frozen=True, kw_only=True):
     """A pod that dcgm-exporter names on a card. The figures are set only where it measured them per pod."""
 
     namespace: str
@@ -162,7 +157,7 @@ class PodClaim(Value, frozen=True, kw_only=True):
     utilization_ratio: float | None = None
 
 
-class CardReading(CardFacts, frozen=True, kw_only=True):
+class GpuReading(GpuFacts, frozen=True, kw_only=True):
     """A card as NVML or DCGM reports it. From NVML, `xids` has only those since the previous reading."""
 
     processes: tuple[ProcessReading, ...] | None = None
@@ -173,19 +168,19 @@ class CardReading(CardFacts, frozen=True, kw_only=True):
     """Whether the driver listed encoder sessions, so that a process without one is not streaming."""
     unlisted_pids: int = 0
     """Pids in utilisation records or sessions that no process list names: the mark of a PID namespace."""
-    claims: tuple[PodClaim, ...] = ()
+    claims: tuple[DcgmPodUsage, ...] = ()
 
 
-class DcgmReading(Value, frozen=True, kw_only=True):
+class DcgmReading(Record, frozen=True, kw_only=True):
     """One node's part of a dcgm-exporter page."""
 
     host: str = ""
-    cards: tuple[CardReading, ...] = ()
+    cards: tuple[GpuReading, ...] = ()
     skipped_lines: int = 0
     blank_values: int = 0
 
 
-class ProcessOwner(Value, frozen=True, kw_only=True):
+class ProcessOwner(Record, frozen=True, kw_only=True):
     """What /proc says of a pid. A process outside any pod has neither id."""
 
     name: str = ""
@@ -194,7 +189,7 @@ class ProcessOwner(Value, frozen=True, kw_only=True):
     container_id: str | None = None
 
 
-class Holding(Value, frozen=True, kw_only=True):
+class DeviceAssignment(Record, frozen=True, kw_only=True):
     """A device that the kubelet gave to a container."""
 
     namespace: str
@@ -206,9 +201,9 @@ class Holding(Value, frozen=True, kw_only=True):
     """The plugin's id, or the name of a DRA device."""
 
 
-class Allocation(Value, frozen=True, kw_only=True):
+class KubeletAllocation(Record, frozen=True, kw_only=True):
     """The kubelet's view of the GPUs of its node."""
 
-    holdings: tuple[Holding, ...] = ()
+    holdings: tuple[DeviceAssignment, ...] = ()
     allocatable: dict[str, tuple[str, ...]] | None = None
     """Healthy device ids by resource name; None where the kubelet does not say."""

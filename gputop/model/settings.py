@@ -3,8 +3,8 @@
 from fnmatch import fnmatchcase
 from typing import Annotated, Literal
 
+from gputop.model.base import Record
 from gputop.model.hardware import model_matches
-from gputop.model.readings import Value
 from gputop.model.xids import XidClass
 
 Ratio = Annotated[float, "ratio"]
@@ -12,41 +12,41 @@ Duration = Annotated[float, "duration"]
 Size = Annotated[int, "size"]
 
 
-class UtilizationTarget(Value, frozen=True, kw_only=True):
+class UtilizationTarget(Record, frozen=True, kw_only=True):
     min: Ratio = 0.8
     window: Duration = 3600
 
 
-class SessionsTarget(Value, frozen=True, kw_only=True):
+class SessionsTarget(Record, frozen=True, kw_only=True):
     min: int = 4
     max: int = 8
 
 
-class OomTarget(Value, frozen=True, kw_only=True):
+class OomTarget(Record, frozen=True, kw_only=True):
     max: int = 0
     window: Duration = 86400
 
 
-class SchedulingTarget(Value, frozen=True, kw_only=True):
+class SchedulingTarget(Record, frozen=True, kw_only=True):
     max: Duration = 5
     window: Duration = 3600
 
 
-class UtilizationOverride(Value, frozen=True, kw_only=True):
+class UtilizationOverride(Record, frozen=True, kw_only=True):
     min: Ratio | None = None
 
 
-class SessionsOverride(Value, frozen=True, kw_only=True):
+class SessionsOverride(Record, frozen=True, kw_only=True):
     min: int | None = None
     max: int | None = None
 
 
-class ModelTargets(Value, frozen=True, kw_only=True):
+class ModelTargets(Record, frozen=True, kw_only=True):
     utilization: UtilizationOverride = UtilizationOverride()
     sessions: SessionsOverride = SessionsOverride()
 
 
-class Targets(Value, frozen=True, kw_only=True):
+class Targets(Record, frozen=True, kw_only=True):
     utilization: UtilizationTarget = UtilizationTarget()
     sessions: SessionsTarget = SessionsTarget()
     oom: OomTarget = OomTarget()
@@ -68,7 +68,7 @@ class Targets(Value, frozen=True, kw_only=True):
         return min(self.sessions.min, most) if override.min is None else override.min, most
 
 
-class Thresholds(Value, frozen=True, kw_only=True):
+class Thresholds(Record, frozen=True, kw_only=True):
     memory_full: Ratio = 0.95
     saturated: Ratio = 0.95
     encoder_saturated: Ratio = 0.9
@@ -80,14 +80,14 @@ class Thresholds(Value, frozen=True, kw_only=True):
     idle_after: Duration = 600
 
 
-class Budgets(Value, frozen=True, kw_only=True):
+class VramBudgets(Record, frozen=True, kw_only=True):
     default: Size | None = None
     namespaces: dict[str, Size] = {}
     max: Size | None = None
     """Caps what a pod may grant itself."""
 
 
-class PodSettings(Value, frozen=True, kw_only=True):
+class PodSettings(Record, frozen=True, kw_only=True):
     labels: tuple[str, ...] = ()
     allow_without_slice: tuple[str, ...] = ()
     utilization_window: Duration = 30
@@ -100,7 +100,7 @@ class PodSettings(Value, frozen=True, kw_only=True):
         )
 
 
-class ExporterSettings(Value, frozen=True, kw_only=True):
+class ExporterSettings(Record, frozen=True, kw_only=True):
     listen: str = ":9450"
     role: Literal["node", "cluster"] = "node"
     node_name: str = ""
@@ -110,7 +110,7 @@ class ExporterSettings(Value, frozen=True, kw_only=True):
     nvml_deadline: Duration = 10
 
 
-class PrometheusSettings(Value, frozen=True, kw_only=True):
+class PrometheusSettings(Record, frozen=True, kw_only=True):
     url: str = ""
     selector: str = ""
     bearer_token: str = ""
@@ -129,25 +129,25 @@ class PrometheusSettings(Value, frozen=True, kw_only=True):
         return "PrometheusSettings(…)"
 
 
-class FeedSettings(Value, frozen=True, kw_only=True):
+class FeedSettings(Record, frozen=True, kw_only=True):
     exporter: tuple[str, ...] = ()
     dcgm: tuple[str, ...] = ()
     local: bool = False
     prometheus: PrometheusSettings = PrometheusSettings()
 
 
-class ContextSettings(Value, frozen=True, kw_only=True):
+class ContextSettings(Record, frozen=True, kw_only=True):
     feed: FeedSettings | None = None
     readonly: bool = False
 
 
-class Settings(Value, frozen=True, kw_only=True):
+class Settings(Record, frozen=True, kw_only=True):
     interval: Duration = 2
     readonly: bool = False
     theme: Literal["dark", "light"] = "dark"
     targets: Targets = Targets()
     thresholds: Thresholds = Thresholds()
-    budgets: Budgets = Budgets()
+    budgets: VramBudgets = VramBudgets()
     pods: PodSettings = PodSettings()
     xids: dict[int, XidClass] = {}
     exporter: ExporterSettings = ExporterSettings()

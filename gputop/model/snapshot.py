@@ -2,7 +2,8 @@
 
 from typing import Literal
 
-from gputop.model.readings import CardFacts, ProcessReading, Value
+from gputop.model.base import Record
+from gputop.model.readings import GpuFacts, ProcessReading
 
 SNAPSHOT_VERSION = 1
 
@@ -14,13 +15,13 @@ SLICE_STATES = ("free", "idle", "active", "unknown", "unhealthy")
 SHARED_MODES = ("time-slicing", "mps", "mig-time-slicing", "hami")
 
 
-class Offender(Value, frozen=True, kw_only=True):
+class Offender(Record, frozen=True, kw_only=True):
     subject: str
     detail: str
     node: str = ""
 
 
-class Verdict(Value, frozen=True, kw_only=True):
+class Verdict(Record, frozen=True, kw_only=True):
     name: str
     state: TargetState = "unknown"
     value: float | None = None
@@ -39,7 +40,7 @@ class ProcessUse(ProcessReading, frozen=True, kw_only=True):
     container: str = ""
 
 
-class SliceUse(Value, frozen=True, kw_only=True):
+class SliceUse(Record, frozen=True, kw_only=True):
     """A held slice. The driver knows nothing of slices, so a container's use is split evenly over its own."""
 
     number: int
@@ -48,7 +49,7 @@ class SliceUse(Value, frozen=True, kw_only=True):
     utilization_ratio: float | None = None
 
 
-class PodUse(Value, frozen=True, kw_only=True):
+class PodUse(Record, frozen=True, kw_only=True):
     """One pod on one card or MIG instance."""
 
     namespace: str
@@ -109,7 +110,7 @@ class PodUse(Value, frozen=True, kw_only=True):
         return max(self.memory_used_bytes - self.memory_budget_bytes, 0)
 
 
-class Gpu(CardFacts, frozen=True, kw_only=True):
+class Gpu(GpuFacts, frozen=True, kw_only=True):
     """A physical card with its accounts: used memory is its pods' plus the host's plus the unattributed."""
 
     sharing: str = "unknown"
@@ -181,7 +182,7 @@ class Gpu(CardFacts, frozen=True, kw_only=True):
         return max(growing, key=lambda pod: pod.memory_growth_bytes_per_second or 0, default=None)
 
 
-class SourceState(Value, frozen=True, kw_only=True):
+class SourceState(Record, frozen=True, kw_only=True):
     name: str
     """`nvml`, `dcgm`, `kubelet` or `kubernetes`."""
     up: bool
@@ -190,7 +191,7 @@ class SourceState(Value, frozen=True, kw_only=True):
     duration_seconds: float | None = None
 
 
-class Problem(Value, frozen=True, kw_only=True):
+class Problem(Record, frozen=True, kw_only=True):
     """Something that the ledger noticed about its own inputs."""
 
     kind: str
@@ -205,7 +206,7 @@ BLIND = Problem(
 )
 
 
-class Snapshot(Value, frozen=True, kw_only=True):
+class Snapshot(Record, frozen=True, kw_only=True):
     version: int = SNAPSHOT_VERSION
     role: str = "node"
     age_seconds: float = 0
@@ -228,7 +229,7 @@ class NodeSnapshot(Snapshot, frozen=True, kw_only=True):
     problems: tuple[Problem, ...] = ()
 
 
-class OomKill(Value, frozen=True, kw_only=True):
+class OomKill(Record, frozen=True, kw_only=True):
     namespace: str
     pod: str
     container: str = ""

@@ -9,18 +9,18 @@ from typing import Any, Protocol
 from msgspec.structs import replace
 
 from gputop.model.inventory import driver_paused
-from gputop.model.objects import Node, Pod
-from gputop.model.readings import Allocation, CardReading, DcgmReading
+from gputop.model.k8s.objects import Node, Pod
+from gputop.model.readings import DcgmReading, GpuReading, KubeletAllocation
 from gputop.model.settings import Settings
 from gputop.model.snapshot import NodeSnapshot, SourceState
-from gputop.node.accountant import Accountant
-from gputop.node.dcgm import DcgmSource, find_dcgm
-from gputop.node.inputs import NodeInputs
-from gputop.node.kubelet import KubeletSource
-from gputop.node.nvml.source import NvmlSource
-from gputop.node.polling import Polled
-from gputop.node.procfs import ProcSource
-from gputop.node.seats import cgroup_uid
+from gputop.node.attribution.assignments import cgroup_uid
+from gputop.node.attribution.inputs import NodeInputs
+from gputop.node.attribution.usage_tracker import UsageTracker
+from gputop.node.sources.dcgm import DcgmSource, find_dcgm
+from gputop.node.sources.kubelet import KubeletSource
+from gputop.node.sources.nvml.source import NvmlSource
+from gputop.node.sources.polling import PolledSource
+from gputop.node.sources.procfs import ProcSource
 
 
 class NodeObjects(Protocol):
@@ -39,13 +39,15 @@ class Sampler:
     def __init__(
         self, node: str, settings: Settings, objects: NodeObjects | None, socket: str | None
     ) -> None:
-        self.accountant = Accountant(node, settings)
+        self.tracker = UsageTracker(node, settings)
         options, expiry = settings.exporter, settings.expiry_seconds
         self._objects = objects
         self._proc = ProcSource(Path(options.proc_root))
-        self._nvml: Polled[Sequence[CardReading]] = Polled("nvml", NvmlSource(options.nvml_deadline), expiry)
-        self._kubelet: Polled[Allocation] | None = None
-        self._dcgm: Polled[DcgmReading] | None = None
+        self._nvml: PolledSource[Sequence[GpuReading]] = PolledSource(
+            "nvml", NvmlSource(options.nvml_deadline), expiry
+        )
+        self._kubelet: PolledSource[KubeletAllocation] | None = None
+        self._dcgm: PolledSource[DcgmReading] | None = None
         self._dcgm_source: DcgmSource | None = None
         if options.dcgm == "auto":
             self._dcgm_source = DcgmSource(lambda: find_dcgm(self._pods() or ()), node, direct=True)
@@ -61,9 +63,9 @@ class Sampler:
         return self._kubelet is not None
 
     def use_kubelet(self, socket: str) -> None:
-        self._kubelet = Polled("kubelet", KubeletSource(socket), self._expiry)
+        self._kubelet = PolledSource("kubelet", KubeletSource(socket), self._expiry)
 
-    async def sample(self, patience: float | None) -> NodeSnapshot:
+    async def sample(self, timeout: float | None) -> NodeSnapshot:
         """A source that takes longer than `patience` goes on, and joins a later round."""
         node = self._objects.node() if self._objects else None
         release = node is not None and driver_paused(node)
@@ -71,10 +73,10 @@ class Sampler:
             await self._nvml.aclose()
         self._released = release
         if self._dcgm is None and self._dcgm_source and self._dcgm_source.locate():
-            self._dcgm = Polled("dcgm", self._dcgm_source, self._expiry)
+            self._dcgm = PolledSource("dcgm", self._dcgm_source, self._expiry)
         if reads := [read for source in self._sources() if (read := source.poll())]:
-            await asyncio.wait(reads, timeout=patience)
-        snapshot = self.accountant.account(self._inputs(node), time.monotonic(), time.time())
+            await asyncio.wait(reads, timeout=timeout)
+        snapshot = self.tracker.account(self._inputs(node), time.monotonic(), time.time())
         states = [source.health.state for source in self._sources()]
         cluster = self._objects.state() if self._objects else None
         return replace(snapshot, sources=(*states, cluster) if cluster else tuple(states))
@@ -82,7 +84,7 @@ class Sampler:
     def _pods(self) -> Sequence[Pod] | None:
         return self._objects.pods() if self._objects else None
 
-    def _sources(self) -> list[Polled[Any]]:
+    def _sources(self) -> list[PolledSource[Any]]:
         sources = (None if self._released else self._nvml, self._dcgm, self._kubelet)
         return [source for source in sources if source]
 

@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from gputop.model.base import Record
 from gputop.model.fleet import Fleet, NodeView
-from gputop.model.objects import Pod
-from gputop.model.readings import Value
-from gputop.model.related import Related, owner_key
-from gputop.model.selector import parse_selector
-from gputop.plan.fates import Fate, foresee
+from gputop.model.k8s.objects import Pod
+from gputop.model.k8s.pod_dependencies import PodDependencies, owner_key
+from gputop.model.k8s.selector import parse_selector
+from gputop.plan.eviction_outcomes import EvictionOutcome, simulate_evictions
 from gputop.plan.fit import Placement
 
 
-class DrainOptions(Value, frozen=True, kw_only=True):
+class DrainOptions(Record, frozen=True, kw_only=True):
     """Each field is the flag of that name. Times are in seconds."""
 
     ignore_daemonsets: bool = False
@@ -31,7 +31,7 @@ class DrainOptions(Value, frozen=True, kw_only=True):
     reason: str = ""
 
 
-class Kept(NamedTuple):
+class SkippedPod(NamedTuple):
     """A pod that stays. One that `blocks` refuses the whole drain."""
 
     pod: Pod
@@ -40,32 +40,34 @@ class Kept(NamedTuple):
 
 
 class DrainPlan(NamedTuple):
-    fates: tuple[Fate, ...]
-    kept: tuple[Kept, ...]
+    outcomes: tuple[EvictionOutcome, ...]
+    kept: tuple[SkippedPod, ...]
     refusals: tuple[str, ...]
 
 
-def long_gone(pod: Pod, options: DrainOptions, now: float) -> bool:
+def is_overdue_terminating(pod: Pod, options: DrainOptions, now: float) -> bool:
     since, limit = pod.metadata.deletion_timestamp, options.skip_wait_for_delete_timeout
     return limit > 0 and since is not None and int(now - since.timestamp()) > limit
 
 
-def keeps(pod: Pod, options: DrainOptions, related: Related, now: float) -> Kept | None:
+def skip_reason(pod: Pod, options: DrainOptions, related: PodDependencies, now: float) -> SkippedPod | None:
     """kubectl's filters, in its order. None means that the pod goes."""
-    if long_gone(pod, options, now):
-        return Kept(pod, "has been shutting down for longer than --skip-wait-for-delete-timeout")
+    if is_overdue_terminating(pod, options, now):
+        return SkippedPod(pod, "has been shutting down for longer than --skip-wait-for-delete-timeout")
     owner = owner_key(pod)
     if owner[0] == "DaemonSet" and not pod.finished:
         if owner in related.forbidden:
-            return Kept(pod, f"its DaemonSet cannot be read: ask for 'get' on daemonsets in {owner[1]}", True)
+            return SkippedPod(
+                pod, f"its DaemonSet cannot be read: ask for 'get' on daemonsets in {owner[1]}", True
+            )
         if owner not in related.workloads or related.owner_of(pod) is not None:
             if options.ignore_daemonsets:
-                return Kept(pod, "DaemonSet pod")
-            return Kept(pod, "DaemonSet pod: use --ignore-daemonsets to leave it", True)
+                return SkippedPod(pod, "DaemonSet pod")
+            return SkippedPod(pod, "DaemonSet pod: use --ignore-daemonsets to leave it", True)
         if not options.force:
-            return Kept(pod, "its DaemonSet is gone, so it would be lost for good: use --force", True)
+            return SkippedPod(pod, "its DaemonSet is gone, so it would be lost for good: use --force", True)
     if pod.mirror:
-        return Kept(pod, "static pod")
+        return SkippedPod(pod, "static pod")
     if pod.finished:
         return None
     needs = []
@@ -73,34 +75,38 @@ def keeps(pod: Pod, options: DrainOptions, related: Related, now: float) -> Kept
         needs.append("would lose its emptyDir data: use --delete-emptydir-data")
     if not options.force and pod.metadata.controller is None:
         needs.append("has no controller, so it would be lost for good: use --force")
-    return Kept(pod, "; ".join(needs), True) if needs else None
+    return SkippedPod(pod, "; ".join(needs), True) if needs else None
 
 
-def plan_drain(fleet: Fleet, nodes: Sequence[str], options: DrainOptions, related: Related) -> DrainPlan:
+def plan_drain(
+    fleet: Fleet, nodes: Sequence[str], options: DrainOptions, related: PodDependencies
+) -> DrainPlan:
     selector = parse_selector(options.pod_selector)
     going, kept = [], []
     for name in nodes:
         for pod in sorted(fleet.by_name[name].pods, key=lambda pod: pod.key):
             if not selector.matches(pod.metadata.labels):
                 continue
-            if stays := keeps(pod, options, related, fleet.now):
+            if stays := skip_reason(pod, options, related, fleet.now):
                 kept.append(stays)
             else:
                 going.append(pod)
-    fates = foresee(going, Placement(fleet, related), closed=set(nodes), by_delete=options.disable_eviction)
+    outcomes = simulate_evictions(
+        going, Placement(fleet, related), closed=set(nodes), by_delete=options.disable_eviction
+    )
     refusals = [f"{each.pod.key}: {each.text}" for each in kept if each.blocks]
     if options.wait_ready:
-        stuck = [fate for fate in fates if fate.outcome in ("pending", "harmed")]
-        refusals += [f"--wait-ready cannot be met: {fate.pod.key} {fate.text}" for fate in stuck]
+        stuck = [outcome for outcome in outcomes if outcome.kind in ("pending", "harmed")]
+        refusals += [f"--wait-ready cannot be met: {outcome.pod.key} {outcome.text}" for outcome in stuck]
     if options.wait_idle:
         foreign = (name for name in nodes if fleet.by_name[name].foreign)
         refusals += [
             f"--wait-idle cannot be met: the readings for {name} are another cluster's" for name in foreign
         ]
-    return DrainPlan(tuple(fates), tuple(kept), tuple(refusals))
+    return DrainPlan(tuple(outcomes), tuple(kept), tuple(refusals))
 
 
-def uses_a_card(pod: Pod, view: NodeView | None) -> bool:
+def uses_gpu(pod: Pod, view: NodeView | None) -> bool:
     return not (pod.finished or pod.terminating) and (pod.wants_gpu or bool(view and view.uses_of(pod)))
 
 

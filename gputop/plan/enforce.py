@@ -3,22 +3,22 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from gputop.model.base import Record
 from gputop.model.fleet import Fleet, NodeView
-from gputop.model.objects import Pod
-from gputop.model.readings import Value
-from gputop.model.related import Related
-from gputop.model.selector import parse_selector
+from gputop.model.k8s.objects import Pod
+from gputop.model.k8s.pod_dependencies import PodDependencies
+from gputop.model.k8s.selector import parse_selector
 from gputop.model.settings import Settings
 from gputop.model.snapshot import Gpu, PodUse
-from gputop.model.units import size, span
-from gputop.plan.cards import SUSTAINED_SECONDS, pod_of
-from gputop.plan.holds import holds
-from gputop.plan.rebalance import refuse_partial_view
+from gputop.plan.eviction_filters import eviction_blockers
+from gputop.plan.gpu_allocation import SUSTAINED_SECONDS, pod_of
+from gputop.plan.preconditions import require_complete_view
+from gputop.util.units import format_bytes, format_duration
 
 OWNER_PAUSE_SECONDS = 3600
 
 
-class EnforceOptions(Value, frozen=True, kw_only=True):
+class EnforceOptions(Record, frozen=True, kw_only=True):
     """Each field is the flag of that name."""
 
     fair_share: bool = False
@@ -28,7 +28,7 @@ class EnforceOptions(Value, frozen=True, kw_only=True):
     namespace: str = ""
 
 
-class Ruling(NamedTuple):
+class EnforceDecision(NamedTuple):
     """On one card that is nearly full."""
 
     node: str
@@ -51,7 +51,7 @@ def owner_of(pod: Pod) -> str:
     return "/".join((pod.namespace, *pod.workload))
 
 
-def full_cards(fleet: Fleet, settings: Settings, selector: str) -> list[tuple[NodeView, Gpu]]:
+def full_gpus(fleet: Fleet, settings: Settings, selector: str) -> list[tuple[NodeView, Gpu]]:
     nodes = parse_selector(selector)
     return [
         (view, gpu)
@@ -63,13 +63,17 @@ def full_cards(fleet: Fleet, settings: Settings, selector: str) -> list[tuple[No
 
 
 def plan_enforce(
-    fleet: Fleet, related: Related, settings: Settings, options: EnforceOptions, history: Mapping[str, float]
-) -> list[Ruling]:
+    fleet: Fleet,
+    related: PodDependencies,
+    settings: Settings,
+    options: EnforceOptions,
+    history: Mapping[str, float],
+) -> list[EnforceDecision]:
     """`history` has the time of the last eviction, by owner and by card UUID."""
-    refuse_partial_view(fleet, "enforce")
-    judge = _Judge(related, options, dict(history), fleet.now)
-    cards = full_cards(fleet, settings, options.selector)
-    return [judge.rule(view, gpu, _threshold(view, settings)) for view, gpu in cards]
+    require_complete_view(fleet, "enforce")
+    enforcer = _Enforcer(related, options, dict(history), fleet.now)
+    cards = full_gpus(fleet, settings, options.selector)
+    return [enforcer.decide(view, gpu, _threshold(view, settings)) for view, gpu in cards]
 
 
 def _threshold(view: NodeView, settings: Settings) -> float:
@@ -78,17 +82,17 @@ def _threshold(view: NodeView, settings: Settings) -> float:
     return known.get("memory_full", settings.thresholds.memory_full)
 
 
-class _Judge(NamedTuple):
-    related: Related
+class _Enforcer(NamedTuple):
+    related: PodDependencies
     options: EnforceOptions
     history: dict[str, float]
     now: float
 
-    def rule(self, view: NodeView, gpu: Gpu, threshold: float) -> Ruling:
+    def decide(self, view: NodeView, gpu: Gpu, threshold: float) -> EnforceDecision:
         pods = [(use, pod_of(use, view)) for use in gpu.pods]
         leaving = any(use.memory_used_bytes and (pod is None or pod.terminating) for use, pod in pods)
         if leaving or self.now - self.history.get(gpu.uuid, -SUSTAINED_SECONDS) < SUSTAINED_SECONDS:
-            return Ruling(view.name, gpu, "a pod has just left it, so it is measured again first")
+            return EnforceDecision(view.name, gpu, "a pod has just left it, so it is measured again first")
         over = [(use, pod) for use, pod in pods if pod is not None and self._counts(use)]
         over.sort(key=lambda pair: (-pair[0].over_budget_bytes, pair[1].key))
         if not over:
@@ -96,7 +100,7 @@ class _Judge(NamedTuple):
             hint = (
                 " (--fair-share counts shares too)" if any(use.over_budget_bytes for use in gpu.pods) else ""
             )
-            return Ruling(
+            return EnforceDecision(
                 view.name,
                 gpu,
                 f"no pod is over {which} budget{hint}",
@@ -106,22 +110,26 @@ class _Judge(NamedTuple):
         spared: list[str] = []
         for use, pod in over:
             if others >= excess and others > use.over_budget_bytes:
-                spared += [] if spared else [f"{size(others)} of host or unattributed memory fills it"]
-                return Ruling(view.name, gpu, "; ".join(spared), held=use is not over[0][0])
+                spared += (
+                    [] if spared else [f"{format_bytes(others)} of host or unattributed memory fills it"]
+                )
+                return EnforceDecision(view.name, gpu, "; ".join(spared), held=use is not over[0][0])
             # A lesser offender goes in place of one that is held only if its own excess fills the card.
             if spared and use.over_budget_bytes < excess:
                 break
-            if not (reasons := self._holds(pod, view)):
-                return self._sentence(view, gpu, use, pod)
-            spared.append(f"{pod.key} is {size(use.over_budget_bytes)} over, but {'; '.join(reasons)}")
-        return Ruling(view.name, gpu, "; ".join(spared), held=True)
+            if not (reasons := self._blockers(pod, view)):
+                return self._decide_eviction(view, gpu, use, pod)
+            spared.append(
+                f"{pod.key} is {format_bytes(use.over_budget_bytes)} over, but {'; '.join(reasons)}"
+            )
+        return EnforceDecision(view.name, gpu, "; ".join(spared), held=True)
 
     def _counts(self, use: PodUse) -> bool:
         return use.over_budget_bytes > 0 and (use.budget_kind == "explicit" or self.options.fair_share)
 
-    def _holds(self, pod: Pod, view: NodeView) -> list[str]:
+    def _blockers(self, pod: Pod, view: NodeView) -> list[str]:
         options = self.options
-        reasons = holds(
+        reasons = eviction_blockers(
             pod,
             view,
             self.related,
@@ -136,14 +144,14 @@ class _Judge(NamedTuple):
             reasons.append(f"{' '.join(pod.workload)} has had its one eviction of the hour")
         return reasons
 
-    def _sentence(self, view: NodeView, gpu: Gpu, use: PodUse, pod: Pod) -> Ruling:
+    def _decide_eviction(self, view: NodeView, gpu: Gpu, use: PodUse, pod: Pod) -> EnforceDecision:
         kind = "budget" if use.budget_kind == "explicit" else "fair share"
-        used, budget = size(use.memory_used_bytes), size(use.memory_budget_bytes)
+        used, budget = format_bytes(use.memory_used_bytes), format_bytes(use.memory_budget_bytes)
         text = f"{pod.key} uses {used} against a {kind} of {budget}"
         if (gpu.nearly_full_seconds or 0) < SUSTAINED_SECONDS:
-            seen = span(gpu.nearly_full_seconds or 0)
-            return Ruling(
+            seen = format_duration(gpu.nearly_full_seconds or 0)
+            return EnforceDecision(
                 view.name, gpu, f"{text}, but the card has been seen full for only {seen}", early=True
             )
         self.history[owner_of(pod)] = self.now
-        return Ruling(view.name, gpu, text, pod)
+        return EnforceDecision(view.name, gpu, text, pod)

@@ -5,30 +5,30 @@ from functools import cached_property
 
 from gputop.model.fleet import Fleet, NodeView
 from gputop.model.hardware import has_encoder
-from gputop.model.objects import Node, Pod, Port
-from gputop.model.related import Related
-from gputop.model.resources import add_into, is_gpu_resource
-from gputop.model.scheduling import Taint
-from gputop.model.units import size
-from gputop.plan.cards import Cards, Demand, demand_of, read_cards, shares_memory
-from gputop.plan.instances import instance_fit
+from gputop.model.k8s.objects import ContainerPort, Node, Pod
+from gputop.model.k8s.pod_dependencies import PodDependencies
+from gputop.model.k8s.resources import add_into, is_gpu_resource
+from gputop.model.k8s.scheduling import Taint
+from gputop.plan.gpu_allocation import GpuDemand, ProjectedGpus, demand_of, project_gpus, shares_memory
+from gputop.plan.mig_fit import instance_fit
 from gputop.plan.reasons import Fit, Reason
 from gputop.plan.topology import (
     Topology,
     affinity_terms,
     anti_affinity_terms,
-    barring_taints,
     label_obstacles,
     tolerates,
+    untolerated_taints,
 )
 from gputop.plan.volumes import Volumes
+from gputop.util.units import format_bytes
 
 CORDON_TAINT = Taint("node.kubernetes.io/unschedulable", effect="NoSchedule")
 STARTING_SECONDS = 60
 """For this long, a pod that shows none may be about to take memory."""
 
 
-class Host:
+class SimulatedNode:
     """A node, with the pods that a plan has taken off and put on."""
 
     def __init__(self, view: NodeView, node: Node, now: float) -> None:
@@ -45,8 +45,8 @@ class Host:
         return total
 
     @cached_property
-    def cards(self) -> Cards:
-        return read_cards(self.view)
+    def cards(self) -> ProjectedGpus:
+        return project_gpus(self.view)
 
     @cached_property
     def unmeasured(self) -> dict[str, Pod]:
@@ -113,11 +113,13 @@ class Placement:
     attached volumes are not looked at.
     """
 
-    def __init__(self, fleet: Fleet, related: Related | None = None) -> None:
+    def __init__(self, fleet: Fleet, related: PodDependencies | None = None) -> None:
         self.fleet = fleet
-        self.related = related or Related()
+        self.related = related or PodDependencies()
         self.hosts = {
-            name: Host(view, view.node, fleet.now) for name, view in fleet.by_name.items() if view.node
+            name: SimulatedNode(view, view.node, fleet.now)
+            for name, view in fleet.by_name.items()
+            if view.node
         }
         self._repellers = {
             key: (host.node, pod)
@@ -127,10 +129,10 @@ class Placement:
         }
         self._context: tuple[Pod, Topology, Volumes] | None = None
 
-    def demand(self, pod: Pod) -> Demand:
+    def demand(self, pod: Pod) -> GpuDemand:
         return demand_of(pod, self.fleet.by_name.get(pod.spec.node_name))
 
-    def fit(self, pod: Pod, node: str, demand: Demand | None = None) -> Fit:
+    def fit(self, pod: Pod, node: str, demand: GpuDemand | None = None) -> Fit:
         """Every reason why the pod does not fit. Measured VRAM counts when a `demand` is given."""
         host = self.hosts[node]
         topology, volumes = self._surroundings(pod)
@@ -154,7 +156,7 @@ class Placement:
                 obstacles.append(Reason("encoder", node, "has no encoder"))
         return Fit(tuple(obstacles), tuple(doubts))
 
-    def _memory_fit(self, pod: Pod, demand: Demand, host: Host) -> Fit:
+    def _memory_fit(self, pod: Pod, demand: GpuDemand, host: SimulatedNode) -> Fit:
         view = host.view
         if view.inventory.sharing in ("passthrough", "vgpu"):
             return Fit()  # The resource's name fixes the memory.
@@ -176,7 +178,7 @@ class Placement:
         self._repellers.pop(key, None)
         self._context = None
 
-    def add(self, pod: Pod, node: str, demand: Demand | None = None) -> None:
+    def add(self, pod: Pod, node: str, demand: GpuDemand | None = None) -> None:
         """Put a pod on a node, so that it counts against the next one."""
         host, key = self.hosts[node], pod.uid or pod.key
         add_into(host.requested, pod.requests)
@@ -190,7 +192,7 @@ class Placement:
             self._repellers[key] = (host.node, pod)
         self._context = None
 
-    def expect(self, pod: Pod, demand: Demand) -> None:
+    def expect(self, pod: Pod, demand: GpuDemand) -> None:
         """Count a replacement once, at what its predecessor used, until it is measured to use more."""
         host = self.hosts[pod.spec.node_name]
         uses = host.view.uses_of(pod)
@@ -243,7 +245,7 @@ def _node_obstacles(pod: Pod, node: Node) -> Iterator[Reason]:
     cordoned = node.spec.unschedulable and not tolerates(pod, CORDON_TAINT)
     if cordoned:
         yield Reason("cordoned", node.name, "is cordoned")
-    for taint in barring_taints(pod, node):
+    for taint in untolerated_taints(pod, node):
         if not (cordoned and taint.key == CORDON_TAINT.key):
             yield Reason("taint", str(taint), f"has the taint {taint}, which the pod does not tolerate")
     yield from label_obstacles(pod, node)
@@ -254,10 +256,10 @@ def _node_obstacles(pod: Pod, node: Node) -> Iterator[Reason]:
 def _amount(resource: str, amount: int) -> str:
     if resource == "cpu":
         return f"{amount / 1000:g}"
-    return size(amount) if resource in ("memory", "ephemeral-storage") else str(amount)
+    return format_bytes(amount) if resource in ("memory", "ephemeral-storage") else str(amount)
 
 
-def _resource_obstacles(pod: Pod, host: Host) -> Iterator[Reason]:
+def _resource_obstacles(pod: Pod, host: SimulatedNode) -> Iterator[Reason]:
     for name, needed in (*pod.requests.items(), ("pods", 1)):
         if needed > (free := host.free(name)) and not host.leaves_to_others(pod, name):
             if host.node.allocatable.get(name):
@@ -267,12 +269,12 @@ def _resource_obstacles(pod: Pod, host: Host) -> Iterator[Reason]:
             yield Reason("resource", name, message, needed, free)
 
 
-def _host_ports(pod: Pod) -> list[Port]:
+def _host_ports(pod: Pod) -> list[ContainerPort]:
     lasting = (container for container in pod.spec.init_containers if container.restart_policy == "Always")
     return [port for each in (*pod.spec.containers, *lasting) for port in each.ports if port.host_port > 0]
 
 
-def _port_obstacles(pod: Pod, host: Host) -> Iterator[Reason]:
+def _port_obstacles(pod: Pod, host: SimulatedNode) -> Iterator[Reason]:
     for port in _host_ports(pod):
         for other in host.pods.values():
             if any(_collide(port, taken) for taken in _host_ports(other)):
@@ -281,14 +283,14 @@ def _port_obstacles(pod: Pod, host: Host) -> Iterator[Reason]:
                 break
 
 
-def _collide(one: Port, other: Port) -> bool:
+def _collide(one: ContainerPort, other: ContainerPort) -> bool:
     addresses = {one.host_ip, other.host_ip}
     return (one.host_port, one.protocol) == (other.host_port, other.protocol) and (
         len(addresses) == 1 or not addresses.isdisjoint(("", "0.0.0.0"))
     )
 
 
-def _doubts(pod: Pod, host: Host) -> Iterator[Reason]:
+def _doubts(pod: Pod, host: SimulatedNode) -> Iterator[Reason]:
     if not host.view.pods_complete:
         yield Reason("unseen", "pods", "not every pod on it can be seen")
     if (scheduler := pod.spec.scheduler_name) != "default-scheduler":
@@ -299,16 +301,19 @@ def _doubts(pod: Pod, host: Host) -> Iterator[Reason]:
         yield Reason("claim", "", "its card is up to the DRA driver")
 
 
-def _mps_obstacles(demand: Demand, view: NodeView) -> Iterator[Reason]:
+def _mps_obstacles(demand: GpuDemand, view: NodeView) -> Iterator[Reason]:
     """The MPS daemon holds each client to an equal part of the card, however much of it is free."""
     for gpu in view.gpus if view.inventory.sharing == "mps" else ():
         needed, limit = demand.largest_process_bytes, gpu.mps_part_bytes
         if limit and needed > limit:
-            message = f"limits an MPS client to {size(limit)} of VRAM, and the pod uses {size(needed)}"
+            message = (
+                f"limits an MPS client to {format_bytes(limit)} of VRAM, and "
+                f"the pod uses {format_bytes(needed)}"
+            )
             yield Reason("vram", f"GPU {gpu.index}", message, needed, limit)
 
 
-def _card_fit(demand: Demand, host: Host) -> Fit:
+def _card_fit(demand: GpuDemand, host: SimulatedNode) -> Fit:
     view = host.view
     if limited := next(_mps_obstacles(demand, view), None):
         return Fit((limited,))
@@ -317,7 +322,10 @@ def _card_fit(demand: Demand, host: Host) -> Fit:
         if card.used_bytes and card.usable_bytes and card.used_bytes > card.usable_bytes:
             needed = int(demand.memory_bytes or 0)
             free = max(int(card.usable_bytes - card.used_bytes) + needed, 0)
-            message = f"has {size(free)} of VRAM free on GPU {card.number}, and the pod uses {size(needed)}"
+            message = (
+                f"has {format_bytes(free)} of VRAM free on GPU {card.number}, "
+                f"and the pod uses {format_bytes(needed)}"
+            )
             return Fit((Reason("vram", f"GPU {card.number}", message, needed, free),))
     if view.inventory.sharing == "hami":
         doubt = "HAMi reserves its VRAM"

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from gputop.model.objects import Node, Pod
-from gputop.model.scheduling import PodTerm, SpreadConstraint, Taint
+from gputop.model.k8s.objects import Node, Pod
+from gputop.model.k8s.scheduling import PodTerm, SpreadConstraint, Taint
 from gputop.plan.reasons import Reason
 
 _NAME_LABEL = "kubernetes.io/metadata.name"
@@ -27,7 +27,7 @@ def tolerates(pod: Pod, taint: Taint) -> bool:
     return any(toleration.tolerates(taint) for toleration in pod.spec.tolerations)
 
 
-def barring_taints(pod: Pod, node: Node) -> list[Taint]:
+def untolerated_taints(pod: Pod, node: Node) -> list[Taint]:
     return [
         taint
         for taint in node.spec.taints
@@ -35,7 +35,7 @@ def barring_taints(pod: Pod, node: Node) -> list[Taint]:
     ]
 
 
-def soft_taints(pod: Pod, node: Node) -> int:
+def count_prefer_no_schedule(pod: Pod, node: Node) -> int:
     """How many of other people's taints make the scheduler like the node less."""
     return sum(
         taint.effect == "PreferNoSchedule" and not taint.ours and not tolerates(pod, taint)
@@ -154,7 +154,7 @@ class Topology:
         for node, pods in nodes:
             if constraint.node_affinity_policy == "Honor" and any(label_obstacles(pod, node)):
                 continue
-            if constraint.node_taints_policy == "Honor" and barring_taints(pod, node):
+            if constraint.node_taints_policy == "Honor" and untolerated_taints(pod, node):
                 continue
             counts[node.metadata.labels[constraint.topology_key]] += sum(
                 other.namespace == pod.namespace

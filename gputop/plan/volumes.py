@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 
-from gputop.model.objects import Node, Pod
-from gputop.model.related import Claim, PersistentVolume, Related
+from gputop.model.k8s.objects import Node, Pod
+from gputop.model.k8s.pod_dependencies import PersistentVolume, PersistentVolumeClaim, PodDependencies
 from gputop.plan.reasons import Reason
 
 _ZONE_LABELS = {
@@ -25,7 +25,7 @@ def claim_keys(pod: Pod) -> list[str]:
 class Volumes:
     """One pod's claims, looked up once."""
 
-    def __init__(self, pod: Pod, related: Related, residents: Iterable[Pod]) -> None:
+    def __init__(self, pod: Pod, related: PodDependencies, residents: Iterable[Pod]) -> None:
         self.doubts: list[Reason] = []
         self._everywhere: list[Reason] = []
         self._bound: list[tuple[str, PersistentVolume]] = []
@@ -68,7 +68,7 @@ class Volumes:
             return "ReadWriteOncePod" in claim.spec.access_modes
         return False
 
-    def _unbound(self, claim: Claim) -> None:
+    def _unbound(self, claim: PersistentVolumeClaim) -> None:
         classes, name = self._related.storage_classes, claim.spec.storage_class_name
         if name and (
             classes is None or (name in classes and classes[name].volume_binding_mode != "Immediate")

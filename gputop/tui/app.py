@@ -12,20 +12,20 @@ from textual.widgets import ContentSwitcher, Input
 from textual.worker import Worker
 
 from gputop.feeds.monitor import Monitor
-from gputop.model.errors import GputopError
 from gputop.model.fleet import Fleet
-from gputop.model.rows import NamespaceRow
-from gputop.model.text import clean_lines
+from gputop.render.pod_rows import NamespaceRow
 from gputop.tui import header
-from gputop.tui.dialogs import ContextPicker, Reader, help_lines, notice_lines
+from gputop.tui.dialogs import ContextPicker, TextDialog, help_lines, notice_lines
+from gputop.tui.lines import Line, Lines
 from gputop.tui.pages.base import Page
-from gputop.tui.pages.lists import EventsPage, TargetsPage, WaitingPage
+from gputop.tui.pages.lists import EventsPage, PendingPage, TargetsPage
 from gputop.tui.pages.node import NodePage
 from gputop.tui.pages.nodes import NodesPage
 from gputop.tui.pages.pods import NamespacesPage, PodsPage
-from gputop.tui.paint import Line, Lines
-from gputop.tui.picture import Picture, Selection
 from gputop.tui.themes import EXTRA_COLOURS, THEMES
+from gputop.tui.view_context import Selection, ViewContext
+from gputop.util.errors import GputopError
+from gputop.util.text import printable_lines
 
 TABS = ("nodes", "pods", "namespaces", "targets", "waiting", "events")
 _WRITES = {"c": "cordon", "u": "uncordon", "r": "drain", "b": "rebalance", "e": "evict"}
@@ -84,7 +84,7 @@ class GputopApp(App[None]):
             PodsPage(),
             NamespacesPage(),
             TargetsPage(),
-            WaitingPage(),
+            PendingPage(),
             EventsPage(),
             self._node_page,
         )
@@ -146,8 +146,8 @@ class GputopApp(App[None]):
         if (node := self.page.cursor_node()) and (self._history is None or self._history.is_finished):
             self._history = self.run_worker(partial(self.monitor.backfill, node), group="history")
 
-    def _picture(self, page: Page) -> Picture:
-        return Picture(
+    def _view_context(self, page: Page) -> ViewContext:
+        return ViewContext(
             self.fleet,
             self.monitor.history,
             self.monitor.settings.thresholds,
@@ -156,7 +156,7 @@ class GputopApp(App[None]):
         )
 
     def _draw(self) -> None:
-        self.page.show(self._picture(self.page))
+        self.page.show(self._view_context(self.page))
         self._draw_frame()
 
     def _draw_frame(self) -> None:
@@ -182,10 +182,10 @@ class GputopApp(App[None]):
             header.tabs_line(TABS, self._tab, "  ".join(filter(None, state)), width),
         ]
 
-    def on_table_changed(self) -> None:
+    def on_list_table_changed(self) -> None:
         self._draw_frame()
 
-    def on_table_opened(self) -> None:
+    def on_list_table_opened(self) -> None:
         self.action_open()
 
     def on_resize(self) -> None:
@@ -207,11 +207,11 @@ class GputopApp(App[None]):
         if isinstance(row, NamespaceRow):
             self._pages["pods"].query_text = f"{row.name}/"
             self.action_page("pods")
-        elif isinstance(page, WaitingPage):
+        elif isinstance(page, PendingPage):
             self.action_answer("why")
         elif page is not self._node_page and (node := page.cursor_node()):
             self._node_page.query_text = ""
-            self._node_page.open(node, self._picture(self._node_page), row)
+            self._node_page.open(node, self._view_context(self._node_page), row)
             self._turn_to("node")
 
     def action_escape(self) -> None:
@@ -246,18 +246,18 @@ class GputopApp(App[None]):
         self.theme = THEMES["light" if self.current_theme.dark else "dark"].name
 
     def action_help(self) -> None:
-        self.push_screen(Reader("Keys", help_lines))
+        self.push_screen(TextDialog("Keys", help_lines))
 
     def action_notices(self) -> None:
-        self.push_screen(Reader("Notices", partial(notice_lines, self.fleet.notices)))
+        self.push_screen(TextDialog("Notices", partial(notice_lines, self.fleet.notices)))
 
     def action_write(self, kind: str) -> None:
-        from gputop.tui.writes.flow import start
+        from gputop.tui.actions.launch import start
 
         start(self, self.monitor, kind, self.selection(), self.namespace)
 
     def action_answer(self, kind: str) -> None:
-        from gputop.tui.answers.flow import show
+        from gputop.tui.advice.dialog import show
 
         pod = next((f"{namespace}/{name}" for namespace, name, _ in self.selection().pods), None)
         if kind == "why" and pod is None:
@@ -277,7 +277,7 @@ class GputopApp(App[None]):
         try:
             monitor = self._connect(context).start()
         except GputopError as error:
-            self.notify(clean_lines(str(error)), severity="error", markup=False, timeout=15)
+            self.notify(printable_lines(str(error)), severity="error", markup=False, timeout=15)
             return
         self.run_worker(self.monitor.aclose(), group="closing")
         self._adopt(monitor)
@@ -316,6 +316,6 @@ class GputopApp(App[None]):
         """Textual's crash report prints each frame's variables, and a token can be among them."""
         if (error := self._exception) is not None:
             report = "".join(traceback.format_exception(getattr(error, "error", error)))
-            self.error_console.print(clean_lines(report), markup=False, highlight=False, soft_wrap=True)
+            self.error_console.print(printable_lines(report), markup=False, highlight=False, soft_wrap=True)
             self._exit_renderables.clear()
         super()._print_error_renderables()

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from gputop.model.units import DASH
-from gputop.tui.paint import Line, Span, fit, shorten
+from gputop.tui.lines import Line, Span, fit, shorten
+from gputop.util.units import DASH
 
 Row = TypeVar("Row")
 
@@ -56,7 +56,7 @@ def number_column(
     return Column(title, least, cell, value, drop=drop, right=True)
 
 
-class Layout(Generic[Row]):
+class ColumnLayout(Generic[Row]):
     def __init__(self, columns: Sequence[Column[Row]], rows: Sequence[Row], width: int) -> None:
         widths = {column: column.least for column in columns}
         wanted = {
@@ -113,5 +113,5 @@ def plain_table(
     columns: Sequence[Column[Row]], rows: Sequence[Row], width: int, *, like: Sequence[Row] = ()
 ) -> list[Line]:
     """A table without a cursor. `like` gives the rows to size it by, so that several tables line up."""
-    layout = Layout(columns, like or rows, width - 1)
+    layout = ColumnLayout(columns, like or rows, width - 1)
     return [[Span(" "), *line] for line in (layout.heading(), *map(layout.line, rows))]

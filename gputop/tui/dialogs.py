@@ -8,10 +8,10 @@ from textual.content import Content
 from textual.screen import ModalScreen
 from textual.widgets import OptionList
 
-from gputop.model.text import clean
-from gputop.tui.marks import SLICE_MARKS
-from gputop.tui.pages.parts import wrapped
-from gputop.tui.paint import Line, Lines, Span
+from gputop.tui.glyphs import SLICE_MARKS
+from gputop.tui.lines import Line, Lines, Span
+from gputop.tui.pages.shared_columns import wrapped
+from gputop.util.text import printable
 
 _HELP = {
     "Look": (
@@ -65,7 +65,7 @@ def notice_lines(notices: Sequence[str], width: int) -> list[Line]:
     ][:-1]
 
 
-class Reader(ModalScreen[None]):
+class TextDialog(ModalScreen[None]):
     BINDINGS = [Binding("escape,q,question_mark,exclamation_mark,enter", "dismiss")]
 
     def __init__(self, title: str, make: Callable[[int], Sequence[Line]]) -> None:
@@ -91,7 +91,7 @@ class ContextPicker(ModalScreen[str | None]):
 
     def compose(self) -> ComposeResult:
         choices = OptionList(
-            *(Content(f"{'▸' if name == self._current else ' '} {clean(name)}") for name in self._names)
+            *(Content(f"{'▸' if name == self._current else ' '} {printable(name)}") for name in self._names)
         )
         choices.border_title, choices.border_subtitle = "Switch context", "Enter picks, Esc closes"
         choices.highlighted = self._names.index(self._current) if self._current in self._names else 0

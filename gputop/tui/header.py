@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from gputop.model.fleet import Fleet
 from gputop.model.snapshot import Verdict
-from gputop.model.targets import TITLES, goal_of
-from gputop.model.units import DASH, span
-from gputop.tui.paint import Line, Span, joined, shorten, spread, width_of
+from gputop.slo.gpu_targets import TITLES, goal_of
+from gputop.tui.lines import Line, Span, joined, shorten, spread, width_of
+from gputop.util.units import DASH, format_duration
 
 VERDICT_MARKS = {"met": Span("✓", "good"), "missed": Span("✗", "bad"), "unknown": Span("?", "dim")}
 _SHORT_TITLES = {"utilization": "Util", "sessions": "Sess", "scheduling": "Sched"}
@@ -14,7 +14,9 @@ _SHORT_TITLES = {"utilization": "Util", "sessions": "Sess", "scheduling": "Sched
 
 def title_line(fleet: Fleet, flags: Sequence[str], width: int) -> Line:
     age = fleet.age_seconds
-    feed = "loading…" if fleet.loading else fleet.feed + ("" if age is None else f", {span(age)} old")
+    feed = (
+        "loading…" if fleet.loading else fleet.feed + ("" if age is None else f", {format_duration(age)} old")
+    )
     name = [Span(" DEMO ", "badge")] if fleet.demo else []
     if fleet.context and not (fleet.demo and fleet.context == "demo"):
         name = joined([[Span(shorten(fleet.context, max(width // 3, 20)), "strong", "contexts")], name])

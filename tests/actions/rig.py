@@ -8,15 +8,15 @@ from pathlib import Path
 
 import msgspec
 
-from gputop.actions.base import Pace
+from gputop.actions.base import Timeouts
 from gputop.cli.connect import build_monitor
 from gputop.cli.options import Options
 from gputop.model.snapshot import Gpu, NodeSnapshot, PodUse
-from gputop.model.units import MIB
+from gputop.util.units import MIB
 from tests.lab.mock import serve
 from tests.lab.processes import wait_for
 
-QUICK = Pace(poll=0.05, retry=0.1, settle=20, lease=15)
+QUICK = Timeouts(poll=0.05, retry=0.1, settle=20, lease=15)
 CARD_MIB = 15360
 GPUTOP = str(Path(sys.executable).with_name("gputop"))
 SHARED = {"nvidia.com/gpu.count": "1", "nvidia.com/gpu.replicas": "8"}
@@ -206,7 +206,7 @@ def is_eviction(path, body):
 async def act(cluster, kind, *arguments, meanwhile=None, how=(), **connection):
     """Plan, call `meanwhile` as if a person were reading the preview, and carry it out if it may be."""
     async with connected(cluster, **connection) as monitor:
-        action, steps = kind(monitor, *arguments, pace=QUICK, **dict(how)), []
+        action, steps = kind(monitor, *arguments, timeouts=QUICK, **dict(how)), []
         preview = await action.plan()
         if meanwhile:
             meanwhile()

@@ -5,9 +5,9 @@ from gputop.actions.cordon import Cordon, CordonOptions, UncordonOptions
 from gputop.actions.evict import Evict, EvictOptions
 from gputop.kube.errors import ApiError
 from gputop.kube.writes import evict
-from gputop.model.cordon import CORDON_ANNOTATION, cordon_note
-from gputop.model.errors import GputopError
-from gputop.model.objects import Meta, Node, NodeSpec, Pod
+from gputop.model.k8s.cordon import CORDON_ANNOTATION, cordon_note
+from gputop.model.k8s.objects import Node, NodeSpec, ObjectMeta, Pod
+from gputop.util.errors import GputopError
 from tests.actions.rig import act, add_budget, connected, cordoned, events
 
 
@@ -30,7 +30,10 @@ async def test_the_record_shows_while_that_cordon_lasts_and_no_longer(api_server
 
 @pytest.mark.parametrize("text", ["{", "[]", '{"by": 1}', '{"by": "a", "at": "never"}', "\ud800"])
 def test_a_record_that_cannot_be_read_is_none(text):
-    assert cordon_note(Node(Meta(annotations={CORDON_ANNOTATION: text}), NodeSpec(unschedulable=True))) == ""
+    assert (
+        cordon_note(Node(ObjectMeta(annotations={CORDON_ANNOTATION: text}), NodeSpec(unschedulable=True)))
+        == ""
+    )
 
 
 async def test_uncordon_by_selector_passes_over_a_reason_unless_forced_or_named(api_server):

@@ -7,9 +7,9 @@ from msgspec import Raw
 
 from gputop.actions.drain import Drain
 from gputop.kube.errors import ApiError
-from gputop.model.errors import GputopError
-from gputop.model.objects import Pod
+from gputop.model.k8s.objects import Pod
 from gputop.plan.drain import DrainOptions
+from gputop.util.errors import GputopError
 from tests.actions.rig import (
     QUICK,
     act,
@@ -121,7 +121,7 @@ async def test_a_cancelled_drain_says_what_state_it_left(cluster):
         cluster.add_pod(name, "one", **options)
     add_budget(cluster, "kept", {"app": "kept"}, allowed=0, minAvailable=1)
     async with connected(cluster) as monitor:
-        drain, steps = Drain(monitor, DrainOptions(force=True), ["one"], pace=QUICK), []
+        drain, steps = Drain(monitor, DrainOptions(force=True), ["one"], timeouts=QUICK), []
         await drain.plan()
         running = asyncio.create_task(drain.execute(steps.append))
         await eventually(

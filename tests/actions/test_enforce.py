@@ -5,8 +5,8 @@ import subprocess
 import pytest
 
 from gputop.actions.enforce import Enforce
-from gputop.model.units import MIB
 from gputop.plan.enforce import EnforceOptions
+from gputop.util.units import MIB
 from tests.actions.rig import (
     QUICK,
     act,
@@ -92,9 +92,9 @@ def test_watch_acts_when_the_minute_is_up_and_holds_no_lease_meanwhile(cluster, 
 async def test_with_dcgm_it_watches_the_minute_itself(cluster, cards, monkeypatch):
     monkeypatch.setattr("gputop.plan.enforce.SUSTAINED_SECONDS", 1.5)
     async with connected(cluster, **cards.dcgm) as monitor:
-        enforce = Enforce(monitor, EnforceOptions(fair_share=True), pace=QUICK)
-        assert await enforce.must_watch_first()
-        await asyncio.wait_for(enforce.watch_the_minute(), 100)
+        enforce = Enforce(monitor, EnforceOptions(fair_share=True), timeouts=QUICK)
+        assert await enforce.must_observe_first()
+        await asyncio.wait_for(enforce.observe(), 100)
         await enforce.plan()
         assert (await enforce.execute(print)).code == 0
     assert evicted(cluster) == ["n-1"]

@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from gputop.actions.rebalance import Rebalance
-from gputop.plan.board import RebalanceOptions
+from gputop.plan.rebalance.options import RebalanceOptions
 from tests.actions.rig import (
     THEIR_TAINT,
     act,

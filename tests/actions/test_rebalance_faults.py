@@ -11,9 +11,9 @@ import pytest
 from gputop.actions.cleanup import Cleanup
 from gputop.actions.rebalance import Rebalance
 from gputop.kube.errors import ApiError
-from gputop.model.errors import GputopError
-from gputop.model.scheduling import STEERING_TAINT
-from gputop.plan.board import RebalanceOptions
+from gputop.model.k8s.scheduling import STEERING_TAINT
+from gputop.plan.rebalance.options import RebalanceOptions
+from gputop.util.errors import GputopError
 from tests.actions.rig import (
     THEIR_TAINT,
     act,
@@ -36,11 +36,11 @@ LEASE = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/gputop"
 
 KILLED_AT = """
 import asyncio, os, signal, sys
-from gputop.actions.base import Pace
+from gputop.actions.base import Timeouts
 from gputop.actions.rebalance import Rebalance
 from gputop.cli.connect import build_monitor
 from gputop.cli.options import Options
-from gputop.plan.board import RebalanceOptions
+from gputop.plan.rebalance.options import RebalanceOptions
 from tests.actions.rig import intercept
 
 async def main(kubeconfig, left):
@@ -51,7 +51,8 @@ async def main(kubeconfig, left):
 
     async with build_monitor(Options(kubeconfig=kubeconfig)) as monitor:
         intercept(monitor.api, count)
-        action = Rebalance(monitor, RebalanceOptions(by="slices", max_pressure=0.3), pace=Pace(0.05, lease=1))
+        options = RebalanceOptions(by="slices", max_pressure=0.3)
+        action = Rebalance(monitor, options, timeouts=Timeouts(0.05, lease=1))
         await action.plan()
         sys.exit((await action.execute(print)).code)
 
@@ -259,7 +260,10 @@ async def test_rights_are_checked_first_and_the_documented_ones_are_enough(crowd
         await act(crowded, Rebalance, ONE_MOVE, user="ann")
     crowded.grant("ann", "get list watch", "pods")
     refusals = " ".join((await act(crowded, Rebalance, ONE_MOVE, user="ann")).preview.refusals)
-    assert all(right in refusals for right in ("'patch' on 'nodes'", "leases", "'pods/eviction' in default"))
+    assert all(
+        permission in refusals
+        for permission in ("'patch' on 'nodes'", "leases", "'pods/eviction' in default")
+    )
     crowded.grant("ann", "get patch", "nodes")
     crowded.grant("ann", "create", "pods/eviction", namespace="default")
     crowded.grant("ann", "get create update", "leases", namespace="kube-system", group="coordination.k8s.io")

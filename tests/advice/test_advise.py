@@ -4,14 +4,14 @@ import pytest
 import yaml
 from msgspec.structs import replace
 
-from gputop.advice.advise.answer import Question, advise
-from gputop.advice.advise.show import headline
-from gputop.advice.plugin.discover import Installs
-from gputop.advice.plugin.profile import load_profile
-from gputop.feeds.prometheus.sessions import Session
-from gputop.model.errors import GputopError
+from gputop.advice.capacity.answer import CapacityQuery, advise
+from gputop.advice.capacity.show import headline
+from gputop.deviceplugin.discover import PluginInstalls
+from gputop.deviceplugin.profile import load_profile
+from gputop.feeds.prometheus.sessions import SessionUsage
 from gputop.model.settings import SessionsTarget, Settings, Targets
-from gputop.model.units import MIB
+from gputop.util.errors import GputopError
+from gputop.util.units import MIB
 from tests.advice import objects
 from tests.advice.objects import GPU, LABEL, answer, config_map, invoke, saved, sharing
 from tests.cases import CASES
@@ -20,7 +20,9 @@ from tests.plan.fleets import fleet, node, pod, pods
 
 
 def advised(*views, past=(), settings=None, **question):
-    return advise(fleet(*views), settings or Settings(), Question(**question), past, Installs([]), [])
+    return advise(
+        fleet(*views), settings or Settings(), CapacityQuery(**question), past, PluginInstalls([]), []
+    )
 
 
 def room(*views, **options):
@@ -90,7 +92,7 @@ def test_sharing_whole_cards_warns_of_the_pods_that_take_several(tmp_path):
 
 def test_the_past_wins_over_the_present_and_its_amount_is_stated():
     past = [
-        Session("n-0", "ns", f"p{n}", "w", (3000 if n < 19 else 9000) * MIB, None, None, 86400)
+        SessionUsage("n-0", "ns", f"p{n}", "w", (3000 if n < 19 else 9000) * MIB, None, None, 86400)
         for n in range(20)
     ]
     [pool] = advised(node("n", pods("p", 100)), past=past).models

@@ -3,12 +3,12 @@ import json
 import pytest
 from msgspec.structs import replace
 
-from gputop.advice.aim import Aim
-from gputop.advice.doctor.chain import check_chain
 from gputop.advice.doctor.nodes import check_nodes
-from gputop.advice.doctor.own import check_feeds
-from gputop.advice.plugin.discover import Installs
+from gputop.advice.doctor.replica_config import check_replica_config
+from gputop.advice.doctor.self_check import check_feeds
+from gputop.deviceplugin.discover import PluginInstalls
 from gputop.feeds.monitor import Monitor
+from gputop.model.cluster_ref import ClusterRef
 from gputop.model.readings import Xid
 from gputop.model.settings import Settings
 from gputop.model.snapshot import Problem, SourceState
@@ -323,7 +323,7 @@ def test_what_only_the_readings_tell():
     )
     fleet, settings = fleets.fleet(replace(view, snapshot=snapshot)), Settings()
     found = [
-        *check_chain(fleet, Installs([])),
+        *check_replica_config(fleet, PluginInstalls([])),
         *check_nodes(fleet, [], settings),
         *check_feeds(Monitor(settings, None, []), fleet),
     ]
@@ -367,10 +367,13 @@ def test_a_plugin_that_runs_and_finds_no_card_anywhere_is_an_error(doctor):
 
 
 def test_a_printed_command_acts_on_the_cluster_that_was_examined():
-    aim = Aim("my config", "prod")
+    aim = ClusterRef("my config", "prod")
     assert aim.command("kubectl get x; gputop evict a/b  # or kubectl delete") == (
         "kubectl --kubeconfig 'my config' --context prod get x; "
         "gputop --kubeconfig 'my config' --context prod evict a/b  # or kubectl delete"
     )
-    assert Aim(context="prod").command("helm upgrade gputop x") == "helm --kube-context prod upgrade gputop x"
+    assert (
+        ClusterRef(context="prod").command("helm upgrade gputop x")
+        == "helm --kube-context prod upgrade gputop x"
+    )
     assert "$ gputop --demo why lab/notebook-new" in invoke("doctor", "--demo").stdout

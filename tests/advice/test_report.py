@@ -8,12 +8,12 @@ import pytest
 from pytest import approx  # noqa: PT013
 
 from gputop.feeds.prometheus.client import Prometheus as Client
-from gputop.feeds.prometheus.gains import Run, gains_of
-from gputop.feeds.prometheus.past import Period
+from gputop.feeds.prometheus.increase import CounterRange, increase_by_step
 from gputop.feeds.prometheus.sessions import past_sessions
-from gputop.model.errors import GputopError
+from gputop.feeds.prometheus.usage_history import Period
 from gputop.model.settings import PrometheusSettings
-from gputop.model.units import GIB
+from gputop.util.errors import GputopError
+from gputop.util.units import GIB
 from tests.advice.objects import answer, invoke
 from tests.advice.week import backfill
 from tests.lab.exporter import Exporter, run
@@ -172,13 +172,13 @@ def test_bad_input_gets_one_line_with_the_remedy(arguments, said):
 
 
 def test_a_counter_counts_from_zero_only_if_it_is_known_to_have_begun_in_the_period():
-    assert gains_of({3: [Run(40, 100)]}) == {3: 60}
-    assert gains_of({3: [Run(40, 100)]}, absent_in=2) == {3: 100}
-    assert gains_of({3: [Run(40, 100)]}, absent_in=0) == {1: 20, 2: 20, 3: 60}
+    assert increase_by_step({3: [CounterRange(40, 100)]}) == {3: 60}
+    assert increase_by_step({3: [CounterRange(40, 100)]}, absent_in=2) == {3: 100}
+    assert increase_by_step({3: [CounterRange(40, 100)]}, absent_in=0) == {1: 20, 2: 20, 3: 60}
 
 
 def test_a_reset_on_the_edge_of_a_stretch_counts_from_zero():
-    assert gains_of({0: [Run(100, 160)], 1: [Run(5, 200)]}) == {0: 60, 1: 200}
+    assert increase_by_step({0: [CounterRange(100, 160)], 1: [CounterRange(5, 200)]}) == {0: 60, 1: 200}
 
 
 @pytest.mark.parametrize("seconds", [60, 61 * 60, 86400, 7 * 86400, 31 * 86400, 10007 * 60])

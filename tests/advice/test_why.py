@@ -1,14 +1,14 @@
 import msgspec
 import pytest
 
-from gputop.advice.why.answer import explain_bound, explain_waiting, find_pod
-from gputop.model.devices import HAMI_POD_ANNOTATION
-from gputop.model.errors import InputError
+from gputop.advice.why.answer import explain_bound, explain_pending, find_pod
+from gputop.model.device_ids import HAMI_POD_ANNOTATION
+from gputop.model.k8s.pod_dependencies import PodDependencies
 from gputop.model.readings import Xid
-from gputop.model.related import Related
 from gputop.model.settings import Thresholds
 from gputop.model.snapshot import ProcessUse
-from gputop.model.units import MIB
+from gputop.util.errors import InputError
+from gputop.util.units import MIB
 from tests.advice.objects import GPU, answer, invoke, saved
 from tests.advice.objects import node as raw_node
 from tests.advice.objects import pod as raw_pod
@@ -19,7 +19,7 @@ PRODUCT = f"{GPU}.product"
 
 
 def waiting(*views, **options):
-    return explain_waiting(as_pod(pod("new", **options)), fleet(*views), Related())
+    return explain_pending(as_pod(pod("new", **options)), fleet(*views), PodDependencies())
 
 
 def running(view):

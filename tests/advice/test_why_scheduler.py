@@ -5,10 +5,10 @@ from collections import Counter
 
 import msgspec
 
-from gputop.advice.why.answer import explain_waiting
+from gputop.advice.why.answer import explain_pending
 from gputop.model.fleet import NodeView
-from gputop.model.objects import Node, Pod
-from gputop.model.related import Related
+from gputop.model.k8s.objects import Node, Pod
+from gputop.model.k8s.pod_dependencies import PodDependencies
 from tests.lab.processes import wait_for
 from tests.plan.fleets import fleet
 
@@ -94,7 +94,7 @@ def test_why_agrees_with_the_scheduler_and_its_change_lets_the_pod_run(cluster):
     for number in range(CASES):
         spec = draw_spec(draw)
         pod, landed = schedule(cluster, f"p{number}", spec)
-        why = explain_waiting(pod, picture, Related())
+        why = explain_pending(pod, picture, PodDependencies())
         fitting = [node.name for node in why.nodes if node.schedulable]
         assert landed in fitting if landed else not fitting, (spec, why)
         if landed:

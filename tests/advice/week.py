@@ -10,7 +10,7 @@ import subprocess
 from collections import defaultdict
 from typing import NamedTuple
 
-from gputop.model.units import GIB
+from gputop.util.units import GIB
 from tests.lab.tools import tool
 
 HOURS = 168

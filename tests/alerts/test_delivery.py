@@ -2,11 +2,11 @@ import json
 
 import yaml
 
-from tests.alerts.unit_tests import ALERTS_FOLDER, RULE_FILES
 from tests.chart.node import exporter, shared_card
 from tests.lab.mock import serve
 from tests.lab.processes import wait_for
 from tests.lab.prometheus import Alertmanager, Prometheus
+from tools.generate.rule_tests import ALERTS_FOLDER, RULE_FILES
 
 
 def routing_to(url):

@@ -7,10 +7,10 @@ import pytest
 import yaml
 
 from tests.alerts.days import Day
-from tests.alerts.unit_tests import ALERTS, ALERTS_FOLDER, day_test, suite
 from tests.lab.processes import wait_for
 from tests.lab.prometheus import Alertmanager
 from tests.lab.tools import tool
+from tools.generate.rule_tests import ALERTS, ALERTS_FOLDER, day_test, suite
 
 CONFIG = ALERTS_FOLDER / "alertmanager.yml"
 CARD = {"gpu": "0", "uuid": "GPU-a"}

@@ -7,8 +7,8 @@ from click.testing import CliRunner
 from gputop.cli.main import gputop
 from tests.alerts.cases import CASES
 from tests.alerts.days import DAYS
-from tests.alerts.unit_tests import ALERTS, ALERTS_FOLDER, RULE_FILES, case_test, files, suite
 from tests.lab.tools import tool
+from tools.generate.rule_tests import ALERTS, ALERTS_FOLDER, RULE_FILES, case_test, files, suite
 
 PAGES = {
     name.removeprefix("Gputop") for name, rule in ALERTS.items() if rule["labels"]["severity"] == "critical"

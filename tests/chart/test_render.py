@@ -6,10 +6,11 @@ import yaml
 
 from gputop import __version__
 from gputop.settings import load_settings
-from grafana.source.build import files as dashboards
-from tests.alerts.unit_tests import ALERTS, RULES
-from tests.chart.helm import CHART, MANIFESTS, OPERATOR_KINDS, PRESETS, HelmError, helm, manifests, render
+from tests.chart.helm import CHART, MANIFESTS, OPERATOR_KINDS, PRESETS, HelmError, helm, render
 from tests.grafana.typescript import misfits
+from tools.generate import manifests
+from tools.generate.dashboards.build import files as dashboards
+from tools.generate.rule_tests import ALERTS, RULES
 
 
 def pod_of(workload):
@@ -31,7 +32,9 @@ def test_helm_lints_the_chart_whose_version_is_the_programs():
 
 
 def test_committed_manifests_are_current():
-    assert {path: path.read_text() for path in MANIFESTS.iterdir()} == manifests(), "run `make generate`"
+    assert {path: path.read_text() for path in MANIFESTS.iterdir()} == manifests.files(), (
+        "run `make generate`"
+    )
 
 
 def test_node_role_has_the_least_that_it_needs():

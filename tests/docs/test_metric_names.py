@@ -7,8 +7,8 @@ import pytest
 from gputop.model.metrics import METRICS
 from tests.alerts.cases import CASES
 from tests.alerts.days import DAYS
-from tests.alerts.unit_tests import RULES, labels_of
-from tests.docs.generated import pages
+from tools.generate.pages import pages
+from tools.generate.rule_tests import RULES, labels_of
 
 ROOT = Path(__file__).parents[2]
 PLACES = ("README.md", "docs/*.md", "alerts/**/*.yml", "grafana/dashboards/*.json", "exporter/chart/*.yaml")

@@ -6,9 +6,9 @@ import pytest
 
 from gputop.cli.main import COMMANDS, gputop
 from gputop.settings import leaf_keys, load_settings
-from tests.docs.generated import DOCS
-from tests.docs.surface import offered, pinned
 from tests.lab.exporter import Exporter
+from tools.generate.pages import DOCS
+from tools.generate.surface import offered, pinned
 
 PAGES = [DOCS.parent / "README.md", *sorted(DOCS.glob("*.md"))]
 

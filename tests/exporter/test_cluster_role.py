@@ -3,7 +3,7 @@ import time
 from datetime import UTC, datetime
 from pathlib import Path
 
-from gputop.model.scheduling import STEERING_TAINT
+from gputop.model.k8s.scheduling import STEERING_TAINT
 from tests.lab.exporter import Exporter, status
 from tests.lab.processes import wait_for
 

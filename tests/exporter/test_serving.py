@@ -5,8 +5,8 @@ import subprocess
 import pytest
 
 from gputop.model.metrics import METRICS
-from gputop.model.units import MIB
-from gputop_exporter.page import Page, labels
+from gputop.util.units import MIB
+from gputop_exporter.metrics_writer import MetricsWriter, labels
 from tests.lab.exporter import Exporter, GpuNode, run, samples, values
 from tests.lab.nvml import Card, Driver, Process
 from tests.lab.proc import ProcTree
@@ -35,7 +35,7 @@ def test_each_series_is_there_once_and_has_only_declared_labels(demo_page):
 
 
 def test_label_values_survive_the_librarys_parser():
-    page, nasty = Page(), 'a"b\\c\nd{}=,é'
+    page, nasty = MetricsWriter(), 'a"b\\c\nd{}=,é'
     page.add("gpu_up", labels(node=nasty, gpu=0, uuid=None), True)
     page.add("gpu_power_watts", labels(node="n"), None)
     assert [(one.name, one.labels, one.value) for one in samples(page.render().decode())] == [

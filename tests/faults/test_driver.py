@@ -3,7 +3,7 @@
 import signal
 from pathlib import Path
 
-from gputop.model.units import MIB
+from gputop.util.units import MIB
 from tests.faults.rig import children, comes_up, goes_down, logged, scraped, workstation
 from tests.lab.exporter import GpuNode
 from tests.lab.kubelet import holding

@@ -94,7 +94,7 @@ async def test_an_exporter_that_is_upgraded_downgraded_and_restarted(stack, tmp_
 async def test_a_dcgm_exporter_that_fails_under_the_screen(stack, monkeypatch):
     monkeypatch.setattr("gputop.feeds.dcgm.TIMEOUT_SECONDS", 2)
     monkeypatch.setattr("gputop.feeds.dcgm.MAX_PAGE_BYTES", 1 << 20)
-    monkeypatch.setattr("gputop.node.dcgm.FROZEN_SECONDS", 0.5)
+    monkeypatch.setattr("gputop.node.sources.dcgm.FROZEN_SECONDS", 0.5)
     joules = itertools.count(1000, 1000)
 
     def page(percent, energy):

@@ -6,16 +6,18 @@ from pathlib import Path
 
 import pytest
 
-from gputop.advice.plugin import files
-from gputop.feeds import snapshots
+from gputop.deviceplugin import check_file
+from gputop.feeds import exporter
 from gputop.feeds.prometheus import client as prometheus
-from gputop.kube import client, config, objects_file, watch
-from gputop.model import exposition, selector, yamlsafe
-from gputop.model.errors import GputopError, InputError
+from gputop.kube import client, objects_file, watch
+from gputop.kube.auth import kubeconfig
+from gputop.model.k8s import selector
 from gputop.model.settings import Settings
-from gputop.model.units import MIB, size
-from gputop.node import dcgm, dcgm_page
+from gputop.node.sources import dcgm, dcgm_parser
 from gputop.settings import MAX_FILE_BYTES, load_settings
+from gputop.util import exposition, yamlsafe
+from gputop.util.errors import GputopError, InputError
+from gputop.util.units import MIB, format_bytes
 from gputop_exporter import server
 from tests.cases import fleet_of
 from tests.lab.mock import serve
@@ -23,17 +25,17 @@ from tests.lab.mock import serve
 PAGE = (Path(__file__).parents[2] / "docs/faults.md").read_text()
 TIMEOUT = Settings().feed.prometheus.timeout
 LIMITS = {
-    "Settings file": size(MAX_FILE_BYTES),
-    "Device plugin config": size(files.MAX_FILE_BYTES),
-    "Kubeconfig": size(config.MAX_KUBECONFIG_BYTES),
-    "`--objects` file": size(objects_file.MAX_FILE_BYTES),
-    "The same, as YAML": size(objects_file.MAX_YAML_CHARS),
-    "dcgm-exporter's page": f"{size(dcgm_page.MAX_PAGE_BYTES)}, within {dcgm.TIMEOUT_SECONDS} s",
+    "Settings file": format_bytes(MAX_FILE_BYTES),
+    "Device plugin config": format_bytes(check_file.MAX_FILE_BYTES),
+    "Kubeconfig": format_bytes(kubeconfig.MAX_KUBECONFIG_BYTES),
+    "`--objects` file": format_bytes(objects_file.MAX_FILE_BYTES),
+    "The same, as YAML": format_bytes(objects_file.MAX_YAML_CHARS),
+    "dcgm-exporter's page": f"{format_bytes(dcgm_parser.MAX_PAGE_BYTES)}, within {dcgm.TIMEOUT_SECONDS} s",
     "A line of that page": f"{exposition.MAX_LINE_CHARS:,} characters",
-    "`/snapshot`": f"{size(snapshots.MAX_SNAPSHOT_BYTES)}, within {snapshots.TIMEOUT_SECONDS} s",
-    "An answer of Prometheus": f"{size(prometheus.MAX_ANSWER_BYTES)}, within {TIMEOUT} s",
-    "An answer of the API server": size(client.MAX_BODY_BYTES),
-    "An event of a watch": size(watch.MAX_EVENT_BYTES),
+    "`/snapshot`": f"{format_bytes(exporter.MAX_SNAPSHOT_BYTES)}, within {exporter.TIMEOUT_SECONDS} s",
+    "An answer of Prometheus": f"{format_bytes(prometheus.MAX_ANSWER_BYTES)}, within {TIMEOUT} s",
+    "An answer of the API server": format_bytes(client.MAX_BODY_BYTES),
+    "An event of a watch": format_bytes(watch.MAX_EVENT_BYTES),
     "A reading of the driver": f"{Settings().exporter.nvml_deadline} s",
     "Label selector": f"{selector.MAX_SELECTOR_CHARS:,} characters",
     "Nesting in a file": f"{max(yamlsafe.MAX_DEPTH, objects_file.MAX_DEPTH)} levels",
@@ -43,8 +45,8 @@ LIMITS = {
 }
 READERS = {
     "settings": (lambda path: load_settings(path, {}, {}), 1),
-    "plugin config": (files.check_file, 4),
-    "kubeconfig": (config.load_config, 16),
+    "plugin config": (check_file.check_file, 4),
+    "kubeconfig": (kubeconfig.load_config, 16),
     "objects": (objects_file.read_objects, 256),
 }
 LAUGHS = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(60))

@@ -2,7 +2,7 @@
 
 import itertools
 
-from gputop.model.units import MIB
+from gputop.util.units import MIB
 from tests.faults.rig import comes_up, goes_down, injected, logged, scraped, workstation
 from tests.lab.kubelet import Kubelet, holding, replicas
 from tests.lab.mock import serve

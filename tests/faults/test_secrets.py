@@ -5,7 +5,7 @@ import sys
 
 from gputop.cli.connect import build_monitor
 from gputop.cli.options import Options
-from gputop.kube.client import Api
+from gputop.kube.client import ApiClient
 from gputop.tui.app import GputopApp
 from tests.faults.rig import goes_down, injected, scraped
 from tests.lab.exporter import Exporter, GpuNode, run
@@ -101,7 +101,7 @@ async def test_a_crash_of_the_screen_shows_no_variable(stack, tmp_path, monkeypa
         assert SECRET in headers["authorization"]
         raise RuntimeError("planted")
 
-    monkeypatch.setattr(Api, "_exchange", crash)
+    monkeypatch.setattr(ApiClient, "_exchange", crash)
     config = kubeconfig(tmp_path, stack.enter_context(serve(quoting)))
     async with build_monitor(Options(kubeconfig=config)) as monitor:
         app = GputopApp(monitor)

@@ -2,10 +2,10 @@ import gzip
 
 import pytest
 
-from gputop.model.errors import InputError
-from gputop.model.units import MIB
-from gputop.node.dcgm import FreezeCheck
-from gputop.node.dcgm_page import MAX_PAGE_BYTES, parse_page
+from gputop.node.sources.dcgm import FreezeCheck
+from gputop.node.sources.dcgm_parser import MAX_PAGE_BYTES, parse_page
+from gputop.util.errors import InputError
+from gputop.util.units import MIB
 from tests.cases import CASES, case, fleet_of
 
 

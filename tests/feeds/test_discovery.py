@@ -9,7 +9,7 @@ import pytest
 from gputop.cli.connect import build_monitor
 from gputop.cli.options import Options
 from gputop.feeds import discovery
-from gputop.model.units import MIB
+from gputop.util.units import MIB
 from tests.feeds.pages import dcgm_page, figures
 from tests.lab.exporter import GpuNode, status
 from tests.lab.mock import serve

@@ -1,9 +1,9 @@
 import pytest
 from msgspec.structs import astuple
 
-from gputop.model.notes import node_cards, node_notes, node_state
-from gputop.model.rows import pod_rows
 from gputop.model.settings import Thresholds
+from gputop.render.notes import gpu_models, node_notes, node_state
+from gputop.render.pod_rows import pod_rows
 from tests.cases import case
 
 
@@ -27,7 +27,7 @@ def notes(view):
 )
 async def test_capacity_allocatable_used_and_free(name, node, slices, cards, replicas):
     view = (await case(nodes=name)).by_name[node]
-    assert (astuple(view.slices), node_cards(view), view.inventory.replicas) == (slices, cards, replicas)
+    assert (astuple(view.slices), gpu_models(view), view.inventory.replicas) == (slices, cards, replicas)
     assert (node_state(view), view.gpus) == ("Ready", ())
 
 

@@ -12,10 +12,10 @@ from gputop.cli.connect import build_monitor
 from gputop.cli.options import Options
 from gputop.demo.simulation import Simulation
 from gputop.feeds.prometheus.client import parse_matchers
-from gputop.model.errors import GputopError
 from gputop.model.settings import Settings
+from gputop.util.errors import GputopError
+from gputop_exporter.metrics_writer import MetricsWriter
 from gputop_exporter.node_metrics import write_node
-from gputop_exporter.page import Page
 from tests.cases import CASES, fleet_of
 from tests.lab.exporter import Exporter
 from tests.lab.mock import serve
@@ -45,7 +45,7 @@ def snapshots():
 @pytest.fixture(scope="module")
 def prometheus(tmp_path_factory, snapshots):
     """Several clusters in one server, each scraped in its own awkward way."""
-    folder, page = tmp_path_factory.mktemp("prometheus"), Page()
+    folder, page = tmp_path_factory.mktemp("prometheus"), MetricsWriter()
     for snapshot, counters in snapshots:
         write_node(page, snapshot, counters)
     target = {"pod": "exporter-1", "namespace": "monitoring", "container": "exporter"}

@@ -13,7 +13,7 @@ from statistics import fmean
 
 import pytest
 
-from gputop.node.nvml.source import NvmlSource
+from gputop.node.sources.nvml.source import NvmlSource
 
 pytestmark = pytest.mark.gpu
 

@@ -3,8 +3,8 @@ import re
 
 import yaml
 
-from grafana.source.build import FOLDER, files
 from tests.grafana.typescript import misfits
+from tools.generate.dashboards.build import FOLDER, files
 
 BOARDS = {path.stem: json.loads(path.read_text()) for path in sorted(FOLDER.glob("*.json"))}
 PANELS = {f"{uid}: {panel['id']}": panel for uid, board in BOARDS.items() for panel in board["panels"]}

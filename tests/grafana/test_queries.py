@@ -4,11 +4,11 @@ import re
 
 import pytest
 
-from tests.alerts.unit_tests import RULE_FILES
 from tests.chart.node import exporter
 from tests.grafana.test_dashboards import BOARDS
 from tests.lab.processes import wait_for
 from tests.lab.prometheus import Prometheus
+from tools.generate.rule_tests import RULE_FILES
 
 EVERYTHING = {"cluster": "", "node": ".*", "namespace": ".*", "__range": "3h"}
 

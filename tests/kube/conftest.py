@@ -3,10 +3,10 @@ from contextlib import suppress
 
 import pytest
 
-from gputop.kube.client import Api
-from gputop.kube.config import ClusterConfig, load_config
+from gputop.kube.auth.kubeconfig import ClusterConfig, load_config
+from gputop.kube.client import ApiClient
 from gputop.kube.watch import Watch
-from gputop.model.objects import Pod
+from gputop.model.k8s.objects import Pod
 
 
 @pytest.fixture
@@ -16,7 +16,7 @@ async def connect():
 
     def connect(where, *, impersonate=None, **options):
         config = ClusterConfig("lab", where) if "://" in where else load_config(where, None, impersonate)
-        opened.append(Api(config, **options))
+        opened.append(ApiClient(config, **options))
         return opened[-1]
 
     yield connect

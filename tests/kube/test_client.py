@@ -4,10 +4,10 @@ import ssl
 
 import pytest
 
-from gputop.kube.client import MAX_THROTTLED_RETRIES, Api
-from gputop.kube.config import ClusterConfig, User
+from gputop.kube.auth.kubeconfig import ClusterConfig, KubeconfigUser
+from gputop.kube.client import MAX_THROTTLED_RETRIES, ApiClient
 from gputop.kube.errors import ApiError
-from gputop.model.objects import Pod
+from gputop.model.k8s.objects import Pod
 from tests.lab.mock import serve
 from tests.lab.pki import Authority
 from tests.lab.processes import free_port
@@ -94,7 +94,7 @@ async def test_basic_auth_behind_a_path_prefix_with_an_old_authority(connect, tm
 
 
 async def test_no_token_is_sent_across_a_network_in_the_clear():
-    api = Api(ClusterConfig("plain", "http://api.invalid", user=User(token="SECRET")))
+    api = ApiClient(ClusterConfig("plain", "http://api.invalid", user=KubeconfigUser(token="SECRET")))
     assert await api.bearer_token() is None
 
 

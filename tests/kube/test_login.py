@@ -16,8 +16,8 @@ from urllib.parse import parse_qs
 
 import pytest
 
-from gputop.kube import credentials, oidc, plugin
-from gputop.kube.config import AuthProvider
+from gputop.kube.auth import credentials, exec_plugin, oidc
+from gputop.kube.auth.kubeconfig import AuthProvider
 from gputop.kube.errors import ApiError
 from tests.lab.mock import serve
 from tests.lab.pki import Authority
@@ -49,7 +49,7 @@ def login(tmp_path):
 @pytest.fixture
 def at_terminal(connect, monkeypatch):
     """An Api whose `suspensions` has an entry for each time that it gave the terminal back."""
-    monkeypatch.setattr(plugin, "has_terminal", lambda: True)
+    monkeypatch.setattr(exec_plugin, "has_terminal", lambda: True)
 
     def at_terminal(kubeconfig):
         @contextmanager
@@ -108,14 +108,14 @@ async def test_a_token_is_renewed_on_401_but_not_in_a_storm(login, connect, monk
 async def test_a_failed_login_is_explained_and_nothing_is_sent(
     login, connect, monkeypatch, script, options, message
 ):
-    monkeypatch.setattr(plugin, "has_terminal", lambda: False)
+    monkeypatch.setattr(exec_plugin, "has_terminal", lambda: False)
     with serve(lambda request: {}) as server, pytest.raises(ApiError, match=message) as caught:
         await connect(login(script, server.url, **options)).get("/version", dict)
     assert (server.requests, "SECRET" in str(caught.value)) == ([], False)
 
 
 async def test_a_plugin_that_hangs_is_ended(login, connect, monkeypatch):
-    monkeypatch.setattr(plugin, "SILENT_SECONDS", 0.1)
+    monkeypatch.setattr(exec_plugin, "SILENT_SECONDS", 0.1)
     with pytest.raises(ApiError, match="did not finish in time"):
         await connect(login("sleep 600", interactiveMode="Never")).bearer_token()
 
@@ -129,7 +129,7 @@ async def test_a_browser_left_open_does_not_hold_up_the_login(login, connect, tm
 
 
 async def test_a_device_code_is_shown_on_the_terminal(login, at_terminal, monkeypatch, capfd):
-    monkeypatch.setattr(plugin, "PROMPT_SECONDS", 0.1)
+    monkeypatch.setattr(exec_plugin, "PROMPT_SECONDS", 0.1)
     script = 'echo "enter code $(count)" >&2; [ "$(count)" = 2 ] || sleep 600; issue t'
     api = at_terminal(login(script, interactiveMode="Never"))
     assert await api.bearer_token() == "t"

@@ -9,10 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gputop.kube import objects_file
-from gputop.kube.memory import MemoryServer
+from gputop.kube.in_memory_server import InMemoryApiServer
 from gputop.kube.objects_file import read_objects
-from gputop.model.errors import InputError
-from gputop.model.objects import Node, Pod
+from gputop.model.k8s.objects import Node, Pod
+from gputop.util.errors import InputError
 
 NODE = {"apiVersion": "v1", "kind": "Node", "metadata": {"name": "gpu-1", "uid": "1"}}
 POD = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "é", "namespace": "a", "uid": "2"}}
@@ -59,7 +59,7 @@ def test_a_dash_is_standard_input(monkeypatch):
 
 
 async def test_yaml_written_by_hand_is_served_as_the_api_would(read):
-    api = MemoryServer(
+    api = InMemoryApiServer(
         read("""
 kind: Node
 metadata: {name: 7, creationTimestamp: 2026-01-02T03:04:05Z, labels: {gpu: true, count: 4, role: null}}
@@ -148,4 +148,4 @@ def test_any_json_gives_objects_that_can_be_served_or_a_named_error(tmp_path_fac
     path.write_text(json.dumps(base | changes))
     with suppress(InputError):
         objects = read_objects(path)
-        assert all(MemoryServer().put(obj)["metadata"]["uid"] for obj in objects)
+        assert all(InMemoryApiServer().put(obj)["metadata"]["uid"] for obj in objects)

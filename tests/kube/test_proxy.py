@@ -4,8 +4,8 @@ import itertools
 
 import pytest
 
-from gputop.kube.client import Api
-from gputop.kube.config import load_config
+from gputop.kube.auth.kubeconfig import load_config
+from gputop.kube.client import ApiClient
 from gputop.kube.errors import ApiError
 from tests.lab.mock import serve
 
@@ -31,7 +31,7 @@ def pages(request):
 @pytest.fixture
 async def api(api_server):
     api_server.add_pod("exporter", "gpu-1", ip="192.0.2.10")
-    api = Api(load_config(api_server.kubeconfig))
+    api = ApiClient(load_config(api_server.kubeconfig))
     with serve(pages, "192.0.2.10", 9400):
         yield api
         await api.aclose()
@@ -67,7 +67,7 @@ async def test_a_bad_page_ends_with_its_cause(api, page, timeout, message):
 
 
 async def test_a_user_who_may_not_proxy_is_told_the_right(api, api_server):
-    limited = Api(load_config(api_server.kubeconfig_for("viewer")))
+    limited = ApiClient(load_config(api_server.kubeconfig_for("viewer")))
     with pytest.raises(ApiError, match="'get' on 'pods/proxy' in namespace default"):
         await limited.fetch(f"{POD}/metrics", timeout=60, limit_bytes=100)
     await limited.aclose()

@@ -10,12 +10,12 @@ from contextlib import asynccontextmanager, suppress
 
 import pytest
 
-from gputop.kube import config, credentials
-from gputop.kube.client import Api
+from gputop.kube.auth import credentials, kubeconfig
+from gputop.kube.client import ApiClient
 from gputop.kube.errors import ApiError
-from gputop.kube.memory import MemoryServer
+from gputop.kube.in_memory_server import InMemoryApiServer
 from gputop.kube.watch import Watch
-from gputop.model.objects import Node, Pod
+from gputop.model.k8s.objects import Node, Pod
 from tests.lab.pki import Authority
 from tests.lab.processes import eventually
 
@@ -101,10 +101,10 @@ async def test_in_a_pod_the_rotating_token_is_read_again(api_server, tmp_path, m
     shutil.copy(api_server.authority.cert, tmp_path / "ca.crt")
     (tmp_path / "namespace").write_text("gpu")
     (tmp_path / "token").write_text("revoked")
-    monkeypatch.setattr(config, "SERVICE_ACCOUNT", tmp_path)
+    monkeypatch.setattr(kubeconfig, "SERVICE_ACCOUNT", tmp_path)
     monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
     monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(api_server.port))
-    api = Api(config.load_config())
+    api = ApiClient(kubeconfig.load_config())
     assert (api.context, api.namespace) == ("in-cluster", "gpu")
     with pytest.raises(ApiError, match="did not accept the credentials"):
         await api.whoami()
@@ -244,7 +244,7 @@ async def test_the_memory_server_selects_what_the_real_one_does(api_server, conn
     api_server.add_pod("a", "gpu-1", labels={"app": "web", "tier": "1"})
     api_server.add_pod("b", "gpu-2", labels={"app": "db"}, namespace="team", status={"phase": "Failed"})
     api_server.add_pod("c")
-    memory = MemoryServer(pod | {"kind": "Pod"} for pod in api_server.pods()).api("file")
+    memory = InMemoryApiServer(pod | {"kind": "Pod"} for pod in api_server.pods()).api("file")
     real = connect(api_server.kubeconfig)
     for path, params, expected in [
         ("/api/v1/pods", {}, "acb"),

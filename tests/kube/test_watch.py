@@ -8,7 +8,7 @@ import pytest
 
 from gputop.kube import watch as watching
 from gputop.kube.watch import Watch
-from gputop.model.objects import Pod
+from gputop.model.k8s.objects import Pod
 from tests.lab.mock import serve
 from tests.lab.processes import eventually
 

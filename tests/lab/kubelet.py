@@ -17,7 +17,7 @@ from pathlib import Path
 
 import grpc
 
-from gputop.model.readings import Holding
+from gputop.model.readings import DeviceAssignment
 
 CAPTURES = Path(__file__).parents[1] / "fixtures" / "captures"
 METHODS = ("List", "GetAllocatableResources")
@@ -26,7 +26,9 @@ METHODS = ("List", "GetAllocatableResources")
 def holding(pod, device_id, *, container="main", resource="nvidia.com/gpu"):
     """`pod` is `namespace/name`. A resource without a slash is the driver of a DRA claim."""
     namespace, name = pod.split("/")
-    return Holding(namespace=namespace, pod=name, container=container, resource=resource, device_id=device_id)
+    return DeviceAssignment(
+        namespace=namespace, pod=name, container=container, resource=resource, device_id=device_id
+    )
 
 
 def replicas(uuid, count):

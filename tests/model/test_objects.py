@@ -1,12 +1,12 @@
 import msgspec
 import pytest
 
-from gputop.model.errors import InputError
 from gputop.model.inventory import count_slices, is_gpu_node, read_inventory
-from gputop.model.objects import Pod
-from gputop.model.selector import parse_selector
-from gputop.model.text import clean, csv_cell
-from gputop.model.units import parse_duration, parse_milli, parse_quantity
+from gputop.model.k8s.objects import Pod
+from gputop.model.k8s.selector import parse_selector
+from gputop.util.errors import InputError
+from gputop.util.text import csv_cell, printable
+from gputop.util.units import parse_duration, parse_milli, parse_quantity
 from tests.node.build import GPU, node
 
 
@@ -118,7 +118,7 @@ def test_selectors(text, matches):
 
 
 def test_outside_text_cannot_act_on_a_terminal_or_a_spreadsheet():
-    assert clean("a\x1b[2J\x9b\u202e\nb") == "a\ufffd[2J\ufffd\ufffd b"
+    assert printable("a\x1b[2J\x9b\u202e\nb") == "a\ufffd[2J\ufffd\ufffd b"
     assert [csv_cell(cell) for cell in ("=1+1", "\t@x", "-x", "pod", -1)] == [
         "'=1+1",
         "' @x",

@@ -2,10 +2,16 @@
 
 import msgspec
 
-from gputop.model.objects import Node, Pod
-from gputop.model.readings import Allocation, CardReading, Holding, ProcessOwner, ProcessReading
-from gputop.model.units import MIB
-from gputop.node.inputs import NodeInputs
+from gputop.model.k8s.objects import Node, Pod
+from gputop.model.readings import (
+    DeviceAssignment,
+    GpuReading,
+    KubeletAllocation,
+    ProcessOwner,
+    ProcessReading,
+)
+from gputop.node.attribution.inputs import NodeInputs
+from gputop.util.units import MIB
 
 GPU = "nvidia.com/gpu"
 
@@ -23,7 +29,7 @@ def card(*processes, uuid="GPU-a", used=None, **facts):
         "sampled_seconds": 1000,
         "streams_known": True,
     }
-    return CardReading(uuid=uuid, **usual | facts)
+    return GpuReading(uuid=uuid, **usual | facts)
 
 
 def process(pid, mib, busy=0.0, **more):
@@ -63,12 +69,12 @@ def owner(name, container="main"):
 
 
 def held(name, device_id, container="main"):
-    return Holding(namespace="ns", pod=name, container=container, resource=GPU, device_id=device_id)
+    return DeviceAssignment(namespace="ns", pod=name, container=container, resource=GPU, device_id=device_id)
 
 
 def inputs(cards, pods=(), holdings=(), owners=None, *, replicas=4, offered=None, **more):
     offered = offered or [f"{one.uuid}::{number}" for one in cards for number in range(replicas)]
-    allocation = Allocation(holdings=tuple(holdings), allocatable={GPU: tuple(offered)})
+    allocation = KubeletAllocation(holdings=tuple(holdings), allocatable={GPU: tuple(offered)})
     return NodeInputs(
         **{"nvml": cards, "pods": pods, "allocation": allocation, "owners": owners or {}} | more
     )

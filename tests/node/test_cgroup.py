@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gputop.node.cgroup import parse_cgroup
+from gputop.node.sources.cgroup import parse_cgroup
 from tests.lab.kubelet import CAPTURES
 
 U = "3f2a9c1e-7b4d-4e8a-9c55-0d1e2f3a4b5c"

@@ -3,8 +3,8 @@ import json
 import grpc
 import pytest
 
-from gputop.model.errors import GputopError
-from gputop.node.kubelet import KubeletSource, find_socket
+from gputop.node.sources.kubelet import KubeletSource, find_socket
+from gputop.util.errors import GputopError
 from tests.lab.kubelet import CAPTURES, Kubelet, field, holding, replicas
 
 DESK = holding("vdi/desk-0", "GPU-a::0")

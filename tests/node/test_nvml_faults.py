@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from gputop.model.errors import GputopError
-from gputop.node.nvml import source
+from gputop.node.sources.nvml import source
+from gputop.util.errors import GputopError
 from tests.lab.nvml import INSUFFICIENT_POWER, NO_PERMISSION, RESET_REQUIRED, UNKNOWN, Card, Driver, card_uuid
 from tests.lab.nvml.reading import bench
 
@@ -211,8 +211,8 @@ def test_the_child_imports_nothing_heavy_and_the_parent_no_binding():
         code = f"import sys, {module}; print(*sys.modules)"
         return set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
 
-    assert not imported("gputop.node.nvml.child") & {"asyncio", "grpc", "httpx", "yaml", "ssl"}
-    assert not imported("gputop.node.nvml.source, gputop.node.kubelet") & {
+    assert not imported("gputop.node.sources.nvml.child") & {"asyncio", "grpc", "httpx", "yaml", "ssl"}
+    assert not imported("gputop.node.sources.nvml.source, gputop.node.sources.kubelet") & {
         "pynvml",
         "grpc",
         "google.protobuf",

@@ -4,8 +4,8 @@ import time
 
 import pytest
 
-from gputop.model.readings import Stream
-from gputop.node.nvml.window import window
+from gputop.model.readings import EncoderSession
+from gputop.node.sources.nvml.window import window
 from tests.lab.nvml import (
     INSUFFICIENT_SIZE,
     NO_PERMISSION,
@@ -145,10 +145,10 @@ async def test_sessions_belong_to_their_process_even_at_0_fps(lab):
     card = await lab.card(Card(processes=users, errors=grown))
     assert [p.streams for p in card.processes] == [
         (
-            Stream(codec="hevc", width=3840, height=2160),
-            Stream(kind="capture", width=1920, height=1080, fps=30, latency_seconds=0.002),
+            EncoderSession(codec="hevc", width=3840, height=2160),
+            EncoderSession(kind="capture", width=1920, height=1080, fps=30, latency_seconds=0.002),
         ),
-        (Stream(codec="av1", width=1920, height=1080, fps=60, latency_seconds=0.008),),
+        (EncoderSession(codec="av1", width=1920, height=1080, fps=60, latency_seconds=0.008),),
         (),
     ]
     assert (card.encoder_sessions, card.encoder_fps, card.encoder_latency_seconds) == (2, 30, 0.004)

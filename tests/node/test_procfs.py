@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from gputop.model.readings import ProcessOwner
-from gputop.node.procfs import ProcSource
+from gputop.node.sources.procfs import ProcSource
 from tests.lab.proc import ProcTree, container_id, pod_cgroup
 from tests.lab.tools import unavailable
 

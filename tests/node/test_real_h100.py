@@ -10,10 +10,10 @@ from types import SimpleNamespace
 import pytest
 
 from gputop.model.settings import Settings
-from gputop.node.accountant import Accountant
-from gputop.node.nvml import processes
-from gputop.node.nvml.calls import Calls
-from gputop.node.nvml.window import Window, mean_ratio
+from gputop.node.attribution.usage_tracker import UsageTracker
+from gputop.node.sources.nvml import processes
+from gputop.node.sources.nvml.calls import NvmlCalls
+from gputop.node.sources.nvml.window import SampleWindow, mean_ratio
 from tests.lab.nvml import Card, Driver, Process
 from tests.lab.nvml.reading import MIB, bench
 from tests.node import build
@@ -30,7 +30,7 @@ def recorded(name):
     return json.loads((FOLDER / f"{name}.json").read_text())
 
 
-class Replay(Calls):
+class Replay(NvmlCalls):
     def __init__(self, answers):
         super().__init__()
         self.answers = answers
@@ -113,12 +113,12 @@ def test_a_process_in_two_lists_has_its_memory_once(name, mib, kinds):
 
 def account(name, rounds=1):
     """Each recorded process is a pod. Returns the card, and the pods' busy share of the whole time."""
-    state, accountant, now = recorded(name), Accountant("n", Settings()), 0
+    state, tracker, now = recorded(name), UsageTracker("n", Settings()), 0
     names = [f"pod-{number}" for number in range(len(state["pids"]))]
     listing = {}
     processes.list_processes(Replay(state["answers"]), None, listing)
     for poll in state["polls"] * rounds:
-        calls, span = Replay(poll), Window(poll["since_us"], poll["now_us"], 2)
+        calls, span = Replay(poll), SampleWindow(poll["since_us"], poll["now_us"], 2)
         users = processes.join(listing, processes.read_use(calls, span), [], encoder=False)
         inputs = build.inputs(
             [build.card(*users, utilization_ratio=mean_ratio(calls, 1, span), has_encoder=False)],
@@ -126,9 +126,9 @@ def account(name, rounds=1):
             [build.held(one, f"GPU-a::{number}") for number, one in enumerate(names)],
             {pid: build.owner(one) for pid, one in zip(state["pids"], names, strict=True)},
         )
-        (gpu,) = accountant.account(inputs, now, now).gpus
+        (gpu,) = tracker.account(inputs, now, now).gpus
         now += 2
-    busy = [one.busy_seconds for one in accountant.counters.pods.values()]
+    busy = [one.busy_seconds for one in tracker.counters.pods.values()]
     return gpu, [None if seconds is None else seconds / (now - 2) for seconds in busy]
 
 
@@ -154,5 +154,5 @@ async def test_without_the_hosts_pids_only_the_memory_shows_that_the_list_is_bli
         card = await lab.card(simulated(recorded("blind")["answers"]))
     assert (card.processes, card.unlisted_pids) == ((), 0)
     inputs = build.inputs([card], [build.pod("a")], [build.held("a", f"{card.uuid}::0")])
-    (gpu,) = Accountant("n", Settings()).account(inputs, 0, 0).gpus
+    (gpu,) = UsageTracker("n", Settings()).account(inputs, 0, 0).gpus
     assert (gpu.blind, gpu.pods[0].memory_used_bytes) == (True, None)

@@ -6,13 +6,13 @@ from pathlib import Path
 import msgspec
 
 from gputop.model.fleet import Fleet, NodeView
-from gputop.model.objects import Node, Pod
-from gputop.model.related import DisruptionBudget, Related, Workload
+from gputop.model.k8s.objects import Node, Pod
+from gputop.model.k8s.pod_dependencies import PodDependencies, PodDisruptionBudget, Workload
 from gputop.model.settings import Settings
 from gputop.model.snapshot import Gpu, NodeSnapshot, PodUse
-from gputop.model.units import MIB
-from gputop.plan.board import RebalanceOptions
-from gputop.plan.rebalance import plan_rebalance
+from gputop.plan.rebalance.options import RebalanceOptions
+from gputop.plan.rebalance.planner import plan_rebalance
+from gputop.util.units import MIB
 
 GPU = "nvidia.com/gpu"
 NOW = 1_800_000_000
@@ -114,18 +114,18 @@ def budget(name, allowed, selector=None, **spec):
         "spec": {"selector": {"matchLabels": selector or {}}} | spec,
         "status": {"disruptionsAllowed": allowed},
     }
-    return msgspec.convert(raw, DisruptionBudget)
+    return msgspec.convert(raw, PodDisruptionBudget)
 
 
 def owned_by(kind, name, raw):
     """`raw` is the owner, or None for one that is gone."""
     owner = raw and msgspec.convert({"metadata": {"name": name, "namespace": "ns"}} | raw, Workload)
-    return Related(workloads={(kind, "ns", name): owner})
+    return PodDependencies(workloads={(kind, "ns", name): owner})
 
 
 def rebalance(the_fleet, related=None, settings=None, **options):
     return plan_rebalance(
-        the_fleet, related or Related(), settings or Settings(), RebalanceOptions(**options)
+        the_fleet, related or PodDependencies(), settings or Settings(), RebalanceOptions(**options)
     )
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from gputop.model.related import Related
+from gputop.model.k8s.pod_dependencies import PodDependencies
 from gputop.plan.drain import DrainOptions, idle_seconds, plan_drain
 from tests.plan.fleets import budget, case, fleet, node, owned_by, pod, pods
 
@@ -8,44 +8,52 @@ ALL = {"force": True, "ignore_daemonsets": True, "delete_emptydir_data": True}
 
 
 def drain(*views, nodes=("src",), related=None, **options):
-    return plan_drain(fleet(*views), nodes, DrainOptions(**options), related or Related())
+    return plan_drain(fleet(*views), nodes, DrainOptions(**options), related or PodDependencies())
 
 
 def outcomes(plan):
-    return {fate.pod.name: (fate.outcome, fate.node) for fate in plan.fates}
+    return {outcome.pod.name: (outcome.kind, outcome.node) for outcome in plan.outcomes}
 
 
 def test_nine_slices_that_look_free_are_one():
-    plan = plan_drain(case("drain-strands-sessions-ocp.json"), ["ocp-a"], DrainOptions(**ALL), Related())
+    plan = plan_drain(
+        case("drain-strands-sessions-ocp.json"), ["ocp-a"], DrainOptions(**ALL), PodDependencies()
+    )
     found = outcomes(plan)
     assert found["jupyter-user4"] == ("lost", "")
     assert found["pinned-8c8c-a"] == ("pending", "")
     assert sorted([found["vdi-0"], found["infer-8c8c-a"]]) == [("pending", ""), ("unsure", "ocp-b")]
-    assert [fate.pod.name for fate in plan.fates if "loses its emptyDir data" in fate.warnings] == ["vdi-0"]
+    assert [
+        outcome.pod.name for outcome in plan.outcomes if "loses its emptyDir data" in outcome.warnings
+    ] == ["vdi-0"]
     assert [(each.pod.name, each.blocks) for each in plan.kept] == [("nvidia-dcgm-exporter-a", False)]
 
 
 def test_no_replacement_goes_to_another_node_that_is_being_drained():
     plan = drain(node("src", pods("p", 100)), node("next"), nodes=("src", "next"))
-    assert plan.fates[0].text == "will be Pending (there is no other node)"
+    assert plan.outcomes[0].text == "will be Pending (there is no other node)"
 
 
 def test_measured_vram_adds_up_on_the_destination():
     plan = drain(node("src", pods("p", 4000, 4000)), node("dst", pods("d", 3000)))
     assert outcomes(plan) == {"p0": ("fits", "dst"), "p1": ("harmed", "dst")}
-    assert "2.9 GiB of VRAM free on GPU 0, and the pod uses 3.9 GiB" in plan.fates[1].text
+    assert "2.9 GiB of VRAM free on GPU 0, and the pod uses 3.9 GiB" in plan.outcomes[1].text
 
 
 def test_a_full_card_that_the_scheduler_may_pick_instead_is_a_warning():
-    (fate,) = drain(node("src", pods("p", 4000)), node("full", pods("d", 9000), cpu=64), node("free")).fates
-    assert fate.node == "free"
-    assert "may pick full instead" in fate.warnings[0]
+    (outcome,) = drain(
+        node("src", pods("p", 4000)), node("full", pods("d", 9000), cpu=64), node("free")
+    ).outcomes
+    assert outcome.node == "free"
+    assert "may pick full instead" in outcome.warnings[0]
 
 
 def test_a_budget_is_spent_pod_by_pod():
-    plan = drain(node("src", pods("p", 1, 1)), node("dst"), related=Related(budgets=(budget("web", 1),)))
-    assert [bool(fate.warnings) for fate in plan.fates] == [False, True]
-    assert "held by disruption budget web" in plan.fates[1].warnings[0]
+    plan = drain(
+        node("src", pods("p", 1, 1)), node("dst"), related=PodDependencies(budgets=(budget("web", 1),))
+    )
+    assert [bool(outcome.warnings) for outcome in plan.outcomes] == [False, True]
+    assert "held by disruption budget web" in plan.outcomes[1].warnings[0]
 
 
 @pytest.mark.parametrize(
@@ -67,10 +75,10 @@ def test_a_budget_is_spent_pod_by_pod():
     ],
 )
 def test_warnings(tenant, budgets, options, warnings):
-    (fate,) = drain(
-        node("src", [tenant]), node("dst"), related=Related(budgets=tuple(budgets)), **options
-    ).fates
-    assert all(part in said for part, said in zip(warnings, fate.warnings, strict=True))
+    (outcome,) = drain(
+        node("src", [tenant]), node("dst"), related=PodDependencies(budgets=tuple(budgets)), **options
+    ).outcomes
+    assert all(part in said for part, said in zip(warnings, outcome.warnings, strict=True))
 
 
 IGNORE = {
@@ -89,11 +97,11 @@ IGNORE = {
         (None, {}, "lost"),
     ],
 )
-def test_a_job_fails_when_the_eviction_takes_its_last_try(job, options, outcome):
+def test_a_job_fails_when_the_eviction_takes_its_last_try(job, options, kind):
     plan = drain(
         node("src", [pod("j", owner="Job")]), node("dst"), related=owned_by("Job", "j", job), **options
     )
-    assert plan.fates[0].outcome == outcome
+    assert plan.outcomes[0].kind == kind
 
 
 def test_wait_ready_refuses_replacements_that_cannot_land():

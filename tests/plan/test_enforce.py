@@ -1,9 +1,9 @@
 import pytest
 
-from gputop.model.related import Related
+from gputop.model.k8s.pod_dependencies import PodDependencies
 from gputop.model.settings import Settings
-from gputop.model.units import MIB
 from gputop.plan.enforce import EnforceOptions, plan_enforce
+from gputop.util.units import MIB
 from tests.plan.fleets import NOW, budget, fleet, node, pod
 
 
@@ -17,12 +17,12 @@ def full(*tenants, name="n", seconds=61, **more):
 
 def rule(*views, history=None, related=None, **options):
     return plan_enforce(
-        fleet(*views), related or Related(), Settings(), EnforceOptions(**options), history or {}
+        fleet(*views), related or PodDependencies(), Settings(), EnforceOptions(**options), history or {}
     )
 
 
-def evicted(rulings):
-    return [ruling.pod.name for ruling in rulings if ruling.pod]
+def evicted(decisions):
+    return [decision.pod.name for decision in decisions if decision.pod]
 
 
 HOG, BIG = user("hog", 4000, 1000), user("big", 5800, 5000)
@@ -38,8 +38,8 @@ def test_nothing_goes_from_a_card_with_room_or_a_stale_reading():
 
 @pytest.mark.parametrize("seconds", [None, 0, 59])
 def test_nothing_goes_before_the_minute_is_up(seconds):
-    (ruling,) = rule(full(BIG, HOG, seconds=seconds))
-    assert (ruling.pod, ruling.early) == (None, True)
+    (decision,) = rule(full(BIG, HOG, seconds=seconds))
+    assert (decision.pod, decision.early) == (None, True)
 
 
 def test_fair_shares_count_only_when_asked():
@@ -49,9 +49,9 @@ def test_fair_shares_count_only_when_asked():
 
 
 def test_no_pod_pays_for_the_hosts_memory():
-    (ruling,) = rule(full(HOG, host=5800))
-    assert (ruling.pod, ruling.held) == (None, False)
-    assert "host or unattributed" in ruling.text
+    (decision,) = rule(full(HOG, host=5800))
+    assert (decision.pod, decision.held) == (None, False)
+    assert "host or unattributed" in decision.text
     assert evicted(rule(full(user("hog", 9400, 1000), host=300))) == ["hog"]
 
 
@@ -59,7 +59,7 @@ def test_rebalances_refusals_and_streaming_rule_hold():
     view = full(user("hog", 9800, 1000, streaming=True))
     assert rule(view)[0].held
     assert evicted(rule(view, include_streaming=True)) == ["hog"]
-    assert rule(view, include_streaming=True, related=Related(budgets=(budget("b", 0),)))[0].held
+    assert rule(view, include_streaming=True, related=PodDependencies(budgets=(budget("b", 0),)))[0].held
     assert rule(view, include_streaming=True, namespace="other")[0].held
 
 

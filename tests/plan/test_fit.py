@@ -1,12 +1,17 @@
 import msgspec
 import pytest
 
+from gputop.model.k8s.pod_dependencies import (
+    PersistentVolume,
+    PersistentVolumeClaim,
+    PodDependencies,
+    StorageClass,
+)
 from gputop.model.readings import MigInstance
-from gputop.model.related import Claim, PersistentVolume, Related, StorageClass
 from gputop.model.snapshot import ProcessUse
-from gputop.model.units import MIB
-from gputop.plan.cards import Demand
 from gputop.plan.fit import Placement
+from gputop.plan.gpu_allocation import GpuDemand
+from gputop.util.units import MIB
 from tests.plan.fleets import GPU, as_pod, case, fleet, node, pod, pods
 
 HOST = "kubernetes.io/hostname"
@@ -18,7 +23,7 @@ def kinds(fit):
 
 
 def needing(mib, slices=1, uid="new"):
-    return Demand(uid=uid, slices=slices, memory_bytes=mib * MIB, card_memory_bytes=mib * MIB)
+    return GpuDemand(uid=uid, slices=slices, memory_bytes=mib * MIB, card_memory_bytes=mib * MIB)
 
 
 def test_every_reason_is_given_with_what_it_is_about():
@@ -146,8 +151,8 @@ def test_a_mig_instance_with_no_reading_does_not_pass_for_empty(sharing, instanc
 
 def storage(claim=(), volume=()):
     claim = {"metadata": {"name": "c", "namespace": "ns"}, "spec": {"volumeName": "v"} | dict(claim)}
-    return Related(
-        claims={"ns/c": msgspec.convert(claim, Claim)},
+    return PodDependencies(
+        claims={"ns/c": msgspec.convert(claim, PersistentVolumeClaim)},
         volumes={"v": msgspec.convert(dict(volume), PersistentVolume)},
         storage_classes={"late": StorageClass(volume_binding_mode="WaitForFirstConsumer")},
     )
@@ -165,7 +170,7 @@ LOCAL = {"nodeSelectorTerms": [{"matchExpressions": [{"key": HOST, "operator": "
         (storage({"volumeName": ""}), [False, False]),
         (storage({"volumeName": "", "storageClassName": "late"}), [None, None]),
         (storage({"accessModes": ["ReadWriteOncePod"]}), [False, False]),
-        (Related(claims={}), [False, False]),
+        (PodDependencies(claims={}), [False, False]),
     ],
 )
 def test_volumes_decide_where_a_pod_can_go(related, expected):

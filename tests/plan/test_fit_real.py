@@ -5,7 +5,7 @@ import random
 import msgspec
 
 from gputop.model.fleet import NodeView
-from gputop.model.objects import Node, Pod
+from gputop.model.k8s.objects import Node, Pod
 from gputop.plan.fit import Placement
 from tests.lab.processes import wait_for
 from tests.plan.fleets import fleet

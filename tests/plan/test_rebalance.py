@@ -1,14 +1,15 @@
 import pytest
 from msgspec.structs import replace
 
-from gputop.model.errors import GputopError
-from gputop.model.related import Related
+from gputop.model.k8s.pod_dependencies import PodDependencies
 from gputop.model.settings import Settings
-from gputop.model.units import MIB
-from gputop.plan.board import Board, RebalanceOptions
-from gputop.plan.cards import Demand
-from gputop.plan.rebalance import next_move
-from gputop.plan.steering import plan_steering
+from gputop.plan.gpu_allocation import GpuDemand
+from gputop.plan.rebalance.options import RebalanceOptions
+from gputop.plan.rebalance.planner import next_move
+from gputop.plan.rebalance.state import RebalanceState
+from gputop.plan.rebalance.steering import plan_steering
+from gputop.util.errors import GputopError
+from gputop.util.units import MIB
 from tests.plan.fleets import budget, case, fleet, moved, node, owned_by, peak_mib, pod, pods, rebalance
 
 PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
@@ -21,8 +22,10 @@ def four_nodes(hot, others):
     )
 
 
-def board(the_fleet, expected=None, **options):
-    return Board(the_fleet, Related(), Settings(), RebalanceOptions(**options), expected=expected)
+def state(the_fleet, expected=None, **options):
+    return RebalanceState(
+        the_fleet, PodDependencies(), Settings(), RebalanceOptions(**options), expected=expected
+    )
 
 
 @pytest.mark.parametrize(
@@ -147,8 +150,8 @@ ROLLING = {"observedGeneration": 1, "currentRevision": "old", "updateRevision": 
 @pytest.mark.parametrize(
     ("related", "why"),
     [
-        (Related(budgets=(budget("web", 0),)), "disruption budget web"),
-        (Related(budgets=(budget("a", 1), budget("b", 1))), "several"),
+        (PodDependencies(budgets=(budget("web", 0),)), "disruption budget web"),
+        (PodDependencies(budgets=(budget("a", 1), budget("b", 1))), "several"),
         (owned_by("StatefulSet", "p", None), "would not be replaced"),
         (owned_by("StatefulSet", "p", {"spec": {"template": {"spec": {"nodeName": "hot"}}}}), "nodeName"),
         (owned_by("StatefulSet", "p", {"status": ROLLING}), "rollout"),
@@ -248,8 +251,8 @@ def test_a_partial_view_is_refused(cluster, says):
 )
 def test_a_moved_pod_counts_once_while_its_replacement_starts(source, reading, counted):
     cluster = fleet(node("src", **source), node("dst", [pod("new", **reading)]))
-    expected = {"new": Demand(uid="new", memory_bytes=3000 * MIB, card_memory_bytes=3000 * MIB)}
-    levels = board(cluster, expected).levels
+    expected = {"new": GpuDemand(uid="new", memory_bytes=3000 * MIB, card_memory_bytes=3000 * MIB)}
+    levels = state(cluster, expected).levels
     assert [(levels[name][0].used / MIB, levels[name][0].sessions) for name in levels] == [
         (0, 0),
         (counted, 1),
@@ -259,9 +262,9 @@ def test_a_moved_pod_counts_once_while_its_replacement_starts(source, reading, c
 def test_the_previews_move_is_kept_while_it_holds_and_replaced_when_not():
     hot = node("hot", pods("h", 4500, 4500))
     shown = rebalance(fleet(hot, node("a"), node("b", pods("b", 500)))).moves
-    assert next_move(board(fleet(hot, node("a", pods("a", 900)), node("b"))), shown).target == "a"
-    assert next_move(board(fleet(hot, node("a", pods("a", 7000)), node("b"))), shown).target == "b"
-    assert next_move(board(fleet(node("hot", pods("h", 4500, 100)), node("a"))), shown) is None
+    assert next_move(state(fleet(hot, node("a", pods("a", 900)), node("b"))), shown).target == "a"
+    assert next_move(state(fleet(hot, node("a", pods("a", 7000)), node("b"))), shown).target == "b"
+    assert next_move(state(fleet(node("hot", pods("h", 4500, 100)), node("a"))), shown) is None
 
 
 def test_pack_empties_whole_nodes_onto_the_fullest_that_have_room():
@@ -294,11 +297,11 @@ def test_rivals_get_enough_taints_to_outweigh_the_targets_own(target, rival, tai
     cluster = fleet(
         node("hot", pods("h", 4500, 4500), replicas=2), node("a", spec=target), node("b", spec=rival), closed
     )
-    assert plan_steering(board(cluster), rebalance(cluster).moves[0]) == (taints, {"a"})
+    assert plan_steering(state(cluster), rebalance(cluster).moves[0]) == (taints, {"a"})
 
 
 def test_past_a_hundred_nodes_only_the_source_and_harmful_nodes_are_tainted():
     many = [node(f"n{number}") for number in range(120)]
     cluster = fleet(node("hot", pods("h", 4500, 4500)), node("full", pods("f", 7000)), *many)
-    steering = plan_steering(board(cluster), rebalance(cluster).moves[0])
+    steering = plan_steering(state(cluster), rebalance(cluster).moves[0])
     assert (steering.taints, len(steering.accepted)) == ({"hot": 1, "full": 1}, 120)

@@ -6,7 +6,7 @@ import random
 import pytest
 
 from gputop.model.settings import SessionsTarget, Settings, Targets
-from gputop.model.units import MIB
+from gputop.util.units import MIB
 from tests.plan.fleets import fleet, node, pod, rebalance
 
 CARD = 10_000

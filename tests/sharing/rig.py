@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from gputop.cli.connect import build_monitor
 from gputop.cli.options import Options
-from gputop.kube.related import read_related
+from gputop.kube.pod_dependencies import read_pod_dependencies
 from tests.lab.exporter import Exporter, values
 from tests.lab.mock import serve
 from tests.lab.nvml.reading import MIB
@@ -44,7 +44,7 @@ class Moment:
     async def _look(self):
         async with build_monitor(Options(**self.options)) as monitor:
             fleet = await monitor.settled()
-            return fleet, await read_related(monitor.api, list(fleet.all_pods()))
+            return fleet, await read_pod_dependencies(monitor.api, list(fleet.all_pods()))
 
 
 class Rig(ExitStack):

@@ -11,13 +11,12 @@ from msgspec.structs import replace
 
 from gputop.cli.connect import build_monitor
 from gputop.cli.options import Options
-from gputop.model.errors import GputopError
 from gputop.model.settings import Settings
-from gputop.plan.board import RebalanceOptions
 from gputop.plan.drain import DrainOptions, plan_drain
 from gputop.plan.enforce import EnforceOptions, plan_enforce
-from gputop.plan.rebalance import plan_rebalance
-from tests.alerts.unit_tests import ALERTS_FOLDER, suite
+from gputop.plan.rebalance.options import RebalanceOptions
+from gputop.plan.rebalance.planner import plan_rebalance
+from gputop.util.errors import GputopError
 from tests.lab.exporter import samples
 from tests.lab.fixtures import _control_plane
 from tests.lab.processes import eventually
@@ -26,6 +25,7 @@ from tests.lab.tools import tool
 from tests.sharing.modes import MODES
 from tests.sharing.rig import Rig
 from tests.tui.driving import screen
+from tools.generate.rule_tests import ALERTS_FOLDER, suite
 
 READ = [mode for mode in MODES if mode != "passthrough"]
 
@@ -275,7 +275,7 @@ def _with_spare(rig, moment, mode, like=None):
 
 def _fate_of_a(rig, mode, like=None):
     plan = plan_drain(_with_spare(rig, rig.calm, mode, like), [mode], DrainOptions(), rig.calm.related)
-    return next(fate.text for fate in plan.fates if fate.pod.name == "a")
+    return next(outcome.text for outcome in plan.outcomes if outcome.pod.name == "a")
 
 
 @pytest.mark.parametrize("mode", MODES)

@@ -4,12 +4,12 @@ import asyncio
 from collections.abc import Iterator, Mapping, Sequence
 from shlex import quote
 
-from gputop.advice.doctor.finding import Finding, skipped, warning
-from gputop.advice.lookup import look_up
-from gputop.kube.client import Api
-from gputop.model.objects import Object
-from gputop.model.selector import Requirement, Selector
-from gputop.model.wire import Wire
+from gputop.kube.client import ApiClient
+from gputop.kube.lookup import list_optional
+from gputop.model.base import Wire
+from gputop.model.finding import Finding, skipped, warning
+from gputop.model.k8s.objects import KubeObject
+from gputop.model.k8s.selector import Requirement, Selector
 
 _GROUP = "/apis/monitoring.coreos.com/v1"
 _KINDS = {"podmonitors": "podMonitor", "servicemonitors": "serviceMonitor", "prometheusrules": "rule"}
@@ -33,18 +33,18 @@ class _Spec(Wire, frozen=True):
         }[resource]
 
 
-class _Prometheus(Object, frozen=True):
+class _Prometheus(KubeObject, frozen=True):
     spec: _Spec = _Spec()
 
 
-async def check_monitoring(api: Api | None) -> list[Finding]:
-    servers = await look_up(api, f"{_GROUP}/prometheuses", _Prometheus)
+async def check_monitoring(api: ApiClient | None) -> list[Finding]:
+    servers = await list_optional(api, f"{_GROUP}/prometheuses", _Prometheus)
     if not servers.items:
         why = "" if servers.absent else servers.missing
         return [skipped("prometheus", _SUBJECT, why or "there is no object of the Prometheus operator")]
     spaces, *lists = await asyncio.gather(
-        look_up(api, "/api/v1/namespaces", Object),
-        *(look_up(api, f"{_GROUP}/{kind}", Object) for kind in _KINDS),
+        list_optional(api, "/api/v1/namespaces", KubeObject),
+        *(list_optional(api, f"{_GROUP}/{kind}", KubeObject) for kind in _KINDS),
     )
     if refused := [found.missing for found in lists if found.missing and not found.absent]:
         return [skipped("prometheus", _SUBJECT, refused[0])]
@@ -67,7 +67,7 @@ async def check_monitoring(api: Api | None) -> list[Finding]:
 
 
 def _unselected(
-    resource: str, ours: Object, servers: Sequence[_Prometheus], spaces: Mapping[str, Mapping[str, str]]
+    resource: str, ours: KubeObject, servers: Sequence[_Prometheus], spaces: Mapping[str, Mapping[str, str]]
 ) -> Iterator[Finding]:
     """One Prometheus that takes the object is enough. Otherwise, tell what the nearest one wants."""
     subject = f"{resource.removesuffix('s')} {ours.key}"
@@ -85,7 +85,7 @@ def _unselected(
 
 
 def _wishes(
-    server: _Prometheus, resource: str, ours: Object, spaces: Mapping[str, Mapping[str, str]]
+    server: _Prometheus, resource: str, ours: KubeObject, spaces: Mapping[str, Mapping[str, str]]
 ) -> Iterator[tuple[str, str]]:
     selector, within = server.spec.selectors(resource)
     field, space = _KINDS[resource], quote(ours.namespace)

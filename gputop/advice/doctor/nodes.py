@@ -4,17 +4,16 @@ import re
 from collections.abc import Iterator, Sequence
 from shlex import quote
 
-from gputop.advice.blocks import some
-from gputop.advice.doctor.finding import Finding, error, info, skipped, warning
 from gputop.advice.encoders import driver_of, nvenc_cap, seen_without_encoding
-from gputop.advice.plugin.install import Install, install_on, is_plugin_pod, other_manager
+from gputop.deviceplugin.install import PluginInstall, install_on, is_plugin_pod, other_manager
+from gputop.model.finding import Finding, error, info, skipped, warning
 from gputop.model.fleet import Fleet, NodeView
 from gputop.model.hardware import replica_guideline, short_model
 from gputop.model.inventory import driver_changing
-from gputop.model.objects import Pod
-from gputop.model.scheduling import Taint
+from gputop.model.k8s.objects import Pod
+from gputop.model.k8s.scheduling import Taint
 from gputop.model.settings import Settings
-from gputop.model.text import plural
+from gputop.util.text import name_list, plural
 
 _SERVERS = re.compile(
     r"nvidia-(device-plugin|driver|container-toolkit|dcgm|mig-manager|\w+-validator)|gpu-operator"
@@ -23,7 +22,7 @@ _SERVERS = re.compile(
 _FIRST_SHARING_PLUGIN = (0, 12)
 
 
-def check_nodes(fleet: Fleet, installs: Sequence[Install], settings: Settings) -> Iterator[Finding]:
+def check_nodes(fleet: Fleet, installs: Sequence[PluginInstall], settings: Settings) -> Iterator[Finding]:
     yield from _serving_pods(fleet, installs)
     yield from _drivers(fleet)
     yield from _taints(fleet)
@@ -37,7 +36,7 @@ def check_nodes(fleet: Fleet, installs: Sequence[Install], settings: Settings) -
         yield from _sizing(view, settings)
         yield from _plugin_pod(view, install_on(view, installs), plugins_seen)
     if unread := [view.name for view in fleet.nodes if _modes_unknown(view)]:
-        why = f"they take the gputop exporter's readings, which are missing for {some(unread)}"
+        why = f"they take the gputop exporter's readings, which are missing for {name_list(unread)}"
         yield skipped("modes", "persistence mode, compute mode and the kubelet's ids", why)
 
 
@@ -45,7 +44,7 @@ def _modes_unknown(view: NodeView) -> bool:
     return view.inventory.sharing != "passthrough" and all(gpu.compute_mode is None for gpu in view.gpus)
 
 
-def troubled(pods: Sequence[Pod]) -> Iterator[tuple[Pod, str]]:
+def unhealthy_pods(pods: Sequence[Pod]) -> Iterator[tuple[Pod, str]]:
     """The pods that should serve and do not, with the cause. One that failed and was replaced is history."""
 
     def post(pod: Pod) -> tuple[object, ...]:
@@ -74,7 +73,7 @@ def logs_of(pod: Pod) -> str:
     return f"kubectl -n {quote(pod.namespace)} {verb} {quote(pod.name)}"
 
 
-def _serving_pods(fleet: Fleet, installs: Sequence[Install]) -> Iterator[Finding]:
+def _serving_pods(fleet: Fleet, installs: Sequence[PluginInstall]) -> Iterator[Finding]:
     pods = [pod for pod in fleet.all_pods() if _SERVERS.search(pod.name) or is_plugin_pod(pod)]
     if not pods and not (installs and fleet.pods_complete):
         yield skipped("pods", "the operator's and the plugin's pods", "none of them can be seen")
@@ -87,7 +86,7 @@ def _serving_pods(fleet: Fleet, installs: Sequence[Install]) -> Iterator[Finding
             "loaded, or where the pod does not run under NVIDIA's container runtime."
         )
         yield error("capacity", f"pod {running[0].key}", message, logs_of(running[0]))
-    for pod, trouble in troubled(pods):
+    for pod, trouble in unhealthy_pods(pods):
         view = fleet.by_name.get(pod.spec.node_name)
         passing = bool(view and view.node and driver_changing(view.node))
         where = f" on {pod.spec.node_name}" if pod.spec.node_name else ""
@@ -97,7 +96,7 @@ def _serving_pods(fleet: Fleet, installs: Sequence[Install]) -> Iterator[Finding
         yield (warning if passing else error)("pods", f"pod {pod.key}", message, logs_of(pod))
 
 
-def _install(install: Install) -> Iterator[Finding]:
+def _install(install: PluginInstall) -> Iterator[Finding]:
     if install.state not in ("", "ready"):
         fix = install.command("logs deployment/gpu-operator")
         yield error("operator", install.title, f"Its state is {install.state}.", fix)
@@ -114,7 +113,7 @@ def _install(install: Install) -> Iterator[Finding]:
         yield (error if install.config_map else warning)("plugin-version", install.title, message, fix)
 
 
-def _plugin_pod(view: NodeView, install: Install | None, plugins_seen: bool) -> Iterator[Finding]:
+def _plugin_pod(view: NodeView, install: PluginInstall | None, plugins_seen: bool) -> Iterator[Finding]:
     if view.node is None or install is None or other_manager(view) or driver_changing(view.node):
         return
     subject, plugins = (
@@ -122,7 +121,7 @@ def _plugin_pod(view: NodeView, install: Install | None, plugins_seen: bool) -> 
         [pod for pod in view.pods if is_plugin_pod(pod) and not pod.finished],
     )
     if len({pod.workload for pod in plugins}) > 1:
-        message = f"Two device plugins compete for its cards: {some(pod.key for pod in plugins)}."
+        message = f"Two device plugins compete for its cards: {name_list(pod.key for pod in plugins)}."
         yield error("pods", subject, message, "kubectl get daemonsets -A  # and remove one")
     if plugins or not view.pods_complete:
         return
@@ -164,7 +163,7 @@ def _taints(fleet: Fleet) -> Iterator[Finding]:
         report = warning if fleet.other_nodes else info
         message = "With no GPU taint, pods that need no GPU can take up the CPU and memory there."
         fix = f"kubectl taint node {' '.join(map(quote, bare))} nvidia.com/gpu=present:NoSchedule"
-        yield report("taint", f"node {some(bare)}", message, f"{fix}  # once GPU pods tolerate it")
+        yield report("taint", f"node {name_list(bare)}", message, f"{fix}  # once GPU pods tolerate it")
 
 
 def _drivers(fleet: Fleet) -> Iterator[Finding]:
@@ -173,7 +172,7 @@ def _drivers(fleet: Fleet) -> Iterator[Finding]:
         if version := driver_of(view):
             nodes.setdefault(version, []).append(view.name)
     if len(nodes) > 1:
-        said = "; ".join(f"{version} on {some(names)}" for version, names in sorted(nodes.items()))
+        said = "; ".join(f"{version} on {name_list(names)}" for version, names in sorted(nodes.items()))
         odd = min(nodes.values(), key=len)[0]
         fix = f"gputop drain {quote(odd)} --ignore-daemonsets  # then change its driver"
         yield warning("driver", "driver versions", f"They differ: {said}.", fix)
@@ -200,7 +199,7 @@ def _health(view: NodeView) -> Iterator[Finding]:
         # Unhealthy slices alone have been told of above.
         if (gpu.suspect or not gpu.up) and (gpu.xids or not gpu.slices.get("unhealthy") or not view.node):
             message = f"{gpu.title} is unfit for work: {gpu.suspect or gpu.error or 'lost'}."
-            message += f" It has {some((use.key for use in gpu.pods), 12)}." if gpu.pods else ""
+            message += f" It has {name_list((use.key for use in gpu.pods), 12)}." if gpu.pods else ""
             yield error("card", subject, message, drain)
     if view.gpus and len(view.gpus) < (view.inventory.cards or 0):
         message = f"Only {len(view.gpus)} of its {view.inventory.cards} cards are seen."
@@ -229,9 +228,9 @@ def _admission(view: NodeView) -> Iterator[Finding]:
         status, bare = pods[0].status, [pod.key for pod in pods if pod.metadata.controller is None]
         message = (
             f"Its kubelet rejected {plural(len(pods), 'pod')} at admission "
-            f"({some(pod.key for pod in pods)}): "
+            f"({name_list(pod.key for pod in pods)}): "
             f"{status.reason}, {status.message[:300].rstrip('.') or 'no message'}."
-        ) + (f" No controller will replace {some(bare)}." if bare else "")
+        ) + (f" No controller will replace {name_list(bare)}." if bare else "")
         selector = quote(f"spec.nodeName={view.name},status.phase=Failed")
         spaces = sorted({pod.namespace for pod in pods})
         fix = "; ".join(
@@ -244,7 +243,7 @@ def _modes(view: NodeView) -> Iterator[Finding]:
     subject, where = f"node {view.name}", f"  # on {view.name}"
     if off := [gpu.title for gpu in view.gpus if gpu.persistence_mode is False]:
         message = (
-            f"Persistence mode is off on {some(off)}, so the driver starts afresh for each first client."
+            f"Persistence mode is off on {name_list(off)}, so the driver starts afresh for each first client."
         )
         yield warning("persistence", subject, message, "nvidia-smi -pm 1" + where)
     for gpu in view.gpus:

@@ -5,22 +5,22 @@ from shlex import quote
 
 from msgspec.structs import replace
 
-from gputop.advice.blocks import some
-from gputop.advice.doctor.finding import Finding, info, skipped, warning
-from gputop.advice.plugin.install import Install, install_on
-from gputop.advice.why.changes import PRODUCT_LABEL
+from gputop.advice.why.remedies import PRODUCT_LABEL
+from gputop.deviceplugin.install import PluginInstall, install_on
+from gputop.model.finding import Finding, info, skipped, warning
 from gputop.model.fleet import Fleet, NodeView
-from gputop.model.notes import reaches_card
-from gputop.model.objects import MPS_MEMORY_LIMIT, VISIBLE_DEVICES, Pod
+from gputop.model.k8s.objects import MPS_MEMORY_LIMIT, VISIBLE_DEVICES, Pod
 from gputop.model.settings import Settings
-from gputop.model.units import size
-from gputop.plan.topology import barring_taints
+from gputop.plan.topology import untolerated_taints
+from gputop.render.notes import can_reach_gpu
+from gputop.util.text import name_list
+from gputop.util.units import format_bytes
 
 _ALLOW = "or list it under pods.allow_without_slice in the settings"
 
 
 def check_pods(
-    fleet: Fleet, installs: Sequence[Install], settings: Settings, namespace: str | None
+    fleet: Fleet, installs: Sequence[PluginInstall], settings: Settings, namespace: str | None
 ) -> Iterator[Finding]:
     if not fleet.pods_complete:
         yield skipped("pod", "pods", "only some can be seen" if fleet.context else "there is no cluster")
@@ -41,7 +41,7 @@ def check_pods(
         if pod.wants_gpu:
             note(pod, _waiting(pod, fleet))
     for (_, first), *others in alike.values():
-        more = f" The same goes for {some(pod.key for pod, _ in others)}." if others else ""
+        more = f" The same goes for {name_list(pod.key for pod, _ in others)}." if others else ""
         yield replace(first, message=first.message + more)
 
 
@@ -53,13 +53,13 @@ def _edit(pod: Pod, how: str) -> str:
     return f"kubectl edit {target}  # {how}"
 
 
-def _holder(pod: Pod, view: NodeView, install: Install | None) -> Iterator[Finding]:
+def _holder(pod: Pod, view: NodeView, install: PluginInstall | None) -> Iterator[Finding]:
     subject, sharing = f"pod {pod.key}", view.inventory.sharing
     whole = pod.spec.resources is not None and "memory" in pod.spec.resources.limits
     if not whole and (
         free := [each.name for each in pod.spec.containers if "memory" not in each.resources.limits]
     ):
-        message = f"Container {some(free)} has no memory limit, so it can run the node out of RAM."
+        message = f"Container {name_list(free)} has no memory limit, so it can run the node out of RAM."
         yield warning("memory-limit", subject, message, _edit(pod, "set resources.limits.memory"))
     asked = sum(pod.gpu_requests.values())
     doubled = any((use.slice_count or 0) > 1 for _, use in view.uses_of(pod))
@@ -88,7 +88,7 @@ def _holder(pod: Pod, view: NodeView, install: Install | None) -> Iterator[Findi
 
 
 def _possible_intruder(pod: Pod, view: NodeView, settings: Settings) -> Iterator[Finding]:
-    reach = reaches_card(pod)
+    reach = can_reach_gpu(pod)
     if reach == "no" or view.uses_of(pod) or settings.pods.allows(pod.namespace, pod.name):
         return
     measured = bool(view.gpus) and all(gpu.blind is False for gpu in view.gpus)
@@ -112,7 +112,7 @@ def _intruders(view: NodeView, settings: Settings, namespace: str | None) -> Ite
             allowed = use.allowed or settings.pods.allows(use.namespace, use.name)
             if not use.holds_slice and not allowed and namespace in (None, use.namespace):
                 message = (
-                    f"It uses {size(use.memory_used_bytes)} on {gpu.title} of {view.name}, and holds "
+                    f"It uses {format_bytes(use.memory_used_bytes)} on {gpu.title} of {view.name}, and holds "
                     "no slice."
                 )
                 how = f"ask for a slice, {_ALLOW}"
@@ -133,12 +133,12 @@ def _waiting(pod: Pod, fleet: Fleet) -> Iterator[Finding]:
             {name for view in fleet.nodes for name, count in view.resources.items() if count.capacity}
         )
         message = (
-            f"It waits for {some(pod.gpu_requests)}, which no node offers. They offer "
-            f"{some(offers) or 'no GPU'}."
+            f"It waits for {name_list(pod.gpu_requests)}, which no node offers. They offer "
+            f"{name_list(offers) or 'no GPU'}."
         )
         yield warning("waiting", subject, message, why)
-    elif offering and all(barring_taints(pod, node) for node in offering):
-        taint = barring_taints(pod, offering[0])[0]
+    elif offering and all(untolerated_taints(pod, node) for node in offering):
+        taint = untolerated_taints(pod, offering[0])[0]
         message = f"It waits, and lacks a toleration for {taint}; every node that would do has a taint."
         yield warning("toleration", subject, message, why)
     elif product not in products and f"{product}-SHARED" in products:

@@ -5,28 +5,27 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from itertools import pairwise
 
-from gputop.advice.blocks import some
 from gputop.advice.history import WEEK, prometheus_of
 from gputop.advice.report.totals import (
     NO_POD,
-    Accounts,
     Price,
-    Row,
-    by_card,
+    ReportRow,
+    UsageTotals,
+    by_gpu,
     row_of,
     rows_of,
-    settle,
+    sum_usage,
 )
 from gputop.feeds.monitor import Monitor
-from gputop.feeds.prometheus.past import ByStretch, Past, PastReader, Period, label_name
-from gputop.model.errors import GputopError
-from gputop.model.readings import Value
-from gputop.model.text import plural
-from gputop.model.units import percent, span
-from gputop.model.windows import known_mean, known_sum
+from gputop.feeds.prometheus.usage_history import ByStep, Period, UsageHistory, UsageHistoryReader, label_name
+from gputop.model.base import Record
+from gputop.util.errors import GputopError
+from gputop.util.text import name_list, plural
+from gputop.util.units import format_duration, percent
+from gputop.util.windows import known_mean, known_sum
 
-MOST_IDLE_HOLDERS = 10
-MOST_GAPS = 10
+MAX_IDLE_HOLDERS = 10
+MAX_GAPS = 10
 
 METHODS = {
     "energy": "Energy is measured for each card, not for each pod. A pod is given the card's mean power "
@@ -39,7 +38,7 @@ METHODS = {
 }
 
 
-class Question(Value, frozen=True, kw_only=True):
+class ReportQuery(Record, frozen=True, kw_only=True):
     seconds: float = WEEK
     until: float | None = None
     by: str = "namespace"
@@ -47,14 +46,14 @@ class Question(Value, frozen=True, kw_only=True):
     price: Price | None = None
 
 
-class IdleHolder(Value, frozen=True, kw_only=True):
+class IdleHolder(Record, frozen=True, kw_only=True):
     pod: str
     slice_hours_idle: float
     slice_hours_held: float
     longest_quiet_seconds: float | None
 
 
-class Attainment(Value, frozen=True, kw_only=True):
+class TargetAttainment(Record, frozen=True, kw_only=True):
     name: str
     met_ratio: float | None
     """Of the time in which it was judged."""
@@ -62,14 +61,14 @@ class Attainment(Value, frozen=True, kw_only=True):
     """Of the period."""
 
 
-class Stretch(Value, frozen=True, kw_only=True):
+class TimelineStep(Record, frozen=True, kw_only=True):
     start: str
     slices_held: float | None
     slices_active: float | None
     utilization_ratio: float | None
 
 
-class Report(Value, frozen=True, kw_only=True):
+class Report(Record, frozen=True, kw_only=True):
     version: int = 1
     demo: bool
     start: str
@@ -78,12 +77,12 @@ class Report(Value, frozen=True, kw_only=True):
     covered_ratio: float
     by: str
     price: Price | None
-    rows: tuple[Row, ...]
-    rest: Row
-    total: Row
+    rows: tuple[ReportRow, ...]
+    rest: ReportRow
+    total: ReportRow
     idle_holders: tuple[IdleHolder, ...]
-    targets: tuple[Attainment, ...]
-    timeline: tuple[Stretch, ...]
+    targets: tuple[TargetAttainment, ...]
+    timeline: tuple[TimelineStep, ...]
     gaps: tuple[str, ...]
     methods: dict[str, str]
 
@@ -96,7 +95,7 @@ def moment(stamped: str) -> str:
     return stamped[:16].replace("T", " ")
 
 
-async def ask_report(monitor: Monitor, question: Question) -> Report:
+async def ask_report(monitor: Monitor, question: ReportQuery) -> Report:
     prometheus = prometheus_of(monitor)
     if prometheus is None:
         lack = "the demo has none. Leave out --demo, and give" if monitor.demo else "this feed has none. Give"
@@ -105,7 +104,7 @@ async def ask_report(monitor: Monitor, question: Question) -> Report:
             "--prometheus URL, or --prometheus NAMESPACE/SERVICE:PORT."
         )
     period = Period.ending(question.until or time.time(), question.seconds)
-    past = await PastReader(prometheus, period).read()
+    past = await UsageHistoryReader(prometheus, period).read()
     if not (past.probes_with_data or past.slice_seconds or past.card_busy_seconds):
         raise GputopError(
             f"{prometheus.where} has no gputop_ series from {moment(stamp(period.start))} to "
@@ -115,8 +114,8 @@ async def ask_report(monitor: Monitor, question: Question) -> Report:
     return build_report(past, question, sorted(prometheus.warnings))
 
 
-def build_report(past: Past, question: Question, warnings: list[str]) -> Report:
-    period, accounts, price = past.period, settle(past), question.price
+def build_report(past: UsageHistory, question: ReportQuery, warnings: list[str]) -> Report:
+    period, accounts, price = past.period, sum_usage(past), question.price
     probes = period.seconds // period.probe
     partial = [f"Prometheus may have answered in part: {warning[:200]}" for warning in warnings]
     return Report(
@@ -132,7 +131,7 @@ def build_report(past: Past, question: Question, warnings: list[str]) -> Report:
         total=row_of("total", [*accounts.pods.values(), accounts.rest], price, len(accounts.pods)),
         idle_holders=_idle_holders(accounts, past, question.namespace),
         targets=tuple(
-            Attainment(
+            TargetAttainment(
                 name=name, met_ratio=known_mean(verdicts), judged_ratio=round(len(verdicts) / probes, 4)
             )
             for name, verdicts in past.verdicts.items()
@@ -143,7 +142,7 @@ def build_report(past: Past, question: Question, warnings: list[str]) -> Report:
     )
 
 
-def _idle_holders(accounts: Accounts, past: Past, namespace: str | None) -> tuple[IdleHolder, ...]:
+def _idle_holders(accounts: UsageTotals, past: UsageHistory, namespace: str | None) -> tuple[IdleHolder, ...]:
     holders = [
         IdleHolder(
             pod="/".join(key),
@@ -154,21 +153,21 @@ def _idle_holders(accounts: Accounts, past: Past, namespace: str | None) -> tupl
         for key, figures in accounts.pods.items()
         if figures.get("slice_hours_idle") and namespace in (None, key[0])
     ]
-    return tuple(sorted(holders, key=lambda one: (-one.slice_hours_idle, one.pod))[:MOST_IDLE_HOLDERS])
+    return tuple(sorted(holders, key=lambda one: (-one.slice_hours_idle, one.pod))[:MAX_IDLE_HOLDERS])
 
 
-def _timeline(past: Past) -> Iterator[Stretch]:
+def _timeline(past: UsageHistory) -> Iterator[TimelineStep]:
     period = past.period
-    busy, observed = by_card(past.card_busy_seconds), by_card(past.card_observed_seconds)
+    busy, observed = by_gpu(past.card_busy_seconds), by_gpu(past.card_observed_seconds)
 
-    def at(cards: dict[str, ByStretch], number: int) -> float | None:
+    def at(cards: dict[str, ByStep], number: int) -> float | None:
         return known_sum(gains.get(number) for gains in cards.values())
 
     for number in range(period.count):
         present = at(past.card_present_seconds, number)
         # A lone sample at the edge of a gap shows a card, and no time of it.
         watched, worked = at(observed, number) if observed else present, at(busy, number)
-        yield Stretch(
+        yield TimelineStep(
             start=stamp(period.start + number * period.step),
             slices_held=past.slices_held.get(number),
             slices_active=past.slices_active.get(number),
@@ -178,13 +177,16 @@ def _timeline(past: Past) -> Iterator[Stretch]:
         )
 
 
-def _silences(past: Past) -> Iterator[str]:
+def _silences(past: UsageHistory) -> Iterator[str]:
     period = past.period
     edges = [period.start, *sorted(past.probes_with_data), period.end + period.probe]
     gaps = [(one, min(other, period.end)) for one, other in pairwise(edges) if other - one > 2 * period.probe]
-    longest = sorted(gaps, key=lambda gap: gap[0] - gap[1])[:MOST_GAPS]
+    longest = sorted(gaps, key=lambda gap: gap[0] - gap[1])[:MAX_GAPS]
     for start, end in sorted(longest):
-        yield f"No data from {moment(stamp(start))} to {moment(stamp(end))} UTC ({span(end - start)})."
+        yield (
+            f"No data from {moment(stamp(start))} to {moment(stamp(end))} "
+            f"UTC ({format_duration(end - start)})."
+        )
     if len(gaps) > len(longest):
         yield f"There are {len(gaps) - len(longest)} shorter gaps too."
     if any(period.start < start and end < period.end for start, end in gaps):
@@ -192,19 +194,22 @@ def _silences(past: Past) -> Iterator[str]:
     most = max(past.node_probes.values(), default=0)
     short = sorted((read / most, node) for node, read in past.node_probes.items() if read < 0.99 * most)
     if short:
-        said = some((f"{node} ({percent(share)})" for share, node in short), 8)
+        said = name_list((f"{node} ({percent(share)})" for share, node in short), 8)
         yield f"Some nodes were read for only part of the time with data: {said}."
 
 
-def _blind_spots(past: Past, accounts: Accounts, by: str) -> Iterator[str]:
+def _blind_spots(past: UsageHistory, accounts: UsageTotals, by: str) -> Iterator[str]:
     holders = {key: figures for key, figures in accounts.pods.items() if figures.get("slice_hours_held")}
     if unknown := sum(figures["slice_hours_unknown"] for figures in holders.values()):
         yield f"For {unknown:.1f} slice-hours, use is unknown. They count as neither active nor idle."
     if unmeasured := ["/".join(key) for key, figures in holders.items() if "gpu_hours_used" not in figures]:
-        yield f"No use was measured of {some(unmeasured)}, so their GPU-hours and energy stay with {NO_POD}."
+        yield (
+            f"No use was measured of {name_list(unmeasured)}, so their "
+            f"GPU-hours and energy stay with {NO_POD}."
+        )
     if unshared := ["/".join(key) for key, figures in holders.items() if "card_hours" not in figures]:
         yield (
-            f"The replicas of their cards are unknown, so the card-hours of {some(unshared)} stay "
+            f"The replicas of their cards are unknown, so the card-hours of {name_list(unshared)} stay "
             f"with {NO_POD}."
         )
     if dark := past.card_present_seconds.keys() - {seat.uuid for seat in past.card_joules}:
@@ -218,6 +223,6 @@ def _blind_spots(past: Past, accounts: Accounts, by: str) -> Iterator[str]:
         )
     if len(past.clusters) > 1:
         yield (
-            f"This adds up {some(past.clusters)}. Choose one: --prometheus-selector "
+            f"This adds up {name_list(past.clusters)}. Choose one: --prometheus-selector "
             f"cluster={past.clusters[0]}"
         )

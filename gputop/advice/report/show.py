@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from gputop.advice.blocks import Block, Line, Table, demo_mark, heading
 from gputop.advice.report.build import Report, moment
-from gputop.model.targets import TITLES
-from gputop.model.units import DASH, percent, size, span, whole
+from gputop.render.blocks import Block, Paragraph, Table, demo_mark, heading
+from gputop.slo.gpu_targets import TITLES
+from gputop.util.units import DASH, format_bytes, format_count, format_duration, percent
 
 
 def amount(value: float | None, decimals: int = 1) -> str:
@@ -14,7 +14,7 @@ def amount(value: float | None, decimals: int = 1) -> str:
 
 def period_of(report: Report) -> str:
     return (
-        f"{moment(report.start)} to {moment(report.end)} UTC ({span(report.seconds)}); "
+        f"{moment(report.start)} to {moment(report.end)} UTC ({format_duration(report.seconds)}); "
         f"data for {report.covered_ratio:.1%} of it"
     )
 
@@ -36,16 +36,21 @@ def usage_table(report: Report) -> Table:
             row.gpu_hours_used,
             row.card_hours,
         )
-        cells = [row.name, whole(row.pods), *map(amount, hours), size(row.peak_memory_bytes)]
+        cells = [row.name, format_count(row.pods), *map(amount, hours), format_bytes(row.peak_memory_bytes)]
         rows.append(
-            [*cells, amount(row.energy_kwh), whole(row.oom_kills), amount(row.cost, 2)][: len(header)]
+            [*cells, amount(row.energy_kwh), format_count(row.oom_kills), amount(row.cost, 2)][: len(header)]
         )
     return Table(header, rows)
 
 
 def idle_table(report: Report) -> Table:
     rows = [
-        (one.pod, amount(one.slice_hours_idle), amount(one.slice_hours_held), span(one.longest_quiet_seconds))
+        (
+            one.pod,
+            amount(one.slice_hours_idle),
+            amount(one.slice_hours_held),
+            format_duration(one.longest_quiet_seconds),
+        )
         for one in report.idle_holders
     ]
     return Table(("POD", "IDLE", "HELD", "LONGEST SPELL"), rows)
@@ -63,9 +68,9 @@ def target_table(report: Report) -> Table:
 
 def show_report(report: Report) -> Iterator[Block]:
     yield from demo_mark(report.demo)
-    yield Line(period_of(report), "heading")
+    yield Paragraph(period_of(report), "heading")
     yield usage_table(report)
-    yield Line(units_of(report))
+    yield Paragraph(units_of(report))
     if report.idle_holders:
         yield from heading("Longest idle holders")
         yield idle_table(report)
@@ -73,6 +78,6 @@ def show_report(report: Report) -> Iterator[Block]:
     yield target_table(report)
     if report.gaps:
         yield from heading("Gaps")
-        yield from (Line(gap, "warn", 2) for gap in report.gaps)
+        yield from (Paragraph(gap, "warn", 2) for gap in report.gaps)
     yield from heading("Method")
-    yield from (Line(method, indent=2) for method in report.methods.values())
+    yield from (Paragraph(method, indent=2) for method in report.methods.values())

@@ -5,28 +5,27 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from gputop.advice.blocks import some
-from gputop.advice.why.changes import Change
-from gputop.advice.why.running import Card, Limit
-from gputop.advice.why.waiting import NodeAnswer, judge_nodes
+from gputop.advice.why.pending import NodeFit, judge_nodes
+from gputop.advice.why.remedies import Remedy
+from gputop.advice.why.running import Bottleneck, GpuDiagnosis
 from gputop.feeds.monitor import Monitor
-from gputop.kube.related import read_related
-from gputop.model.errors import InputError
+from gputop.kube.pod_dependencies import read_pod_dependencies
+from gputop.model.base import Record
 from gputop.model.fleet import Fleet, NodeView
-from gputop.model.notes import other_memory
-from gputop.model.objects import Pod
-from gputop.model.readings import Value
-from gputop.model.related import Related
+from gputop.model.k8s.objects import Pod
+from gputop.model.k8s.pod_dependencies import PodDependencies
 from gputop.model.settings import Thresholds
 from gputop.model.snapshot import Gpu, PodUse
-from gputop.model.text import excerpt, suggestion
-from gputop.model.units import span
 from gputop.model.xids import xid_meaning
+from gputop.render.notes import other_memory
+from gputop.util.errors import InputError
+from gputop.util.text import excerpt, name_list, suggestion
+from gputop.util.units import format_duration
 
 _TITLES = {"fault": "a faulty card", "vram": "VRAM", "encoder": "the encoder"}
 
 
-class CardAnswer(Value, frozen=True, kw_only=True):
+class GpuSummary(Record, frozen=True, kw_only=True):
     title: str
     uuid: str
     model: str
@@ -38,7 +37,7 @@ class CardAnswer(Value, frozen=True, kw_only=True):
     """Most VRAM first."""
 
 
-class Why(Value, frozen=True, kw_only=True):
+class Explanation(Record, frozen=True, kw_only=True):
     version: int = 1
     demo: bool = False
     pod: str
@@ -46,19 +45,19 @@ class Why(Value, frozen=True, kw_only=True):
     summary: str
     node: str | None = None
     """Where the pod is; for one that waits, where `changes` would let it run."""
-    changes: tuple[Change, ...] = ()
-    nodes: tuple[NodeAnswer, ...] = ()
-    limits: tuple[Limit, ...] = ()
-    cards: tuple[CardAnswer, ...] = ()
+    changes: tuple[Remedy, ...] = ()
+    nodes: tuple[NodeFit, ...] = ()
+    limits: tuple[Bottleneck, ...] = ()
+    cards: tuple[GpuSummary, ...] = ()
     notes: tuple[str, ...] = ()
 
 
-async def ask_why(monitor: Monitor, fleet: Fleet, name: str, namespace: str | None) -> Why:
+async def ask_why(monitor: Monitor, fleet: Fleet, name: str, namespace: str | None) -> Explanation:
     key = find_pod(fleet, name, namespace, monitor.api.namespace if monitor.api else None)
     pod = next((pod for pod in fleet.all_pods() if pod.key == key), None)
     if pod is not None and not pod.spec.node_name and not pod.finished:
-        answer = explain_waiting(
-            pod, fleet, await read_related(monitor.api, [pod]) if monitor.api else Related()
+        answer = explain_pending(
+            pod, fleet, await read_pod_dependencies(monitor.api, [pod]) if monitor.api else PodDependencies()
         )
     else:
         answer = explain_bound(key, pod, fleet, monitor.settings.thresholds)
@@ -79,19 +78,19 @@ def find_pod(fleet: Fleet, name: str, namespace: str | None, usual: str | None =
     if len(found) == 1 and not namespace:
         return found[0]
     if found and not namespace:
-        raise InputError(f"Several pods have that name: {some(found)}. Write NAMESPACE/NAME.")
+        raise InputError(f"Several pods have that name: {name_list(found)}. Write NAMESPACE/NAME.")
     owned = (
         pod for pod in fleet.all_pods() if name in (pod.workload[1], f"{pod.namespace}/{pod.workload[1]}")
     )
     if members := sorted(pod.key for pod in owned if namespace in (None, pod.namespace)):
-        raise InputError(f"{excerpt(name)} is a workload. Ask about one of its pods: {some(members)}.")
+        raise InputError(f"{excerpt(name)} is a workload. Ask about one of its pods: {name_list(members)}.")
     where = f" in namespace {namespace}" if namespace and "/" not in bare else ""
     unseen = "" if fleet.pods_complete else " Not every pod of the cluster can be seen."
     hint = suggestion(found[0] if found else bare, keys) or " `gputop status` lists the GPU pods."
     raise InputError(f"There is no pod {excerpt(name)}{where}.{hint}{unseen}")
 
 
-def explain_waiting(pod: Pod, fleet: Fleet, related: Related) -> Why:
+def explain_pending(pod: Pod, fleet: Fleet, related: PodDependencies) -> Explanation:
     nodes = judge_nodes(pod, fleet, related)
     scheduled = pod.condition("PodScheduled")
     notes = [f"The scheduler says: {scheduled.message}"] if scheduled and scheduled.message else []
@@ -101,7 +100,8 @@ def explain_waiting(pod: Pod, fleet: Fleet, related: Related) -> Why:
         summary = "waits, and no node can be seen. It takes the right to list nodes to say why."
     elif open_to:
         summary = (
-            f"waits, although it fits {some(open_to)}: the scheduler has yet to try it, or is not running."
+            f"waits, although it fits {name_list(open_to)}: the scheduler "
+            "has yet to try it, or is not running."
         )
     elif best.schedulable is None:
         summary = f"waits. Nothing known keeps it off {best.name}, but {best.doubts[0]}."
@@ -110,7 +110,7 @@ def explain_waiting(pod: Pod, fleet: Fleet, related: Related) -> Why:
     changes = best.changes if best and best.schedulable is False else ()
     if impossible := [change for change in changes if change.kind == "impossible"]:
         changes, best = tuple(impossible), None
-    return Why(
+    return Explanation(
         pod=pod.key,
         state="waiting",
         summary=f"{pod.key} {summary}",
@@ -121,14 +121,14 @@ def explain_waiting(pod: Pod, fleet: Fleet, related: Related) -> Why:
     )
 
 
-def explain_bound(key: str, pod: Pod | None, fleet: Fleet, thresholds: Thresholds) -> Why:
+def explain_bound(key: str, pod: Pod | None, fleet: Fleet, thresholds: Thresholds) -> Explanation:
     if pod is None:
         view = next(v for v in fleet.nodes if any(use.key == key for gpu in v.gpus for use in gpu.pods))
     elif pod.finished or pod.status.phase == "Pending":
         return _not_running(pod)
     else:
         view = fleet.by_name.get(pod.spec.node_name) or NodeView(name=pod.spec.node_name)
-    cards = [Card(view, gpu, key, thresholds) for gpu in _cards_of(key, pod, view)]
+    cards = [GpuDiagnosis(view, gpu, key, thresholds) for gpu in _cards_of(key, pod, view)]
     limits = [limit for card in cards for limit in card.limits()]
     unknown = list(dict.fromkeys(name for card in cards for name in card.unknown()))
     notes = _container_notes(pod) if pod else []
@@ -149,7 +149,7 @@ def explain_bound(key: str, pod: Pod | None, fleet: Fleet, thresholds: Threshold
         )
         verdict = f"what holds it back is unknown: {cause.rstrip('.')}. See `gputop doctor`."
     if near := list(dict.fromkeys(figure for card in cards for figure in card.near())):
-        notes.append(f"Close to a limit: {some(near)}.")
+        notes.append(f"Close to a limit: {name_list(near)}.")
     if unknown:
         notes.append(f"This feed has no reading of {', '.join(unknown)}.")
     if cards and all(card.idle for card in cards):
@@ -157,7 +157,7 @@ def explain_bound(key: str, pod: Pod | None, fleet: Fleet, thresholds: Threshold
     if any(limit.caused_by is None and limit.kind != "fault" for limit in limits):
         notes.append(_why_nameless(view, cards))
     notes += [note for card in cards for note in _xid_notes(card.gpu, fleet.now)]
-    return Why(
+    return Explanation(
         pod=key,
         state="running",
         summary=f"{key} runs on {view.name}, and {verdict}",
@@ -168,7 +168,7 @@ def explain_bound(key: str, pod: Pod | None, fleet: Fleet, thresholds: Threshold
     )
 
 
-def _why_nameless(view: NodeView, cards: list[Card]) -> str:
+def _why_nameless(view: NodeView, cards: list[GpuDiagnosis]) -> str:
     for card in cards:
         if card.gpu.sharing == "mps" or card.gpu.mig_enabled:
             mode = "MIG" if card.gpu.mig_enabled else "MPS"
@@ -183,7 +183,7 @@ def _xid_notes(gpu: Gpu, now: float) -> Iterator[str]:
         when = (
             "at an unknown time"
             if xid.first_seen is None
-            else f"first {span(max(now - xid.first_seen, 0))} ago"
+            else f"first {format_duration(max(now - xid.first_seen, 0))} ago"
         )
         yield f"{gpu.title} had XID {xid.code} ({xid_meaning(xid.code)}; class {xid.kind}), {when}."
 
@@ -195,9 +195,9 @@ def _cards_of(key: str, pod: Pod | None, view: NodeView) -> list[Gpu]:
     return placed or (list(view.gpus) if pod.wants_gpu and len(view.gpus) == 1 else [])
 
 
-def _card_answer(card: Card) -> CardAnswer:
+def _card_answer(card: GpuDiagnosis) -> GpuSummary:
     pods = sorted(card.sharers, key=lambda use: (-(use.memory_used_bytes or 0), use.key))
-    return CardAnswer(
+    return GpuSummary(
         title=card.title,
         uuid=card.gpu.uuid,
         model=card.gpu.model,
@@ -209,7 +209,7 @@ def _card_answer(card: Card) -> CardAnswer:
     )
 
 
-def _not_running(pod: Pod) -> Why:
+def _not_running(pod: Pod) -> Explanation:
     node, status = pod.spec.node_name, pod.status
     notes = [*filter(None, [status.message]), *_container_notes(pod)]
     state: Literal["starting", "rejected", "finished"]
@@ -223,7 +223,7 @@ def _not_running(pod: Pod) -> Why:
         state, summary = "finished", f"has ended ({status.reason or status.phase}), and holds no slice."
     else:
         state, summary = "starting", f"has its place on {node}, and has not started yet."
-    return Why(
+    return Explanation(
         pod=pod.key, state=state, summary=f"{pod.key} {summary}", node=node or None, notes=tuple(notes)
     )
 

@@ -4,19 +4,19 @@ from collections.abc import Callable, Iterator, Sequence
 from shlex import quote
 from typing import Literal
 
-from gputop.model.devices import HAMI_POD_ANNOTATION, hami_grants
+from gputop.model.base import Record
+from gputop.model.device_ids import HAMI_POD_ANNOTATION, hami_grants
 from gputop.model.fleet import NodeView
-from gputop.model.notes import SOON_SECONDS, limit_of
-from gputop.model.readings import Value
 from gputop.model.settings import Thresholds
 from gputop.model.snapshot import Gpu, PodUse
-from gputop.model.units import MIB, percent, size, span
+from gputop.render.notes import SOON_SECONDS, limit_of
+from gputop.util.units import MIB, format_bytes, format_duration, percent
 
 HOST = "the host"
 NEAR = 0.1
 
 
-class Limit(Value, frozen=True, kw_only=True):
+class Bottleneck(Record, frozen=True, kw_only=True):
     kind: Literal["fault", "vram", "encoder", "compute", "throttling"]
     card: str
     message: str
@@ -25,7 +25,7 @@ class Limit(Value, frozen=True, kw_only=True):
     fix: str = ""
 
 
-class Card:
+class GpuDiagnosis:
     """One card, as the pod `key` meets it."""
 
     def __init__(self, view: NodeView, gpu: Gpu, key: str, thresholds: Thresholds) -> None:
@@ -46,12 +46,12 @@ class Card:
         )
         self.title = gpu.title if self._mig is None else f"{gpu.title}, MIG instance {self._mig}"
 
-    def limits(self) -> Iterator[Limit]:
+    def limits(self) -> Iterator[Bottleneck]:
         """The gravest first."""
         if self.gpu.suspect or not self.gpu.up:
             message = f"the card is faulty: {self.gpu.suspect or self.gpu.error or 'lost'}"
             fix = f"gputop drain {quote(self.view.name)} --ignore-daemonsets"
-            yield Limit(kind="fault", card=self.title, message=message, fix=fix)
+            yield Bottleneck(kind="fault", card=self.title, message=message, fix=fix)
         yield from self._own_wall()
         yield from self._memory()
         yield from self._encoder()
@@ -121,18 +121,18 @@ class Card:
         who: tuple[PodUse, float] | None,
         deed: str,
         fix: str = "",
-    ) -> Limit:
+    ) -> Bottleneck:
         if who is None:
-            return Limit(kind=kind, card=self.title, message=message, fix=fix)
+            return Bottleneck(kind=kind, card=self.title, message=message, fix=fix)
         message += f"; {self._name(who[0])} {deed.format(percent(who[1]))}"
         move = "gputop rebalance --dry-run" + (" --include-streaming" if who[0].streaming else "")
         fix = fix or ("" if who[0].key == self.key else move)
-        return Limit(kind=kind, card=self.title, message=message, caused_by=who[0].key, fix=fix)
+        return Bottleneck(kind=kind, card=self.title, message=message, caused_by=who[0].key, fix=fix)
 
     def _name(self, use: PodUse) -> str:
         return "the pod itself" if use.key == self.key else use.key
 
-    def _own_wall(self) -> Iterator[Limit]:
+    def _own_wall(self) -> Iterator[Bottleneck]:
         """MPS and HAMi refuse a pod more VRAM long before the card is full."""
         own, gpu = self._own, self.gpu
         if own is None:
@@ -144,28 +144,30 @@ class Card:
             grants = hami_grants(pod.metadata.annotations.get(HAMI_POD_ANNOTATION, ""))
             wall, keeper = sum(mib for card, mib in grants if card == gpu.uuid) * MIB, "HAMi grants it"
         if used and wall and self._over(used / wall, "memory_full"):
-            message = f"the pod has {size(used)} of the {size(wall)} that {keeper}"
-            yield Limit(kind="vram", card=self.title, message=message, caused_by=self.key)
+            message = f"the pod has {format_bytes(used)} of the {format_bytes(wall)} that {keeper}"
+            yield Bottleneck(kind="vram", card=self.title, message=message, caused_by=self.key)
 
-    def _memory(self) -> Iterator[Limit]:
+    def _memory(self) -> Iterator[Bottleneck]:
         gpu, grower = self.gpu, self.gpu.fastest_grower
         filling = gpu.seconds_to_full is not None and gpu.seconds_to_full < SOON_SECONDS
         message, who = f"VRAM is {percent(self.fill)} full", None
         if self._over(self.fill, "memory_full"):
             hog = _largest(self.sharers, _excess) or _largest(self.sharers, lambda use: use.memory_used_bytes)
             if self._mig is None and (gpu.host_memory_bytes or 0) > (hog[1] if hog else 0):
-                message += f"; processes of the host have {size(gpu.host_memory_bytes)}"
+                message += f"; processes of the host have {format_bytes(gpu.host_memory_bytes)}"
                 fix = f"nvidia-smi  # on {self.view.name}"
-                yield Limit(kind="vram", card=self.title, message=message, caused_by=HOST, fix=fix)
+                yield Bottleneck(kind="vram", card=self.title, message=message, caused_by=HOST, fix=fix)
                 return
             if hog:
                 who = hog[0]
-                message += f"; {self._name(who)} has {size(who.memory_used_bytes)}"
+                message += f"; {self._name(who)} has {format_bytes(who.memory_used_bytes)}"
                 message += (
-                    f", against a share of {size(who.memory_budget_bytes)}" if who.over_budget_bytes else ""
+                    f", against a share of {format_bytes(who.memory_budget_bytes)}"
+                    if who.over_budget_bytes
+                    else ""
                 )
         elif filling and self._mig is None:
-            message += f", and will run out in about {span(gpu.seconds_to_full)}"
+            message += f", and will run out in about {format_duration(gpu.seconds_to_full)}"
             if who := grower:
                 rate = (who.memory_growth_bytes_per_second or 0) * 60 / MIB
                 message += f"; {self._name(who)} grows by {rate:.0f} MiB/min"
@@ -175,11 +177,11 @@ class Card:
         # A neighbour that keeps to its share is no one to throw out.
         if who and (_excess(who) or who is grower):
             fix = "" if who.key == self.key else f"gputop evict {quote(who.key)}"
-        yield Limit(
+        yield Bottleneck(
             kind="vram", card=self.title, message=message, caused_by=who.key if who else None, fix=fix
         )
 
-    def _encoder(self) -> Iterator[Limit]:
+    def _encoder(self) -> Iterator[Bottleneck]:
         gpu, view = self.gpu, self.view
         latency = self._own.encoder_latency_seconds if self._own else None
         slow = self._over(latency, "encoder_latency")
@@ -196,7 +198,7 @@ class Card:
                 f"{view.name} is at its cap of {cap} NVENC sessions, so a new one fails as 'out of memory'"
             )
             message += f"; {self._name(most[0])} has {most[1]:g}" if most else ""
-            yield Limit(
+            yield Bottleneck(
                 kind="encoder",
                 card=self.title,
                 message=message,

@@ -9,7 +9,7 @@ from gputop.feeds.prometheus.client import quoted
 NODES_PER_QUERY = 10
 
 
-class Target(NamedTuple):
+class ScrapeTarget(NamedTuple):
     node: str
     key: str
     """The value of the label that selects its series."""
@@ -21,7 +21,7 @@ def any_of(label: str, values: Iterable[str]) -> str:
     return f"{label}=~{quoted(pattern)}"
 
 
-def batches(targets: Iterable[Target]) -> Iterator[Sequence[Target]]:
+def batches(targets: Iterable[ScrapeTarget]) -> Iterator[Sequence[ScrapeTarget]]:
     """A key is in one batch alone, whichever clusters or replicas have it."""
     distinct = list({target.key: target for target in sorted(targets)}.values())
     for start in range(0, len(distinct), NODES_PER_QUERY):

@@ -17,14 +17,14 @@ import requests
 from prometheus_api_client import PrometheusApiClientException, PrometheusConnect
 from urllib3.util import Retry
 
-from gputop.kube.client import Api
-from gputop.kube.config import is_loopback
-from gputop.model.errors import GputopError, InputError
-from gputop.model.exposition import Sample
+from gputop.kube.client import ApiClient
 from gputop.model.settings import PrometheusSettings
-from gputop.model.text import clean, excerpt, without_secrets
-from gputop.model.units import size, span
-from gputop.node.pages import page_url, shown
+from gputop.util.addresses import is_loopback
+from gputop.util.errors import GputopError, InputError
+from gputop.util.exposition import Sample
+from gputop.util.http import parse_url, redact_url
+from gputop.util.text import excerpt, printable, without_secrets
+from gputop.util.units import format_bytes, format_duration
 
 T = TypeVar("T")
 
@@ -58,7 +58,7 @@ def parse_matchers(text: str) -> str:
 class _ServiceProxy(requests.adapters.BaseAdapter):
     """Carries the client's requests, from its thread, over our own connection to the API server."""
 
-    def __init__(self, api: Api, loop: asyncio.AbstractEventLoop, timeout: float) -> None:
+    def __init__(self, api: ApiClient, loop: asyncio.AbstractEventLoop, timeout: float) -> None:
         self._api, self._loop, self._timeout = api, loop, timeout
 
     def send(self, request: requests.PreparedRequest, *_: Any, **__: Any) -> requests.Response:
@@ -103,12 +103,12 @@ class _Session(requests.Session):
                 body += chunk
                 if len(body) > MAX_ANSWER_BYTES:
                     raise GputopError(
-                        f"{self._where} answered with more than {size(MAX_ANSWER_BYTES)}. Narrow it "
+                        f"{self._where} answered with more than {format_bytes(MAX_ANSWER_BYTES)}. Narrow it "
                         "with a selector."
                     )
         secrets = () if response.ok else [str(request.headers.get("Authorization", ""))]
         answer = self._checked(response, without_secrets(bytes(body), secrets))
-        self._warn([clean(str(warning)) for warning in answer.get("warnings") or ()])
+        self._warn([printable(str(warning)) for warning in answer.get("warnings") or ()])
         response.json = lambda **_: answer  # type: ignore[method-assign]
         return response
 
@@ -122,12 +122,14 @@ class _Session(requests.Session):
         if status in (401, 403):
             remedy = "Check the token, the password or the tenant's header."
         else:
-            remedy = clean(str(answer.get("error", "That is no answer to a query; check the address.")))[:300]
+            remedy = printable(str(answer.get("error", "That is no answer to a query; check the address.")))[
+                :300
+            ]
         raise GputopError(f"{self._where} answered {status}. {remedy}")
 
 
 class Prometheus:
-    def __init__(self, settings: PrometheusSettings, api: Api | None) -> None:
+    def __init__(self, settings: PrometheusSettings, api: ApiClient | None) -> None:
         self.settings = settings
         self.warnings: set[str] = set()
         """The server's, such as of a partial answer. The reader empties it."""
@@ -144,9 +146,9 @@ class Prometheus:
             self.where = settings.url
             self._url = f"http://proxy.invalid/api/v1/namespaces/{namespace}/services/{service}/proxy{prefix}"
         else:
-            url = page_url(settings.url, "/")
+            url = parse_url(settings.url, "/")
             self._login = self._login or ((url.username, url.password) if url.username else None)
-            self.where = self._url = shown(url).rstrip("/")
+            self.where = self._url = redact_url(url).rstrip("/")
         for path in filter(None, (settings.ca_file, settings.cert_file, settings.key_file)):
             _read(path)
         if not all(
@@ -265,7 +267,9 @@ class Prometheus:
                 f"The certificate of {self.where} is not trusted. Give its CA with --prometheus-ca-file."
             )
         if isinstance(error, requests.Timeout) or "timed out" in str(error):
-            return GputopError(f"{self.where} did not answer within {span(self.settings.timeout)}.")
+            return GputopError(
+                f"{self.where} did not answer within {format_duration(self.settings.timeout)}."
+            )
         return GputopError(
             f"Cannot reach Prometheus at {self.where} ({type(error).__name__}). Check the address."
         )

@@ -4,13 +4,14 @@ import asyncio
 import time
 from collections.abc import Awaitable, Iterator, Sequence
 
-from gputop.feeds.board import Board, Feed
-from gputop.feeds.prometheus.batches import Target, batches
+from gputop.feeds.base import Feed
+from gputop.feeds.prometheus.batches import ScrapeTarget, batches
 from gputop.feeds.prometheus.client import Prometheus
-from gputop.feeds.prometheus.graphs import CARDS_PER_QUERY, graph_queries, read_graph
-from gputop.feeds.prometheus.ours import OurSeries
-from gputop.feeds.prometheus.theirs import DcgmSeries
-from gputop.model.errors import GputopError
+from gputop.feeds.prometheus.dcgm_series import DcgmSeries
+from gputop.feeds.prometheus.gputop_series import GputopSeries
+from gputop.feeds.prometheus.graphs import GPUS_PER_QUERY, graph_queries, read_graph
+from gputop.feeds.store import ReadingStore
+from gputop.util.errors import GputopError
 
 EXPIRY_SECONDS = 150
 """Two and a half of Prometheus's default scrape intervals."""
@@ -19,7 +20,7 @@ FORGET_SECONDS = 600
 REST_FACTOR = 7
 """For a screen, each piece of work is followed by a rest of this many times its CPU time."""
 
-_Kind = OurSeries | DcgmSeries
+_Kind = GputopSeries | DcgmSeries
 
 
 class PrometheusFeed(Feed):
@@ -28,39 +29,39 @@ class PrometheusFeed(Feed):
     def __init__(self, prometheus: Prometheus) -> None:
         super().__init__()
         self.prometheus = prometheus
-        self._ours, self._theirs = OurSeries(prometheus), DcgmSeries(prometheus)
-        self._targets: dict[_Kind, list[Target]] = {}
+        self._gputop_series, self._dcgm_series = GputopSeries(prometheus), DcgmSeries(prometheus)
+        self._targets: dict[_Kind, list[ScrapeTarget]] = {}
         self._expiry_seconds: float = EXPIRY_SECONDS
         self._read_at: dict[str, float] = {}
         self._graphed: set[str] = set()
 
-    def interval(self, board: Board) -> float:
+    def interval(self, store: ReadingStore) -> float:
         return self.prometheus.settings.interval
 
-    async def read(self, board: Board) -> None:
-        await self._round(board, gently=False)
+    async def read(self, store: ReadingStore) -> None:
+        await self._round(store, gently=False)
 
-    async def run(self, board: Board) -> None:
+    async def run(self, store: ReadingStore) -> None:
         """The first round is as quick as can be. Later ones go gently, beside any that an action asks for."""
-        await self.refresh(board)
+        await self.refresh(store)
         while True:
-            await asyncio.sleep(self.interval(board))
+            await asyncio.sleep(self.interval(store))
             started = time.monotonic()
             try:
-                await self._round(board, gently=True)
+                await self._round(store, gently=True)
             except GputopError as error:
                 self.error = error
-                for node in list(board.readings):
-                    board.fail(node, "Prometheus does not answer")
+                for node in list(store.readings):
+                    store.fail(node, "Prometheus does not answer")
             else:
                 self.error = None
                 self._expiry_seconds = max(EXPIRY_SECONDS, 3 * (time.monotonic() - started))
 
-    async def _round(self, board: Board, *, gently: bool) -> None:
+    async def _round(self, store: ReadingStore, *, gently: bool) -> None:
         self.prometheus.warnings.clear()
-        ours = await self._ours.survey(board, self._expiry_seconds)
-        await board.objects_ready()
-        self._targets = {self._ours: ours, self._theirs: await self._theirs.survey(board)}
+        ours = await self._gputop_series.survey(store, self._expiry_seconds)
+        await store.objects_ready()
+        self._targets = {self._gputop_series: ours, self._dcgm_series: await self._dcgm_series.survey(store)}
         every = [(kind, batch) for kind, targets in self._targets.items() for batch in batches(targets)]
         self._read_at = {
             target.node: self._read_at.get(target.node, 0)
@@ -69,61 +70,63 @@ class PrometheusFeed(Feed):
         }
         for kind, batch in every:
             if len(every) > 1:
-                await self._read_visible(board, gently)
-            await self._read(kind, batch, board, gently)
-        self._note(board)
-        self._forget_departed(board)
+                await self._read_visible(store, gently)
+            await self._read(kind, batch, store, gently)
+        self._note(store)
+        self._forget_departed(store)
 
-    def _forget_departed(self, board: Board) -> None:
+    def _forget_departed(self, store: ReadingStore) -> None:
         before = time.monotonic() - FORGET_SECONDS
-        for node, reading in list(board.readings.items()):
+        for node, reading in list(store.readings.items()):
             if reading.feed == self.name and reading.expires_at < before and node not in self._read_at:
-                board.forget(node)
-                self._theirs.forget(node)
+                store.forget(node)
+                self._dcgm_series.forget(node)
                 self._graphed.discard(node)
 
-    async def _read_visible(self, board: Board, gently: bool) -> None:
+    async def _read_visible(self, store: ReadingStore, gently: bool) -> None:
         """A round of a large fleet takes long, and what is on screen does not wait for it."""
-        before = time.monotonic() - self.interval(board)
-        if due := {node for node in board.visible if self._read_at.get(node, before) < before}:
+        before = time.monotonic() - self.interval(store)
+        if due := {node for node in store.visible if self._read_at.get(node, before) < before}:
             for kind, targets in self._targets.items():
                 for batch in batches(target for target in targets if target.node in due):
-                    await self._read(kind, batch, board, gently)
+                    await self._read(kind, batch, store, gently)
 
-    async def _read(self, kind: _Kind, batch: Sequence[Target], board: Board, gently: bool) -> None:
-        await _work_through(kind.read(batch, board, self._expiry_seconds), gently)
+    async def _read(
+        self, kind: _Kind, batch: Sequence[ScrapeTarget], store: ReadingStore, gently: bool
+    ) -> None:
+        await _work_through(kind.read(batch, store, self._expiry_seconds), gently)
         self._read_at |= {target.node: time.monotonic() for target in batch}
 
-    def _note(self, board: Board) -> None:
+    def _note(self, store: ReadingStore) -> None:
         where, warnings = self.prometheus.where, sorted(self.prometheus.warnings)
         found = [target for targets in self._targets.values() for target in targets]
         clusters = sorted({target.cluster for target in found} - {""})
         choose = f"Choose one: --prometheus-selector cluster={''.join(clusters[:1])}"
-        board.note(
+        store.note(
             "clusters", f"{where} holds {len(clusters)} clusters. {choose}" if len(clusters) > 1 else None
         )
-        board.note(
+        store.note(
             "warnings", f"{where} may have answered in part: {warnings[0][:200]}" if warnings else None
         )
-        empty = not found and not self._ours.has_cluster_role
-        board.note("nothing", f"{where} has no gputop_ or DCGM_ series that match." if empty else None)
+        empty = not found and not self._gputop_series.has_cluster_role
+        store.note("nothing", f"{where} has no gputop_ or DCGM_ series that match." if empty else None)
 
-    async def backfill(self, board: Board, node: str) -> None:
-        if node in self._graphed or node not in board.readings:
+    async def backfill(self, store: ReadingStore, node: str) -> None:
+        if node in self._graphed or node not in store.readings:
             return
         self._graphed.add(node)
-        uuids = [gpu.uuid for gpu in board.readings[node].snapshot.gpus]
+        uuids = [gpu.uuid for gpu in store.readings[node].snapshot.gpus]
         try:
-            for start in range(0, len(uuids), CARDS_PER_QUERY):
+            for start in range(0, len(uuids), GPUS_PER_QUERY):
                 for figure, promql in graph_queries(
-                    self.prometheus, uuids[start : start + CARDS_PER_QUERY]
+                    self.prometheus, uuids[start : start + GPUS_PER_QUERY]
                 ).items():
-                    await read_graph(self.prometheus, figure, promql, node, board)
+                    await read_graph(self.prometheus, figure, promql, node, store)
         except GputopError as error:
             self._graphed.discard(node)
-            board.note("history", f"The graphs start empty. {error}")
+            store.note("history", f"The graphs start empty. {error}")
         else:
-            board.note("history", None)
+            store.note("history", None)
 
 
 async def _work_through(asking: Awaitable[Iterator[None]], gently: bool) -> None:

@@ -2,25 +2,25 @@
 
 import time
 
-from gputop.feeds.board import Board
 from gputop.feeds.prometheus.batches import any_of
 from gputop.feeds.prometheus.client import Prometheus
-from gputop.feeds.prometheus.theirs import dcgm_figure
-from gputop.model.history import STEP_SECONDS, STEPS, Figure
+from gputop.feeds.prometheus.dcgm_series import dcgm_expression
+from gputop.feeds.store import ReadingStore
+from gputop.model.graph_history import STEP_SECONDS, STEPS, GraphMetric
 from gputop.model.metrics import PREFIX
 
-CARDS_PER_QUERY = 4
+GPUS_PER_QUERY = 4
 """The client puts a query in the URL, where a gateway may allow as little as 8 KiB."""
 _STEP_SECONDS = 3 * STEP_SECONDS
 
 
-def graph_queries(prometheus: Prometheus, uuids: list[str]) -> dict[Figure, str]:
+def graph_queries(prometheus: Prometheus, uuids: list[str]) -> dict[GraphMetric, str]:
     def ours(name: str) -> str:
         series = prometheus.select(PREFIX + name, any_of("uuid", uuids))
         return f'max by (UUID) (label_replace({series}, "UUID", "$1", "uuid", "(.*)"))'
 
     def theirs(figure: str) -> str:
-        return dcgm_figure(prometheus, figure, any_of("UUID", uuids))
+        return dcgm_expression(prometheus, figure, any_of("UUID", uuids))
 
     total, used = ours("gpu_memory_total_bytes"), theirs("used")
     usable = f"({total} - {ours('gpu_memory_reserved_bytes')} or {total})"
@@ -31,11 +31,13 @@ def graph_queries(prometheus: Prometheus, uuids: list[str]) -> dict[Figure, str]
     }
 
 
-async def read_graph(prometheus: Prometheus, figure: Figure, promql: str, node: str, board: Board) -> None:
+async def read_graph(
+    prometheus: Prometheus, figure: GraphMetric, promql: str, node: str, store: ReadingStore
+) -> None:
     end, offset = time.time(), time.monotonic() - time.time()
     for labels, points in await prometheus.query_range(
         promql, end - STEPS * STEP_SECONDS, end, _STEP_SECONDS
     ):
         for at, ratio in points:
             if 0 <= ratio <= 1:
-                board.history.put(node, labels.get("UUID", ""), figure, at + offset, ratio, _STEP_SECONDS)
+                store.history.put(node, labels.get("UUID", ""), figure, at + offset, ratio, _STEP_SECONDS)

@@ -7,9 +7,9 @@ from textual.app import ComposeResult
 from textual.containers import Vertical
 
 from gputop.tui.columns import Row
-from gputop.tui.paint import Line, Lines
-from gputop.tui.picture import Picture, Selection
-from gputop.tui.table import Table
+from gputop.tui.lines import Line, Lines
+from gputop.tui.list_table import ListTable
+from gputop.tui.view_context import Selection, ViewContext
 
 Keys = tuple[tuple[str, str, str], ...]
 
@@ -31,11 +31,11 @@ class Page(Vertical):
         """Each page has its own filter."""
 
     @property
-    def table(self) -> Table[Any]:
+    def table(self) -> ListTable[Any]:
         """The one that the keys act on."""
         raise NotImplementedError
 
-    def show(self, picture: Picture) -> None:
+    def show(self, view_context: ViewContext) -> None:
         raise NotImplementedError
 
     def selection(self) -> Selection:
@@ -51,25 +51,25 @@ class Page(Vertical):
 class TablePage(Page, Generic[Row]):
     EMPTY: ClassVar[str] = ""
 
-    def __init__(self, name: str, table: Table[Row]) -> None:
+    def __init__(self, name: str, table: ListTable[Row]) -> None:
         super().__init__(name)
         self._table = table
         table.moved = self._follow_cursor
         self._details = Lines(focus=True)
-        self._picture: Picture | None = None
+        self._view_context: ViewContext | None = None
 
     def compose(self) -> ComposeResult:
         yield self._table
         yield self._details
 
     @property
-    def table(self) -> Table[Row]:
+    def table(self) -> ListTable[Row]:
         return self._table
 
-    def rows(self, picture: Picture) -> Sequence[Row]:
+    def rows(self, view_context: ViewContext) -> Sequence[Row]:
         raise NotImplementedError
 
-    def details(self, row: Row, picture: Picture, width: int) -> Sequence[Line]:
+    def details(self, row: Row, view_context: ViewContext, width: int) -> Sequence[Line]:
         raise NotImplementedError
 
     def node_of(self, row: Row) -> str:
@@ -78,10 +78,10 @@ class TablePage(Page, Generic[Row]):
     def pod_of(self, row: Row) -> tuple[str, str, str] | None:
         return None
 
-    def show(self, picture: Picture) -> None:
-        self._picture = picture
-        self._table.filling = picture.fleet.loading
-        self._table.show(self.rows(picture), picture.nothing(self.EMPTY))
+    def show(self, view_context: ViewContext) -> None:
+        self._view_context = view_context
+        self._table.filling = view_context.fleet.loading
+        self._table.show(self.rows(view_context), view_context.nothing(self.EMPTY))
         self._show_details()
 
     def _follow_cursor(self) -> None:
@@ -89,9 +89,11 @@ class TablePage(Page, Generic[Row]):
         self._show_details()
 
     def _show_details(self) -> None:
-        row, picture = self._table.current, self._picture
+        row, view_context = self._table.current, self._view_context
         self._details.show(
-            lambda width: () if row is None or picture is None else self.details(row, picture, width)
+            lambda width: (
+                () if row is None or view_context is None else self.details(row, view_context, width)
+            )
         )
 
     def selection(self) -> Selection:

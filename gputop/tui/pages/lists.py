@@ -4,18 +4,17 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from functools import partial
 
-from gputop.model.fleet import Event
+from gputop.model.fleet import FleetEvent, PendingPod
 from gputop.model.snapshot import Offender, Verdict
-from gputop.model.targets import TITLES, goal_of
-from gputop.model.trackers import WaitingPod
-from gputop.model.units import DASH, span, whole
+from gputop.slo.gpu_targets import TITLES, goal_of
 from gputop.tui.columns import REST, Column, number_column, plain_table, text_column
 from gputop.tui.header import VERDICT_MARKS
+from gputop.tui.lines import Line, Span, rule
+from gputop.tui.list_table import ListTable
 from gputop.tui.pages.base import NODE_KEYS, TablePage
-from gputop.tui.pages.parts import wrapped
-from gputop.tui.paint import Line, Span, rule
-from gputop.tui.picture import Picture
-from gputop.tui.table import Table
+from gputop.tui.pages.shared_columns import wrapped
+from gputop.tui.view_context import ViewContext
+from gputop.util.units import DASH, format_count, format_duration
 
 
 def _state(verdict: Verdict, width: int) -> Line:
@@ -25,7 +24,7 @@ def _state(verdict: Verdict, width: int) -> Line:
 
 def _covered(verdict: Verdict) -> str:
     return (
-        f"{span(verdict.covered_seconds)} of {span(verdict.window_seconds)}"
+        f"{format_duration(verdict.covered_seconds)} of {format_duration(verdict.window_seconds)}"
         if verdict.window_seconds
         else "now"
     )
@@ -37,7 +36,7 @@ _TARGET_COLUMNS: list[Column[Verdict]] = [
     text_column("VALUE", 13, lambda verdict: verdict.summary or DASH, most=20),
     text_column("GOAL", 7, goal_of),
     text_column("COVERS", 15, _covered),
-    number_column("OFFENDERS", 10, lambda verdict: len(verdict.offenders), whole),
+    number_column("OFFENDERS", 10, lambda verdict: len(verdict.offenders), format_count),
     text_column("DETAIL", 30, lambda verdict: verdict.detail, most=REST, drop=1),
 ]
 _OFFENDER_COLUMNS: list[Column[Offender]] = [
@@ -50,14 +49,14 @@ class TargetsPage(TablePage[Verdict]):
     KEYS = (("D", "doctor", "answer('doctor')"), ("A", "advise", "answer('advise')"), NODE_KEYS[3])
 
     def __init__(self) -> None:
-        super().__init__("targets", Table(_TARGET_COLUMNS, lambda verdict: verdict.name))
+        super().__init__("targets", ListTable(_TARGET_COLUMNS, lambda verdict: verdict.name))
 
-    def rows(self, picture: Picture) -> Sequence[Verdict]:
-        return picture.fleet.targets
+    def rows(self, view_context: ViewContext) -> Sequence[Verdict]:
+        return view_context.fleet.targets
 
-    def details(self, row: Verdict, picture: Picture, width: int) -> Sequence[Line]:
+    def details(self, row: Verdict, view_context: ViewContext, width: int) -> Sequence[Line]:
         offenders = [
-            one for one in row.offenders if picture.passes(partial(str, f"{one.subject} {one.detail}"))
+            one for one in row.offenders if view_context.passes(partial(str, f"{one.subject} {one.detail}"))
         ]
         table = (
             plain_table(_OFFENDER_COLUMNS, offenders, width)
@@ -71,38 +70,38 @@ class TargetsPage(TablePage[Verdict]):
         ]
 
 
-def _wants(pod: WaitingPod) -> str:
+def _wants(pod: PendingPod) -> str:
     return ", ".join(f"{count} {name}" for name, count in pod.requests.items()) or "a DRA claim"
 
 
-_WAITING_COLUMNS: list[Column[WaitingPod]] = [
+_WAITING_COLUMNS: list[Column[PendingPod]] = [
     text_column("POD", 18, lambda pod: pod.key, most=48),
-    number_column("WAITING", 8, lambda pod: pod.waiting_seconds, span),
+    number_column("WAITING", 8, lambda pod: pod.waiting_seconds, format_duration),
     text_column("WANTS", 16, _wants, most=36, drop=1),
     text_column("REASON", 20, lambda pod: pod.reason, most=REST),
 ]
 
 
-class WaitingPage(TablePage[WaitingPod]):
+class PendingPage(TablePage[PendingPod]):
     KEYS = (("w", "why", "answer('why')"), ("A", "advise", "answer('advise')"))
     EMPTY = "No GPU pod is known to wait for a node."
 
     def __init__(self) -> None:
-        super().__init__("waiting", Table(_WAITING_COLUMNS, lambda pod: pod.uid))
+        super().__init__("waiting", ListTable(_WAITING_COLUMNS, lambda pod: pod.uid))
 
-    def rows(self, picture: Picture) -> Sequence[WaitingPod]:
-        labels = {pod.uid: pod.metadata.labels for pod in picture.fleet.unbound}
+    def rows(self, view_context: ViewContext) -> Sequence[PendingPod]:
+        labels = {pod.uid: pod.metadata.labels for pod in view_context.fleet.unbound}
         return [
             pod
-            for pod in picture.fleet.pending
-            if picture.namespace in (None, pod.namespace)
-            and picture.passes(partial(str, f"{pod.key} {pod.reason}"), labels.get(pod.uid, {}))
+            for pod in view_context.fleet.pending
+            if view_context.namespace in (None, pod.namespace)
+            and view_context.passes(partial(str, f"{pod.key} {pod.reason}"), labels.get(pod.uid, {}))
         ]
 
-    def pod_of(self, row: WaitingPod) -> tuple[str, str, str]:
+    def pod_of(self, row: PendingPod) -> tuple[str, str, str]:
         return row.namespace, row.name, row.uid
 
-    def details(self, row: WaitingPod, picture: Picture, width: int) -> Sequence[Line]:
+    def details(self, row: PendingPod, view_context: ViewContext, width: int) -> Sequence[Line]:
         title = [Span(row.key, "strong"), Span(f" · wants {_wants(row)}", "dim")]
         hint = wrapped(
             "Press w for the reason on each node, and the smallest change that lets it run.", width, "dim"
@@ -117,12 +116,12 @@ def _when(at: float) -> str:
         return DASH
 
 
-def _kind(event: Event, width: int) -> Line:
+def _kind(event: FleetEvent, width: int) -> Line:
     name = event.kind if event.kind == "action" else event.kind.upper()
     return [Span(f"✗ {name}", "bad") if event.serious else Span(f"  {name}")]
 
 
-_EVENT_COLUMNS: list[Column[Event]] = [
+_EVENT_COLUMNS: list[Column[FleetEvent]] = [
     number_column("TIME", 15, lambda event: event.at, _when),
     Column("  KIND", 8, _kind, lambda event: event.kind),
     text_column("SUBJECT", 16, lambda event: event.subject, most=40),
@@ -130,28 +129,35 @@ _EVENT_COLUMNS: list[Column[Event]] = [
 ]
 
 
-class EventsPage(TablePage[Event]):
+class EventsPage(TablePage[FleetEvent]):
     KEYS = (("⏎", "its node", "open"), *NODE_KEYS[:3])
     EMPTY = "No XID, OOM kill or action has been seen."
 
     def __init__(self) -> None:
         super().__init__(
-            "events", Table(_EVENT_COLUMNS, lambda event: f"{event.at}/{event.subject}/{event.message[:12]}")
+            "events",
+            ListTable(_EVENT_COLUMNS, lambda event: f"{event.at}/{event.subject}/{event.message[:12]}"),
         )
 
-    def rows(self, picture: Picture) -> Sequence[Event]:
+    def rows(self, view_context: ViewContext) -> Sequence[FleetEvent]:
         return [
             event
-            for event in picture.fleet.events
-            if (event.kind != "oom" or picture.namespace in (None, event.subject.partition("/")[0]))
-            and picture.passes(partial(str, f"{event.kind} {event.subject} {event.node} {event.message}"))
+            for event in view_context.fleet.events
+            if (event.kind != "oom" or view_context.namespace in (None, event.subject.partition("/")[0]))
+            and view_context.passes(
+                partial(str, f"{event.kind} {event.subject} {event.node} {event.message}")
+            )
         ]
 
-    def node_of(self, row: Event) -> str:
+    def node_of(self, row: FleetEvent) -> str:
         return row.node
 
-    def details(self, row: Event, picture: Picture, width: int) -> Sequence[Line]:
-        when = "at an unknown time" if row.at is None else f"{span(max(picture.fleet.now - row.at, 0))} ago"
+    def details(self, row: FleetEvent, view_context: ViewContext, width: int) -> Sequence[Line]:
+        when = (
+            "at an unknown time"
+            if row.at is None
+            else f"{format_duration(max(view_context.fleet.now - row.at, 0))} ago"
+        )
         where = f" · on {row.node}" if row.node and row.node not in row.subject else ""
         return [
             rule([Span(row.subject, "strong"), Span(f"{where} · {when}", "dim")], width),

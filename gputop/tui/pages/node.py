@@ -7,22 +7,22 @@ from typing import Any
 from textual.app import ComposeResult
 from textual.binding import Binding
 
-from gputop.model.fleet import Event, NodeView
+from gputop.model.fleet import FleetEvent, NodeView
+from gputop.model.graph_history import GRAPH_METRICS, STEP_SECONDS, STEPS
 from gputop.model.hardware import short_model
-from gputop.model.history import FIGURES, STEP_SECONDS, STEPS
-from gputop.model.notes import card_notes, node_state, worst_first
-from gputop.model.rows import PodRow, pod_rows
 from gputop.model.settings import Thresholds
 from gputop.model.snapshot import Gpu
-from gputop.model.units import DASH, percent, span, whole
+from gputop.render.notes import gpu_notes, node_state, worst_first
+from gputop.render.pod_rows import PodRow, pod_rows
 from gputop.tui.columns import Column, number_column, text_column
-from gputop.tui.marks import graph, slice_map
-from gputop.tui.pages import parts
+from gputop.tui.glyphs import graph, slice_map
+from gputop.tui.lines import Line, Lines, Span, fit, joined, rule, spread
+from gputop.tui.list_table import ListTable
+from gputop.tui.pages import shared_columns
 from gputop.tui.pages.base import NODE_KEYS, POD_KEYS, Page
 from gputop.tui.pages.nodes import node_status
-from gputop.tui.paint import Line, Lines, Span, fit, joined, rule, spread
-from gputop.tui.picture import Picture, Selection
-from gputop.tui.table import Table
+from gputop.tui.view_context import Selection, ViewContext
+from gputop.util.units import DASH, format_count, format_duration, percent
 
 CardRow = tuple[NodeView, Gpu, Thresholds]
 
@@ -30,39 +30,50 @@ _TALL = 36
 """From this height the processes are shown beside the pods, not in their place."""
 
 _CARD_COLUMNS: list[Column[CardRow]] = [
-    number_column("CARD", 5, lambda row: row[1].index if row[1].index >= 0 else None, whole),
+    number_column("CARD", 5, lambda row: row[1].index if row[1].index >= 0 else None, format_count),
     text_column("MODEL", 6, lambda row: short_model(row[1].model) or DASH, most=16),
-    Column("PODS", 5, lambda row, _: [Span(whole(row[1].sessions))], lambda row: row[1].sessions, right=True),
-    parts.ratio_column("gpu", lambda row: row[1].utilization_ratio, 17),
-    parts.memory_column(
-        lambda row: (row[1].memory_used_bytes, row[1].memory_usable_bytes),
-        lambda row: parts.full_above(row[0], [row[1]], row[2]),
+    Column(
+        "PODS",
+        5,
+        lambda row, _: [Span(format_count(row[1].sessions))],
+        lambda row: row[1].sessions,
+        right=True,
     ),
-    parts.ratio_column("encoder", lambda row: row[1].encoder_utilization_ratio, 13),
-    number_column("NVENC", 6, lambda row: row[1].encoder_sessions, whole, drop=1),
+    shared_columns.ratio_column("gpu", lambda row: row[1].utilization_ratio, 17),
+    shared_columns.memory_column(
+        lambda row: (row[1].memory_used_bytes, row[1].memory_usable_bytes),
+        lambda row: shared_columns.full_above(row[0], [row[1]], row[2]),
+    ),
+    shared_columns.ratio_column("encoder", lambda row: row[1].encoder_utilization_ratio, 13),
+    number_column("NVENC", 6, lambda row: row[1].encoder_sessions, format_count, drop=1),
     number_column("DEC", 4, lambda row: row[1].decoder_utilization_ratio, percent, drop=6),
     number_column(
         "TEMP", 5, lambda row: row[1].temperature_celsius, lambda degrees: f"{degrees:.0f}°", drop=2
     ),
-    number_column("WATTS", 6, lambda row: row[1].power_watts, whole, drop=4),
-    parts.notes_column(lambda row: worst_first(card_notes(*row)), 30, 5),
+    number_column("WATTS", 6, lambda row: row[1].power_watts, format_count, drop=4),
+    shared_columns.notes_column(lambda row: worst_first(gpu_notes(*row)), 30, 5),
 ]
 
 
-def _graphs(view: NodeView, gpu: Gpu, picture: Picture, width: int, height: int) -> list[Line]:
+def _graphs(view: NodeView, gpu: Gpu, view_context: ViewContext, width: int, height: int) -> list[Line]:
     points = max((width - 2) // 3 - 2, 4)
     stride = max(STEPS // 2 // points, 1)
     now = dict(
-        zip(FIGURES, (gpu.utilization_ratio, gpu.fill_ratio, gpu.encoder_utilization_ratio), strict=True)
+        zip(
+            GRAPH_METRICS, (gpu.utilization_ratio, gpu.fill_ratio, gpu.encoder_utilization_ratio), strict=True
+        )
     )
     panels = []
-    for figure in FIGURES:
-        values = picture.history.series(
-            view.name, figure, picture.fleet.monotonic, points, uuid=gpu.uuid, stride=stride
+    for figure in GRAPH_METRICS:
+        values = view_context.history.series(
+            view.name, figure, view_context.fleet.monotonic, points, uuid=gpu.uuid, stride=stride
         )
-        title = [Span(parts.FIGURE_TITLES[figure] + " ", "dim"), Span(percent(now[figure]), "strong")]
-        head = spread(title, [Span(f"last {span(points * stride * STEP_SECONDS)}", "dim")], points)
-        rows = [[Span(row, parts.FIGURE_ROLES[figure])] for row in graph(values, height)]
+        title = [
+            Span(shared_columns.FIGURE_TITLES[figure] + " ", "dim"),
+            Span(percent(now[figure]), "strong"),
+        ]
+        head = spread(title, [Span(f"last {format_duration(points * stride * STEP_SECONDS)}", "dim")], points)
+        rows = [[Span(row, shared_columns.FIGURE_ROLES[figure])] for row in graph(values, height)]
         panels.append([[Span("│", "track"), *fit(line, points)] for line in (head, *rows)])
     return [[Span(" "), *joined(row, " ")] for row in zip(*panels, strict=True)]
 
@@ -78,17 +89,17 @@ class NodePage(Page):
     def __init__(self) -> None:
         super().__init__("node")
         self.node = ""
-        self._picture: Picture | None = None
-        self._cards = Table(
+        self._view_context: ViewContext | None = None
+        self._cards = ListTable(
             _CARD_COLUMNS, lambda row: row[1].uuid, faded=lambda row: row[0].stale, id="cards"
         )
         self._cards.moved = self._redraw
         self._panel = Lines(id="card")
-        self._pods = Table(
-            parts.pod_columns(with_node=False), lambda row: row.key, faded=lambda row: row.view.stale
+        self._pods = ListTable(
+            shared_columns.pod_columns(with_node=False), lambda row: row.key, faded=lambda row: row.view.stale
         )
-        self._processes = Table(
-            parts.PROCESS_COLUMNS, lambda row: f"{row[1].pid}/{row[1].mig}", id="processes"
+        self._processes = ListTable(
+            shared_columns.PROCESS_COLUMNS, lambda row: f"{row[1].pid}/{row[1].mig}", id="processes"
         )
         self._processes_first = False
 
@@ -96,44 +107,46 @@ class NodePage(Page):
         yield from (self._cards, self._panel, self._pods, self._processes)
 
     @property
-    def table(self) -> Table[Any]:
+    def table(self) -> ListTable[Any]:
         return self._processes if self._processes_first else self._pods
 
-    def open(self, node: str, picture: Picture, row: object) -> None:
+    def open(self, node: str, view_context: ViewContext, row: object) -> None:
         """Start at the card and the pod that the row is about."""
         self.node, self._processes_first = node, False
         self._pods.marks.clear()
         for table in (self._cards, self._pods, self._processes):
             table.show(())
-        self.show(picture)
-        if isinstance(row, Event):
+        self.show(view_context)
+        if isinstance(row, FleetEvent):
             self._cards.point_at(row.card)
         elif isinstance(row, PodRow):
             self._cards.point_at(row.gpu.uuid if row.gpu else "")
             self._pods.point_at(row.key)
 
-    def show(self, picture: Picture) -> None:
-        self._picture = picture
-        view = picture.fleet.by_name.get(self.node) or NodeView(name=self.node, error="the node is gone")
-        self._cards.show([(view, gpu, picture.thresholds) for gpu in view.last_gpus])
+    def show(self, view_context: ViewContext) -> None:
+        self._view_context = view_context
+        view = view_context.fleet.by_name.get(self.node) or NodeView(name=self.node, error="the node is gone")
+        self._cards.show([(view, gpu, view_context.thresholds) for gpu in view.last_gpus])
         self._cards.display = bool(view.last_gpus)
         gpu = self._cards.current[1] if self._cards.current else None
-        self._panel.show(lambda width: self._card_lines(view, gpu, picture, width))
+        self._panel.show(lambda width: self._card_lines(view, gpu, view_context, width))
         pods = [
             row
-            for row in pod_rows(view, picture.namespace)
+            for row in pod_rows(view, view_context.namespace)
             if (row.gpu is gpu or row.gpu is None)
-            and picture.passes(partial(parts.pod_text, row), row.pod.metadata.labels if row.pod else {})
+            and view_context.passes(
+                partial(shared_columns.pod_text, row), row.pod.metadata.labels if row.pod else {}
+            )
         ]
-        self._pods.show(pods, picture.nothing("No pod is known to be on this card."))
+        self._pods.show(pods, view_context.nothing("No pod is known to be on this card."))
         listed = gpu is not None and gpu.blind is False and view.feed != "prometheus"
         self._processes.show(
             [
                 row
-                for row in (parts.process_rows(gpu) if gpu else ())
-                if picture.passes(partial(_process_text, row))
+                for row in (shared_columns.process_rows(gpu) if gpu else ())
+                if view_context.passes(partial(_process_text, row))
             ],
-            picture.nothing(
+            view_context.nothing(
                 "No process runs on this card." if listed else "This feed does not list processes."
             ),
         )
@@ -143,8 +156,10 @@ class NodePage(Page):
             tall or self._processes_first,
         )
 
-    def _card_lines(self, view: NodeView, gpu: Gpu | None, picture: Picture, width: int) -> list[Line]:
-        status = node_status(view, picture, width)
+    def _card_lines(
+        self, view: NodeView, gpu: Gpu | None, view_context: ViewContext, width: int
+    ) -> list[Line]:
+        status = node_status(view, view_context, width)
         if gpu is None:
             return [rule([Span(view.name, "strong")], width, [Span(node_state(view), "dim")]), *status]
         facts = [
@@ -153,17 +168,17 @@ class NodePage(Page):
             gpu.uuid if width > 130 else "",
         ]
         return [
-            rule(parts.card_title(view, gpu), width, [Span(" · ".join(filter(None, facts)), "dim")]),
+            rule(shared_columns.gpu_title(view, gpu), width, [Span(" · ".join(filter(None, facts)), "dim")]),
             *status,
             [Span(" SLICES ", "dim"), *slice_map(gpu, width - 9)],
-            *parts.card_memory(view, gpu, picture, width),
-            *_graphs(view, gpu, picture, width, max((self.app.size.height - 12) // 5, 2)),
+            *shared_columns.gpu_memory(view, gpu, view_context, width),
+            *_graphs(view, gpu, view_context, width, max((self.app.size.height - 12) // 5, 2)),
             [Span("─" * width, "track")],
         ]
 
     def _redraw(self) -> None:
-        if self._picture is not None:
-            self.show(self._picture)
+        if self._view_context is not None:
+            self.show(self._view_context)
 
     def action_card(self, step: int) -> None:
         self._cards.action_move(step)
@@ -177,7 +192,9 @@ class NodePage(Page):
         """A process or a card under the cursor is no pod, so the keys for pods do nothing there."""
         pods = self._pods.chosen if self._pods.has_focus else []
         return Selection(
-            (self.node,), tuple(dict.fromkeys(map(parts.pod_identity, pods))), bool(self._pods.marked)
+            (self.node,),
+            tuple(dict.fromkeys(map(shared_columns.pod_identity, pods))),
+            bool(self._pods.marked),
         )
 
     def visible_nodes(self) -> Iterable[str]:
@@ -187,5 +204,5 @@ class NodePage(Page):
         return self.node
 
 
-def _process_text(row: parts.ProcessRow) -> str:
+def _process_text(row: shared_columns.ProcessRow) -> str:
     return f"{row[1].pid} {row[1].name} {row[0]}"

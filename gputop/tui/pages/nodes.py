@@ -3,27 +3,27 @@
 from collections.abc import Sequence
 from functools import cached_property
 
-from gputop.model.fleet import Load, NodeView
-from gputop.model.notes import Note, node_cards, node_notes, node_state
-from gputop.model.rows import pod_rows
+from gputop.model.fleet import GpuLoad, NodeView
 from gputop.model.settings import Thresholds
-from gputop.model.units import span, whole
+from gputop.render.notes import Note, gpu_models, node_notes, node_state
+from gputop.render.pod_rows import pod_rows
 from gputop.tui.columns import Column, number_column, plain_table, text_column
-from gputop.tui.marks import notes_line, slice_gauge
+from gputop.tui.glyphs import notes_line, slice_gauge
+from gputop.tui.lines import Line, Span, rule, shorten
+from gputop.tui.list_table import ListTable
 from gputop.tui.pages.base import NODE_KEYS, TablePage
-from gputop.tui.pages.parts import (
-    card_memory,
-    card_rule,
+from gputop.tui.pages.shared_columns import (
     full_above,
+    gpu_memory,
+    gpu_rule,
     memory_column,
     notes_column,
     pod_columns,
     ratio_column,
     wrapped,
 )
-from gputop.tui.paint import Line, Span, rule, shorten
-from gputop.tui.picture import PerNode, Picture
-from gputop.tui.table import Table
+from gputop.tui.view_context import PerNodeCache, ViewContext
+from gputop.util.units import format_count, format_duration
 
 _POD_COLUMNS = pod_columns(with_node=False)
 
@@ -34,7 +34,7 @@ class NodeRow:
         self.thresholds = thresholds
 
     @property
-    def load(self) -> Load:
+    def load(self) -> GpuLoad:
         return self.view.last_load
 
     @cached_property
@@ -44,7 +44,7 @@ class NodeRow:
 
     @cached_property
     def cards(self) -> str:
-        return node_cards(self.view)
+        return gpu_models(self.view)
 
     @cached_property
     def state(self) -> str:
@@ -84,19 +84,19 @@ COLUMNS: list[Column[NodeRow]] = [
         lambda row: full_above(row.view, row.view.last_gpus, row.thresholds),
     ),
     ratio_column("encoder", lambda row: row.load.encoder_utilization_ratio, 13),
-    number_column("NVENC", 6, lambda row: row.load.encoder_sessions, whole, drop=2),
+    number_column("NVENC", 6, lambda row: row.load.encoder_sessions, format_count, drop=2),
     number_column(
         "TEMP", 5, lambda row: row.load.temperature_celsius, lambda degrees: f"{degrees:.0f}°", drop=3
     ),
-    number_column("WATTS", 6, lambda row: row.load.power_watts, whole, drop=5),
+    number_column("WATTS", 6, lambda row: row.load.power_watts, format_count, drop=5),
     notes_column(lambda row: row.notes, 24, 4),
 ]
 
 
-def node_status(view: NodeView, picture: Picture, width: int) -> list[Line]:
+def node_status(view: NodeView, view_context: ViewContext, width: int) -> list[Line]:
     """Why the figures are old or missing."""
     if view.stale:
-        age = span(picture.fleet.age_of(view))
+        age = format_duration(view_context.fleet.age_of(view))
         return wrapped(f"~ Stale: the last reading is {age} old. {view.error}", width, "warn")
     if not view.last_gpus:
         why = "virtual machines own its cards" if view.inventory.sharing == "passthrough" else view.error
@@ -109,21 +109,23 @@ class NodesPage(TablePage[NodeRow]):
     EMPTY = "No GPU node was found. `gputop doctor` can tell why, and `gputop --demo` shows a fleet."
 
     def __init__(self) -> None:
-        super().__init__("nodes", Table(COLUMNS, lambda row: row.view.name, faded=lambda row: row.view.stale))
-        self._rows = PerNode[NodeRow]()
+        super().__init__(
+            "nodes", ListTable(COLUMNS, lambda row: row.view.name, faded=lambda row: row.view.stale)
+        )
+        self._rows = PerNodeCache[NodeRow]()
 
-    def rows(self, picture: Picture) -> Sequence[NodeRow]:
-        rows = self._rows.each(picture.fleet, lambda view: NodeRow(view, picture.thresholds))
-        return [row for row in rows if picture.passes(row.text, row.view.labels)]
+    def rows(self, view_context: ViewContext) -> Sequence[NodeRow]:
+        rows = self._rows.each(view_context.fleet, lambda view: NodeRow(view, view_context.thresholds))
+        return [row for row in rows if view_context.passes(row.text, row.view.labels)]
 
     def node_of(self, row: NodeRow) -> str:
         return row.view.name
 
-    def details(self, row: NodeRow, picture: Picture, width: int) -> Sequence[Line]:
-        view, pods = row.view, list(pod_rows(row.view, picture.namespace))
+    def details(self, row: NodeRow, view_context: ViewContext, width: int) -> Sequence[Line]:
+        view, pods = row.view, list(pod_rows(row.view, view_context.namespace))
         lines: list[Line] = []
         for gpu in view.last_gpus:
-            lines += [card_rule(view, gpu, picture, width), *card_memory(view, gpu, picture, width)]
+            lines += [gpu_rule(view, gpu, view_context, width), *gpu_memory(view, gpu, view_context, width)]
             if here := [pod for pod in pods if pod.gpu is gpu]:
                 lines += plain_table(_POD_COLUMNS, here, width, like=pods)
         if view.stale:
@@ -137,7 +139,7 @@ class NodesPage(TablePage[NodeRow]):
         own = [note for note in row.notes[view.stale :] if note.subject == "node"]
         return [
             lines[0],
-            *node_status(view, picture, width),
+            *node_status(view, view_context, width),
             *([Span(" "), *notes_line([note])] for note in own),
             *lines[1:],
         ]

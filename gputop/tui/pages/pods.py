@@ -3,23 +3,23 @@
 from collections.abc import Sequence
 from functools import partial
 
-from gputop.model.rows import NamespaceRow, PodRow, namespace_rows, pod_rows
-from gputop.model.units import size, whole
+from gputop.render.pod_rows import NamespaceRow, PodRow, namespace_rows, pod_rows
 from gputop.tui.columns import Column, number_column, plain_table, text_column
-from gputop.tui.marks import notes_line
-from gputop.tui.pages import parts
+from gputop.tui.glyphs import notes_line
+from gputop.tui.lines import Line, Span, rule
+from gputop.tui.list_table import ListTable
+from gputop.tui.pages import shared_columns
 from gputop.tui.pages.base import POD_KEYS, TablePage
-from gputop.tui.paint import Line, Span, rule
-from gputop.tui.picture import PerNode, Picture
-from gputop.tui.table import Table
+from gputop.tui.view_context import PerNodeCache, ViewContext
+from gputop.util.units import format_bytes, format_count
 
-_POD_COLUMNS = parts.pod_columns(with_node=True)
+_POD_COLUMNS = shared_columns.pod_columns(with_node=True)
 _MOST_IN_DETAILS = 50
 
 
-class _AllPods(PerNode[list[PodRow]]):
-    def of(self, picture: Picture) -> list[PodRow]:
-        by_node = self.each(picture.fleet, lambda view: list(pod_rows(view, picture.namespace)))
+class _AllPods(PerNodeCache[list[PodRow]]):
+    def of(self, view_context: ViewContext) -> list[PodRow]:
+        by_node = self.each(view_context.fleet, lambda view: list(pod_rows(view, view_context.namespace)))
         return [row for rows in by_node for row in rows]
 
 
@@ -28,35 +28,39 @@ class PodsPage(TablePage[PodRow]):
     EMPTY = "No pod holds a slice or uses a card."
 
     def __init__(self) -> None:
-        super().__init__("pods", Table(_POD_COLUMNS, lambda row: row.key, faded=lambda row: row.view.stale))
+        super().__init__(
+            "pods", ListTable(_POD_COLUMNS, lambda row: row.key, faded=lambda row: row.view.stale)
+        )
         self._pods = _AllPods()
 
-    def rows(self, picture: Picture) -> Sequence[PodRow]:
-        rows = self._pods.of(picture)
-        if not picture.query:
+    def rows(self, view_context: ViewContext) -> Sequence[PodRow]:
+        rows = self._pods.of(view_context)
+        if not view_context.query:
             return rows
         return [
             row
             for row in rows
-            if picture.passes(partial(parts.pod_text, row), row.pod.metadata.labels if row.pod else {})
+            if view_context.passes(
+                partial(shared_columns.pod_text, row), row.pod.metadata.labels if row.pod else {}
+            )
         ]
 
     def node_of(self, row: PodRow) -> str:
         return row.view.name
 
     def pod_of(self, row: PodRow) -> tuple[str, str, str]:
-        return parts.pod_identity(row)
+        return shared_columns.pod_identity(row)
 
-    def details(self, row: PodRow, picture: Picture, width: int) -> Sequence[Line]:
+    def details(self, row: PodRow, view_context: ViewContext, width: int) -> Sequence[Line]:
         use = row.use
         owner = f" · {use.workload_kind} {use.workload}" if use.workload_kind not in ("", "Pod") else ""
         lines: list[Line] = [
             rule([Span(use.key, "strong"), Span(f"{owner} · on {row.view.name}", "dim")], width)
         ]
         lines += [[Span(" "), *notes_line(row.notes)]] if row.notes else []
-        lines += parts.card_memory(row.view, row.gpu, picture, width)[:1] if row.gpu else []
+        lines += shared_columns.gpu_memory(row.view, row.gpu, view_context, width)[:1] if row.gpu else []
         processes = [(use.key, process) for process in use.processes]
-        return lines + (plain_table(parts.PROCESS_COLUMNS, processes, width) if processes else [])
+        return lines + (plain_table(shared_columns.PROCESS_COLUMNS, processes, width) if processes else [])
 
 
 def _cards(share: float) -> str:
@@ -65,14 +69,14 @@ def _cards(share: float) -> str:
 
 _NAMESPACE_COLUMNS: list[Column[NamespaceRow]] = [
     text_column("NAMESPACE", 12, lambda row: row.name, most=40),
-    number_column("PODS", 5, lambda row: row.pods, whole),
-    number_column("SLICES", 7, lambda row: row.slices, whole),
-    number_column("IDLE", 5, lambda row: row.idle_slices, whole),
-    number_column("STREAMING", 10, lambda row: row.streaming, whole, drop=1),
+    number_column("PODS", 5, lambda row: row.pods, format_count),
+    number_column("SLICES", 7, lambda row: row.slices, format_count),
+    number_column("IDLE", 5, lambda row: row.idle_slices, format_count),
+    number_column("STREAMING", 10, lambda row: row.streaming, format_count, drop=1),
     number_column("GPUS BUSY", 10, lambda row: row.busy_cards, _cards),
-    number_column("VRAM", 9, lambda row: row.memory_used_bytes, size),
+    number_column("VRAM", 9, lambda row: row.memory_used_bytes, format_bytes),
     number_column("ENC", 5, lambda row: row.encoders, _cards),
-    number_column("UNMEASURED", 11, lambda row: row.unmeasured, whole, drop=2),
+    number_column("UNMEASURED", 11, lambda row: row.unmeasured, format_count, drop=2),
 ]
 
 
@@ -81,17 +85,17 @@ class NamespacesPage(TablePage[NamespaceRow]):
     EMPTY = PodsPage.EMPTY
 
     def __init__(self) -> None:
-        super().__init__("namespaces", Table(_NAMESPACE_COLUMNS, lambda row: row.name))
+        super().__init__("namespaces", ListTable(_NAMESPACE_COLUMNS, lambda row: row.name))
         self._pods = _AllPods()
 
-    def rows(self, picture: Picture) -> Sequence[NamespaceRow]:
-        rows = namespace_rows(self._pods.of(picture))
+    def rows(self, view_context: ViewContext) -> Sequence[NamespaceRow]:
+        rows = namespace_rows(self._pods.of(view_context))
         return sorted(
-            (row for row in rows if picture.passes(partial(str, row.name))), key=lambda row: row.name
+            (row for row in rows if view_context.passes(partial(str, row.name))), key=lambda row: row.name
         )
 
-    def details(self, row: NamespaceRow, picture: Picture, width: int) -> Sequence[Line]:
-        pods = [pod for pod in self._pods.of(picture) if pod.use.namespace == row.name]
+    def details(self, row: NamespaceRow, view_context: ViewContext, width: int) -> Sequence[Line]:
+        pods = [pod for pod in self._pods.of(view_context) if pod.use.namespace == row.name]
         pods.sort(key=lambda pod: -(pod.use.memory_used_bytes or 0))
         partly = f"; {row.unmeasured} unmeasured and not in the sums" if row.unmeasured else ""
         title = [Span(row.name, "strong"), Span(f" · most VRAM first{partly}", "dim")]

@@ -6,8 +6,8 @@ import os
 import time
 from unittest import mock
 
-from gputop.model.errors import GputopError
-from gputop.node.nvml.source import NvmlSource
+from gputop.node.sources.nvml.source import NvmlSource
+from gputop.util.errors import GputopError
 from tests.lab.nvml import Driver
 
 MIB = 2**20

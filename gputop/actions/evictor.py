@@ -1,0 +1,160 @@
+"""Take one pod away as kubectl does, and follow what becomes of it."""
+
+import asyncio
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from gputop.actions.base import Action, uninterrupted
+from gputop.actions.preview import Row, Table, Tone
+from gputop.kube import writes
+from gputop.kube.errors import ApiError
+from gputop.model.fleet import Fleet
+from gputop.model.k8s.objects import Pod
+from gputop.plan.eviction_outcomes import EvictionOutcome, OutcomeKind
+from gputop.util.errors import GputopError
+from gputop.util.text import name_list
+
+LONGEST_POLL = 4
+"""Times the pace's own."""
+
+_TONES: dict[OutcomeKind, Tone] = {"fits": "good", "gone": "muted", "unsure": ""}
+
+
+def outcome_table(outcomes: Iterable[EvictionOutcome], more: Iterable[Row] = ()) -> Table:
+    """The worst first."""
+    rows = list(more)
+    for outcome in outcomes:
+        tone = _TONES.get(outcome.kind, "error")
+        text = "; ".join((outcome.text, *outcome.warnings))
+        rows.append(Row((outcome.pod.key, text), "warning" if outcome.warnings and tone != "error" else tone))
+    order = ("error", "warning", "", "good", "muted")
+    return Table(("POD", "VERDICT"), sorted(rows, key=lambda row: order.index(row.tone)))
+
+
+def describe_refusal(error: ApiError) -> str:
+    budget = next((cause.message for cause in error.causes if cause.reason == "DisruptionBudget"), "")
+    return f"held by a disruption budget: {budget}" if budget else str(error)
+
+
+class PodEvictor:
+    def __init__(
+        self, action: Action[Any], why: str, *, grace_period: int = -1, by_delete: bool = False
+    ) -> None:
+        self.sent: dict[str, Pod] = {}
+        """The pods whose removal the server accepted, by uid."""
+        self.gone: set[str] = set()
+        self._action = action
+        self._why = why
+        self._grace_period = grace_period
+        self._by_delete = by_delete
+        self._doing, self._done = ("deleting", "deleted") if by_delete else ("evicting", "evicted")
+
+    async def send(self, pod: Pod, why: str = "") -> None:
+        """Ask once. A pod that has gone meanwhile, or given its name to another, is no error."""
+        self._action.say(pod.key, self._doing, line=f"{self._doing} pod {pod.key}")
+        await uninterrupted(self._send(pod, why or self._why))
+
+    async def evict_with_retry(self, pod: Pod, may_go: Callable[[], bool] = lambda: True) -> bool:
+        """Ask until the budget lets the pod go. False if `may_go` stopped holding first."""
+        action = self._action
+        action.say(pod.key, self._doing, line=f"{self._doing} pod {pod.key}")
+        while may_go():
+            try:
+                await uninterrupted(self._send(pod, self._why))
+            except ApiError as error:
+                closing = error.status == 403 and error.has_cause("NamespaceTerminating")
+                if closing and pod.terminating:
+                    return True
+                if action.is_dry_run or not (error.status == 429 or closing):
+                    raise
+                action.say(
+                    pod.key,
+                    f"{describe_refusal(error)}; asking again every {action.timeouts.retry:g} s",
+                    "warning",
+                )
+                await asyncio.sleep(action.timeouts.retry)
+                current = await writes.refetch_pod(action.api, pod)
+                if current is not None and not (closing and current.terminating):
+                    continue
+            return True
+        return False
+
+    async def wait(self, pod: Pod, enough: Callable[[Pod], bool] = lambda pod: False) -> None:
+        """Until the pod is gone."""
+        action = self._action
+        pause = action.timeouts.poll / 4
+        while not action.is_dry_run and (current := await writes.refetch_pod(action.api, pod)):
+            if enough(current):
+                action.say(pod.key, "still shutting down; not waited for", "muted")
+                self.gone.add(pod.uid)
+                return
+            await asyncio.sleep(pause)
+            pause = min(pause * 2, action.timeouts.poll * LONGEST_POLL)
+        self.gone.add(pod.uid)
+        if pod.uid in self.sent:
+            action.say(pod.key, self._done, "good", f"pod/{pod.name} {self._done}")
+        else:
+            action.say(pod.key, "has gone by itself", "muted")
+
+    def fail(self, pod: Pod, error: GputopError) -> None:
+        why = describe_refusal(error) if isinstance(error, ApiError) else str(error)
+        self._action.say(pod.key, f"failed: {why}", "error")
+
+    def left(self, pods: Iterable[Pod]) -> list[str]:
+        groups: dict[str, list[str]] = {"Gone": [], "Shutting down": [], "Not removed": []}
+        for pod in pods:
+            state = (
+                "Gone" if pod.uid in self.gone else "Shutting down" if pod.uid in self.sent else "Not removed"
+            )
+            groups[state].append(pod.key)
+        return [f"{state}: {name_list(keys, 20)}." for state, keys in groups.items() if keys]
+
+    async def _send(self, pod: Pod, why: str) -> None:
+        action, write = self._action, writes.delete if self._by_delete else writes.evict
+        try:
+            await write(action.api, pod, grace_period=self._grace_period, dry_run=action.is_dry_run)
+        except ApiError as error:
+            if error.status not in (404, 409) or await writes.refetch_pod(action.api, pod):
+                raise
+        else:
+            self.sent[pod.uid] = pod
+            await action.record(pod, self._done.capitalize(), f"{self._done.capitalize()} {why}")
+
+
+class ReplacementTracker:
+    """Tells which new pod stands in for which evicted one. Make it before the first eviction."""
+
+    def __init__(self, fleet: Fleet, leaving: Iterable[Pod]) -> None:
+        self._old = {pod.uid for pod in (*fleet.all_pods(), *leaving)}
+        self._claimed: dict[str, str] = {}
+
+    def of(self, pod: Pod, fleet: Fleet) -> Pod | None:
+        """A successor that fails or is removed gives way to the controller's next try."""
+        taken = {new for old, new in self._claimed.items() if old != pod.uid}
+        found = [
+            other
+            for other in fleet.all_pods()
+            if other.uid not in self._old and other.uid not in taken and _stands_in(other, pod)
+        ]
+        best = min(
+            found, key=lambda other: (other.uid != self._claimed.get(pod.uid), other.key), default=None
+        )
+        self._claimed[pod.uid] = best.uid if best else ""
+        return best
+
+
+def _stands_in(new: Pod, old: Pod) -> bool:
+    if (new.namespace, new.workload) != (old.namespace, old.workload) or new.terminating:
+        return False
+    return new.status.phase != "Failed" and (old.workload[0] != "StatefulSet" or new.name == old.name)
+
+
+def describe_replacement(replacement: Pod | None) -> str:
+    if replacement is None:
+        return "no replacement yet"
+    if replacement.spec.node_name:
+        return f"{replacement.name} is starting on {replacement.spec.node_name}"
+    condition = replacement.condition("PodScheduled")
+    return f"{replacement.name} is Pending" + (
+        f": {condition.message}" if condition and condition.message else ""
+    )

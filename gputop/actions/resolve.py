@@ -1,0 +1,121 @@
+"""Find the nodes and pods that a person named, as the API server has them now."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+
+from msgspec import Raw
+from msgspec.structs import replace
+
+from gputop.kube.client import ApiClient
+from gputop.kube.errors import ApiError
+from gputop.model.fleet import Fleet, NodeView
+from gputop.model.k8s.objects import Node, Pod
+from gputop.model.k8s.selector import parse_selector
+from gputop.util.errors import GputopError, InputError
+from gputop.util.text import excerpt, suggestion
+
+_NAME = re.compile(r"[a-z0-9](?:[-a-z0-9.]{0,251}[a-z0-9])?")
+_NODE_PREFIXES = ("node", "nodes", "no")
+_POD_PREFIXES = ("pod", "pods", "po")
+
+
+def _checked_name(name: str, kind: str) -> str:
+    """The name goes into a URL, where `..` or `?` would make it another object's."""
+    if not _NAME.fullmatch(name):
+        raise InputError(f"{excerpt(name)} is not the name of a {kind}.")
+    return name
+
+
+def _one_way(names: Sequence[str], selector: str, kind: str) -> None:
+    if bool(names) == bool(selector.strip()):
+        raise InputError(f"Name each {kind}, or give a selector with -l, but not both.")
+    parse_selector(selector)
+
+
+async def find_nodes(api: ApiClient, names: Sequence[str], selector: str) -> list[Node]:
+    _one_way(names, selector, "node")
+    if selector.strip():
+        return await api.list("/api/v1/nodes", Node, {"labelSelector": selector})
+    nodes = {}
+    for text in names:
+        prefix, _, rest = text.partition("/")
+        name = _checked_name(rest if prefix in _NODE_PREFIXES and rest else text, "node")
+        try:
+            nodes[name] = await api.get(f"/api/v1/nodes/{name}", Node)
+        except ApiError as error:
+            if error.status != 404:
+                raise
+            hint = suggestion(name, await _node_names(api))
+            raise InputError(f"There is no node {name} in {api.context}.{hint}") from None
+    return list(nodes.values())
+
+
+async def _node_names(api: ApiClient) -> list[str]:
+    try:
+        return [node.name for node in await api.list("/api/v1/nodes", Node)]
+    except ApiError:
+        return []
+
+
+async def find_pods(api: ApiClient, names: Sequence[str], selector: str, namespace: str) -> list[Pod]:
+    """A name is `POD`, `pod/POD` or `NAMESPACE/POD`."""
+    _one_way(names, selector, "pod")
+    usual = _checked_name(namespace or api.namespace or "default", "namespace")
+    if selector.strip():
+        return await _every_pod(api, f"/api/v1/namespaces/{usual}/pods", {"labelSelector": selector})
+    pods = {}
+    for text in names:
+        space, _, name = text.rpartition("/")
+        space = usual if space in ("", *_POD_PREFIXES) else _checked_name(space, "namespace")
+        if namespace and space != namespace:
+            raise InputError(f"{excerpt(text)} is outside namespace {namespace}. Drop -n, or the prefix.")
+        pods[space, name] = await find_pod(api, space, _checked_name(name, "pod"))
+    return list(pods.values())
+
+
+async def find_pod(api: ApiClient, namespace: str, name: str) -> Pod:
+    try:
+        return await api.get(f"/api/v1/namespaces/{namespace}/pods/{name}", Pod)
+    except ApiError as error:
+        if error.status != 404:
+            raise
+        raise InputError(
+            f"There is no pod {namespace}/{name} in {api.context}. Name it as NAMESPACE/POD."
+        ) from None
+
+
+async def pods_on(api: ApiClient, nodes: Iterable[Node], chunk_size: int) -> dict[str, list[Pod]]:
+    return {
+        node.name: await _every_pod(
+            api, "/api/v1/pods", {"fieldSelector": f"spec.nodeName={node.name}"}, chunk_size
+        )
+        for node in nodes
+    }
+
+
+async def _every_pod(
+    api: ApiClient, path: str, selectors: dict[str, str], chunk_size: int = 500
+) -> list[Pod]:
+    """A list leaves out what it cannot read, and a node would then pass for drained with that pod on it."""
+    pods = []
+    for raw in await api.list(path, Raw, selectors, chunk_size=chunk_size):
+        if (pod := api.decode_item(path, raw, Pod)) is None:
+            raise GputopError(
+                f"A pod with {', '.join(selectors.values())} cannot be read ({api.skipped['pods']}). "
+                "Use kubectl for it, and report this as a bug."
+            )
+        pods.append(pod)
+    return pods
+
+
+def with_listed(fleet: Fleet, nodes: Iterable[Node], pods: Mapping[str, Sequence[Pod]]) -> Fleet:
+    """A watch may lag, so the nodes that are acted on take their pods from a list of their own."""
+    views = {
+        node.name: replace(
+            fleet.by_name.get(node.name) or NodeView(name=node.name), node=node, pods=tuple(pods[node.name])
+        )
+        for node in nodes
+    }
+    gpu_nodes = tuple(views.pop(view.name, view) for view in fleet.nodes)
+    others = tuple(views.pop(view.name, view) for view in fleet.other_nodes)
+    return replace(fleet, nodes=gpu_nodes, other_nodes=(*others, *views.values()))

@@ -1,0 +1,49 @@
+"""What doctor, why, advise and report share: their output flag, and how their answers are printed."""
+
+import os
+import shutil
+import sys
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import click
+
+from gputop.cli.options import Options
+from gputop.cli.output import warn
+from gputop.model.cluster_ref import ClusterRef
+from gputop.model.fleet import Fleet
+from gputop.render.blocks import Block, lay_out
+from gputop.util.errors import InputError
+from gputop.util.units import parse_duration
+
+MAX_PERIOD_SECONDS = 731 * 86400
+_COLOURS = {"good": "green", "warn": "yellow", "bad": "red", "command": "cyan"}
+
+
+def output_option(*formats: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    choices = click.Choice(["table", "json", *formats])
+    return click.option("-o", "--output", type=choices, default="table", help="Default: table.")
+
+
+def cluster_ref_of(options: Options) -> ClusterRef:
+    return ClusterRef(options.kubeconfig, options.context, options.demo)
+
+
+def print_blocks(blocks: Iterable[Block]) -> None:
+    """Only for a terminal are lines wrapped and coloured, so that a pipe gets each sentence whole."""
+    width = min(shutil.get_terminal_size().columns, 120) if sys.stdout.isatty() else None
+    for text, tone, _ in lay_out(blocks, width):
+        plain = tone == "plain" or os.environ.get("NO_COLOR")
+        click.echo(text if plain else click.style(text, fg=_COLOURS.get(tone), bold=tone == "heading"))
+
+
+def print_notices(fleet: Fleet) -> None:
+    for notice in fleet.notices:
+        warn(f"warning: {notice}")
+
+
+def read_period(text: str) -> float:
+    seconds = parse_duration(text)
+    if not 60 <= seconds <= MAX_PERIOD_SECONDS:
+        raise InputError("--since takes from a minute to two years, with a unit: 90m, 24h or 7d.")
+    return seconds

@@ -1,0 +1,209 @@
+"""One config of the device plugin, loaded as the plugin loads it."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+import yaml
+
+from gputop.deviceplugin.schema import CONFIG, Items, Keys, Leaf, Rule, full_name, parents_of
+from gputop.deviceplugin.yaml_nodes import name_of, pairs_of, value_of
+from gputop.model.finding import Finding, error, warning
+from gputop.util.errors import InputError
+from gputop.util.text import excerpt, suggestion
+from gputop.util.yamlsafe import compose_documents
+
+GPU = "nvidia.com/gpu"
+MAX_MPS_REPLICAS = 48
+CHECK = "plugin-config"
+
+_MEANT_TO_SHARE = re.compile(r"^[^#\n]*(sharing|time.?slic|\bmps\b|replicas)\w*['\"]?\s*:", re.I | re.M)
+_PASTED = {
+    "^ *```": "Remove the lines with ```.",
+    "^ *\t": "Indent with spaces, and not with tabs.",
+    "\xa0": "Replace the no-break spaces (U+00A0) with plain ones.",
+    "^ *[–—] ": "Start each entry of a list with a plain hyphen.",
+}
+
+
+@dataclass
+class Profile:
+    text: str
+    findings: list[Finding] = field(default_factory=list)
+    method: str = "none"
+    """`none`, `time-slicing` or `mps`."""
+    replicas: dict[str, int] = field(default_factory=dict)
+    """By resource, under its name before any renaming."""
+    renamed: bool = False
+    refuses_many: bool = False
+    """Whether a request for more than one slice is rejected."""
+
+    @property
+    def loads(self) -> bool:
+        return all(finding.severity != "error" for finding in self.findings)
+
+    def offered_as(self, resource: str) -> str:
+        return resource + ".shared" if self.renamed and resource in self.replicas else resource
+
+    def __str__(self) -> str:
+        if not self.replicas:
+            return "no sharing"
+        counts = ", ".join(f"{self.offered_as(name)} × {count}" for name, count in self.replicas.items())
+        return f"{self.method}, {counts}" + ("; requests above 1 are refused" if self.refuses_many else "")
+
+
+def load_profile(text: str, subject: str, first_line: int | None = None) -> Profile:
+    """`first_line` is where the text starts in its file. Without it, lines count from the profile's start."""
+    return _Loader(text, subject, first_line).load()
+
+
+def yaml_hint(text: str) -> str:
+    """The remedy for text that is no YAML. What a copy from a web page brings along is hard to see."""
+    for pattern, remedy in _PASTED.items():
+        if re.search(pattern, text, re.MULTILINE):
+            return remedy
+    return "Mend the YAML."
+
+
+class _Loader:
+    def __init__(self, text: str, subject: str, first_line: int | None) -> None:
+        self._profile = Profile(text)
+        self._subject = subject
+        self._padding = "\n" * ((first_line or 1) - 1)
+        self._scope = "" if first_line else " of the profile"
+        self._lines: dict[str, int] = {}
+
+    def load(self) -> Profile:
+        profile = self._profile
+        try:
+            documents = compose_documents(self._padding + profile.text, "The profile")
+        except InputError as problem:
+            profile.findings.append(
+                error(CHECK, self._subject, f"{problem} The plugin exits.", yaml_hint(profile.text))
+            )
+            return profile
+        if extra := [node for node in documents[1:] if value_of(node) is not None]:
+            self._lines["---"] = extra[0].start_mark.line + 1
+            self._warn(
+                "---", "starts a second document, which is ignored", "Join the two, or split the profile."
+            )
+        if documents:
+            self._lines[""] = documents[0].start_mark.line + 1
+            config = self._read(documents[0], CONFIG, "") or {}
+            if profile.loads:
+                self._interpret(config)
+        return profile
+
+    def _say(self, path: str, said: str) -> str:
+        return f"{path or 'The config'} (line {self._lines[path]}{self._scope}) {said}."
+
+    def _warn(self, path: str, said: str, fix: str) -> None:
+        self._profile.findings.append(warning(CHECK, self._subject, self._say(path, said), fix))
+
+    def _fail(self, path: str, said: str, fix: str) -> None:
+        message = self._say(path, f"{said}, so the plugin exits")
+        self._profile.findings.append(error(CHECK, self._subject, message, fix))
+
+    def _read(self, node: yaml.Node, rule: Rule, path: str) -> Any:
+        value = value_of(node)
+        if value is None and rule.nullable:
+            return None
+        if isinstance(rule, Leaf) and value is not None and rule.accepts(value):
+            return value
+        if isinstance(rule, Keys) and isinstance(node, yaml.MappingNode):
+            return self._read_keys(node, rule, path)
+        if isinstance(rule, Items) and isinstance(node, yaml.SequenceNode) and (node.value or rule.nullable):
+            self._lines |= {f"{path}[{n}]": item.start_mark.line + 1 for n, item in enumerate(node.value)}
+            return [self._read(item, rule.each, f"{path}[{n}]") for n, item in enumerate(node.value)]
+        wanted = {Keys: "a block of keys", Items: "a list with an entry, each after a dash"}.get(type(rule))
+        wanted = rule.wanted if isinstance(rule, Leaf) else wanted
+        fix = f"Make it {wanted}."
+        if path.endswith("replicas") and type(value) is int and value in (0, 1):
+            fix = "To leave cards unshared, drop the `sharing` block."
+        self._fail(path, f"is {_shown(node)}, but must be {wanted}", fix)
+        return None
+
+    def _read_keys(self, node: yaml.MappingNode, rule: Keys, path: str) -> dict[str, Any]:
+        fold = str if rule.required else str.lower
+        names = {fold(name): name for name in rule.fields}
+        chosen: dict[str, yaml.Node] = {}
+        # Go sorts the keys on their way to JSON, and then the last of those that match wins.
+        for key, value in sorted(pairs_of(node), key=lambda pair: name_of(pair[0])):
+            name = names.get(fold(name_of(key)))
+            below = f"{path}.{name or name_of(key)[:60]}".lstrip(".")
+            if name in chosen:
+                self._warn(below, f"is ignored: line {key.start_mark.line + 1} sets it again", "Remove one.")
+            self._lines[below] = key.start_mark.line + 1
+            if name is None:
+                self._warn(
+                    below, "is ignored: the plugin knows no such key here", _key_hint(name_of(key), rule)
+                )
+            else:
+                chosen[name] = value
+        for name in rule.required:
+            if name not in chosen:
+                self._fail(path, f"has no `{name}`", f"Add `{name}`, in exactly that letter case.")
+        return {
+            name: self._read(value, rule.fields[name], f"{path}.{name}".lstrip("."))
+            for name, value in chosen.items()
+        }
+
+    def _interpret(self, config: dict[str, Any]) -> None:
+        profile, sharing = self._profile, config.get("sharing") or {}
+        if any((config.get("resources") or {}).values()):
+            self._warn("resources", "is ignored: the plugin renames no resource by pattern", "Remove it.")
+        key = "mps" if sharing.get("mps") else "timeSlicing"
+        if key == "mps" and sharing.get("timeSlicing"):
+            self._warn(
+                "sharing.timeSlicing", "is ignored: sharing.mps is set too, and wins", "Keep one of the two."
+            )
+        if block := sharing.get(key):
+            refuses = block.get("failRequestsGreaterThanOne")
+            profile.method = "mps" if key == "mps" else "time-slicing"
+            profile.renamed = bool(block.get("renameByDefault"))
+            profile.refuses_many = key == "mps" if refuses is None else refuses
+            for number, entry in enumerate(block["resources"]):
+                self._take_entry(entry, f"sharing.{key}.resources[{number}]")
+        if key == "mps" and (config.get("flags") or {}).get("migStrategy") == "mixed":
+            self._fail("flags.migStrategy", "is mixed, which MPS does not allow", "Use none, or timeSlicing.")
+        if not block and (meant := _MEANT_TO_SHARE.search(profile.text)):
+            word = meant[0].split()[-1].rstrip(":") or meant[1]
+            self._lines[word] = (self._padding + profile.text[: meant.start()]).count("\n") + 1
+            fix = "Put `resources`, with a name and replicas, under sharing.timeSlicing."
+            self._warn(word, "is there, but this profile shares nothing", fix)
+
+    def _take_entry(self, entry: dict[str, Any], path: str) -> None:
+        profile, name, count = self._profile, full_name(entry["name"]), entry["replicas"]
+        if "rename" in entry and not (profile.renamed and full_name(entry["rename"]) == name + ".shared"):
+            fix = "Remove it. `renameByDefault: true` gives the one other name, with .shared at its end."
+            self._warn(f"{path}.rename", "is ignored", fix)
+        if entry.get("devices", "all") != "all":
+            fix = "Remove it. Cards that are to differ need nodes of their own."
+            self._warn(f"{path}.devices", "is ignored: every card of the node is shared alike", fix)
+        if profile.method == "mps" and count > MAX_MPS_REPLICAS:
+            said = f"is {count}, and MPS serves at most {MAX_MPS_REPLICAS} clients"
+            self._fail(f"{path}.replicas", said, "Lower it.")
+        if name.endswith(".shared") or not (name == GPU or name.startswith("nvidia.com/mig-")):
+            said = f"is {name}, which no card is called, so this entry shares nothing"
+            self._warn(f"{path}.name", said, f"Write {GPU}, or a MIG resource such as nvidia.com/mig-1g.5gb.")
+            return
+        if name in profile.replicas:
+            self._warn(f"{path}.name", f"names {name} again, and the larger count wins", "Keep one entry.")
+        profile.replicas[name] = max(count, profile.replicas.get(name, 0))
+
+
+def _shown(node: yaml.Node) -> str:
+    value = value_of(node)
+    if value is None or not node.value:
+        return "empty"
+    if isinstance(node, yaml.ScalarNode):
+        return excerpt(value) if isinstance(value, str) else str(node.value)
+    return "a list" if isinstance(node, yaml.SequenceNode) else "a block"
+
+
+def _key_hint(name: str, rule: Keys) -> str:
+    if exact := next((known for known in rule.fields if known.lower() == name.lower()), None):
+        return f"Write `{exact}`: in this block, letter case counts."
+    if home := next(parents_of(name), None):
+        return f"Move it to {home}."
+    return suggestion(name, rule.fields).strip() or "Remove it."

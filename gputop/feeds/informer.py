@@ -1,0 +1,209 @@
+"""The cluster's nodes and pods, kept current by watches, and the trackers that follow them."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Callable
+from typing import Any
+
+from gputop.kube.client import ApiClient
+from gputop.kube.errors import ApiError
+from gputop.kube.watch import Watch
+from gputop.model.k8s.objects import KubeObject, Node, Pod
+from gputop.model.settings import Targets
+from gputop.model.snapshot import OomKill, Verdict
+from gputop.slo.pod_targets import OomTracker, SchedulingTracker, WatchCoverage
+from gputop.util.errors import GputopError
+
+_RETRY_SECONDS = 3
+_LONGEST_RECHECK_SECONDS = 60
+"""Between tries of a list that is forbidden. Each refusal is a line in the cluster's audit log."""
+_NODES, _PODS = "/api/v1/nodes", "/api/v1/pods"
+
+
+class ClusterInformer:
+    """A user who may not list everything gets what is permitted: the pods of `namespace`, and no nodes."""
+
+    def __init__(
+        self, api: ApiClient, targets: Targets, *, namespace: str = "", clock: Callable[[], float] = time.time
+    ) -> None:
+        self.api = api
+        self.clock = clock
+        self.nodes: dict[str, Node] = {}
+        self.pods_on: dict[str, dict[str, Pod]] = {}
+        """By node name, then by uid. Pods without a node are under the empty name."""
+        self.oom = OomTracker(targets.oom)
+        self.scheduling = SchedulingTracker(targets.scheduling)
+        self.on_kill: Callable[[OomKill], None] = lambda kill: None
+        self.on_bound: Callable[[float, int], None] = lambda at, seconds: None
+        self.tried = asyncio.Event()
+        """Set when the first attempt to list has ended, well or not."""
+        self.list_seconds: float | None = None
+        self.refusals: dict[str, str] = {}
+        """What may not be listed, with the sentence that names the missing right."""
+        self._readers: list[set[str]] = []
+        self._targets = targets
+        self._namespace = namespace
+        self._coverage = WatchCoverage()
+        self._nodes = Watch(api, _NODES, Node, on_change=self._node_changed)
+        self._pods = Watch(api, _PODS, Pod, on_change=self._pod_changed)
+
+    @property
+    def watches(self) -> list[Watch[Any]]:
+        return [self._pods] if "nodes" in self.refusals else [self._nodes, self._pods]
+
+    @property
+    def error(self) -> GputopError | None:
+        return next((watch.error for watch in self.watches if watch.error), None)
+
+    @property
+    def loaded(self) -> bool:
+        return all(watch.synced.is_set() for watch in self.watches)
+
+    @property
+    def nodes_complete(self) -> bool:
+        return self._nodes.synced.is_set()
+
+    @property
+    def pods_complete(self) -> bool:
+        return self._pods.synced.is_set() and "pods" not in self.refusals
+
+    def changes(self) -> set[str]:
+        """A set that gains the name of each node whose object or pods change. Its reader empties it."""
+        self._readers.append(set())
+        return self._readers[-1]
+
+    def _touch(self, node: str) -> None:
+        for changed in self._readers:
+            changed.add(node)
+
+    def _touch_all(self) -> None:
+        """What is known of each node depends on whether the lists are whole."""
+        for name in self.nodes.keys() | self.pods_on.keys():
+            self._touch(name)
+
+    def pods_of(self, node: str) -> list[Pod]:
+        return list(self.pods_on.get(node, {}).values())
+
+    async def run(self) -> None:
+        started = time.monotonic()
+        while not self.loaded:
+            await asyncio.gather(self._list_nodes(), self._list_pods())
+            self.list_seconds = time.monotonic() - started
+            self._touch_all()
+            self.tried.set()
+            if not self.loaded:
+                await asyncio.sleep(_RETRY_SECONDS)
+        await asyncio.gather(self._note_coverage(), self._follow_nodes(), self._follow_pods())
+
+    async def _follow_nodes(self) -> None:
+        if "nodes" in self.refusals:
+            await self._until_allowed(_NODES)
+            await self._lift_refusal("nodes", self._nodes)
+        await self._nodes.run()
+
+    async def _follow_pods(self) -> None:
+        if "pods" in self.refusals:
+            async with asyncio.TaskGroup() as tasks:
+                in_namespace = tasks.create_task(self._pods.run())
+                await self._until_allowed(_PODS)
+                in_namespace.cancel()
+            self._pods.path = _PODS
+            await self._lift_refusal("pods", self._pods)
+        await self._pods.run()
+
+    async def _until_allowed(self, path: str) -> None:
+        """A right can come after we have started, and a server that is starting refuses everybody."""
+        pause = 1
+        while True:
+            await asyncio.sleep(pause)
+            with contextlib.suppress(GputopError):
+                await self.api.get(path, KubeObject, {"limit": 1})
+                return
+            pause = min(2 * pause, _LONGEST_RECHECK_SECONDS)
+
+    async def _lift_refusal(self, kind: str, watch: Watch[Any]) -> None:
+        while True:
+            with contextlib.suppress(GputopError):
+                await watch.list_once()
+                break
+            await asyncio.sleep(_RETRY_SECONDS)
+        del self.refusals[kind]
+        self._touch_all()
+
+    async def _list_nodes(self) -> None:
+        if self._nodes.synced.is_set() or "nodes" in self.refusals:
+            return
+        if refusal := await _refused(self._nodes):
+            self.refusals["nodes"] = f"Node state and slice counts are missing. {refusal}"
+
+    async def _list_pods(self) -> None:
+        if self._pods.synced.is_set():
+            return
+        refusal = await _refused(self._pods)
+        if refusal and self._namespace and "pods" not in self.refusals:
+            self.refusals["pods"] = f"Only pods of the namespace {self._namespace} are seen. {refusal}"
+            self._pods.path = f"/api/v1/namespaces/{self._namespace}/pods"
+            await _refused(self._pods)
+
+    async def _note_coverage(self) -> None:
+        while True:
+            self._coverage.mark(time.monotonic(), self._pods.error is None and self.pods_complete)
+            await asyncio.sleep(1)
+
+    def verdicts(self) -> tuple[Verdict, Verdict]:
+        """OOM kills and scheduling. Neither can be met on the word of some pods, or of old ones."""
+        now, monotonic, targets = self.clock(), time.monotonic(), self._targets
+        oom = self.oom.verdict(now, self._coverage.seconds(monotonic, targets.oom.window))
+        scheduling = self.scheduling.verdict(
+            now, self._coverage.seconds(monotonic, targets.scheduling.window)
+        )
+        current = self._pods.synced.is_set() and self._pods.error is None
+        if current and self.pods_complete:
+            return oom, scheduling
+        why = "not every pod can be seen" if current else "the cluster's pods are not being watched"
+        return (
+            oom if oom.state == "missed" else unknown_verdict(oom, why),
+            scheduling if scheduling.state == "missed" and current else unknown_verdict(scheduling, why),
+        )
+
+    def _node_changed(self, old: Node | None, new: Node | None) -> None:
+        if new is not None:
+            self.nodes[new.name] = new
+            self._touch(new.name)
+        elif old is not None and self.nodes.get(old.name) is old:
+            del self.nodes[old.name]
+            self._touch(old.name)
+
+    def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        if old is not None:
+            place = old.spec.node_name
+            del self.pods_on[place][old.uid]
+            if not self.pods_on[place]:
+                del self.pods_on[place]
+            self._touch(place)
+            if new is None:
+                self.scheduling.forget(old)
+        if new is None:
+            return
+        self.pods_on.setdefault(new.spec.node_name, {})[new.uid] = new
+        self._touch(new.spec.node_name)
+        if new.wants_gpu:
+            now = self.clock()
+            for kill in self.oom.observe(new, now):
+                self.on_kill(kill)
+            if bound := self.scheduling.observe(new, now):
+                self.on_bound(*bound)
+
+
+def unknown_verdict(like: Verdict, why: str) -> Verdict:
+    return Verdict(name=like.name, min=like.min, max=like.max, window_seconds=like.window_seconds, detail=why)
+
+
+async def _refused(watch: Watch[Any]) -> str:
+    """List once, and return the refusal if it is forbidden. The watch keeps any other error."""
+    try:
+        await watch.list_once()
+    except GputopError as error:
+        return str(error) if isinstance(error, ApiError) and error.status == 403 else ""
+    return ""

@@ -1,0 +1,126 @@
+"""gputop's own series in Prometheus, read a few nodes at a time."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import msgspec
+
+from gputop.feeds.prometheus.batches import ScrapeTarget, any_of
+from gputop.feeds.prometheus.client import Prometheus
+from gputop.feeds.prometheus.decode import (
+    CLUSTER_SERIES,
+    NODE_SERIES,
+    NodeSnapshotBuilder,
+    as_exported,
+    build_cluster,
+)
+from gputop.feeds.store import ReadingStore
+from gputop.feeds.validate import decode_snapshot
+from gputop.model.metrics import METRICS, PREFIX
+from gputop.model.snapshot import NodeSnapshot
+from gputop.util.exposition import Sample
+
+_OURS = frozenset(("node", "node_uid", "pod", "namespace", "container", "exported_node"))
+
+
+class _Origin(NamedTuple):
+    """One exporter, as one replica of Prometheus saw it."""
+
+    labels: Mapping[str, str]
+    age_seconds: float
+
+    def sent(self, sample: Sample) -> bool:
+        """With honor_labels, a label of the metric's own hides the target's of that name."""
+        return self.labels.items() <= sample.labels.items() or all(
+            sample.labels.get(key) == value or key in METRICS[sample.name].labels
+            for key, value in self.labels.items()
+        )
+
+
+def _node_of(sample: Sample) -> str:
+    return sample.labels.get("exported_node") or sample.labels.get("node", "")
+
+
+def _origins(ages: Sequence[Sample], store: ReadingStore) -> dict[str, _Origin]:
+    """Replicas and roll-outs double a node's series. Mixing them would break the ledger, so one is chosen."""
+
+    def fitness(sample: Sample) -> tuple[bool, float]:
+        node = store.cluster.nodes.get(_node_of(sample)) if store.cluster else None
+        return node is not None and node.uid == sample.labels.get("node_uid"), -sample.value
+
+    return {
+        _node_of(sample): _Origin(
+            {key: value for key, value in sample.labels.items() if key not in _OURS}, max(sample.value, 0)
+        )
+        for sample in sorted(ages, key=fitness)
+    }
+
+
+class GputopSeries:
+    def __init__(self, prometheus: Prometheus) -> None:
+        self._prometheus = prometheus
+        self._demo = False
+        self.has_cluster_role = False
+
+    def _series(self, names: Iterable[str], *matchers: str) -> str:
+        return self._prometheus.select("", any_of("__name__", (PREFIX + name for name in names)), *matchers)
+
+    async def survey(self, store: ReadingStore, expiry_seconds: float) -> list[ScrapeTarget]:
+        """Find the exporters, and post what the cluster role says."""
+        demo = self._prometheus.select(PREFIX + "build_info", 'demo="true"')
+        found = await self._prometheus.query(
+            f"{self._series(('node_exporter_info', *CLUSTER_SERIES))} or topk(1, {demo})"
+        )
+        self._demo = any(sample.name == PREFIX + "build_info" for sample in found)
+        of_cluster = [as_exported(one) for one in found if one.name.removeprefix(PREFIX) in CLUSTER_SERIES]
+        self.has_cluster_role = bool(of_cluster)
+        with contextlib.suppress(KeyError):
+            single = len({sample.labels.get("cluster") for sample in of_cluster}) == 1
+            if single and (cluster := build_cluster(of_cluster, time.time())):
+                store.put_cluster(msgspec.structs.replace(cluster, demo=self._demo), expiry_seconds)
+        return [
+            ScrapeTarget(_node_of(one), one.labels.get("node", ""), one.labels.get("cluster", ""))
+            for one in found
+            if one.name == PREFIX + "node_exporter_info"
+        ]
+
+    async def read(
+        self, targets: Sequence[ScrapeTarget], store: ReadingStore, expiry_seconds: float
+    ) -> Iterator[None]:
+        """Ask for some nodes. Each step through the result posts one."""
+        nodes = any_of("node", (target.key for target in targets))
+        samples, ages = await asyncio.gather(
+            self._prometheus.query(self._series(NODE_SERIES, nodes)),
+            self._prometheus.query(
+                f"time() - timestamp({self._prometheus.select(PREFIX + 'node_exporter_info', nodes)})"
+            ),
+        )
+        return self._post(samples, _origins(ages, store), store, expiry_seconds)
+
+    def _post(
+        self,
+        samples: Sequence[Sample],
+        origins: Mapping[str, _Origin],
+        store: ReadingStore,
+        expiry_seconds: float,
+    ) -> Iterator[None]:
+        by_node: dict[str, list[Sample]] = {}
+        for sample in samples:
+            by_node.setdefault(_node_of(sample), []).append(sample)
+        for node, origin in origins.items():
+            yield
+            builder = NodeSnapshotBuilder(node)
+            for sample in by_node.get(node, ()):
+                try:
+                    if origin.sent(sample):
+                        builder.add(as_exported(sample))
+                except (KeyError, ValueError):
+                    continue  # A label was dropped, or is a newer exporter's.
+            try:
+                built = msgspec.json.encode(builder.build(origin.age_seconds, self._demo))
+                store.put(decode_snapshot(built, NodeSnapshot), "prometheus", expiry_seconds)
+            except (msgspec.ValidationError, ValueError) as error:
+                store.fail(node, f"its series in Prometheus cannot be read: {error}")

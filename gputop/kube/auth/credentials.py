@@ -1,0 +1,136 @@
+"""Keep a context's credentials fresh."""
+
+import asyncio
+import base64
+import math
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import quote, urlsplit
+
+from gputop.kube.auth.exec_plugin import ExecPluginRunner, Terminal
+from gputop.kube.auth.kubeconfig import ClusterConfig, KubeconfigUser
+from gputop.kube.auth.oidc import OidcLogin
+from gputop.kube.auth.transport import read_material
+from gputop.kube.errors import LoginError
+from gputop.util.addresses import is_loopback
+
+REREAD_SECONDS = 60.0
+"""How often token and certificate files are read again."""
+HOLD_SECONDS = 5.0
+"""How long a failure stands, so that a burst of requests does not become a burst of logins."""
+
+
+@dataclass(frozen=True)
+class Identity:
+    authorization: str = field(default="", repr=False)
+    key_pair: bytes = field(default=b"", repr=False)
+    expires: float = field(default=math.inf, compare=False)
+    """On the wall clock, which goes on while a laptop sleeps."""
+
+
+class Credentials:
+    def __init__(self, config: ClusterConfig) -> None:
+        url = urlsplit(config.server)
+        # No secret crosses a network in the clear.
+        private = url.scheme == "https" or is_loopback(url.hostname or "")
+        self._user = config.user if private else KubeconfigUser()
+        self._plugin = ExecPluginRunner(self._user.exec, config.cluster) if self._user.exec else None
+        provider = self._user.auth_provider
+        self._oidc = OidcLogin(provider, config.user_entry) if provider else None
+        self._identity: Identity | None = None
+        self._loading: asyncio.Task[Identity | LoginError] | None = None
+        self._failure: LoginError | None = None
+        self._failed_at = self._rejected_at = -math.inf
+
+    async def current(self, terminal: Terminal) -> Identity:
+        if self._identity is not None and time.time() < self._identity.expires:
+            return self._identity
+        if self._failure is not None and time.monotonic() < self._failed_at + HOLD_SECONDS:
+            raise LoginError(str(self._failure))
+        if self._loading is None or self._loading.done():
+            self._loading = asyncio.create_task(self._refresh(terminal))
+        # All callers share one login, and one that gives up does not end it.
+        result = await asyncio.shield(self._loading)
+        if isinstance(result, LoginError):
+            raise LoginError(str(result))
+        return result
+
+    def reject(self, identity: Identity) -> None:
+        """The server refused these; the next call gets new ones."""
+        now = time.monotonic()
+        if identity is self._identity and (self._plugin is None or now > self._rejected_at + HOLD_SECONDS):
+            self._identity = None
+            self._rejected_at = now
+
+    async def aclose(self) -> None:
+        if self._loading is not None and self._loading.cancel():
+            await asyncio.wait([self._loading])
+
+    async def _refresh(self, terminal: Terminal) -> Identity | LoginError:
+        try:
+            self._identity = await self._load(terminal)
+        except LoginError as error:
+            self._failure, self._failed_at = error, time.monotonic()
+            return error
+        return self._identity
+
+    async def _load(self, terminal: Terminal) -> Identity:
+        user = self._user
+        key_pair = _key_pair(user)
+        soon = time.time() + REREAD_SECONDS
+        if user.token or user.token_file:
+            return Identity(_bearer(_token(user)), key_pair, soon)
+        if user.username:
+            secret = base64.b64encode(f"{user.username}:{user.password}".encode()).decode()
+            return Identity(f"Basic {secret}", key_pair, soon)
+        if self._oidc is not None:
+            return Identity(_bearer(await self._oidc.token()), key_pair, soon)
+        if self._plugin is None or key_pair:
+            return Identity("", key_pair, soon)
+        issued = await self._plugin.run(terminal)
+        if issued.client_certificate_data:
+            key_pair = f"{issued.client_certificate_data}\n{issued.client_key_data}".encode()
+        expires = issued.expiration_timestamp.timestamp() if issued.expiration_timestamp else math.inf
+        # With a clock that runs ahead, every token looks expired; a 401 still renews it at once.
+        if expires < time.time():
+            expires = time.time() + HOLD_SECONDS
+        return Identity(_bearer(issued.token) if issued.token else "", key_pair, expires)
+
+
+def impersonation_headers(user: KubeconfigUser) -> list[tuple[bytes, bytes]]:
+    headers = [("Impersonate-User", user.as_user), ("Impersonate-Uid", user.as_uid)]
+    headers += [("Impersonate-Group", group) for group in user.as_groups]
+    for key, values in user.as_user_extra.items():
+        headers += [(f"Impersonate-Extra-{quote(key, safe='')}", value) for value in values]
+    if not all(value.isprintable() and value == value.strip() for _, value in headers):
+        raise LoginError("The user or group to act as has a control character or an outer space. Remove it.")
+    return [(name.encode(), value.encode()) for name, value in headers if value]
+
+
+def _key_pair(user: KubeconfigUser) -> bytes:
+    certificate = read_material(user.client_certificate_data, user.client_certificate, "client-certificate")
+    if not certificate:
+        return b""
+    return certificate + b"\n" + read_material(user.client_key_data, user.client_key, "client-key")
+
+
+def _token(user: KubeconfigUser) -> str:
+    """The file wins over an inline token, since it is the one that rotates."""
+    if not user.token_file:
+        return user.token
+    try:
+        token, cause = Path(user.token_file).read_text("utf-8-sig", "replace").strip(), "it is empty"
+    except OSError as error:
+        token, cause = "", str(error.strerror)
+    if not (token or user.token):
+        raise LoginError(f"Cannot read the token file {user.token_file}: {cause}. Check the path.")
+    return token or user.token
+
+
+def _bearer(token: str) -> str:
+    token = token.strip()
+    # The HTTP library would refuse it too, and quote it in the error.
+    if not (token and token.isascii() and token.isprintable()):
+        raise LoginError("The token is blank or has characters that no token has. Log in again.")
+    return f"Bearer {token}"

@@ -1,0 +1,208 @@
+"""Run a kubeconfig's exec plugin: out of sight if it can, on the terminal if it needs a person."""
+
+import asyncio
+import base64
+import os
+import re
+import signal
+import subprocess
+import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
+from datetime import datetime
+from itertools import pairwise
+from typing import Any
+
+import msgspec
+
+from gputop.kube.auth.kubeconfig import ExecConfig, KubeconfigCluster, Redacted
+from gputop.kube.auth.transport import read_authority
+from gputop.kube.errors import LoginError
+from gputop.model.base import Wire
+from gputop.util.text import printable, without_secrets
+
+SILENT_SECONDS = 60.0
+PROMPT_SECONDS = 3.0
+"""A plugin that has printed something and still runs this long after is waiting for a person."""
+INTERACTIVE_SECONDS = 300.0
+ASK_AGAIN_SECONDS = 300.0
+"""After a failed login, retries in the background leave the terminal alone for this long."""
+
+_SECRET_NAME = re.compile("secret|token|password|key", re.IGNORECASE)
+
+Terminal = Callable[[], AbstractContextManager[None]]
+
+
+class ExecCredentialStatus(Redacted, frozen=True, rename="camel"):
+    token: str | None = None
+    client_certificate_data: str | None = None
+    client_key_data: str | None = None
+    expiration_timestamp: datetime | None = None
+
+
+class _Reply(Wire, frozen=True):
+    status: ExecCredentialStatus
+
+
+class _Outcome(Redacted, frozen=True):
+    output: bytes = b""
+    failure: str = ""
+
+
+def has_terminal() -> bool:
+    return os.isatty(0) and os.isatty(2)
+
+
+class ExecPluginRunner:
+    def __init__(self, plugin: ExecConfig, cluster: KubeconfigCluster) -> None:
+        self._plugin = plugin
+        self._cluster = cluster
+        self._name = f"The login plugin {printable(os.path.basename(plugin.command))}"
+        self._ask_from = 0.0
+
+    async def run(self, terminal: Terminal) -> ExecCredentialStatus:
+        mode = self._plugin.interactive_mode
+        may_ask = has_terminal() and time.monotonic() >= self._ask_from
+        if mode == "Always":
+            if not may_ask:
+                raise LoginError(f"{self._name} needs a person at a terminal. Start gputop in one to log in.")
+            outcome = self._on_terminal(terminal)
+        else:
+            outcome, prompted = await self._out_of_sight(stop_at_prompt=may_ask)
+            # One that never reads input may still need to show a link and a code.
+            if outcome.failure and may_ask and (prompted or mode != "Never"):
+                outcome = self._on_terminal(terminal, outcome.failure)
+        if outcome.failure:
+            raise LoginError(f"{self._name} {outcome.failure}. Log in again; kubectl must work first.")
+        return self._read(outcome.output)
+
+    async def _out_of_sight(self, *, stop_at_prompt: bool) -> tuple[_Outcome, bool]:
+        # In a session of its own it cannot open /dev/tty and draw over the screen.
+        process = self._start(False, stderr=subprocess.PIPE, start_new_session=True)
+        deadline = time.monotonic() + SILENT_SECONDS
+        prompt_deadline = None
+        try:
+            while True:
+                output, errors, ended = await asyncio.to_thread(_collect, process)
+                errors = without_secrets(errors, _secrets_of(self._plugin))
+                if ended:
+                    return _outcome(process, output, _last_words(errors)), False
+                now = time.monotonic()
+                if errors and stop_at_prompt:
+                    prompt_deadline = prompt_deadline or now + PROMPT_SECONDS
+                if now > min(deadline, prompt_deadline or deadline):
+                    return _Outcome(failure=f"did not finish in time{_last_words(errors)}"), bool(errors)
+        finally:
+            if process.poll() is None:
+                with suppress(OSError):
+                    os.killpg(process.pid, signal.SIGKILL)
+                process.wait()
+
+    def _on_terminal(self, terminal: Terminal, earlier_failure: str = "") -> _Outcome:
+        """Blocks the event loop on purpose: a suspended screen must not draw."""
+        self._ask_from = time.monotonic() + ASK_AGAIN_SECONDS
+        result: _Outcome | LoginError
+        with terminal():
+            # An exception through this block would leave the screen suspended.
+            try:
+                result = self._wait(self._start(self._plugin.interactive_mode != "Never"))
+            except LoginError as error:
+                result = error
+        if isinstance(result, LoginError):
+            raise result
+        if result.failure:
+            self._ask_from = time.monotonic() + ASK_AGAIN_SECONDS
+            return _Outcome(failure=earlier_failure or result.failure)
+        self._ask_from = 0.0
+        return result
+
+    def _wait(self, process: subprocess.Popen[bytes]) -> _Outcome:
+        deadline = time.monotonic() + INTERACTIVE_SECONDS
+        try:
+            while time.monotonic() < deadline:
+                output, _, ended = _collect(process)
+                if ended:
+                    return _outcome(process, output, "")
+            return _Outcome(failure="did not finish in time")
+        finally:
+            process.kill()
+            process.wait()
+
+    def _start(self, interactive: bool, **options: Any) -> subprocess.Popen[bytes]:
+        plugin = self._plugin
+        environment = os.environ | {variable.name: variable.value for variable in plugin.env}
+        environment["KUBERNETES_EXEC_INFO"] = self._exec_info(interactive)
+        try:
+            return subprocess.Popen(
+                [plugin.command, *map(str, plugin.args)],
+                env=environment,
+                stdin=None if interactive else subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                **options,
+            )
+        except FileNotFoundError:
+            hint = printable(" ".join(plugin.install_hint.split()))[:300] or "Install it, or put it on PATH."
+            raise LoginError(f"{self._name} was not found. {hint}") from None
+        except (OSError, ValueError) as error:
+            cause = getattr(error, "strerror", None) or "its arguments or variables are not valid"
+            raise LoginError(f"{self._name} cannot be run: {cause}. Check the kubeconfig.") from None
+
+    def _exec_info(self, interactive: bool) -> str:
+        spec: dict[str, object] = {"interactive": interactive}
+        if self._plugin.provide_cluster_info:
+            cluster = self._cluster
+            extensions = {item.get("name"): item.get("extension") for item in cluster.extensions}
+            info = {
+                "server": cluster.server,
+                "tls-server-name": cluster.tls_server_name,
+                "insecure-skip-tls-verify": cluster.insecure_skip_tls_verify,
+                "certificate-authority-data": base64.b64encode(read_authority(cluster)).decode(),
+                "proxy-url": cluster.proxy_url,
+                "disable-compression": cluster.disable_compression,
+                "config": extensions.get("client.authentication.k8s.io/exec"),
+            }
+            spec["cluster"] = {key: value for key, value in info.items() if value}
+        request = {"apiVersion": self._plugin.api_version, "kind": "ExecCredential", "spec": spec}
+        return msgspec.json.encode(request).decode()
+
+    def _read(self, output: bytes) -> ExecCredentialStatus:
+        try:
+            issued = msgspec.json.decode(output, type=_Reply).status
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+            issued = ExecCredentialStatus()
+        if not (issued.token or (issued.client_certificate_data and issued.client_key_data)):
+            raise LoginError(
+                f"{self._name} printed no ExecCredential with a token or a certificate and key. "
+                "Check its arguments in the kubeconfig."
+            )
+        return issued
+
+
+def _secrets_of(plugin: ExecConfig) -> list[str]:
+    """A plugin that fails may quote its arguments, and its last words go into logs."""
+    words = [word for argument in plugin.args for word in str(argument).split("=", 1)]
+    named = [(name, value) for name, value in pairwise(words) if name[:1] == "-" and value[:1] != "-"]
+    named += [(variable.name, variable.value) for variable in plugin.env]
+    return [value for name, value in named if _SECRET_NAME.search(name)]
+
+
+def _collect(process: subprocess.Popen[bytes]) -> tuple[bytes, bytes, bool]:
+    """Wait a moment; return all output so far, and whether the plugin has ended."""
+    ended = process.poll() is not None
+    try:
+        output, errors = process.communicate(timeout=0.2)
+    except subprocess.TimeoutExpired as waiting:
+        # A browser that the plugin opened keeps the pipes open after it.
+        return waiting.stdout or b"", waiting.stderr or b"", ended
+    return output, errors or b"", True
+
+
+def _outcome(process: subprocess.Popen[bytes], output: bytes, last_words: str) -> _Outcome:
+    if process.returncode == 0:
+        return _Outcome(output)
+    return _Outcome(failure=f"failed with exit code {process.returncode}{last_words}")
+
+
+def _last_words(errors: bytes) -> str:
+    lines = [line.strip() for line in errors[-2000:].decode(errors="replace").splitlines() if line.strip()]
+    return ": " + printable(" ".join(lines[-2:]))[:300].rstrip(".") if lines else ""

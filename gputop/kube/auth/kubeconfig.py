@@ -1,0 +1,277 @@
+"""Find the cluster and the user as kubectl does: from kubeconfig files, else from the pod that we run in."""
+
+import os
+from pathlib import Path
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+
+import msgspec
+from msgspec import field
+from msgspec.structs import replace
+
+from gputop.util.errors import InputError
+from gputop.util.text import decode_text, excerpt, printable, suggestion
+
+MAX_KUBECONFIG_BYTES = 16 << 20
+SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+K3S_KUBECONFIG = Path("/etc/rancher/k3s/k3s.yaml")
+
+T = TypeVar("T")
+
+
+class Redacted(msgspec.Struct, frozen=True, rename="kebab"):
+    """Crash reports print local variables, so these show no field."""
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(…)"
+
+    def __rich_repr__(self) -> Any:
+        return ()
+
+
+class KubeconfigCluster(Redacted, frozen=True):
+    server: str = ""
+    certificate_authority: str = ""
+    certificate_authority_data: str = ""
+    insecure_skip_tls_verify: bool = False
+    tls_server_name: str = ""
+    proxy_url: str = ""
+    disable_compression: bool = False
+    extensions: tuple[dict[str, Any], ...] = ()
+
+
+class ExecEnvVar(Redacted, frozen=True):
+    name: str
+    value: str = ""
+
+
+class ExecConfig(Redacted, frozen=True, rename="camel"):
+    command: str
+    api_version: str = "client.authentication.k8s.io/v1beta1"
+    args: tuple[str | int, ...] = ()
+    env: tuple[ExecEnvVar, ...] = ()
+    install_hint: str = ""
+    provide_cluster_info: bool = False
+    interactive_mode: str = "IfAvailable"
+
+
+class AuthProvider(Redacted, frozen=True):
+    name: str = ""
+    config: dict[str, str] = {}
+
+
+class KubeconfigUser(Redacted, frozen=True):
+    token: str = ""
+    token_file: str = field(default="", name="tokenFile")
+    client_certificate: str = ""
+    client_certificate_data: str = ""
+    client_key: str = ""
+    client_key_data: str = ""
+    username: str = ""
+    password: str = ""
+    exec: ExecConfig | None = None
+    auth_provider: AuthProvider | None = None
+    as_user: str = field(default="", name="as")
+    as_uid: str = ""
+    as_groups: tuple[str, ...] = ()
+    as_user_extra: dict[str, tuple[str, ...]] = {}
+
+
+class _Context(msgspec.Struct, frozen=True):
+    cluster: str = ""
+    user: str = ""
+    namespace: str = ""
+
+
+class NamedEntry(Redacted, frozen=True):
+    """A named cluster, user or context, and the file that defines it."""
+
+    name: str
+    body: object
+    file: Path
+
+
+class ClusterConfig(msgspec.Struct, frozen=True):
+    """One context, resolved: all paths in it are absolute."""
+
+    context: str
+    server: str
+    namespace: str = "default"
+    cluster: KubeconfigCluster = KubeconfigCluster()
+    user: KubeconfigUser = KubeconfigUser()
+    user_entry: NamedEntry | None = None
+
+
+def load_config(
+    kubeconfig: str | None = None, context: str | None = None, impersonate: str | None = None
+) -> ClusterConfig | None:
+    """Return None when there is no kubeconfig and we are not in a cluster."""
+    files = _Files(kubeconfig)
+    name = context or files.current
+    if name:
+        config: ClusterConfig | None = _resolve(files, name)
+    elif files.entries["context"]:
+        raise InputError(f"{files.names} sets no current-context. Pass --context with {files.choices()}.")
+    elif kubeconfig:
+        raise InputError(f"{files.names} defines no context. Pass a kubeconfig that kubectl can use.")
+    else:
+        config = _in_cluster()
+    if config is not None and impersonate:
+        config = replace(config, user=replace(config.user, as_user=impersonate))
+    return config
+
+
+def list_contexts(kubeconfig: str | None = None) -> list[str]:
+    return sorted(_Files(kubeconfig).entries["context"])
+
+
+def k3s_hint() -> str | None:
+    if not os.path.exists(K3S_KUBECONFIG):
+        return None
+    access = "" if os.access(K3S_KUBECONFIG, os.R_OK) else " (only root may read it)"
+    return f"This machine runs k3s: pass --kubeconfig {K3S_KUBECONFIG}{access}."
+
+
+def read_kubeconfig(path: Path) -> dict[str, Any]:
+    from gputop.util.yamlsafe import load_documents
+
+    what = f"The kubeconfig {printable(str(path))}"
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_KUBECONFIG_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"{what} cannot be read: {error.strerror}. Check the path and its rights.") from None
+    if len(data) > MAX_KUBECONFIG_BYTES:
+        raise InputError(f"{what} is larger than {MAX_KUBECONFIG_BYTES >> 20} MiB. Is it the right file?")
+    document = next(iter(load_documents(decode_text(data, what), what)), {})
+    if not isinstance(document, dict) or (document.get("kind") or "Config") != "Config":
+        raise InputError(f"{what} holds something else. A kubeconfig has clusters, users and contexts.")
+    return document
+
+
+def without_nulls(value: Any) -> Any:
+    """Go reads null as an absent field, and writes it for an empty one."""
+    if isinstance(value, dict):
+        return {key: without_nulls(item) for key, item in value.items() if item is not None}
+    if isinstance(value, list):
+        return [without_nulls(item) for item in value if item is not None]
+    return value
+
+
+class _Files:
+    """Kubeconfig files, merged: the first to set a name or the current context wins."""
+
+    def __init__(self, explicit: str | None) -> None:
+        if explicit:
+            paths = [os.path.expanduser(explicit)]
+        else:
+            listed = os.environ.get("KUBECONFIG") or "~/.kube/config"
+            paths = [path for path in map(os.path.expanduser, listed.split(os.pathsep)) if _present(path)]
+        self.names = printable("The kubeconfig " + os.pathsep.join(paths)) if paths else ""
+        self.current = ""
+        self.entries: dict[str, dict[str, NamedEntry]] = {"cluster": {}, "user": {}, "context": {}}
+        for path in paths:
+            self._add(Path(os.path.abspath(path)))
+
+    def _add(self, path: Path) -> None:
+        document = without_nulls(read_kubeconfig(path))
+        self.current = self.current or str(document.get("current-context", ""))
+        for kind, known in self.entries.items():
+            items = document.get(kind + "s", [])
+            if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
+                raise InputError(f"In the kubeconfig {path}, '{kind}s' must be a list of named entries.")
+            for item in items:
+                name = str(item.get("name", ""))
+                known.setdefault(name, NamedEntry(name, item.get(kind, {}), path))
+
+    def choices(self) -> str:
+        names = sorted(self.entries["context"])
+        return "one of: " + printable(", ".join(names[:8])) + (", …" if len(names) > 8 else "")
+
+    def read(self, kind: str, name: str, type: type[T]) -> tuple[T, NamedEntry]:
+        """Only the entries in use are checked, so that a broken one spoils no other context."""
+        known = self.entries[kind]
+        if not self.names:
+            raise InputError(f"There is no kubeconfig to find context {excerpt(name)} in. Pass --kubeconfig.")
+        if name not in known:
+            remedy = f" Choose {self.choices()}." if kind == "context" and known else " Add it."
+            raise InputError(
+                f"{self.names} has no {kind} {excerpt(name)}.{suggestion(name, known) or remedy}"
+            )
+        entry = known[name]
+        try:
+            return msgspec.convert(entry.body, type), entry
+        except msgspec.ValidationError as error:
+            raise InputError(f"In the kubeconfig {entry.file}, {kind} {excerpt(name)}: {error}.") from None
+
+
+def _present(path: str) -> bool:
+    """A file that exists but is out of reach is not skipped: the next one may name another cluster."""
+    try:
+        os.stat(path)
+    except OSError as error:
+        # A container's user often has a home that it may not enter, and no kubeconfig there.
+        return isinstance(error, PermissionError) and bool(os.environ.get("KUBECONFIG"))
+    return True
+
+
+def _resolve(files: _Files, name: str) -> ClusterConfig:
+    context, _ = files.read("context", name, _Context)
+    cluster, cluster_entry = files.read("cluster", context.cluster, KubeconfigCluster)
+    cluster = _anchor(cluster, cluster_entry, "certificate_authority")
+    user, user_entry = KubeconfigUser(), None
+    if context.user:
+        user, user_entry = files.read("user", context.user, KubeconfigUser)
+        user = _anchor(user, user_entry, "token_file", "client_certificate", "client_key")
+        if user.exec and os.sep in user.exec.command:
+            user = replace(user, exec=_anchor(user.exec, user_entry, "command"))
+    server = _server_url(cluster, user, cluster_entry)
+    return ClusterConfig(printable(name), server, context.namespace or "default", cluster, user, user_entry)
+
+
+S = TypeVar("S", bound=Redacted)
+
+
+def _anchor(part: S, entry: NamedEntry, *fields: str) -> S:
+    """A relative path belongs to the file that holds it."""
+    paths = {name: str(entry.file.parent / value) for name in fields if (value := getattr(part, name))}
+    return replace(part, **paths)
+
+
+def _server_url(cluster: KubeconfigCluster, user: KubeconfigUser, entry: NamedEntry) -> str:
+    server = cluster.server.strip()
+    if "://" not in server:
+        secure = (
+            cluster.certificate_authority
+            or cluster.certificate_authority_data
+            or cluster.insecure_skip_tls_verify
+            or user.client_certificate
+            or user.client_certificate_data
+        )
+        server = f"{'https' if secure else 'http'}://{server}"
+    try:
+        url = urlsplit(server)
+        usable = url.scheme in ("http", "https") and url.hostname and url.port != 0 and server.isprintable()
+    except ValueError:
+        usable = False
+    if not usable:
+        raise InputError(
+            f"In the kubeconfig {entry.file}, cluster {excerpt(entry.name)} has no usable server. "
+            "Write it like https://HOST:6443."
+        )
+    return f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path.rstrip('/')}"
+
+
+def _in_cluster() -> ClusterConfig | None:
+    host = os.environ.get("KUBERNETES_SERVICE_HOST")
+    port = os.environ.get("KUBERNETES_SERVICE_PORT")
+    if not (host and port and os.path.exists(SERVICE_ACCOUNT / "token")):
+        return None
+    try:
+        namespace = (SERVICE_ACCOUNT / "namespace").read_text().strip()
+    except OSError:
+        namespace = ""
+    server = f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
+    cluster = KubeconfigCluster(server, certificate_authority=str(SERVICE_ACCOUNT / "ca.crt"))
+    user = KubeconfigUser(token_file=str(SERVICE_ACCOUNT / "token"))
+    return ClusterConfig("in-cluster", server, namespace or "default", cluster, user)

@@ -1,0 +1,149 @@
+"""The connection to a cluster: whom to trust, which certificate to show, which proxy to go through."""
+
+import base64
+import socket
+import ssl
+import tempfile
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+from urllib.request import getproxies_environment
+
+import httpx
+
+from gputop.kube.auth.kubeconfig import ClusterConfig, KubeconfigCluster
+from gputop.kube.errors import LoginError
+from gputop.util.addresses import is_loopback
+from gputop.util.errors import cause_of
+
+# A watch is silent for long, so only probes notice a dead network: within 25 s with these.
+_KEEPALIVE = {"TCP_KEEPIDLE": 10, "TCP_KEEPALIVE": 10, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3}
+
+
+class _NamedContext(ssl.SSLContext):
+    """Applies tls-server-name. httpx's own setting for it is lost in an HTTP proxy's tunnel."""
+
+    server_name = ""
+
+    def wrap_bio(
+        self, incoming: Any, outgoing: Any, server_side: bool = False, *_: Any, **__: Any
+    ) -> ssl.SSLObject:
+        return super().wrap_bio(incoming, outgoing, server_side, self.server_name)
+
+
+def read_material(data: str, path: str, field: str) -> bytes:
+    """Return what a kubeconfig gives either inline, as `FIELD-data`, or as a file."""
+    try:
+        return base64.b64decode(data) if data else Path(path).read_bytes() if path else b""
+    except OSError as error:
+        raise LoginError(f"Cannot read {field} {path}: {error.strerror}. Check the kubeconfig.") from None
+    except ValueError:
+        raise LoginError(f"{field}-data in the kubeconfig is not base64. Fetch the file again.") from None
+
+
+def read_authority(cluster: KubeconfigCluster) -> bytes:
+    return read_material(
+        cluster.certificate_authority_data, cluster.certificate_authority, "certificate-authority"
+    )
+
+
+class Transports:
+    """A new client certificate needs new connections. Requests under way finish on the previous ones."""
+
+    def __init__(self, config: ClusterConfig) -> None:
+        self._config = config
+        self._open: dict[bytes, httpx.AsyncBaseTransport] = {}
+
+    async def showing(self, key_pair: bytes) -> httpx.AsyncBaseTransport:
+        """`key_pair` is the client's certificate and key as PEM, or empty."""
+        transport = self._open.pop(key_pair, None) or _new_transport(self._config, key_pair)
+        self._open[key_pair] = transport
+        if len(self._open) > 2:
+            await self._open.pop(next(iter(self._open))).aclose()
+        return transport
+
+    async def aclose(self) -> None:
+        while self._open:
+            await self._open.popitem()[1].aclose()
+
+
+def _new_transport(config: ClusterConfig, key_pair: bytes) -> httpx.AsyncBaseTransport:
+    options = [(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)]
+    options += [
+        (socket.IPPROTO_TCP, getattr(socket, name), value)
+        for name, value in _KEEPALIVE.items()
+        if hasattr(socket, name)
+    ]
+    return httpx.AsyncHTTPTransport(
+        verify=_tls(config.cluster, key_pair) if config.server.startswith("https:") else False,
+        proxy=_proxy(config),
+        # Each watch holds a connection, and must never keep a request waiting for one.
+        limits=httpx.Limits(max_connections=None, max_keepalive_connections=20, keepalive_expiry=30),
+        socket_options=options,
+    )
+
+
+def _tls(cluster: KubeconfigCluster, key_pair: bytes) -> ssl.SSLContext:
+    # Not create_default_context: from Python 3.13 it is strict, and rejects the CAs of older clusters.
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    if cluster.tls_server_name:
+        context = _NamedContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.server_name = cluster.tls_server_name
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+    if cluster.insecure_skip_tls_verify:
+        context.check_hostname = False
+        context.verify_mode = ssl.CERT_NONE
+    elif cluster.certificate_authority or cluster.certificate_authority_data:
+        try:
+            context.load_verify_locations(cadata=read_authority(cluster).decode("ascii", "ignore"))
+        except (ssl.SSLError, ValueError):
+            raise LoginError(
+                "certificate-authority in the kubeconfig holds no PEM certificate. Fetch the file again."
+            ) from None
+    else:
+        import certifi
+
+        context.load_default_certs()
+        # Python from python.org sees none of macOS's own authorities.
+        context.load_verify_locations(certifi.where())
+    if key_pair:
+        _load_key_pair(context, key_pair)
+    return context
+
+
+def _load_key_pair(context: ssl.SSLContext, key_pair: bytes) -> None:
+    try:
+        # OpenSSL takes a key from a file alone; this one is private and is gone before any request.
+        with tempfile.NamedTemporaryFile() as file:
+            file.write(key_pair)
+            file.flush()
+            context.load_cert_chain(file.name, password="")
+    except OSError as error:
+        raise LoginError(
+            f"The client certificate and key cannot be used ({cause_of(error)}). "
+            "They must be a matching pair in PEM, with no passphrase."
+        ) from None
+
+
+def _proxy(config: ClusterConfig) -> httpx.Proxy | None:
+    url = config.cluster.proxy_url or _proxy_from_environment(config.server)
+    if not url:
+        return None
+    try:
+        return httpx.Proxy(url if "://" in url else f"http://{url}")
+    except (ValueError, httpx.InvalidURL):
+        raise LoginError(
+            "The proxy for the API server is not an http, https or socks5 URL. "
+            "Check proxy-url in the kubeconfig, and HTTPS_PROXY."
+        ) from None
+
+
+def _proxy_from_environment(server: str) -> str | None:
+    url = urlsplit(server)
+    proxies = getproxies_environment()
+    if url.scheme not in proxies or is_loopback(url.hostname or ""):
+        return None
+    # httpx does not understand the address ranges that NO_PROXY usually holds for a cluster.
+    from requests.utils import should_bypass_proxies
+
+    return None if should_bypass_proxies(server, proxies.get("no")) else proxies[url.scheme]

@@ -1,0 +1,230 @@
+"""An API server in memory, over plain dicts, so that a file or the demo can stand where a cluster does."""
+
+import asyncio
+import re
+import uuid
+from collections import deque
+from collections.abc import AsyncIterator, Callable, Iterable
+from itertools import islice
+from typing import Any, NamedTuple
+
+import httpx
+import msgspec
+
+from gputop.kube.auth.kubeconfig import ClusterConfig
+from gputop.kube.client import ApiClient
+from gputop.kube.paths import ResourcePath, parse_path, plural_of
+from gputop.model.k8s.selector import parse_selector
+from gputop.util.errors import InputError
+from gputop.util.text import excerpt
+
+Json = dict[str, Any]
+
+KEPT_EVENTS = 5000
+"""A watch that falls further behind gets 410, as from a real server."""
+
+_FIELD_TERM = re.compile(r"\s*([\w.]+)\s*(!=|==|=)\s*(.*?)\s*")
+
+
+class _Stored(NamedTuple):
+    value: Json
+    encoded: bytes
+
+
+class _Change(NamedTuple):
+    collection: tuple[str, str]
+    old: _Stored | None
+    new: _Stored
+    deleted: bool
+
+
+def status_response(code: int, reason: str, message: str, **details: object) -> httpx.Response:
+    """A failure as the API server words it."""
+    return httpx.Response(code, json=_status(code, reason, message) | {"details": details})
+
+
+class InMemoryApiServer(httpx.AsyncBaseTransport):
+    """Serves gets, lists and watches. Change it from the event loop's thread only.
+
+    A kind of which it never held an object is not found, so that callers can tell "none" from "not
+    in the file". Nodes, pods and the kinds given to `serve` are always there.
+    """
+
+    def __init__(self, objects: Iterable[Json] = ()) -> None:
+        self._collections: dict[tuple[str, str], dict[tuple[str, str], _Stored]] = {}
+        self._changes: deque[_Change] = deque(maxlen=KEPT_EVENTS)
+        self._version = 0
+        self._watchers: set[asyncio.Event] = set()
+        self.serve("v1", "Node")
+        self.serve("v1", "Pod")
+        for obj in objects:
+            self.put(obj)
+
+    def api(self, context_name: str, readonly: bool = False) -> ApiClient:
+        return ApiClient(
+            ClusterConfig(context_name, "http://memory.invalid"), readonly=readonly, transport=self
+        )
+
+    def serve(self, api_version: str, kind: str) -> None:
+        self._collections.setdefault(_collection(api_version, kind), {})
+
+    def put(self, obj: Json) -> Json:
+        """Add or replace an object. Returns it with its uid and new resourceVersion; a copy is kept."""
+        collection, key = _place(obj)
+        held = self._collections.setdefault(collection, {})
+        old = held.get(key)
+        uid = obj["metadata"].get("uid")
+        if old is not None and uid and uid != old.value["metadata"]["uid"]:
+            self.remove(obj)
+            old = None
+        uid = uid or (old.value["metadata"]["uid"] if old else str(uuid.uuid4()))
+        obj = self._stamp(obj, uid=uid)
+        held[key] = _store(obj)
+        self._publish(_Change(collection, old, held[key], False))
+        return obj
+
+    def remove(self, obj: Json) -> None:
+        """Remove the object of this kind, namespace and name, if there is one."""
+        collection, key = _place(obj)
+        if (old := self._collections.get(collection, {}).pop(key, None)) is not None:
+            self._publish(_Change(collection, old, _store(self._stamp(old.value)), True))
+
+    def objects(self, kind: str) -> list[Json]:
+        """Copies, to be changed and `put` back."""
+        resource = plural_of(kind)
+        return [
+            msgspec.json.decode(stored.encoded)
+            for (_, name), held in self._collections.items()
+            if name == resource
+            for stored in held.values()
+        ]
+
+    def find(self, target: ResourcePath) -> Json | None:
+        """A copy of the object that a path names (see `parse_path`), whatever its subresource."""
+        held = self._collections.get((target.group, target.resource), {})
+        stored = held.get((target.namespace, target.name))
+        return None if stored is None else msgspec.json.decode(stored.encoded)
+
+    async def write(self, request: httpx.Request) -> httpx.Response:
+        """Answer anything but a GET or a review. Access reviews allow writes once this is overridden."""
+        message = "these objects come from a file, which cannot be changed. Use a live cluster"
+        return status_response(405, "MethodNotAllowed", message)
+
+    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
+        await asyncio.sleep(0)  # A caller that loops on requests must not starve the others.
+        target = parse_path(request.url.path)
+        if request.method == "GET":
+            return self._get(target, request.url.params)
+        if target.resource == "selfsubjectaccessreviews":
+            verb = msgspec.json.decode(request.content)["spec"]["resourceAttributes"]["verb"]
+            allowed = verb in ("get", "list", "watch") or type(self).write is not InMemoryApiServer.write
+            return httpx.Response(201, json={"status": {"allowed": allowed}})
+        if target.resource == "selfsubjectreviews":
+            return httpx.Response(201, json={"status": {}})
+        return await self.write(request)
+
+    def _get(self, target: ResourcePath, params: httpx.QueryParams) -> httpx.Response:
+        held = self._collections.get((target.group, target.resource))
+        if held is None or target.subresource not in ("", "status"):
+            return status_response(404, "NotFound", "the server could not find the requested resource")
+        if target.name:
+            if (stored := held.get((target.namespace, target.name))) is None:
+                return status_response(404, "NotFound", f'{target.resource} "{target.name}" not found')
+            return httpx.Response(200, content=stored.encoded)
+        try:
+            wanted = _matcher(target.namespace, params)
+        except InputError as error:
+            return status_response(400, "BadRequest", str(error))
+        found = (held[key].encoded for key in sorted(held) if wanted(held[key].value))
+        if params.get("watch") not in ("1", "true"):
+            body = b'{"metadata":{"resourceVersion":"%d"},"items":[%b]}' % (self._version, b",".join(found))
+            return httpx.Response(200, content=body)
+        asked = params.get("resourceVersion", "")
+        if asked.isdecimal():
+            version, start = int(asked), b""
+        else:
+            version, start = self._version, b"".join(_event(b"ADDED", encoded) for encoded in found)
+        return httpx.Response(200, content=self._events(target, wanted, version, start))
+
+    async def _events(
+        self, target: ResourcePath, wanted: Callable[[Json], bool], version: int, start: bytes
+    ) -> AsyncIterator[bytes]:
+        changed = asyncio.Event()
+        self._watchers.add(changed)
+        try:
+            yield start
+            while 0 <= (behind := self._version - version) <= len(self._changes):
+                changed.clear()
+                version = self._version
+                changes = list(islice(reversed(self._changes), behind))
+                yield b"".join(
+                    _describe(change, wanted)
+                    for change in reversed(changes)
+                    if change.collection == (target.group, target.resource)
+                )
+                await changed.wait()
+            yield _event(b"ERROR", msgspec.json.encode(_status(410, "Expired", "too old resource version")))
+        finally:
+            self._watchers.discard(changed)
+
+    def _stamp(self, obj: Json, **more: str) -> Json:
+        return obj | {"metadata": obj["metadata"] | more | {"resourceVersion": str(self._version + 1)}}
+
+    def _publish(self, change: _Change) -> None:
+        self._version += 1
+        self._changes.append(change)
+        for watcher in self._watchers:
+            watcher.set()
+
+
+def _collection(api_version: str, kind: str) -> tuple[str, str]:
+    """Any version of a group answers for the others, as on a real server."""
+    return api_version.rpartition("/")[0], plural_of(kind)
+
+
+def _place(obj: Json) -> tuple[tuple[str, str], tuple[str, str]]:
+    metadata = obj["metadata"]
+    key = (metadata.get("namespace") or "", metadata["name"])
+    return _collection(obj.get("apiVersion", "v1"), obj["kind"]), key
+
+
+def _store(obj: Json) -> _Stored:
+    encoded = msgspec.json.encode(obj)
+    return _Stored(msgspec.json.decode(encoded), encoded)
+
+
+def _status(code: int, reason: str, message: str) -> Json:
+    return {"kind": "Status", "status": "Failure", "code": code, "reason": reason, "message": message}
+
+
+def _event(kind: bytes, encoded: bytes) -> bytes:
+    return b'{"type":"%b","object":%b}\n' % (kind, encoded)
+
+
+def _describe(change: _Change, wanted: Callable[[Json], bool]) -> bytes:
+    """An object that enters or leaves a watch's selection is added or deleted for that watch."""
+    before = change.old is not None and wanted(change.old.value)
+    if not change.deleted and wanted(change.new.value):
+        return _event(b"MODIFIED" if before else b"ADDED", change.new.encoded)
+    return _event(b"DELETED", change.new.encoded) if before else b""
+
+
+def _matcher(namespace: str, params: httpx.QueryParams) -> Callable[[Json], bool]:
+    labels = parse_selector(params.get("labelSelector", ""))
+    fields = [(["metadata", "namespace"], True, namespace)] if namespace else []
+    for term in filter(None, params.get("fieldSelector", "").split(",")):
+        if (found := _FIELD_TERM.fullmatch(term)) is None:
+            raise InputError(f"{excerpt(term)} is not a field selector")
+        fields.append((found[1].split("."), found[2] != "!=", found[3]))
+    return lambda obj: (
+        labels.matches(obj["metadata"].get("labels") or {})
+        and all((_field(obj, path) == value) == equal for path, equal, value in fields)
+    )
+
+
+def _field(value: Any, path: list[str]) -> str:
+    for step in path:
+        value = value.get(step) if isinstance(value, dict) else None
+    if value is None:
+        return "false" if path[-1] in ("unschedulable", "hostNetwork") else ""
+    return str(value).lower() if isinstance(value, bool) else str(value)

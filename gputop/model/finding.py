@@ -1,0 +1,36 @@
+"""What a check reports."""
+
+from typing import Literal
+
+from gputop.model.base import Record
+
+Severity = Literal["error", "warning", "info"]
+SEVERITIES: tuple[Severity, ...] = ("error", "warning", "info")
+SKIPPED = "The check was skipped: "
+
+
+class Finding(Record, frozen=True, kw_only=True):
+    severity: Severity
+    subject: str
+    message: str
+    fix: str = ""
+    check: str = ""
+    """A stable name, for scripts."""
+    skipped: bool = False
+
+
+def error(check: str, subject: str, message: str, fix: str) -> Finding:
+    return Finding(severity="error", check=check, subject=subject, message=message, fix=fix)
+
+
+def warning(check: str, subject: str, message: str, fix: str) -> Finding:
+    return Finding(severity="warning", check=check, subject=subject, message=message, fix=fix)
+
+
+def info(check: str, subject: str, message: str, fix: str = "") -> Finding:
+    return Finding(severity="info", check=check, subject=subject, message=message, fix=fix)
+
+
+def skipped(check: str, subject: str, why: str, fix: str = "") -> Finding:
+    message = f"{SKIPPED}{why.rstrip('.')}."
+    return Finding(severity="info", check=check, subject=subject, message=message, fix=fix, skipped=True)

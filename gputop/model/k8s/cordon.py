@@ -1,0 +1,46 @@
+"""Who cordoned a node, when and why: an annotation, since Kubernetes keeps none of it."""
+
+from datetime import UTC, datetime
+
+import msgspec
+
+from gputop.model.base import Wire
+from gputop.model.k8s.objects import Node
+from gputop.util.text import printable
+
+CORDON_ANNOTATION = "gputop.io/cordon"
+CORDON_MANAGER = "gputop-cordon"
+"""The field manager of our cordons. It loses `spec.unschedulable` when anyone else changes that field."""
+
+
+class CordonRecord(Wire, frozen=True):
+    by: str
+    at: datetime
+    reason: str = ""
+
+    def encode(self) -> str:
+        return msgspec.json.encode(self).decode()
+
+
+def cordon_record(node: Node) -> CordonRecord | None:
+    """The record of the cordon in force. `kubectl uncordon` leaves an old annotation behind."""
+    text = node.metadata.annotations.get(CORDON_ANNOTATION)
+    if not text or not node.spec.unschedulable:
+        return None
+    owners = [each.manager for each in node.metadata.managed_fields]
+    if owners and CORDON_MANAGER not in owners:
+        return None
+    try:
+        return msgspec.json.decode(text, type=CordonRecord)
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        return None
+
+
+def cordon_note(node: Node) -> str:
+    """Such as `by admin at 2026-03-01 09:30 UTC: new driver`; empty without a record."""
+    record = cordon_record(node)
+    if record is None:
+        return ""
+    at = record.at.astimezone(UTC) if record.at.tzinfo and 1 < record.at.year < 9999 else record.at
+    note = f"by {record.by} at {at:%Y-%m-%d %H:%M} UTC"
+    return printable(f"{note}: {record.reason}" if record.reason else note)

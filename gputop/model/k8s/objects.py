@@ -1,0 +1,381 @@
+"""Slim Kubernetes objects, in the API's own shape, with only the fields that gputop reads."""
+
+import re
+from collections.abc import Iterator
+from datetime import datetime
+from functools import cached_property
+
+import msgspec
+from msgspec import field
+from msgspec.structs import force_setattr
+
+from gputop.model.base import Wire
+from gputop.model.k8s.resources import Quantities, add_into, amounts, is_gpu_resource, raise_to
+from gputop.model.k8s.scheduling import Affinity, SpreadConstraint, Taint, Toleration
+
+MIRROR_ANNOTATION = "kubernetes.io/config.mirror"
+VISIBLE_DEVICES = "NVIDIA_VISIBLE_DEVICES"
+MPS_MEMORY_LIMIT = "CUDA_MPS_PINNED_DEVICE_MEM_LIMIT"
+_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+_GPU_WORDS = re.compile(r"gpu|nvidia|cuda|mig\b")
+_OTHER_DEVICE_WORDS = re.compile(
+    r"\b(nic|net|network|dranet|rdma|roce|sriov|vf|efa|ib|infiniband|mlx|cpu|tpu|fpga|neuron|imex|compute-domain)"
+    r"s?\d*\b"
+)
+
+
+class OwnerReference(Wire, frozen=True):
+    api_version: str = ""
+    kind: str = ""
+    name: str = ""
+    uid: str = ""
+    controller: bool = False
+
+
+class _ManagedSpec(Wire, frozen=True):
+    unschedulable: Wire | None = field(default=None, name="f:unschedulable")
+
+
+class _ManagedFields(Wire, frozen=True):
+    spec: _ManagedSpec = field(default=_ManagedSpec(), name="f:spec")
+
+
+class ManagedFieldsEntry(Wire, frozen=True):
+    manager: str = ""
+    fields_v1: _ManagedFields = _ManagedFields()
+
+
+class ObjectMeta(Wire, frozen=True):
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+    generation: int = 0
+    creation_timestamp: datetime | None = None
+    deletion_timestamp: datetime | None = None
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+    owner_references: tuple[OwnerReference, ...] = ()
+    managed_fields: tuple[ManagedFieldsEntry, ...] = ()
+    """Only those who set a node's `spec.unschedulable`."""
+
+    def __post_init__(self) -> None:
+        # A copy of the whole object, with any secret that was in it.
+        self.annotations.pop(_LAST_APPLIED, None)
+        if self.managed_fields:
+            kept = [each for each in self.managed_fields if each.fields_v1.spec.unschedulable is not None]
+            force_setattr(self, "managed_fields", tuple(kept))
+
+    @property
+    def controller(self) -> OwnerReference | None:
+        return next((owner for owner in self.owner_references if owner.controller), None)
+
+
+class KubeObject(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True, dict=True):
+    """Anything that can be listed and watched."""
+
+    metadata: ObjectMeta = field(default_factory=ObjectMeta)
+
+    @property
+    def name(self) -> str:
+        return self.metadata.name
+
+    @property
+    def namespace(self) -> str:
+        return self.metadata.namespace
+
+    @property
+    def uid(self) -> str:
+        return self.metadata.uid
+
+    @property
+    def key(self) -> str:
+        """`namespace/name`, or the name of an object that has no namespace."""
+        meta = self.metadata
+        return f"{meta.namespace}/{meta.name}" if meta.namespace else meta.name
+
+
+class Condition(Wire, frozen=True):
+    type: str = ""
+    status: str = ""
+    reason: str = ""
+    message: str = ""
+    last_transition_time: datetime | None = None
+
+
+def _condition(conditions: tuple[Condition, ...], kind: str) -> Condition | None:
+    return next((condition for condition in conditions if condition.type == kind), None)
+
+
+class NodeSpec(Wire, frozen=True):
+    unschedulable: bool = False
+    taints: tuple[Taint, ...] = ()
+
+
+class NodeInfo(Wire, frozen=True):
+    kubelet_version: str = ""
+    boot_id: str = field(default="", name="bootID")
+    machine_id: str = field(default="", name="machineID")
+
+
+class NodeStatus(Wire, frozen=True):
+    capacity: Quantities = {}
+    allocatable: Quantities = {}
+    conditions: tuple[Condition, ...] = ()
+    node_info: NodeInfo = NodeInfo()
+
+
+class Node(KubeObject, frozen=True):
+    spec: NodeSpec = NodeSpec()
+    status: NodeStatus = field(default_factory=NodeStatus)
+
+    @cached_property
+    def ready(self) -> bool:
+        condition = _condition(self.status.conditions, "Ready")
+        return condition is not None and condition.status == "True"
+
+    @cached_property
+    def capacity(self) -> dict[str, int]:
+        return amounts(self.status.capacity)
+
+    @cached_property
+    def allocatable(self) -> dict[str, int]:
+        """CPU in millicores, all else in whole units."""
+        return amounts(self.status.allocatable)
+
+
+class Resources(Wire, frozen=True):
+    requests: Quantities = {}
+    limits: Quantities = {}
+
+    def requested(self) -> dict[str, int]:
+        """A limit with no request is the request."""
+        return amounts(self.limits | self.requests)
+
+
+class EnvVar(Wire, frozen=True):
+    name: str = ""
+    value: str = ""
+
+
+class ContainerPort(Wire, frozen=True):
+    name: str = ""
+    container_port: int = 0
+    host_port: int = 0
+    host_ip: str = field(default="", name="hostIP")
+    protocol: str = "TCP"
+
+
+class Container(Wire, frozen=True):
+    name: str = ""
+    image: str = ""
+    resources: Resources = field(default_factory=Resources)
+    restart_policy: str = ""
+    ports: tuple[ContainerPort, ...] = ()
+    env: tuple[EnvVar, ...] = ()
+
+    def __post_init__(self) -> None:
+        # Other variables are of no use here, and may be secrets.
+        if self.env:
+            kept = tuple(var for var in self.env if var.name in (VISIBLE_DEVICES, MPS_MEMORY_LIMIT))
+            force_setattr(self, "env", kept)
+
+    def variable(self, name: str) -> str | None:
+        return next((var.value for var in reversed(self.env) if var.name == name), None)
+
+
+class EmptyDir(Wire, frozen=True):
+    medium: str = ""
+
+
+class PvcVolumeSource(Wire, frozen=True):
+    claim_name: str = ""
+
+
+class HostPath(Wire, frozen=True):
+    path: str = ""
+
+
+class Volume(Wire, frozen=True):
+    name: str = ""
+    empty_dir: EmptyDir | None = None
+    host_path: HostPath | None = None
+    persistent_volume_claim: PvcVolumeSource | None = None
+    ephemeral: Wire | None = None
+
+
+class Named(Wire, frozen=True):
+    name: str = ""
+
+
+class PodResourceClaim(Named, frozen=True):
+    resource_claim_name: str = ""
+    resource_claim_template_name: str = ""
+
+    @property
+    def may_be_gpu(self) -> bool:
+        """A pod does not say what its claim is for. It counts, unless its names tell of another device."""
+        names = f"{self.name} {self.resource_claim_name} {self.resource_claim_template_name}"
+        return bool(_GPU_WORDS.search(names)) or not _OTHER_DEVICE_WORDS.search(names)
+
+
+class PodSpec(Wire, frozen=True):
+    node_name: str = ""
+    containers: tuple[Container, ...] = ()
+    init_containers: tuple[Container, ...] = ()
+    overhead: Quantities | None = None
+    resources: Resources | None = None
+    node_selector: dict[str, str] | None = None
+    affinity: Affinity | None = None
+    tolerations: tuple[Toleration, ...] = ()
+    topology_spread_constraints: tuple[SpreadConstraint, ...] = ()
+    volumes: tuple[Volume, ...] = ()
+    resource_claims: tuple[PodResourceClaim, ...] = ()
+    scheduling_gates: tuple[Named, ...] = ()
+    scheduler_name: str = "default-scheduler"
+    priority: int = 0
+    priority_class_name: str = ""
+    runtime_class_name: str = ""
+    host_pid: bool = field(default=False, name="hostPID")
+    host_network: bool = False
+
+
+class ContainerTerminated(Wire, frozen=True):
+    reason: str = ""
+    exit_code: int = 0
+    container_id: str = field(default="", name="containerID")
+    finished_at: datetime | None = None
+
+
+class ContainerWaiting(Wire, frozen=True):
+    reason: str = ""
+
+
+class ContainerState(Wire, frozen=True):
+    waiting: ContainerWaiting | None = None
+    terminated: ContainerTerminated | None = None
+
+
+class ContainerStatus(Wire, frozen=True):
+    name: str = ""
+    container_id: str = field(default="", name="containerID")
+    restart_count: int = 0
+    state: ContainerState = ContainerState()
+    last_state: ContainerState = ContainerState()
+    allocated_resources: Quantities | None = None
+    resources: Resources | None = None
+
+
+class PodStatus(Wire, frozen=True):
+    phase: str = ""
+    reason: str = ""
+    message: str = ""
+    pod_ip: str = field(default="", name="podIP")
+    start_time: datetime | None = None
+    conditions: tuple[Condition, ...] = ()
+    container_statuses: tuple[ContainerStatus, ...] = ()
+    init_container_statuses: tuple[ContainerStatus, ...] = ()
+    ephemeral_container_statuses: tuple[ContainerStatus, ...] = ()
+    extended_resource_claim_status: Wire | None = None
+    """Set when DRA, and not a device plugin, serves the pod's request."""
+
+
+class Pod(KubeObject, frozen=True):
+    spec: PodSpec = PodSpec()
+    status: PodStatus = PodStatus()
+
+    @property
+    def finished(self) -> bool:
+        """A finished pod holds nothing. One that the kubelet rejected is finished too."""
+        return self.status.phase in ("Succeeded", "Failed")
+
+    @property
+    def rejected(self) -> bool:
+        """Whether the kubelet refused to admit the pod after it was scheduled."""
+        reason = self.status.reason
+        return self.finished and (reason == "UnexpectedAdmissionError" or reason.startswith("OutOf"))
+
+    @property
+    def terminating(self) -> bool:
+        return self.metadata.deletion_timestamp is not None
+
+    @property
+    def mirror(self) -> bool:
+        return MIRROR_ANNOTATION in self.metadata.annotations
+
+    @property
+    def ready(self) -> bool:
+        condition = self.condition("Ready")
+        return condition is not None and condition.status == "True"
+
+    def condition(self, kind: str) -> Condition | None:
+        return _condition(self.status.conditions, kind)
+
+    def all_containers(self) -> tuple[Container, ...]:
+        return self.spec.init_containers + self.spec.containers
+
+    def all_statuses(self) -> Iterator[ContainerStatus]:
+        yield from self.status.container_statuses
+        yield from self.status.init_container_statuses
+        yield from self.status.ephemeral_container_statuses
+
+    @property
+    def workload(self) -> tuple[str, str]:
+        """The kind and name that a person knows the pod by: its Deployment, not its ReplicaSet."""
+        owner = self.metadata.controller
+        if owner is None:
+            return "Pod", self.name
+        suffix = "-" + self.metadata.labels.get("pod-template-hash", "\0")
+        if owner.kind == "ReplicaSet" and owner.name.endswith(suffix):
+            return "Deployment", owner.name.removesuffix(suffix)
+        return owner.kind, owner.name
+
+    @cached_property
+    def requests(self) -> dict[str, int]:
+        """What the scheduler counts for this pod: CPU in millicores, all else in whole units."""
+        total: dict[str, int] = {}
+        sidecars: dict[str, int] = {}
+        init_peak: dict[str, int] = {}
+        for container in self.spec.containers:
+            add_into(total, self._held(container))
+        for container in self.spec.init_containers:
+            if container.restart_policy == "Always":
+                add_into(sidecars, self._held(container))
+            else:
+                raise_to(init_peak, add_into(container.resources.requested(), sidecars))
+        raise_to(add_into(total, sidecars), init_peak)
+        if self.spec.resources is not None:
+            whole = amounts(self.spec.resources.requests)
+            total.update({name: whole[name] for name in ("cpu", "memory") if name in whole})
+        return add_into(total, amounts(self.spec.overhead or {}))
+
+    @cached_property
+    def gpu_requests(self) -> dict[str, int]:
+        """Slices by resource name; empty for a pod that asks for none."""
+        if not any(
+            is_gpu_resource(name)
+            for container in self.all_containers()
+            for name in (*container.resources.limits, *container.resources.requests)
+        ):
+            return {}
+        return {name: count for name, count in self.requests.items() if count > 0 and is_gpu_resource(name)}
+
+    @property
+    def claims_gpu(self) -> bool:
+        """Whether DRA serves its request, or it has a claim that may be for a card."""
+        if self.gpu_requests:
+            return self.status.extended_resource_claim_status is not None
+        return any(claim.may_be_gpu for claim in self.spec.resource_claims)
+
+    @property
+    def wants_gpu(self) -> bool:
+        return bool(self.gpu_requests) or self.claims_gpu
+
+    def _held(self, container: Container) -> dict[str, int]:
+        """During a resize a container holds the largest of what it wants, was granted and has."""
+        held = container.resources.requested()
+        for status in self.all_statuses():
+            if status.name == container.name and status.resources is not None:
+                raise_to(held, amounts(status.resources.requests))
+                raise_to(held, amounts(status.allocated_resources or {}))
+        return held

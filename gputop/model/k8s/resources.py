@@ -1,0 +1,44 @@
+"""Resource names, and sums of resource amounts."""
+
+from collections.abc import Mapping
+from functools import lru_cache
+
+from gputop.util.units import parse_milli, parse_quantity
+
+Quantities = dict[str, str | int | float]
+"""The API server sends strings; a file written by hand may hold numbers."""
+
+# HAMi's memory and core shares, switches, and the like are no devices to count.
+_NOT_CARDS = ("gpumem", "gpucores", "priority", "nvswitch", "hostdev", "mlnx", "roce", "rdma", "sriov")
+
+
+@lru_cache(maxsize=1024)
+def is_gpu_resource(name: str) -> bool:
+    """Whole, shared, renamed, MIG, Kata and KubeVirt devices all count."""
+    vendor, _, kind = name.partition("/")
+    return vendor == "nvidia.com" and bool(kind) and not any(word in kind.lower() for word in _NOT_CARDS)
+
+
+def mig_profile(name: str) -> str:
+    """`3g.40gb` for `nvidia.com/mig-3g.40gb.shared`; empty where the name tells no profile."""
+    return name.partition("/mig-")[2].removesuffix(".shared")
+
+
+def amounts(quantities: Quantities) -> dict[str, int]:
+    """CPU in millicores, all else in whole units."""
+    return {
+        name: parse_milli(value) if name == "cpu" else parse_quantity(value)
+        for name, value in quantities.items()
+    }
+
+
+def add_into(total: dict[str, int], more: Mapping[str, int]) -> dict[str, int]:
+    for name, amount in more.items():
+        total[name] = total.get(name, 0) + amount
+    return total
+
+
+def raise_to(peak: dict[str, int], other: Mapping[str, int]) -> dict[str, int]:
+    for name, amount in other.items():
+        peak[name] = max(peak.get(name, 0), amount)
+    return peak

@@ -1,0 +1,79 @@
+"""Label selectors, in kubectl's text form and in the form that objects carry."""
+
+import re
+from collections.abc import Mapping
+
+import msgspec
+
+from gputop.util.errors import InputError
+from gputop.util.text import excerpt
+
+MAX_SELECTOR_CHARS = 4096
+
+_KEY = r"(?:[a-z0-9][-a-z0-9.]*/)?[A-Za-z0-9](?:[-\w.]*[A-Za-z0-9])?"
+_VALUE = r"(?:[A-Za-z0-9](?:[-\w.]*[A-Za-z0-9])?)?"
+_EXISTS = re.compile(rf"(!?)\s*({_KEY})", re.ASCII)
+_COMPARE = re.compile(rf"({_KEY})\s*(==|=|!=|>|<)\s*({_VALUE})", re.ASCII)
+_SET = re.compile(rf"({_KEY})\s+(in|notin)\s*\(([^()]*)\)", re.ASCII)
+_OPERATORS = {"=": "In", "==": "In", "in": "In", "!=": "NotIn", "notin": "NotIn", ">": "Gt", "<": "Lt"}
+
+
+class Requirement(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
+    key: str
+    operator: str
+    values: tuple[str, ...] = ()
+
+    def matches(self, labels: Mapping[str, str]) -> bool:
+        value = labels.get(self.key)
+        match self.operator:
+            case "In":
+                return value in self.values
+            case "NotIn":
+                return value not in self.values
+            case "Exists":
+                return value is not None
+            case "DoesNotExist":
+                return value is None
+            case "Gt" | "Lt":
+                try:
+                    difference = int(value or "") - int(self.values[0])
+                except (ValueError, IndexError):
+                    return False
+                return difference > 0 if self.operator == "Gt" else difference < 0
+        return False
+
+
+class Selector(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True, gc=False):
+    """An empty selector matches everything."""
+
+    match_labels: dict[str, str] = {}
+    match_expressions: tuple[Requirement, ...] = ()
+
+    def matches(self, labels: Mapping[str, str]) -> bool:
+        return all(labels.get(key) == value for key, value in self.match_labels.items()) and all(
+            requirement.matches(labels) for requirement in self.match_expressions
+        )
+
+
+def parse_selector(text: str) -> Selector:
+    """Read `a=b,c!=d,e in (f,g),!h`."""
+    if len(text) > MAX_SELECTOR_CHARS:
+        raise InputError(f"The label selector is longer than {MAX_SELECTOR_CHARS} characters.")
+    if not text.strip():
+        return Selector()
+    terms = re.split(r",(?![^()]*\))", text)
+    return Selector(match_expressions=tuple(_requirement(term.strip()) for term in terms))
+
+
+def _requirement(term: str) -> Requirement:
+    if found := _EXISTS.fullmatch(term):
+        return Requirement(found[2], "DoesNotExist" if found[1] else "Exists")
+    if (found := _COMPARE.fullmatch(term)) and (found[2] not in "<>" or found[3].isdigit()):
+        return Requirement(found[1], _OPERATORS[found[2]], (found[3],))
+    if found := _SET.fullmatch(term):
+        values = tuple(value.strip() for value in found[3].split(","))
+        if all(re.fullmatch(_VALUE, value, re.ASCII) for value in values):
+            return Requirement(found[1], _OPERATORS[found[2]], values)
+    raise InputError(
+        f"{excerpt(term)} is not a label selector. Write key=value, key!=value, key in (a,b), key or !key."
+    )

@@ -1,0 +1,1 @@
+"""Join a node's raw data into usage per pod and per slice. No I/O."""

@@ -1,0 +1,59 @@
+"""How much VRAM a pod is meant to use on a card. Time-slicing itself sets no limit."""
+
+import re
+from typing import Literal
+
+from gputop.model.device_ids import HAMI_POD_ANNOTATION, hami_grants
+from gputop.model.k8s.objects import MPS_MEMORY_LIMIT, Pod
+from gputop.model.settings import VramBudgets
+from gputop.model.snapshot import Problem
+from gputop.node.attribution.assignments import Assignment
+from gputop.util.errors import InputError
+from gputop.util.units import GIB, MIB, parse_memory
+
+BUDGET_ANNOTATION = "gputop.io/memory-budget"
+
+_MPS_LIMIT = re.compile(r"\s*([\w-]+)=(\d{1,9})\s*([MG])B?\s*", re.IGNORECASE | re.ASCII)
+
+
+def vram_budget(
+    assignment: Assignment,
+    usable_bytes: int | None,
+    replicas: int | None,
+    settings: VramBudgets,
+    problems: list[Problem],
+) -> tuple[int | None, Literal["explicit", "fair_share"] | None]:
+    if assignment.count == 0:
+        return None, None
+    own = _own_budget(assignment.pod, assignment.device.uuid, problems) if assignment.pod else None
+    if own is not None:
+        return min(own, settings.max or own), "explicit"
+    if granted := settings.namespaces.get(assignment.namespace, settings.default):
+        return granted, "explicit"
+    if usable_bytes and replicas and assignment.count:
+        return usable_bytes * min(assignment.count, replicas) // replicas, "fair_share"
+    return None, None
+
+
+def _own_budget(pod: Pod, uuid: str, problems: list[Problem]) -> int | None:
+    annotations = pod.metadata.annotations
+    if (text := annotations.get(BUDGET_ANNOTATION)) is not None:
+        try:
+            return parse_memory(text)
+        except InputError as error:
+            problem = Problem(
+                kind="bad_budget", message=f"{pod.key}: {BUDGET_ANNOTATION} is ignored. {error}"
+            )
+            problems += [] if problem in problems else [problem]
+    granted = sum(mib for card, mib in hami_grants(annotations.get(HAMI_POD_ANNOTATION, "")) if card == uuid)
+    limits = (container.variable(MPS_MEMORY_LIMIT) for container in pod.spec.containers)
+    return granted * MIB or sum(_mps_limit(text, uuid) for text in limits if text) or None
+
+
+def _mps_limit(text: str, uuid: str) -> int:
+    """`0=2G,1=512M` counts cards as the container sees them, so without a UUID the largest is taken."""
+    entries = [found for part in text.split(",") if (found := _MPS_LIMIT.fullmatch(part))]
+    named = [one for one in entries if uuid.startswith(one[1])] or [
+        one for one in entries if one[1].isdigit()
+    ]
+    return max((int(one[2]) * (GIB if one[3].upper() == "G" else MIB) for one in named), default=0)

@@ -1,0 +1,161 @@
+"""Which container holds which device, from the kubelet's pod-resources API."""
+
+import asyncio
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from gputop.model.k8s.resources import is_gpu_resource
+from gputop.model.readings import DeviceAssignment, KubeletAllocation
+from gputop.util.errors import GputopError
+from gputop.util.text import printable
+
+DRA_DRIVER = "gpu.nvidia.com"
+_KUBELET_ROOTS = (
+    "var/lib/kubelet",
+    "var/lib/k0s/kubelet",
+    "var/snap/microk8s/common/var/lib/kubelet",
+    "var/lib/rancher/k3s/agent/kubelet",
+)
+_CDI_NAME = re.compile(r"k8s\.gpu\.nvidia\.com/claim=[0-9a-f-]{36}-(gpu-.+)")
+_OPTIONS = (
+    ("grpc.max_receive_message_length", 16 * 2**20),
+    # The default is the percent-encoded path, which strict servers reject.
+    ("grpc.default_authority", "localhost"),
+    # A new channel must not inherit the last one's wait before it connects again.
+    ("grpc.use_local_subchannel_pool", 1),
+    ("grpc.enable_http_proxy", 0),
+)
+# The kubelet admits 100 requests a second from all its clients together.
+_RATE_LIMIT_PAUSES = (0.03, 0.1, 0.3)
+
+
+def find_socket(root: Path = Path("/")) -> str | None:
+    """The socket at the first of the distributions' usual places that has one."""
+    paths = (str(root / base / "pod-resources/kubelet.sock") for base in _KUBELET_ROOTS)
+    return next(filter(os.path.exists, paths), None)
+
+
+class KubeletSource:
+    def __init__(self, socket_path: str, deadline_seconds: float = 10.0) -> None:
+        self._path = os.path.abspath(socket_path.removeprefix("unix://"))
+        self._deadline_seconds = deadline_seconds
+        self._channel: Any = None
+
+    async def read(self) -> KubeletAllocation:
+        listed = await self._call("List", "ListPodResourcesResponse")
+        offered = await self._call("GetAllocatableResources", "AllocatableResourcesResponse", optional=True)
+        # A device is listed once for each of its NUMA nodes, and in no fixed order.
+        holdings = [
+            DeviceAssignment(
+                namespace=printable(namespace),
+                pod=printable(pod),
+                container=printable(container),
+                resource=printable(resource),
+                device_id=printable(device_id),
+            )
+            for namespace, pod, container, resource, device_id in sorted(set(_held(listed)))
+        ]
+        return KubeletAllocation(
+            holdings=tuple(holdings), allocatable=None if offered is None else _ids(offered)
+        )
+
+    async def aclose(self) -> None:
+        channel, self._channel = self._channel, None
+        if channel is not None:
+            await channel.close()
+
+    async def _call(self, method: str, answer: str, *, optional: bool = False) -> Any:
+        if self._channel is None:
+            self._check_socket()
+        # Here, so that a machine without a kubelet never pays for them.
+        import grpc
+        from google.protobuf.message import DecodeError
+
+        from gputop.node.sources.podresources import message_class
+
+        codes = grpc.StatusCode
+        pauses = iter(_RATE_LIMIT_PAUSES)
+        while True:
+            was_open = self._channel is not None
+            if not was_open:
+                self._channel = grpc.aio.insecure_channel(f"unix://{quote(self._path)}", _OPTIONS)
+            try:
+                call = self._channel.unary_unary(f"/v1.PodResourcesLister/{method}")
+                return message_class(answer).FromString(await call(b"", timeout=self._deadline_seconds))
+            except (DecodeError, UnicodeDecodeError):
+                raise GputopError(
+                    f"The answer from {self._path} cannot be read. Is it the kubelet's pod-resources socket?"
+                ) from None
+            except grpc.aio.AioRpcError as error:
+                code, details = error.code(), error.details() or ""
+            # Before 1.28, a feature gate could turn the call off, which the kubelet reports as unknown.
+            if optional and code in (codes.UNIMPLEMENTED, codes.UNKNOWN):
+                return None
+            if code == codes.RESOURCE_EXHAUSTED and (pause := next(pauses, None)):
+                await asyncio.sleep(pause)
+                continue
+            await self.aclose()
+            # A kubelet that has restarted listens on a new socket.
+            if code != codes.UNAVAILABLE or not was_open:
+                raise GputopError(self._describe(code.name, details))
+            self._check_socket()
+
+    def _check_socket(self) -> None:
+        try:
+            os.stat(self._path)
+            allowed = os.access(self._path, os.W_OK) or os.geteuid() == 0
+        except PermissionError:
+            allowed = False
+        except (OSError, ValueError):
+            raise GputopError(
+                f"There is no kubelet socket at {self._path}. Mount the kubelet's pod-resources directory, "
+                "or name the socket with --pod-resources."
+            ) from None
+        if not allowed:
+            raise GputopError(f"No permission to open the kubelet's socket {self._path}. Run as root.")
+
+    def _describe(self, code: str, details: str) -> str:
+        if code == "RESOURCE_EXHAUSTED" and "larger than max" in details:
+            return "The kubelet's list of pod resources is larger than 16 MiB. Offer fewer replicas."
+        known = {
+            "UNAVAILABLE": f"Nothing answers at {self._path}. Check that the kubelet runs, and mount the "
+            "socket's directory rather than the file, which is made anew when it restarts.",
+            "RESOURCE_EXHAUSTED": "The kubelet is rate-limiting its pod-resources API. "
+            "Look for another client that polls it too often.",
+            "DEADLINE_EXCEEDED": f"The kubelet did not answer within {self._deadline_seconds:g} s. "
+            "Check its log.",
+            "UNIMPLEMENTED": f"{self._path} does not serve the pod-resources API v1. "
+            "Name pod-resources/kubelet.sock of Kubernetes 1.20 or later.",
+        }
+        return known.get(code) or f"The kubelet failed ({code}: {printable(details[:200])}). Check its log."
+
+
+def _held(listed: Any) -> Iterator[tuple[str, str, str, str, str]]:
+    for pod in listed.pod_resources:
+        for container in pod.containers:
+            holder = (pod.namespace, pod.name, container.name)
+            for devices in container.devices:
+                if is_gpu_resource(resource := devices.resource_name):
+                    yield from ((*holder, resource, device_id) for device_id in devices.device_ids)
+            for claim in container.dynamic_resources:
+                for device in claim.claim_resources:
+                    yield from ((*holder, DRA_DRIVER, name) for name in _claimed_names(device))
+
+
+def _claimed_names(device: Any) -> list[str]:
+    if device.driver_name:
+        return [device.device_name] if device.driver_name == DRA_DRIVER and device.device_name else []
+    # Older kubelets give the CDI names alone.
+    return [found[1] for cdi in device.cdi_devices if (found := _CDI_NAME.fullmatch(cdi.name))]
+
+
+def _ids(offered: Any) -> dict[str, tuple[str, ...]]:
+    ids: dict[str, set[str]] = {}
+    for devices in offered.devices:
+        if is_gpu_resource(resource := devices.resource_name):
+            ids.setdefault(printable(resource), set()).update(map(printable, devices.device_ids))
+    return {resource: tuple(sorted(ids[resource])) for resource in sorted(ids)}

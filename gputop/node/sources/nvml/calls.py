@@ -1,0 +1,137 @@
+"""Calling NVML: any call may be missing, unsupported or refused, and each error has its own meaning."""
+
+import time
+from typing import Any
+
+import pynvml
+
+from gputop.util.errors import GputopError
+
+_ASK_AGAIN_SECONDS = 300
+_UNSUPPORTED = {
+    pynvml.NVML_ERROR_NOT_SUPPORTED,
+    pynvml.NVML_ERROR_FUNCTION_NOT_FOUND,
+    pynvml.NVML_ERROR_ARGUMENT_VERSION_MISMATCH,
+    pynvml.NVML_ERROR_NO_PERMISSION,
+    26,  # NVML_ERROR_DEPRECATED, which older bindings do not name
+}
+# The binding raises "Success" when a call that sizes a list finds nothing to list.
+_NOTHING = {pynvml.NVML_SUCCESS, pynvml.NVML_ERROR_NOT_FOUND}
+_LOST = {
+    pynvml.NVML_ERROR_GPU_IS_LOST: "The card has fallen off the bus. Reset it or reboot the node.",
+    pynvml.NVML_ERROR_RESET_REQUIRED: "The card needs a reset. Drain the node, then reset it or reboot.",
+    pynvml.NVML_ERROR_INSUFFICIENT_POWER: "The card lacks power. Check its power cables.",
+    pynvml.NVML_ERROR_IRQ_ISSUE: "The kernel found a fault in the card's interrupts. Check the kernel log.",
+}
+_NOT_LOADED = "The NVIDIA driver is not loaded. Install it, or wait for the driver's pod to start."
+_DRIVER_FAULTS = {
+    pynvml.NVML_ERROR_LIBRARY_NOT_FOUND: (
+        "No NVIDIA driver found: libnvidia-ml.so.1 cannot be loaded. Install the driver; in a container, "
+        "use the NVIDIA runtime with NVIDIA_VISIBLE_DEVICES=all."
+    ),
+    pynvml.NVML_ERROR_DRIVER_NOT_LOADED: _NOT_LOADED,
+    pynvml.NVML_ERROR_UNINITIALIZED: _NOT_LOADED,
+    pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH: (
+        "The NVML library and the NVIDIA kernel module differ in version, as after a driver upgrade. "
+        "Recreate this container, or reboot the node."
+    ),
+}
+NO_ACCESS = (
+    "NVML fails with 'Unknown Error' on every card, as when a container has lost access to its devices. "
+    "Recreate this container; CDI injection prevents it."
+)
+
+
+class DriverError(GputopError):
+    """This process can no longer use the driver. A new one may."""
+
+
+class GpuLostError(GputopError):
+    """One card is gone."""
+
+
+def start() -> None:
+    try:
+        pynvml.nvmlInit()
+    except pynvml.NVMLError as error:
+        other = f"NVML cannot start: {error}. Check that nvidia-smi works in the same place."
+        raise DriverError(_DRIVER_FAULTS.get(error.value, other)) from None
+
+
+class NvmlCalls:
+    """The calls on one card or instance. Those that it lacks are remembered, and not made for a while."""
+
+    def __init__(self, *subject: Any) -> None:
+        self.subject = subject
+        """The arguments that come first in each call: a handle, or nothing."""
+        self.failures = 0
+        """How many questions went unanswered for a reason other than that they are not supported."""
+        self._lacking: dict[tuple[str, int | None], int] = {}
+        self._forget_at = 0.0
+
+    def begin_reading(self) -> None:
+        self.failures = 0
+        if time.monotonic() >= self._forget_at:
+            self.forget()
+
+    def forget(self) -> None:
+        self._lacking.clear()
+        self._forget_at = time.monotonic() + _ASK_AGAIN_SECONDS
+
+    def get(
+        self, names: str | tuple[str, ...], *arguments: Any, since_us: int | None = None, nothing: Any = None
+    ) -> Any:
+        """The answer; `nothing` where the driver found nothing to report; None where it cannot tell.
+
+        Of several versions of a call, the first that answers is taken.
+        """
+        # A number in first place picks a sensor or a version, which may be lacking alone.
+        selector = arguments[0] if arguments and type(arguments[0]) is int else None
+        if since_us is not None:
+            arguments = (*arguments, since_us)
+        failed = False
+        for name in (names,) if isinstance(names, str) else names:
+            key = (name, selector)
+            if key in self._lacking:
+                continue
+            code, answer = self._call(name, arguments)
+            if code is None:
+                return answer
+            if code in _NOTHING:
+                return nothing
+            if code in _LOST:
+                raise GpuLostError(_LOST[code])
+            if code in _DRIVER_FAULTS:
+                raise DriverError(_DRIVER_FAULTS[code])
+            if code in _UNSUPPORTED:
+                self._lacking[key] = code
+            else:
+                failed = True
+        self.failures += failed
+        return None
+
+    def refused(self, *names: str) -> bool:
+        """Whether one of these calls lacked permission."""
+        return any(
+            code == pynvml.NVML_ERROR_NO_PERMISSION and name in names
+            for (name, _), code in self._lacking.items()
+        )
+
+    def _call(self, name: str, arguments: tuple[Any, ...]) -> tuple[int | None, Any]:
+        function = getattr(pynvml, name, None)
+        if function is None:  # an older binding
+            return pynvml.NVML_ERROR_FUNCTION_NOT_FOUND, None
+        # A list can grow between the call that sizes it and the call that fills it.
+        for _ in range(3):
+            try:
+                return None, function(*self.subject, *arguments)
+            except pynvml.NVMLError as error:
+                if error.value != pynvml.NVML_ERROR_INSUFFICIENT_SIZE:
+                    return error.value, None
+            except (UnicodeDecodeError, IndexError):  # a garbled name, or a count beyond the buffer
+                break
+        return pynvml.NVML_ERROR_UNKNOWN, None
+
+
+def ratio(percent: float | None) -> float | None:
+    return percent / 100 if percent is not None and 0 <= percent <= 100 else None

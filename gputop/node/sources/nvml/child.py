@@ -1,0 +1,56 @@
+"""The process that holds the driver: `python -m gputop.node.sources.nvml.child SOCKET_FD`."""
+
+import os
+import signal
+import sys
+import threading
+import time
+
+import msgspec
+
+from gputop.node.sources.nvml.driver import DriverReader
+from gputop.node.sources.nvml.protocol import LENGTH, Reply
+from gputop.util.errors import GputopError, cause_of
+
+_ORPHAN_SECONDS = 2
+
+
+def main(channel: int) -> None:
+    # Python runs the handler once the current call has returned, so the driver is always left in order.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    session = None
+    with open(channel, "wb") as out:
+
+        def send(body: bytes) -> None:
+            out.write(LENGTH.pack(len(body)) + body)
+            out.flush()
+
+        try:
+            send(b"")
+            while os.read(channel, 1):
+                session = session or DriverReader()
+                send(msgspec.msgpack.encode(Reply(cards=session.read())))
+        except Exception as error:
+            send(msgspec.msgpack.encode(Reply(failure=_describe(error))))
+        finally:
+            signal.signal(signal.SIGTERM, signal.SIG_IGN)
+            if session:
+                session.close()
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, GputopError):
+        return str(error)
+    return f"Reading NVML failed ({type(error).__name__}: {cause_of(error)}). Please report this as a bug."
+
+
+def _end_with_parent() -> None:
+    """Standard input closes when the parent dies, and this thread runs even while a call hangs."""
+    os.read(0, 1)
+    time.sleep(_ORPHAN_SECONDS)
+    os._exit(1)
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]))

@@ -1,0 +1,161 @@
+"""Who is on a card: the three process lists, use per process, and encoder and capture sessions."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from gputop.model.readings import EncoderSession, ProcessKind, ProcessReading
+from gputop.node.sources.nvml.calls import NvmlCalls
+from gputop.node.sources.nvml.window import SampleWindow
+
+_PID_MAX = 4194304
+_CODECS = {0: "h264", 1: "hevc", 2: "av1"}
+# _v2 has the same fields as _v3, whose records early 535 drivers garble.
+_LISTS: dict[ProcessKind, tuple[str, ...]] = {
+    "compute": ("nvmlDeviceGetComputeRunningProcesses_v2", "nvmlDeviceGetComputeRunningProcesses_v3"),
+    "graphics": ("nvmlDeviceGetGraphicsRunningProcesses_v2", "nvmlDeviceGetGraphicsRunningProcesses_v3"),
+    "mps": ("nvmlDeviceGetMPSComputeRunningProcesses_v2", "nvmlDeviceGetMPSComputeRunningProcesses_v3"),
+}
+
+Use = tuple[float | None, float | None, float | None]
+"""The ratios of the SMs, the encoder and the decoder."""
+_UNKNOWN: Use = (None, None, None)
+_IDLE: Use = (0.0, 0.0, 0.0)
+
+
+@dataclass(slots=True)
+class ListedProcess:
+    kinds: list[ProcessKind] = field(default_factory=list)
+    memory: int | None = None
+
+
+Listing = dict[tuple[int, int | None], ListedProcess]
+"""By pid and MIG instance."""
+
+
+def list_processes(
+    calls: NvmlCalls, total_bytes: int | None, listing: Listing, mig: int | None = None
+) -> bool:
+    """Add to `listing`. False when a list is withheld, since a pod in it would be taken for idle."""
+    failures, complete = calls.failures, True
+    for kind, names in _LISTS.items():
+        records = calls.get(names, nothing=())
+        # Older cards have no MPS, and most MIG instances no graphics.
+        if records is None and (kind == "compute" or (mig is None and calls.refused(*names))):
+            complete = False
+        for record in records or ():
+            pid, memory = record.pid, record.usedGpuMemory
+            if not 0 < pid <= _PID_MAX or (memory or 0) > (total_bytes or 2**50):
+                continue
+            entry = listing.setdefault((pid, mig), ListedProcess())
+            if kind not in entry.kinds:
+                entry.kinds.append(kind)
+            # Each list gives the process's whole memory.
+            if memory is not None:
+                entry.memory = max(entry.memory or 0, memory)
+    return complete and calls.failures == failures
+
+
+def read_use(calls: NvmlCalls, span: SampleWindow) -> dict[int, Use] | None:
+    """Use by pid. The driver leaves out idle processes; None where it gives no use per process."""
+    # The newer call gives a point less, so that 1.5 % would pass for idle. But the older has been
+    # reported to read 0 under load on Blackwell.
+    use = _use_by("nvmlDeviceGetProcessUtilization", calls, span)
+    if use and any(map(any, use.values())):
+        return use
+    newer = _use_by("nvmlDeviceGetProcessesUtilizationInfo", calls, span)
+    return newer if use is None or newer else use
+
+
+def _use_by(name: str, calls: NvmlCalls, span: SampleWindow) -> dict[int, Use] | None:
+    records = calls.get(name, since_us=span.since_us, nothing=())
+    if records is None:
+        return None
+    by_pid: dict[int, list[tuple[int, int, int]]] = {}
+    for record in records:
+        pid = record.pid
+        if 0 < pid <= _PID_MAX and record.timeStamp > span.since_us:
+            percents = (record.smUtil, record.encUtil, record.decUtil)
+            sound = by_pid.setdefault(pid, [])
+            if max(percents) <= 100:
+                sound.append(percents)
+    return {pid: _mean(sound) for pid, sound in by_pid.items()}
+
+
+def _mean(records: list[tuple[int, int, int]]) -> Use:
+    if not records:
+        return _UNKNOWN
+    sm, encoder, decoder = (sum(engine) / (100 * len(records)) for engine in zip(*records, strict=True))
+    return sm, encoder, decoder
+
+
+def read_encoder_streams(calls: NvmlCalls) -> list[tuple[int, EncoderSession]] | None:
+    sessions = calls.get("nvmlDeviceGetEncoderSessions", nothing=())
+    if sessions is None:
+        return None
+    return [
+        (
+            session.pid,
+            EncoderSession(
+                codec=_CODECS.get(session.codecType, ""),
+                width=session.hResolution,
+                height=session.vResolution,
+                fps=session.averageFps,
+                latency_seconds=session.encodeLatency / 1e6,
+            ),
+        )
+        for session in _of_this_machine(sessions)
+    ]
+
+
+def read_capture_streams(calls: NvmlCalls) -> list[tuple[int, EncoderSession]]:
+    return [
+        (
+            session.pid,
+            EncoderSession(
+                kind="capture",
+                width=session.hResolution,
+                height=session.vResolution,
+                fps=session.averageFPS,
+                latency_seconds=session.averageLatency / 1e6,
+            ),
+        )
+        for session in _of_this_machine(calls.get("nvmlDeviceGetFBCSessions") or ())
+    ]
+
+
+def _of_this_machine(sessions: Iterable[Any]) -> list[Any]:
+    # The pid of a session in a virtual machine is the guest's, and could be anyone's here.
+    return [session for session in sessions if not session.vgpuInstance and 0 < session.pid <= _PID_MAX]
+
+
+def active_pids(use: dict[int, Use] | None, streams: list[tuple[int, EncoderSession]]) -> set[int]:
+    """Those with a session or a sound record of use. Dead processes leave impossible records."""
+    return {pid for pid, share in (use or {}).items() if share != _UNKNOWN} | {pid for pid, _ in streams}
+
+
+def join(
+    listing: Listing, use: dict[int, Use] | None, streams: list[tuple[int, EncoderSession]], *, encoder: bool
+) -> tuple[ProcessReading, ...]:
+    shares = {pid: _UNKNOWN if use is None else use.get(pid, _IDLE) for pid, _ in listing}
+    # The driver's figures are statistical, and can add up to more than the engine has.
+    sums = [max(sum(share[engine] or 0 for share in shares.values()), 1) for engine in range(3)]
+    sessions: dict[int, list[EncoderSession]] = {}
+    for pid, stream in streams:
+        sessions.setdefault(pid, []).append(stream)
+    readings = []
+    for (pid, mig), listed in sorted(listing.items(), key=lambda item: (item[0][0], item[0][1] or 0)):
+        sm, encoding, decoding = shares[pid]
+        readings.append(
+            ProcessReading(
+                pid=pid,
+                kinds=tuple(listed.kinds),
+                mig=mig,
+                memory_used_bytes=listed.memory,
+                utilization_ratio=sm and sm / sums[0],
+                encoder_utilization_ratio=(encoding and encoding / sums[1]) if encoder else None,
+                decoder_utilization_ratio=decoding and decoding / sums[2],
+                streams=tuple(sessions.pop(pid, ())),
+            )
+        )
+    return tuple(readings)

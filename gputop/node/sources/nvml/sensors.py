@@ -1,0 +1,69 @@
+"""A card's modes, temperatures, power and health."""
+
+from typing import Any
+
+import pynvml
+
+from gputop.model.readings import throttles_in
+from gputop.node.sources.nvml.calls import NvmlCalls
+
+_COMPUTE_MODES = {0: "default", 1: "exclusive", 2: "prohibited", 3: "exclusive"}
+_TEMPERATURE = ("nvmlDeviceGetTemperatureV", "nvmlDeviceGetTemperature")
+_REASONS = ("nvmlDeviceGetCurrentClocksEventReasons", "nvmlDeviceGetCurrentClocksThrottleReasons")
+_POWER_LIMIT = ("nvmlDeviceGetEnforcedPowerLimit", "nvmlDeviceGetPowerManagementLimit")
+
+
+def read_sensors(calls: NvmlCalls) -> dict[str, Any]:
+    """Fields of `CardFacts`."""
+    persistent = calls.get("nvmlDeviceGetPersistenceMode")
+    reasons = calls.get(_REASONS)
+    pending, failed = _remapping(calls)
+    return {
+        "persistence_mode": None if persistent is None else bool(persistent),
+        "compute_mode": _COMPUTE_MODES.get(calls.get("nvmlDeviceGetComputeMode")),
+        "temperature_celsius": _celsius(calls.get(_TEMPERATURE, pynvml.NVML_TEMPERATURE_GPU)),
+        "memory_temperature_celsius": _memory_temperature(calls),
+        "power_watts": _from_milli(calls.get("nvmlDeviceGetPowerUsage"), below=1e5),
+        "power_limit_watts": _from_milli(calls.get(_POWER_LIMIT), below=1e5),
+        "energy_joules": _from_milli(calls.get("nvmlDeviceGetTotalEnergyConsumption"), below=1e15),
+        "sm_clock_hertz": _hertz(calls.get("nvmlDeviceGetClockInfo", pynvml.NVML_CLOCK_SM)),
+        "throttles": None if reasons is None else throttles_in(reasons),
+        "ecc_corrected_errors": _ecc_errors(calls, pynvml.NVML_MEMORY_ERROR_TYPE_CORRECTED),
+        "ecc_uncorrected_errors": _ecc_errors(calls, pynvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED),
+        "remap_pending": pending,
+        "remap_failed": failed,
+    }
+
+
+def _from_milli(value: int | None, *, below: float) -> float | None:
+    return value / 1000 if value is not None and value / 1000 < below else None
+
+
+def _hertz(megahertz: int | None) -> float | None:
+    return megahertz * 1e6 if megahertz is not None and megahertz < 100_000 else None
+
+
+def _celsius(degrees: int | None) -> float | None:
+    return degrees if degrees is not None and -100 < degrees < 250 else None
+
+
+def _memory_temperature(calls: NvmlCalls) -> float | None:
+    values = calls.get("nvmlDeviceGetFieldValues", [pynvml.NVML_FI_DEV_MEMORY_TEMP])
+    if not values or values[0].nvmlReturn != pynvml.NVML_SUCCESS:
+        return None
+    # Cards without the sensor can answer 0.
+    return _celsius(values[0].value.uiVal or None)
+
+
+def _ecc_errors(calls: NvmlCalls, kind: int) -> int | None:
+    """Since the driver was loaded. The lifetime count would tell of faults that a reset has cured."""
+    count: int | None = calls.get("nvmlDeviceGetTotalEccErrors", kind, pynvml.NVML_VOLATILE_ECC)
+    return count if count is not None and count < 2**63 else None
+
+
+def _remapping(calls: NvmlCalls) -> tuple[bool | None, bool | None]:
+    if rows := calls.get("nvmlDeviceGetRemappedRows"):
+        return bool(rows[2]), bool(rows[3])
+    # Before Ampere, a card retires pages instead, and likewise waits for a reset.
+    pending = calls.get("nvmlDeviceGetRetiredPagesPendingStatus")
+    return None if pending is None else bool(pending), None

@@ -1,0 +1,114 @@
+"""The parent's hold on one child process."""
+
+import asyncio
+import signal
+import socket
+import subprocess
+import sys
+import time
+
+import msgspec
+
+from gputop.node.sources.nvml.protocol import LENGTH, Reply
+from gputop.util.errors import GputopError, cause_of
+
+# Starting Python is slow on a throttled container, and no fault of the driver.
+_START_SECONDS = 60
+_DECODER = msgspec.msgpack.Decoder(Reply)
+
+
+class Worker:
+    """Uses `Popen` because asyncio's subprocesses wait for a child, and one that hangs may never end."""
+
+    def __init__(self) -> None:
+        self._socket, theirs = socket.socketpair()
+        with theirs:
+            try:
+                self._process = subprocess.Popen(
+                    [sys.executable, "-P", "-m", "gputop.node.sources.nvml.child", str(theirs.fileno())],
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.DEVNULL,
+                    stderr=subprocess.DEVNULL,
+                    pass_fds=[theirs.fileno()],
+                    start_new_session=True,  # Ctrl-C is for the parent
+                )
+            except OSError as error:
+                self._socket.close()
+                raise GputopError(
+                    f"Cannot start the NVML reader: {cause_of(error)}. Check the memory and process limits."
+                ) from None
+        self._socket.setblocking(False)
+        self._ready = False
+        self._asking = False
+        self._killer: asyncio.TimerHandle | None = None
+        self.started_at = time.monotonic()
+
+    @property
+    def stopping(self) -> bool:
+        return self._killer is not None
+
+    async def ask(self, deadline_seconds: float) -> Reply:
+        """Raises `TimeoutError` at the deadline."""
+        self._asking = True
+        try:
+            if not self._ready:
+                async with asyncio.timeout(_START_SECONDS):
+                    await self._frame()
+                self._ready = True
+            async with asyncio.timeout(deadline_seconds):
+                self._socket.send(b"?")
+                return _DECODER.decode(await self._frame())
+        except (ConnectionError, EOFError):
+            await self.ended(within_seconds=1)
+            return Reply(failure=self._describe_end())
+        except msgspec.DecodeError as error:
+            return Reply(failure=f"The NVML reader's answer is garbled ({error}). Check the driver.")
+        finally:
+            self._asking = False
+            if self._process.returncode is not None:
+                self._socket.close()
+
+    def stop(self, grace_seconds: float) -> None:
+        """Ask it to leave the driver in order, and kill it only later: a kill has frozen a card before."""
+        if self._killer is None:
+            self._process.terminate()
+            self._killer = asyncio.get_running_loop().call_later(grace_seconds, self._process.kill)
+
+    def kill(self) -> None:
+        self._process.kill()
+
+    async def ended(self, within_seconds: float) -> bool:
+        limit = time.monotonic() + within_seconds
+        while self._process.poll() is None:
+            if time.monotonic() >= limit:
+                return False
+            await asyncio.sleep(0.02)
+        if self._killer:
+            self._killer.cancel()
+        if not self._asking:  # closing it under a waiting reader would leave that waiting
+            self._socket.close()
+        if self._process.stdin:
+            self._process.stdin.close()
+        return True
+
+    async def _frame(self) -> bytearray:
+        (length,) = LENGTH.unpack(await self._receive(LENGTH.size))
+        return await self._receive(length)
+
+    async def _receive(self, length: int) -> bytearray:
+        data = bytearray()
+        while len(data) < length:
+            more = await asyncio.get_running_loop().sock_recv(self._socket, length - len(data))
+            if not more:
+                raise EOFError
+            data += more
+        return data
+
+    def _describe_end(self) -> str:
+        status = self._process.returncode or 0
+        if status < 0:
+            return (
+                f"The NVML reader was ended by a signal ({signal.strsignal(-status)}). "
+                "Check the kernel log for driver faults and OOM kills."
+            )
+        return f"The NVML reader ended with status {status}. Check that nvidia-ml-py is installed."

@@ -1,0 +1,55 @@
+"""The driver's error events."""
+
+import contextlib
+import ctypes
+import time
+from collections import Counter
+from typing import Any
+
+import pynvml
+
+from gputop.model.readings import Xid
+from gputop.node.sources.nvml.calls import GpuLostError, NvmlCalls
+
+# A storm of events must not hold up a reading. The rest wait in the driver for the next one.
+_MOST_EVENTS = 4096
+
+
+class XidWatch:
+    def __init__(self) -> None:
+        self._library = NvmlCalls()
+        self._events = self._library.get("nvmlEventSetCreate")
+        self._indexes: dict[int | None, int] = {}
+
+    def watch(self, handle: Any, index: int) -> None:
+        self._indexes[_address(handle)] = index
+        if self._events:
+            NvmlCalls(handle).get(
+                "nvmlDeviceRegisterEvents", pynvml.nvmlEventTypeXidCriticalError, self._events
+            )
+
+    def drain(self) -> dict[int, tuple[Xid, ...]]:
+        """The events since the last call, by card index. They carry no time, so they get the present one."""
+        counts: Counter[tuple[int, int]] = Counter()
+        for _ in range(_MOST_EVENTS if self._events else 0):
+            event = None
+            with contextlib.suppress(GpuLostError):  # it does not say which; the card's own calls do
+                event = self._library.get("nvmlEventSetWait_v2", self._events, 0)
+            if not event:
+                break
+            index = self._indexes.get(_address(event.device))
+            if index is not None and event.eventType & pynvml.nvmlEventTypeXidCriticalError:
+                counts[index, event.eventData] += 1
+        now = time.time()
+        found: dict[int, tuple[Xid, ...]] = {}
+        for (index, code), count in sorted(counts.items()):
+            found[index] = (*found.get(index, ()), Xid(code=code, count=count, first_seen=now, last_seen=now))
+        return found
+
+    def close(self) -> None:
+        if self._events:
+            self._library.get("nvmlEventSetFree", self._events)
+
+
+def _address(handle: Any) -> int | None:
+    return ctypes.cast(handle, ctypes.c_void_p).value

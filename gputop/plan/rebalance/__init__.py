@@ -1,0 +1,1 @@
+"""Plan a rebalance: which pods to move, and to which nodes."""

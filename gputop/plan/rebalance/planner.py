@@ -1,0 +1,117 @@
+"""A rebalance plan: the moves, each card before and after, and what holds the pods that stay."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from gputop.model.fleet import Fleet
+from gputop.model.k8s.objects import Pod
+from gputop.model.k8s.pod_dependencies import PodDependencies
+from gputop.model.settings import Settings
+from gputop.plan.gpu_allocation import GpuDemand
+from gputop.plan.preconditions import require_complete_view
+from gputop.plan.rebalance.options import RebalanceOptions
+from gputop.plan.rebalance.pack import close_empty_nodes, gpu_pods_on, pack
+from gputop.plan.rebalance.pressure import GpuPressure
+from gputop.plan.rebalance.spread import overloaded, spread, why_move_is_useless
+from gputop.plan.rebalance.state import Move, RebalanceState, why_unmeasurable
+from gputop.util.errors import GputopError, InputError
+from gputop.util.text import excerpt, suggestion
+
+
+class RebalancePlan(NamedTuple):
+    moves: tuple[Move, ...]
+    cards: tuple[tuple[GpuPressure, GpuPressure], ...]
+    """Before, and after at worst."""
+    over: tuple[GpuPressure, ...]
+    """The cards that spread leaves over a limit."""
+    held: tuple[tuple[Pod, str], ...]
+    closed: Mapping[str, str]
+    """Why a node is no destination."""
+
+    @property
+    def stuck(self) -> bool:
+        return bool(self.over) and not self.moves
+
+
+def plan_rebalance(
+    fleet: Fleet, related: PodDependencies, settings: Settings, options: RebalanceOptions
+) -> RebalancePlan:
+    require_complete_view(fleet, "rebalance", readings=options.by == "load")
+    state = RebalanceState(fleet, related, settings, options)
+    if not state.levels:
+        narrowed = f" matches {options.selector}" if options.selector else " was found"
+        raise GputopError(f"No GPU node{narrowed}, so there is nothing to rebalance.")
+    for name in state.sources:
+        if name not in state.levels:
+            raise InputError(
+                f"{excerpt(name)} is no GPU node of this rebalance.{suggestion(name, state.levels)}"
+            )
+    if options.by == "load" and not any(state.levels.values()):
+        kinds = {why_unmeasurable(state.placement.hosts[name]) for name in state.levels}
+        if all(kinds):
+            raise GputopError(
+                f"Every card has {' or '.join(sorted(kinds))}. Plan on counts with --by slices."
+            )
+        raise GputopError(
+            "No card has a current VRAM reading. Check the feed, or plan on counts with --by slices."
+        )
+    return _plan(state)
+
+
+def next_move(state: RebalanceState, remaining: Sequence[Move]) -> Move | None:
+    """On a fresh board: the preview's next move while its rest still holds, else the first of a new plan."""
+    packing = state.options.strategy == "pack"
+    if packing:
+        close_empty_nodes(state)
+    undos = []
+    for move in remaining:
+        if (found := _still_valid(state, move)) is None:
+            break
+        undos.append(state.apply(*found, move.target))
+    else:
+        if not (packing and any(gpu_pods_on(state, move.source.node) for move in remaining)):
+            return state.moves[0] if state.moves else None
+    while undos:
+        undos.pop()()
+    return next(iter(_plan(state).moves), None)
+
+
+def expected_demands(done: Sequence[tuple[Move, Pod]]) -> dict[str, GpuDemand]:
+    """What each replacement is to use, by its uid."""
+    return {replacement.uid: move.demand._replace(uid=replacement.uid) for move, replacement in done}
+
+
+def _still_valid(state: RebalanceState, move: Move) -> tuple[Pod, GpuPressure] | None:
+    source = next(
+        (each for each in state.levels.get(move.source.node, ()) if each.gpu == move.source.gpu), None
+    )
+    pod = state.placement.hosts[source.node].pods.get(move.pod.uid) if source else None
+    if source is None or pod is None or state.blockers(pod):
+        return None
+    if state.options.strategy == "spread" and why_move_is_useless(state, pod, source):
+        return None
+    return None if isinstance(state.check_destination(pod, move.target, source), str) else (pod, source)
+
+
+def _plan(state: RebalanceState) -> RebalancePlan:
+    closed = dict(state.closed)
+    if state.options.strategy == "pack":
+        over, held = [], pack(state)
+    else:
+        spread(state)
+        over = overloaded(state)
+        held = list(
+            {pod.uid: (pod, _why(state, pod, card)) for card in over for pod in state.holders(card)}.values()
+        )
+    cards = (
+        pair for node, before in state.before.items() for pair in zip(before, state.levels[node], strict=True)
+    )
+    return RebalancePlan(tuple(state.moves), tuple(cards), tuple(over), tuple(held), closed)
+
+
+def _why(state: RebalanceState, pod: Pod, source: GpuPressure) -> str:
+    if why := state.blockers(pod):
+        return why
+    if len(state.moves) >= state.options.max_moves:
+        return f"the plan has all of its moves (--max-moves {state.options.max_moves})"
+    return why_move_is_useless(state, pod, source) or state.why_nowhere(pod, source)

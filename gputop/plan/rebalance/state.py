@@ -1,0 +1,298 @@
+"""The rules of a rebalance, and the fleet as its moves leave it. `spread` and `pack` choose the moves."""
+
+import math
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
+from typing import NamedTuple
+
+from gputop.model.fleet import Fleet
+from gputop.model.inventory import driver_changing
+from gputop.model.k8s.objects import Pod
+from gputop.model.k8s.pod_dependencies import PodDependencies
+from gputop.model.k8s.selector import parse_selector
+from gputop.model.settings import Settings
+from gputop.plan.eviction_filters import eviction_blockers, steering_blockers
+from gputop.plan.fit import Placement, SimulatedNode
+from gputop.plan.gpu_allocation import GpuDemand, shares_memory
+from gputop.plan.rebalance.options import RebalanceOptions
+from gputop.plan.rebalance.pressure import ByLoad, BySlices, GpuPressure
+from gputop.plan.topology import label_obstacles
+from gputop.util.units import percent
+
+MIN_GAIN = 0.05
+MAX_EFFORT = 500_000
+"""In quick looks at a node."""
+_FULL_CHECK = 20
+_SMALL_FLEET = 50
+_ROUNDING = 1e-8
+
+
+class Move(NamedTuple):
+    pod: Pod
+    source: GpuPressure
+    """The card that the move relieves, before it."""
+    target: str
+    demand: GpuDemand
+
+
+class _Candidate(NamedTuple):
+    """A destination's fullest card among those that it may hand out, for a quick first look."""
+
+    pressure: float
+    node: str
+    used: float
+    usable: float
+    room_bytes: float
+
+
+class RebalanceState:
+    def __init__(
+        self,
+        fleet: Fleet,
+        related: PodDependencies,
+        settings: Settings,
+        options: RebalanceOptions,
+        *,
+        expected: Mapping[str, GpuDemand] | None = None,
+        only: Collection[str] | None = None,
+    ) -> None:
+        """`expected` is what replacements are to use, and `only` the pods that may move, both by uid."""
+        self.options = options
+        self.limit = options.max_pressure
+        self.gauge = BySlices(settings) if options.by == "slices" else ByLoad(settings)
+        self.placement = Placement(fleet, related)
+        self.moves: list[Move] = []
+        self.closed: dict[str, str] = {}
+        """Why a node is no destination."""
+        self.levels: dict[str, list[GpuPressure]] = {}
+        """Of each node that takes part."""
+        self._only = only
+        self._effort = 0
+        self._holds: dict[str, str] = {}
+        self._demands: dict[str, GpuDemand] = {}
+        self._candidates: dict[str, _Candidate] = {}
+        self._order: list[_Candidate] | None = None
+        self._touched: set[str] = set()
+        self._misfits: dict[Hashable, set[str]] = {}
+        selector = parse_selector(options.selector)
+        for view in fleet.nodes:
+            if view.node is not None and selector.matches(view.labels):
+                self._enter(self.placement.hosts[view.name], expected or {})
+        self.before = dict(self.levels)
+        self.sources = sorted(options.sources.split(",")) if options.sources else list(self.levels)
+
+    def demand(self, pod: Pod) -> GpuDemand:
+        if pod.uid not in self._demands:
+            self._demands[pod.uid] = self.placement.demand(pod)
+        return self._demands[pod.uid]
+
+    def holders(self, level: GpuPressure) -> list[Pod]:
+        return self.gauge.holders(self.placement.hosts[level.node], level)
+
+    def received(self, node: str) -> bool:
+        return any(move.target == node for move in self.moves)
+
+    def blockers(self, pod: Pod) -> str:
+        """Why the pod stays whatever the destination; empty if it may move."""
+        if pod.uid not in self._holds:
+            self._holds[pod.uid] = "; ".join(self._reasons_to_stay(pod))
+        return self._holds[pod.uid]
+
+    def ceiling(self, source: GpuPressure) -> float:
+        """The most that a destination may reach. Spread passes the limit only to lower a higher peak."""
+        if self.options.strategy == "pack" or not source.hot(self.limit):
+            return self.limit
+        gained = source.pressure - MIN_GAIN + _ROUNDING
+        return max(gained, self.limit) if source.crowd else gained
+
+    def check_destination(self, pod: Pod, node: str, source: GpuPressure) -> float | str:
+        """The worst pressure that the pod would meet on a node, or why it must not go there."""
+        if why := self.closed.get(node) or ("" if node in self.levels else "is outside this rebalance"):
+            return why
+        host, demand = self.placement.hosts[node], self.demand(pod)
+        fit = self.placement.fit(pod, node, demand)
+        doubts = [doubt for doubt in fit.doubts if doubt.by_scheduler or self.options.by == "load"]
+        if fit.obstacles or doubts:
+            if fit.schedulable is not True and node not in self._touched:
+                self._misfits_of(pod).add(node)
+            return fit.obstacles[0].message if fit.obstacles else f"cannot tell: {doubts[0].message}"
+        if why := self._encoder_refusal(host, demand):
+            return why
+        reached = self.gauge.after(host, demand)
+        only_contended = source.cause == "compute" and source.used <= self.limit * source.usable
+        for level in reached:
+            if level.crowd:
+                return f"would have {level.sessions} sessions"
+            if level.shared and level.pressure > self.ceiling(source):
+                return f"would be at {percent(level.pressure)}"
+            # A pod that was starved takes more than its measured share once it can.
+            if only_contended and level.utilization_ratio > self.limit:
+                return f"would be {percent(level.utilization_ratio)} busy"
+        return max((level.pressure for level in reached if level.shared), default=0)
+
+    def destinations(self, pod: Pod, source: GpuPressure) -> Iterator[tuple[float, str]]:
+        """Where the pod may go, with the pressure there: coolest first, or for pack fullest first."""
+        if self.exhausted:
+            return
+        demand, ceiling = self.demand(pod), self.ceiling(source)
+        weight, misfits, touched = self.gauge.weight(demand), self._misfits_of(pod), self._touched
+        for pressure, node, used, usable, room in self._sorted_candidates():
+            if used + weight > ceiling * usable + _ROUNDING or demand.card_memory_bytes > room:
+                continue
+            if (node in misfits and node not in touched) or pressure > ceiling or node == source.node:
+                continue
+            self._effort += 1
+            if self.placement.hosts[node].plainly_refuses(pod):
+                misfits.update(() if node in touched else (node,))
+                continue
+            self._effort += _FULL_CHECK
+            if not isinstance(result := self.check_destination(pod, node, source), str):
+                yield result, node
+
+    @property
+    def exhausted(self) -> bool:
+        """Thousands of pods that each fit nowhere, for reasons of their own, must not hang the preview."""
+        return self._effort > MAX_EFFORT * (1 + len(self.moves) / 5)
+
+    def why_nowhere(self, pod: Pod, source: GpuPressure) -> str:
+        """What the most promising nodes have against the pod."""
+        if self.exhausted:
+            return "the search was cut short; narrow it with -l or -n"
+        if len(self.levels) <= _SMALL_FLEET:
+            hosts = self.placement.hosts
+            others = sorted(self.levels, key=lambda node: any(label_obstacles(pod, hosts[node].node)))
+            others = [node for node in others if node != source.node][:3]
+        else:
+            others = [
+                candidate.node for candidate in self._sorted_candidates()[:2] if candidate.node != source.node
+            ][:1]
+        reasons = ((node, self.check_destination(pod, node, source)) for node in others)
+        said = "; ".join(f"{node}: {why}" for node, why in reasons if isinstance(why, str))
+        return f"no node can take it ({said})" if said else "no other node can take it"
+
+    def relieved(self, pod: Pod, source: GpuPressure) -> GpuPressure:
+        """The card as it would be without the pod."""
+        undo = self.placement.checkpoint(source.node)
+        self.placement.remove(pod)
+        levels = self.gauge.levels(self.placement.hosts[source.node])
+        undo()
+        return next(level for level in levels if level.gpu == source.gpu)
+
+    def apply(self, pod: Pod, source: GpuPressure, target: str) -> Callable[[], None]:
+        """Make a move, and return what takes it back. Moves are taken back last first."""
+        restore = self.placement.checkpoint(source.node, target)
+        self.placement.remove(pod)
+        self.placement.add(pod, target, self.demand(pod))
+        self.moves.append(Move(pod, source, target, self.demand(pod)))
+        self._touched.update((source.node, target))
+        self._measure(source.node, target)
+
+        def undo() -> None:
+            restore()
+            self.moves.pop()
+            self._measure(source.node, target)
+
+        return undo
+
+    def close(self, node: str, why: str) -> None:
+        self.closed.setdefault(node, why)
+        self._measure(node)
+
+    def _enter(self, host: SimulatedNode, expected: Mapping[str, GpuDemand]) -> None:
+        name = host.view.name
+        for pod in host.view.gpu_pods:
+            if pod.terminating:
+                self.placement.remove(pod)
+                self.closed[name] = f"{pod.key} is still shutting down"
+            elif pod.uid in expected:
+                self.placement.expect(pod, expected[pod.uid])
+        if self.options.by == "load" and not host.view.gpus:
+            self.closed[name] = "has stale readings" if host.view.stale else "has no readings"
+        elif host.view.inventory.sharing == "hami":
+            self.closed[name] = "is managed by HAMi, which reserves its VRAM"
+        elif driver_changing(host.node):
+            self.closed[name] = "is changing its driver"
+        elif host.suspect:
+            self.closed[name] = host.suspect
+        elif self.options.by == "load" and (what := why_unmeasurable(host)):
+            self.closed[name] = f"has {what}, which only --by slices plans for"
+        self._measure(name)
+
+    def _measure(self, *nodes: str) -> None:
+        for node in nodes:
+            host = self.placement.hosts[node]
+            self.levels[node] = self.gauge.levels(host)
+            self._candidates.pop(node, None)
+            entries = [] if node in self.closed else self.gauge.entries(host)
+            if not entries or any(
+                level.shared and level.sessions >= level.most_sessions for level in entries
+            ):
+                continue
+            room = host.cards.room_bytes()
+            if shared := [level for level in entries if level.shared]:
+                worst = max(shared, key=lambda level: level.pressure)
+                self._candidates[node] = _Candidate(worst.pressure, node, worst.used, worst.usable, room)
+            else:
+                self._candidates[node] = _Candidate(0, node, 0, math.inf, room)
+        self._order = None
+
+    def _sorted_candidates(self) -> list[_Candidate]:
+        if self._order is None:
+            self._order = sorted(self._candidates.values(), reverse=self.options.strategy == "pack")
+        return self._order
+
+    def _misfits_of(self, pod: Pod) -> set[str]:
+        """The untouched nodes that pods of this shape were found not to fit."""
+        if self.placement.depends_on_others(pod):
+            return set()
+        spec = pod.spec
+        affinity = repr(spec.affinity) if spec.affinity else ""
+        shape = (*pod.requests.items(), *(spec.node_selector or {}).items(), affinity, spec.tolerations)
+        return self._misfits.setdefault(shape, set())
+
+    def _encoder_refusal(self, host: SimulatedNode, demand: GpuDemand) -> str:
+        view = host.view
+        if not demand.encoder_sessions or view.snapshot is None:
+            return ""
+        coming = sum(move.demand.encoder_sessions for move in self.moves if move.target == view.name)
+        sessions = sum(gpu.encoder_sessions or 0 for gpu in view.gpus) + coming + demand.encoder_sessions
+        cap = view.snapshot.encoder_session_limit
+        return f"would pass its cap of {cap} encoder sessions" if cap and sessions > cap else ""
+
+    def _reasons_to_stay(self, pod: Pod) -> list[str]:
+        options, fleet = self.options, self.placement.fleet
+        if options.namespace and pod.namespace != options.namespace:
+            return [f"is outside namespace {options.namespace}"]
+        if self._only is not None and pod.uid not in self._only:
+            return ["was not to move in the preview"]
+        reasons = eviction_blockers(
+            pod,
+            fleet.by_name[pod.spec.node_name],
+            self.placement.related,
+            fleet.now,
+            include_streaming=options.include_streaming,
+            delete_emptydir_data=options.delete_emptydir_data,
+        )
+        reasons += steering_blockers(pod)
+        if pod.claims_gpu and fleet.by_name[pod.spec.node_name].gives_card_to(pod):
+            reasons.append("has its card through DRA")
+        elif not pod.gpu_requests:
+            reasons.append("holds no slice")
+        elif options.by == "load" and not shares_memory(pod):
+            reasons.append("is on a MIG instance, which shares no load")
+        elif options.by == "load" and self.demand(pod).memory_bytes is None:
+            reasons.append("its VRAM is not measured (--by slices needs no figure)")
+        if not pod.ready:
+            reasons.append("is not Ready")
+        return reasons
+
+
+def why_unmeasurable(host: SimulatedNode) -> str:
+    """What the node's cards have that gives them no pressure to plan by; empty for ordinary cards."""
+    if host.only_instances:
+        return "MIG instances"
+    gpus = host.view.gpus
+    return "unified memory" if gpus and all(gpu.unified_memory for gpu in gpus) else ""
+
+
+def is_worth_moving(source: GpuPressure, relieved: GpuPressure) -> bool:
+    return source.pressure - relieved.pressure >= MIN_GAIN - _ROUNDING

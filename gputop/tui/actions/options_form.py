@@ -1,0 +1,75 @@
+"""An action's options as toggles and fields, made from the same struct as its flags."""
+
+from typing import Any, Literal, get_args, get_origin
+
+import msgspec
+from textual.app import ComposeResult
+from textual.containers import Horizontal, VerticalGroup
+from textual.content import Content
+from textual.widgets import Checkbox, Input, Label
+
+from gputop.actions.flags import OPTION_PARSERS, flag_name, flag_text
+from gputop.util.errors import InputError
+
+PER_ROW = 3
+
+
+class _Toggle(Checkbox):
+    """Textual's own shows an X either way, and only its colour tells whether `force` is on."""
+
+    def render(self) -> Content:
+        return Content.assemble("[", ("x" if self.value else " ", "bold $success"), "] ", self.label)
+
+
+class OptionsForm(VerticalGroup):
+    DEFAULT_CSS = """
+    OptionsForm > Horizontal { height: 1; }
+    OptionsForm Checkbox { margin-right: 2; background: transparent; }
+    OptionsForm Checkbox:focus { text-style: reverse; }
+    OptionsForm Label { color: $quiet; padding-right: 1; }
+    OptionsForm Input { width: 1fr; margin-right: 1; background: $panel; }
+    """
+
+    def __init__(self, options: msgspec.Struct) -> None:
+        super().__init__()
+        self.toggles: list[Checkbox] = []
+        """In the order of their number keys."""
+        self._start = options
+        self._choices: dict[str, tuple[Any, ...]] = {}
+        self._inputs: list[Input] = []
+        self._defaults = {field.name: field.default for field in msgspec.structs.fields(options)}
+        for field in msgspec.structs.fields(options):
+            value, label = getattr(options, field.name), flag_name(field.name).removeprefix("--")
+            if field.name in OPTION_PARSERS:
+                usual = "" if field.default is None else flag_text(field.name, field.default)
+                text = "" if value == field.default else flag_text(field.name, value)
+                self._inputs.append(Input(text, placeholder=usual, id=field.name, compact=True))
+            elif field.type is bool or get_origin(field.type) is Literal:
+                off, on = self._choices[field.name] = get_args(field.type) or (False, True)
+                label += "" if on is True else f"={on}"
+                key = (f"{len(self.toggles) + 1} ", "bold $primary")
+                self.toggles.append(
+                    _Toggle(Content.assemble(key, label), value != off, id=field.name, compact=True)
+                )
+
+    def compose(self) -> ComposeResult:
+        for start in range(0, len(self.toggles), PER_ROW):
+            yield Horizontal(*self.toggles[start : start + PER_ROW])
+        for start in range(0, len(self._inputs), PER_ROW):
+            with Horizontal():
+                for field in self._inputs[start : start + PER_ROW]:
+                    yield Label(flag_name(str(field.id)).removeprefix("--"))
+                    yield field
+
+    def read(self) -> msgspec.Struct:
+        """Raises InputError for a field that cannot be read. An empty one has its default."""
+        values = {str(box.id): self._choices[str(box.id)][box.value] for box in self.toggles}
+        for field in self._inputs:
+            name = str(field.id)
+            try:
+                values[name] = (
+                    OPTION_PARSERS[name](field.value) if field.value.strip() else self._defaults[name]
+                )
+            except InputError as error:
+                raise InputError(f"{flag_name(name)}: {error}") from None
+        return msgspec.structs.replace(self._start, **values)

@@ -1,0 +1,197 @@
+"""Lines of text in roles, and the widgets that draw them. Nothing here is markup, so any text is safe."""
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import cache
+from typing import NamedTuple
+
+from rich.cells import cell_len, set_cell_size
+from rich.segment import Segment
+from rich.style import Style
+from textual import events
+from textual.filter import ANSIToTruecolor, LineFilter
+from textual.geometry import Region, Size
+from textual.scroll_view import ScrollView
+from textual.strip import Strip
+
+from gputop.util.text import printable
+
+POD_COLOURS = 6
+_ROLES = (
+    "dim",
+    "strong",
+    "good",
+    "warn",
+    "bad",
+    "info",
+    "key",
+    "badge",
+    "alarm",
+    "track",
+    "cursor",
+    "heading",
+)
+
+
+class Span(NamedTuple):
+    text: str
+    role: str = ""
+    """Names from the stylesheet, with blanks between them."""
+    action: str = ""
+    """What a click on it does."""
+
+
+Line = Sequence[Span]
+
+
+def width_of(line: Line) -> int:
+    return sum(cell_len(span.text) for span in line)
+
+
+def fit(line: Line, width: int, *, right: bool = False) -> list[Span]:
+    """Pad or cut to exactly `width` cells."""
+    spans = [span if span.text.isprintable() else span._replace(text=printable(span.text)) for span in line]
+    spare = width - width_of(spans)
+    if spare >= 0:
+        return [Span(" " * spare), *spans] if right else [*spans, Span(" " * spare)]
+    kept: list[Span] = []
+    room = width - 1
+    for span in spans:
+        if cell_len(span.text) > room:
+            return [*kept, span._replace(text=set_cell_size(span.text, room) + "…")] if width > 0 else []
+        kept.append(span)
+        room -= cell_len(span.text)
+    return kept
+
+
+def shorten(name: str, width: int) -> str:
+    """Cut the middle out: generated names differ at their ends."""
+    if len(name) <= width or width < 5:
+        return name
+    tail = (width - 1) // 2
+    return f"{name[: width - 1 - tail]}…{name[-tail:]}"
+
+
+def joined(parts: Iterable[Line], between: str = "  ") -> list[Span]:
+    line: list[Span] = []
+    for part in parts:
+        line += [Span(between, "dim"), *part] if line and part else part
+    return line
+
+
+def spread(left: Line, right: Line, width: int) -> list[Span]:
+    """The right part is left out where both do not fit."""
+    room = width - width_of(right)
+    return [*fit(left, room), *right] if width_of(left) < room else fit(left, width)
+
+
+def rule(title: Line, width: int, right: Line = ()) -> list[Span]:
+    end = (
+        [Span(" "), *right, Span(" ─", "track")]
+        if right and width_of(title) + width_of(right) + 7 <= width
+        else []
+    )
+    dashes = max(width - width_of(title) - width_of(end) - 3, 0)
+    return [Span("─ ", "track"), *title, Span(" " + "─" * dashes, "track"), *end]
+
+
+def _runs(line: Line) -> list[tuple[str, str]]:
+    """Join what looks alike, since each run costs time in Textual and an escape sequence in the terminal."""
+    runs: list[tuple[str, str]] = []
+    for text, role, _ in line:
+        if runs and (
+            role == runs[-1][1]
+            or (text.isspace() and _is_foreground_only(role) and _is_foreground_only(runs[-1][1]))
+        ):
+            runs[-1] = runs[-1][0] + text, runs[-1][1]
+        elif text:
+            runs.append((text, role))
+    return runs
+
+
+@cache
+def _is_foreground_only(roles: str) -> bool:
+    """Whether these roles colour the letters alone, and so leave no trace on a blank."""
+    return {"reverse", "badge", "alarm", "cursor"}.isdisjoint(roles.split())
+
+
+class LineWidget(ScrollView):
+    COMPONENT_CLASSES = {f"paint--{role}" for role in (*_ROLES, *(f"pod{n}" for n in range(POD_COLOURS)))}
+
+    def __init__(self, *, id: str | None = None) -> None:
+        super().__init__(id=id)
+        self._role_styles: dict[str, Style] = {}
+        self._strips: dict[Hashable, Strip] = {}
+        """Lines as drawn, until there is something new to show."""
+
+    def notify_style_update(self) -> None:
+        super().notify_style_update()
+        self._role_styles, self._strips = {}, {}
+
+    def _style(self, roles: str) -> Style:
+        if roles not in self._role_styles:
+            style = self.rich_style
+            for role in roles.split():
+                if role == "reverse":
+                    style += Style(reverse=True)
+                else:
+                    style += self.get_component_rich_style(f"paint--{role}", partial=True)
+            self._role_styles[roles] = style
+        return self._role_styles[roles]
+
+    @property
+    def line_width(self) -> int:
+        return self.scrollable_content_region.width
+
+    def strip(self, line: Line, under: str = "") -> Strip:
+        """`under` is a role for the whole line."""
+        width = self.line_width
+        runs = _runs(fit(line, width))
+        return Strip([Segment(text, self._style(f"{under} {role}")) for text, role in runs], width)
+
+    def render_lines(self, crop: Region) -> list[Strip]:
+        """With no border or filter to add, Textual would only copy each line, and lose what it remembers."""
+        if any(self.styles.gutter) or self.get_line_filters():
+            return super().render_lines(crop)
+        style = self._style("")
+        return [self.render_line(y).crop_extend(crop.x, crop.right, style) for y in crop.line_range]
+
+    def get_line_filters(self) -> Sequence[LineFilter]:
+        """No role has an ANSI colour, so there is none to translate."""
+        return [one for one in super().get_line_filters() if not isinstance(one, ANSIToTruecolor)]
+
+
+class Lines(LineWidget):
+    """Shows the lines that a function makes for its width."""
+
+    def __init__(self, *, id: str | None = None, focus: bool = False) -> None:
+        super().__init__(id=id)
+        self.can_focus = focus
+        self.lines: Sequence[Line] = ()
+        self._make: Callable[[int], Sequence[Line]] = lambda width: ()
+
+    def show(self, make: Callable[[int], Sequence[Line]]) -> None:
+        self._make = make
+        lines = make(self.line_width) if self.line_width else ()
+        if lines != self.lines:
+            self._strips.clear()
+            longer = max(len(lines), len(self.lines))
+            self.lines = lines
+            self.virtual_size = Size(0, len(lines))
+            self.refresh_lines(0, min(longer, self.scroll_offset.y + self.size.height))
+
+    def on_resize(self) -> None:
+        self._strips.clear()
+        self.show(self._make)
+
+    def render_line(self, y: int) -> Strip:
+        at = min(y + self.scroll_offset.y, len(self.lines))
+        if at not in self._strips:
+            self._strips[at] = self.strip(self.lines[at] if at < len(self.lines) else ())
+        return self._strips[at]
+
+    async def on_click(self, event: events.Click) -> None:
+        at, x = event.y + self.scroll_offset.y, event.x
+        for span in self.lines[at] if 0 <= at < len(self.lines) else ():
+            if 0 <= x < cell_len(span.text) and span.action:
+                await self.app.run_action(span.action)
+            x -= cell_len(span.text)

@@ -1,0 +1,99 @@
+"""Fetch a page over HTTP, or read it from a file, within a deadline and a size limit."""
+
+import asyncio
+import ssl
+from functools import cache
+from pathlib import Path
+
+import httpx
+
+from gputop.util.addresses import is_loopback
+from gputop.util.errors import GputopError, InputError, cause_of
+from gputop.util.text import excerpt
+from gputop.util.units import format_bytes, format_duration
+
+
+def parse_url(text: str, path: str) -> httpx.URL:
+    """Complete what a person typed: `host:port` is HTTP, and a URL with no path gets the usual one."""
+    try:
+        url = httpx.URL(text if "://" in text else "http://" + text)
+        valid = url.scheme in ("http", "https") and url.host and (url.port or 0) < 65536
+    except (httpx.InvalidURL, UnicodeError):
+        valid = False
+    if not valid:
+        raise InputError(f"{excerpt(text.rpartition('@')[2])} is not a URL. Write it like http://host:port.")
+    return url.copy_with(path=path) if url.path == "/" else url
+
+
+def redact_url(url: httpx.URL) -> str:
+    """The URL without its password or query, either of which may be a secret."""
+    return str(url.copy_with(userinfo=b"", query=None))
+
+
+@cache
+def _trust() -> ssl.SSLContext:
+    return httpx.create_ssl_context()
+
+
+class HttpFetcher:
+    def __init__(self, url: httpx.URL, *, limit_bytes: int, timeout: float, direct: bool = False) -> None:
+        """`direct` is for an address inside the cluster, which no proxy of the environment can reach."""
+        self.url = url
+        self._limit_bytes = limit_bytes
+        self._timeout = timeout
+        # Loading the CA bundle takes time and memory that plain HTTP has no use for.
+        verify = _trust() if url.scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        self._client = httpx.AsyncClient(
+            verify=verify, timeout=None, trust_env=not (direct or is_loopback(url.host))
+        )
+
+    async def read(self) -> bytes:
+        try:
+            async with asyncio.timeout(self._timeout), self._client.stream("GET", self.url) as response:
+                return await self._body(response)
+        except TimeoutError:
+            raise GputopError(
+                f"{redact_url(self.url)} did not answer in full within {format_duration(self._timeout)}."
+            ) from None
+        except httpx.HTTPError as error:
+            raise GputopError(
+                f"Cannot read {redact_url(self.url)}: {cause_of(error).rstrip('.')}. Check the address, "
+                "and that it runs."
+            ) from None
+
+    async def _body(self, response: httpx.Response) -> bytes:
+        if response.status_code != 200:
+            raise GputopError(
+                f"{redact_url(self.url)} answered {response.status_code} {response.reason_phrase}."
+            )
+        body = bytearray()
+        async for chunk in response.aiter_bytes():
+            body += chunk
+            if len(body) > self._limit_bytes:
+                raise _too_large(redact_url(self.url), self._limit_bytes)
+        framed = "content-length" in response.headers or "transfer-encoding" in response.headers
+        if not framed and body and not body.endswith((b"\n", b"}")):
+            raise GputopError(f"{redact_url(self.url)} broke off in the middle of a line.")
+        return bytes(body)
+
+    async def aclose(self) -> None:
+        await self._client.aclose()
+
+
+def read_file(path: Path, limit_bytes: int) -> bytes:
+    try:
+        with path.open("rb") as file:
+            data = file.read(limit_bytes + 1)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    if len(data) > limit_bytes:
+        raise _too_large(str(path), limit_bytes)
+    if not data.strip():
+        raise InputError(f"{path} is empty. Check the command that saved it.")
+    return data
+
+
+def _too_large(what: str, limit_bytes: int) -> InputError:
+    return InputError(
+        f"{what} is larger than the limit of {format_bytes(limit_bytes)}. Check that it is the right page."
+    )

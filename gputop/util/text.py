@@ -1,0 +1,85 @@
+"""Text from outside: decoding it, and keeping it from acting on a terminal or a spreadsheet."""
+
+import codecs
+import difflib
+import re
+from collections.abc import Iterable
+
+from gputop.util.errors import InputError
+
+# C0 and C1 controls, line separators, direction overrides, and lone surrogates, which cannot be encoded.
+_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """Return one line that a terminal only prints."""
+    if text.isprintable():
+        return text
+    return _UNSAFE.sub(lambda found: " " if found[0] in "\t\r\n" else "\ufffd", text)
+
+
+def printable_lines(text: str) -> str:
+    """Like `clean`, but keep the line breaks."""
+    return "\n".join(map(printable, text.split("\n")))
+
+
+def csv_cell(value: object) -> object:
+    """Keep a spreadsheet from running text as a formula. Numbers pass unchanged."""
+    if not isinstance(value, str):
+        return value
+    text = printable(value)
+    return "'" + text if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
+def excerpt(text: str, limit: int = 60) -> str:
+    """Quote the start of some input for an error message."""
+    return repr(text if len(text) <= limit else text[:limit] + "…")
+
+
+def without_secrets(said: bytes, header_values: Iterable[str]) -> bytes:
+    """A gateway's error page may quote the request, with what follows `Bearer` or `Basic`."""
+    for value in header_values:
+        if len(secret := value.rpartition(" ")[2]) >= 8:
+            said = said.replace(secret.encode(), b"[hidden]")
+    return said
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """Return ` Did you mean 'x'?` for the nearest known word, or nothing when none is near."""
+    by_lower = {name.lower(): name for name in known}
+    near = difflib.get_close_matches(word.lower()[:200], by_lower, n=1, cutoff=0.5)
+    return f" Did you mean '{by_lower[near[0]]}'?" if near else ""
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
+
+
+def decode_text(data: bytes, what: str, *, strict: bool = True) -> str:
+    """Decode a file as editors and PowerShell save it: UTF-8 or UTF-16, any BOM, any line ending."""
+    if data.startswith(b"\x1f\x8b"):
+        raise InputError(f"{what} is compressed with gzip. Unpack it first.")
+    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        encoding = "utf-32"
+    elif data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        encoding = "utf-16"
+    elif data[1:2] == b"\0" and data[:1] != b"\0":
+        encoding = "utf-16-le"
+    elif data[:1] == b"\0" and data[1:2] not in (b"", b"\0"):
+        encoding = "utf-16-be"
+    else:
+        encoding = "utf-8-sig"
+    try:
+        text = data.decode(encoding, "strict" if strict else "replace")
+    except UnicodeDecodeError as error:
+        raise InputError(
+            f"{what} is not UTF-8 or UTF-16 text (bad byte at offset {error.start}). Save it as UTF-8."
+        ) from None
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+
+
+def name_list(names: Iterable[str], most: int = 4) -> str:
+    """Such as `a, b, c, d and 7 more`."""
+    every = list(names)
+    rest = f" and {len(every) - most} more" if len(every) > most else ""
+    return ", ".join(every[:most]) + rest

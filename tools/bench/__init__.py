@@ -1,0 +1,1 @@
+"""Benchmarks and the soak test. `make bench` and `make soak` run them."""

@@ -1,0 +1,18 @@
+"""`make bench`, or `make bench PARTS="exporter startup"`. It needs Linux and tmux; `cluster` needs root."""
+
+import importlib
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+PARTS = ("startup", "exporter", "planning", "growth", "cluster")
+
+for part in sys.argv[1:] or PARTS:
+    if part not in PARTS:
+        sys.exit(f"{part} is none of {', '.join(PARTS)}")
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ |= {"KUBECONFIG": f"{folder}/none", "XDG_CONFIG_HOME": folder}
+        module = importlib.import_module(f"tools.bench.{part}")
+        print(f"{part}: {module.__doc__.splitlines()[0]}", flush=True)
+        module.run(Path(folder))

@@ -1,0 +1,1 @@
+"""Write every committed file that is derived from another. `make generate` runs this."""

@@ -1,0 +1,8 @@
+"""`make generate`. Tests fail when one of the generated files is out of date."""
+
+from tools.generate import manifests, pages, rule_tests, surface
+from tools.generate.dashboards import build
+
+for generate in (build.files, rule_tests.files, manifests.files, pages.pages, surface.files):
+    for path, content in generate().items():
+        path.write_text(content, encoding="utf-8")

@@ -1,0 +1,17 @@
+import json
+from pathlib import Path
+
+from tools.generate.dashboards.fleet import FLEET
+from tools.generate.dashboards.node import NODE
+from tools.generate.dashboards.pods import PODS
+from tools.generate.dashboards.streaming import STREAMING
+from tools.generate.dashboards.waste import WASTE
+
+FOLDER = Path(__file__).parents[3] / "grafana/dashboards"
+
+
+def files() -> dict[Path, str]:
+    return {
+        FOLDER / f"{dashboard['uid']}.json": json.dumps(dashboard, indent=1, ensure_ascii=False) + "\n"
+        for dashboard in (FLEET, NODE, PODS, STREAMING, WASTE)
+    }

@@ -1,0 +1,88 @@
+from tools.generate.dashboards.panels import Column, dashboard, graph, stat, table
+from tools.generate.dashboards.queries import CARD_LEGEND, POD, POD_LEGEND, by, card, pod, series, threshold
+
+_SESSIONS = card("gpu_encoder_sessions")
+_IN_USE = f"({_SESSIONS} > 0)"
+_STREAMING = f"({pod('pod_gpu_streaming')} > 0)"
+_CAP = by("node", "node_encoder_session_limit")
+_UNCAPPED = series("gpu_mode_info", 'geforce="false"')
+_CAPPED = series("gpu_mode_info", 'geforce="true"')
+_CAPPED_SESSIONS = f"sum by (node) ({_SESSIONS} unless on (node, gpu) ({_UNCAPPED} and on (node) {_CAPPED}))"
+_FPS, _LATENCY = by(POD, "pod_gpu_encoder_frames_per_second"), by(POD, "pod_gpu_encoder_latency_seconds")
+
+STREAMING = dashboard(
+    "streaming",
+    "Streaming",
+    "NVENC: how full the encoders are, and how each stream fares.",
+    [
+        stat(
+            "Streaming pods",
+            "Pods with an NVENC or capture session open, even at 0 frames a second.",
+            "none",
+            f"sum(max by (namespace, pod) ({series('pod_gpu_streaming')}))",
+        ),
+        stat("NVENC sessions", "Open on the chosen nodes.", "none", f"sum({_SESSIONS})"),
+        stat(
+            "Busiest encoder", "Of any card.", "percentunit", f"max({card('gpu_encoder_utilization_ratio')})"
+        ),
+        stat(
+            "Longest latency",
+            "The time to encode a frame, on the slowest card that has a session.",
+            "s",
+            f"max({card('gpu_encoder_latency_seconds')} and {_IN_USE})",
+        ),
+    ],
+    [
+        graph(
+            "Encoder load",
+            "The ten busiest cards. Their utilisation does not include it.",
+            "percentunit",
+            {
+                CARD_LEGEND: f"topk(10, {card('gpu_encoder_utilization_ratio')})",
+                "limit": f"min({threshold('encoder_saturated')})",
+            },
+        ),
+        graph(
+            "Encoder latency",
+            "The mean time to encode a frame, on the ten slowest cards.",
+            "s",
+            {
+                CARD_LEGEND: f"topk(10, {card('gpu_encoder_latency_seconds')} and {_IN_USE})",
+                "limit": f"min({threshold('encoder_latency')})",
+            },
+        ),
+    ],
+    [
+        graph(
+            "Sessions against the cap",
+            "The cap is over all of a machine's GeForce cards together. At 100% the next session fails.",
+            "percentunit",
+            {"{{node}}": f"{_CAPPED_SESSIONS} / {_CAP}"},
+        ),
+        graph(
+            "Lowest frame rates",
+            "The ten slowest streams. A still picture also sends few frames.",
+            "suffix: fps",
+            {POD_LEGEND: f"bottomk(10, {_FPS} and {_STREAMING})"},
+        ),
+        graph(
+            "Decoder load",
+            "The ten busiest cards.",
+            "percentunit",
+            {CARD_LEGEND: f"topk(10, {card('gpu_decoder_utilization_ratio')})"},
+        ),
+    ],
+    [
+        table(
+            "Streams",
+            "Rebalance leaves these pods where they are, unless told otherwise.",
+            POD,
+            Column("Latency", "s", f"{_LATENCY} and {_STREAMING}"),
+            Column("Frame rate", "suffix: fps", f"{_FPS} and {_STREAMING}"),
+            Column("Sessions", "none", f"{pod('pod_gpu_encoder_sessions')} and {_STREAMING}"),
+            Column("Encoder", "percentunit", f"{pod('pod_gpu_encoder_utilization_ratio')} and {_STREAMING}"),
+            Column("GPU", "percentunit", f"{pod('pod_gpu_utilization_ratio')} and {_STREAMING}"),
+            height=12,
+        )
+    ],
+)
