@@ -293,13 +293,27 @@ FORWARDS = {
         "gputop.kube.writes", {"read_again": "refetch_pod", "leave_event": "create_event"}
     ),
     "gputop.model.cordon": Forward("gputop.model.k8s.cordon"),
-    "gputop.model.devices": Forward("gputop.model.device_ids"),
+    "gputop.model.devices": Forward(
+        "gputop.model.device_ids",
+        {
+            "DRA_DRIVER": "gputop.model.sharing.dra:DRA_DRIVER",
+            "HAMI_POD_ANNOTATION": "gputop.model.sharing.hami:HAMI_POD_ANNOTATION",
+            "hami_grants": "gputop.model.sharing.hami:hami_grants",
+        },
+    ),
     "gputop.model.errors": Forward("gputop.util.errors"),
     "gputop.model.exposition": Forward("gputop.util.exposition"),
     "gputop.model.fleet": Forward("gputop.model.fleet", {"Event": "FleetEvent", "Load": "GpuLoad"}),
     "gputop.model.history": Forward(
         "gputop.model.graph_history",
         {"Figure": "GraphMetric", "FIGURES": "GRAPH_METRICS", "History": "GraphHistory"},
+    ),
+    "gputop.model.inventory": Forward(
+        "gputop.model.inventory",
+        {
+            "HAMI_NODE_ANNOTATION": "gputop.model.sharing.hami:HAMI_NODE_ANNOTATION",
+            "shows_dra": "gputop.model.sharing.dra:shows_dra",
+        },
     ),
     "gputop.model.metrics": Forward(
         "gputop.model.metrics",
@@ -355,6 +369,9 @@ FORWARDS = {
     "gputop.model.scheduling": Forward("gputop.model.k8s.scheduling"),
     "gputop.model.selector": Forward("gputop.model.k8s.selector"),
     "gputop.model.settings": Forward("gputop.model.settings", {"Budgets": "VramBudgets"}),
+    "gputop.model.snapshot": Forward(
+        "gputop.model.snapshot", {"SHARED_MODES": "gputop.model.sharing.modes:SHARED_MODES"}
+    ),
     "gputop.model.targets": Forward("gputop.slo.gpu_targets", {"judge_card": "judge_gpu"}),
     "gputop.model.text": Forward(
         "gputop.util.text", {"clean": "printable", "clean_lines": "printable_lines"}

@@ -22,9 +22,10 @@ from gputop.deviceplugin.schema import CONFIG, Items, Keys
 from gputop.feeds.exporter import parse_snapshot
 from gputop.feeds.prometheus.client import parse_matchers, quoted
 from gputop.kube.auth.kubeconfig import load_config
-from gputop.model.device_ids import DeviceId, hami_grants, parse_device_id
+from gputop.model.device_ids import DeviceId, parse_device_id
 from gputop.model.k8s.selector import parse_selector
 from gputop.model.settings import Settings
+from gputop.model.sharing.hami import hami_grants
 from gputop.node.attribution.inputs import NodeInputs
 from gputop.node.attribution.usage_tracker import UsageTracker
 from gputop.node.sources.dcgm_fields import FIELDS

@@ -13,9 +13,9 @@ from gputop.demo.patches import merge_patch
 from gputop.demo.scenario import MACHINES, WORKLOADS, DemoWorkload, Machine
 from gputop.kube.in_memory_server import InMemoryApiServer, Json, status_response
 from gputop.kube.paths import ResourcePath, parse_path
-from gputop.model.device_ids import HAMI_POD_ANNOTATION
 from gputop.model.k8s.objects import Node, Pod
 from gputop.model.k8s.scheduling import Taint
+from gputop.model.sharing.hami import HAMI_POD_ANNOTATION
 
 AGE_SECONDS = 3000
 """Of the pods that run at the start."""

@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 from gputop.demo.scenario import MACHINES, DemoWorkload, Machine
-from gputop.model.inventory import HAMI_NODE_ANNOTATION
+from gputop.model.sharing.hami import HAMI_NODE_ANNOTATION
 from gputop.node.attribution.vram_budget import BUDGET_ANNOTATION
 
 Json = dict[str, Any]

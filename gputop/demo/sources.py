@@ -9,7 +9,6 @@ from msgspec.structs import replace
 from gputop.demo import manifests
 from gputop.demo.cluster import AGE_SECONDS, SimulatedPod
 from gputop.demo.scenario import Machine
-from gputop.model.device_ids import DRA_DRIVER
 from gputop.model.k8s.objects import Node
 from gputop.model.readings import (
     DeviceAssignment,
@@ -23,6 +22,7 @@ from gputop.model.readings import (
     Virtualization,
     Xid,
 )
+from gputop.model.sharing.dra import DRA_DRIVER
 from gputop.node.attribution.inputs import NodeInputs
 from gputop.util.units import MIB
 

@@ -194,16 +194,11 @@ def extra_resource_name(view: NodeView) -> str:
 
 
 def other_manager(view: NodeView) -> str:
-    """Who hands out the node's cards, where that is not NVIDIA's device plugin."""
-    sharing = view.inventory.sharing
-    if sharing == "hami":
-        return "HAMi"
-    if sharing in ("passthrough", "vgpu"):
-        return "the sandbox plugin"
+    """Return what allocates the node's GPUs if that is not NVIDIA's device plugin, else nothing."""
+    if manager := view.inventory.sharing.traits.managed_by:
+        return manager
     if any(map(is_plugin_pod, view.pods)):
         return ""
     if "cloud.google.com/gke-accelerator" in view.labels and "nvidia.com/gpu.count" not in view.labels:
         return "GKE"
-    claimed = any(pod.spec.resource_claims or "dra-driver" in pod.name for pod in view.pods)
-    offers = any(count.capacity for count in view.resources.values())
-    return "DRA" if not offers and (claimed or any(gpu.sharing == "dra" for gpu in view.gpus)) else ""
+    return view.sharing.traits.managed_by

@@ -9,6 +9,7 @@ import yaml
 from gputop.deviceplugin.schema import CONFIG, Items, Keys, Leaf, Rule, full_name, parents_of
 from gputop.deviceplugin.yaml_nodes import name_of, pairs_of, value_of
 from gputop.model.finding import Finding, error, warning
+from gputop.model.sharing.modes import SharingMode
 from gputop.util.errors import InputError
 from gputop.util.text import excerpt, suggestion
 from gputop.util.yamlsafe import compose_documents
@@ -30,8 +31,8 @@ _PASTED = {
 class Profile:
     text: str
     findings: list[Finding] = field(default_factory=list)
-    method: str = "none"
-    """`none`, `time-slicing` or `mps`."""
+    method: SharingMode = SharingMode.NONE
+    """NONE, TIME_SLICING or MPS."""
     replicas: dict[str, int] = field(default_factory=dict)
     """By resource, under its name before any renaming."""
     renamed: bool = False
@@ -159,7 +160,7 @@ class _Loader:
             )
         if block := sharing.get(key):
             refuses = block.get("failRequestsGreaterThanOne")
-            profile.method = "mps" if key == "mps" else "time-slicing"
+            profile.method = SharingMode.MPS if key == "mps" else SharingMode.TIME_SLICING
             profile.renamed = bool(block.get("renameByDefault"))
             profile.refuses_many = key == "mps" if refuses is None else refuses
             for number, entry in enumerate(block["resources"]):
@@ -180,7 +181,7 @@ class _Loader:
         if entry.get("devices", "all") != "all":
             fix = "Remove it. Cards that are to differ need nodes of their own."
             self._warn(f"{path}.devices", "is ignored: every card of the node is shared alike", fix)
-        if profile.method == "mps" and count > MAX_MPS_REPLICAS:
+        if profile.method is SharingMode.MPS and count > MAX_MPS_REPLICAS:
             said = f"is {count}, and MPS serves at most {MAX_MPS_REPLICAS} clients"
             self._fail(f"{path}.replicas", said, "Lower it.")
         if name.endswith(".shared") or not (name == GPU or name.startswith("nvidia.com/mig-")):

@@ -11,6 +11,7 @@ from gputop.deviceplugin.profile import GPU, MAX_MPS_REPLICAS, Profile
 from gputop.model.base import Record
 from gputop.model.cluster_ref import ClusterRef
 from gputop.model.fleet import NodeView
+from gputop.model.sharing.modes import SharingMode
 from gputop.util.text import name_list, printable
 from gputop.util.yamlsafe import load_documents
 
@@ -39,7 +40,7 @@ def plan_rollout(install: PluginInstall, views: Sequence[NodeView], wanted: Mapp
     over = [
         v.name
         for v in views
-        if wanted.get(v.name, 0) > MAX_MPS_REPLICAS and _present(v, install).method == "mps"
+        if wanted.get(v.name, 0) > MAX_MPS_REPLICAS and _present(v, install).method == SharingMode.MPS
     ]
     if over:
         notes.append(
@@ -88,8 +89,15 @@ def _present(view: NodeView, install: PluginInstall) -> Profile:
     if present is not None and present.replicas:
         return present
     renamed = GPU + ".shared" in gpu_resource_capacity(view)
-    mps = view.inventory.sharing == "mps"
-    return Profile(present.text if present else "", [], "mps" if mps else "time-slicing", {}, renamed, mps)
+    mps = view.inventory.sharing is SharingMode.MPS
+    return Profile(
+        present.text if present else "",
+        [],
+        SharingMode.MPS if mps else SharingMode.TIME_SLICING,
+        {},
+        renamed,
+        mps,
+    )
 
 
 def _add_profile(data: dict[str, str], view: NodeView, install: PluginInstall, replicas: int) -> str:
@@ -138,7 +146,7 @@ def _profile_text(present: Profile, replicas: int) -> str:
         **{key: kept[key] for key in ("flags", "imex") if kept.get(key)},
     }
     counts = {name: count for name, count in (present.replicas | {GPU: replicas}).items() if count > 1}
-    mps = present.method == "mps"
+    mps = present.method == SharingMode.MPS
     block: dict[str, Any] = {"renameByDefault": True} if present.renamed else {}
     if present.refuses_many != mps:
         block["failRequestsGreaterThanOne"] = present.refuses_many

@@ -9,9 +9,6 @@ from gputop.model.readings import GpuFacts
 from gputop.util.errors import InputError
 from gputop.util.text import excerpt
 
-DRA_DRIVER = "gpu.nvidia.com"
-HAMI_POD_ANNOTATION = "hami.io/vgpu-devices-allocated"
-
 _N = r"(\d{1,6})"
 _UUID = r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
 _HAMI = re.compile(rf"(GPU-{_UUID})-{_N}", re.ASCII)
@@ -80,13 +77,3 @@ def find_device(device: DeviceId, cards: Sequence[GpuFacts]) -> Device | None:
             if device.uuid in instance.uuids:
                 return Device(card.uuid, instance.id)
     return None
-
-
-def hami_grants(annotation: str) -> list[tuple[str, int]]:
-    """The (card, MiB) pairs that HAMi gave a pod. The kubelet's ids do not name the card that it uses."""
-    grants = []
-    for entry in re.split("[:;]", annotation):
-        fields = entry.split(",")
-        if len(fields) >= 3 and fields[2].isdecimal() and len(fields[2]) < 10:
-            grants.append((fields[0].partition("[")[0], int(fields[2])))
-    return grants

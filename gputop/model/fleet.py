@@ -13,10 +13,11 @@ from gputop.model.inventory import (
     count_slices,
     offers_gpus,
     read_inventory,
-    shows_dra,
     total_slices,
 )
 from gputop.model.k8s.objects import Node, Pod
+from gputop.model.sharing.dra import shows_dra
+from gputop.model.sharing.modes import SharingMode
 from gputop.model.snapshot import Gpu, NodeSnapshot, PodUse, TargetName, Verdict
 from gputop.util.windows import known_mean, known_sum
 
@@ -187,8 +188,13 @@ class NodeView(msgspec.Struct, frozen=True, kw_only=True, dict=True, eq=False):
     def has_dra(self) -> bool:
         """Whether DRA, and no device plugin, hands out its cards."""
         return not self._has_plugin and (
-            any(gpu.sharing == "dra" for gpu in self.last_gpus) or any(map(shows_dra, self.pods))
+            any(gpu.sharing is SharingMode.DRA for gpu in self.last_gpus) or any(map(shows_dra, self.pods))
         )
+
+    @property
+    def sharing(self) -> SharingMode:
+        """The node's sharing mode: DRA if its pods show that, else what the Node object says."""
+        return SharingMode.DRA if self.has_dra else self.inventory.sharing
 
     def uses_of(self, pod: Pod) -> list[tuple[Gpu, PodUse]]:
         """The pod's current readings, a pair for each card. A reading with a UID joins by that alone."""

@@ -1,15 +1,14 @@
 """What a Node object says about its cards: its labels are a hint, and its capacity is the truth."""
 
-import json
-import re
 from collections.abc import Iterable, Mapping
+
+from msgspec.structs import force_setattr
 
 from gputop.model.base import Record
 from gputop.model.k8s.objects import Node, Pod
-from gputop.model.k8s.resources import add_into, is_gpu_resource
-from gputop.util.units import MIB
-
-HAMI_NODE_ANNOTATION = "hami.io/node-nvidia-register"
+from gputop.model.k8s.resources import add_into, is_gpu_resource, is_mig_resource
+from gputop.model.sharing.modes import SCHEMES, SharingMode
+from gputop.util.units import MIB, parse_count
 
 _MARKS = (
     "nvidia.com/gpu.present",
@@ -25,8 +24,6 @@ _MARKS = (
     "gpu",
 )
 _VENDOR_MARKS = ("accelerator", "kubernetes.azure.com/accelerator", "gpu-type")
-_CHIP = re.compile(r"[A-Z]{2}\d{3}[A-Z]*_(\w+)", re.ASCII)
-_VGPU_PROFILE = re.compile(r"(?:NVIDIA|GRID)_(\w+)(?:-\d+)+[ABCQ]", re.ASCII)
 _UPGRADE_AT_REST = ("", "upgrade-done", "upgrade-required", "upgrade-failed")
 
 
@@ -45,9 +42,13 @@ class Inventory(Record, frozen=True, kw_only=True):
     replicas: int | None = None
     memory_total_bytes: int | None = None
     """Of one card."""
-    sharing: str = "unknown"
+    sharing: SharingMode = SharingMode.UNKNOWN
     warning: str = ""
     """Set when the labels and the capacity disagree."""
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.sharing, SharingMode):
+            force_setattr(self, "sharing", SharingMode(self.sharing))
 
 
 def gpu_capacity(node: Node) -> dict[str, int]:
@@ -87,11 +88,6 @@ def driver_changing(node: Node) -> bool:
     )
 
 
-def shows_dra(pod: Pod) -> bool:
-    """Whether a pod is a sign that DRA hands out its node's cards, where no device plugin does."""
-    return not pod.finished and (pod.claims_gpu or "dra-driver-gpu" in pod.name)
-
-
 def count_slices(node: Node, pods: Iterable[Pod] | None) -> dict[str, SliceCount]:
     """Count by resource. `pods` are those bound to the node, or None where not all can be seen."""
     used: dict[str, int] = {}
@@ -125,12 +121,15 @@ def total_slices(counts: Iterable[SliceCount]) -> SliceCount:
 def read_inventory(node: Node) -> Inventory:
     labels = node.metadata.labels
     capacity = {name: count for name, count in gpu_capacity(node).items() if count}
-    if register := node.metadata.annotations.get(HAMI_NODE_ANNOTATION):
-        return _hami(register)
-    # Feature discovery's labels outlast a node's change to virtual machines.
-    for_pods = any(name.startswith(("nvidia.com/gpu", "nvidia.com/mig-")) for name in capacity)
-    if not for_pods and (inventory := _for_machines(labels, capacity)):
-        return inventory
+    for mode, scheme in SCHEMES:
+        if (gpus := scheme.describe_node(node)) is not None:
+            return Inventory(
+                cards=gpus.gpu_count,
+                model=gpus.model,
+                replicas=gpus.replicas,
+                memory_total_bytes=gpus.memory_total_bytes,
+                sharing=mode,
+            )
     if "nvidia.com/gpu.count" in labels:
         return _feature_discovery(labels, capacity)
     if "cloud.google.com/gke-accelerator" in labels:
@@ -138,46 +137,28 @@ def read_inventory(node: Node) -> Inventory:
     return Inventory(model=labels.get("nvidia.com/gpu.product", ""))
 
 
-def _for_machines(labels: Mapping[str, str], capacity: Mapping[str, int]) -> Inventory | None:
-    """KubeVirt's resources name a chip and a model, as `GA102GL_A10`, or a profile, as `NVIDIA_A10-12Q`."""
-    workload = labels.get("nvidia.com/gpu.workload.config", "")
-    kinds = [name.partition("/")[2] for name in capacity]
-    chips = [_CHIP.fullmatch(kind) for kind in kinds]
-    profiles = [_VGPU_PROFILE.fullmatch(kind) for kind in kinds]
-    models = {found[1].replace("_", " ") for found in (*chips, *profiles) if found}
-    model = models.pop() if len(models) == 1 else ""
-    if workload == "vm-vgpu" or (any(profiles) and workload != "vm-passthrough"):
-        return Inventory(model=model, sharing="vgpu")
-    if workload == "vm-passthrough" or kinds == ["pgpu"] or any(chips):
-        return Inventory(cards=sum(capacity.values()) or None, model=model, replicas=1, sharing="passthrough")
-    return None
-
-
-def _whole_number(text: object) -> int | None:
-    digits = str(text)
-    return int(digits) if digits.isdecimal() and len(digits) < 10 else None
-
-
 def _feature_discovery(labels: Mapping[str, str], capacity: Mapping[str, int]) -> Inventory:
-    count = _whole_number(labels["nvidia.com/gpu.count"])
-    replicas = _whole_number(labels.get("nvidia.com/gpu.replicas"))
-    memory = _whole_number(labels.get("nvidia.com/gpu.memory"))
+    count = parse_count(labels["nvidia.com/gpu.count"])
+    replicas = parse_count(labels.get("nvidia.com/gpu.replicas"))
+    memory = parse_count(labels.get("nvidia.com/gpu.memory"))
     memory_bytes = memory * MIB if memory else None
     strategy = labels.get("nvidia.com/gpu.sharing-strategy", "")
     model, is_mig, _ = labels.get("nvidia.com/gpu.product", "").removesuffix("-SHARED").partition("-MIG-")
     model = model.replace("-", " ")
     renamed = any(name.endswith(".shared") for name in capacity)
-    if is_mig or any("/mig-" in name for name in capacity):
+    if is_mig or any(map(is_mig_resource, capacity)):
         sliced = renamed or any(
             key.startswith(("nvidia.com/mig-", "nvidia.com/gpu.") if is_mig else "nvidia.com/mig-")
             and key.endswith(".replicas")
-            and (_whole_number(value) or 0) > 1
+            and (parse_count(value) or 0) > 1
             for key, value in labels.items()
         )
         sliced |= strategy == "time-slicing"
         # Under the `single` strategy the labels count and describe instances, not cards.
         return Inventory(
-            cards=None if is_mig else count, model=model, sharing="mig-time-slicing" if sliced else "mig"
+            cards=None if is_mig else count,
+            model=model,
+            sharing=SharingMode.MIG_TIME_SLICING if sliced else SharingMode.MIG,
         )
     total, warning = sum(capacity.values()), ""
     if count and total and replicas is None:
@@ -192,47 +173,36 @@ def _feature_discovery(labels: Mapping[str, str], capacity: Mapping[str, int]) -
             count = replicas = memory_bytes = None
         else:
             replicas = None
-    if strategy not in ("mps", "time-slicing"):
-        shared = renamed or (replicas or 0) > 1
-        strategy = "time-slicing" if shared else "none" if replicas == 1 else "unknown"
     return Inventory(
         cards=count,
         model=model,
         replicas=replicas,
         memory_total_bytes=memory_bytes,
-        sharing=strategy,
+        sharing=_plugin_mode(strategy, replicas, renamed=renamed),
         warning=warning,
     )
 
 
+def _plugin_mode(strategy: str, replicas: int | None, *, renamed: bool = False) -> SharingMode:
+    """The mode of a node without MIG, from its sharing-strategy label or else from its replica count."""
+    if strategy == "mps":
+        return SharingMode.MPS
+    if strategy == "time-slicing" or renamed or (replicas or 0) > 1:
+        return SharingMode.TIME_SLICING
+    return SharingMode.NONE if replicas == 1 else SharingMode.UNKNOWN
+
+
 def _gke(labels: Mapping[str, str], total: int) -> Inventory:
     model = labels["cloud.google.com/gke-accelerator"].replace("-", " ").upper().replace("TESLA", "Tesla")
-    replicas = _whole_number(labels.get("cloud.google.com/gke-max-shared-clients-per-gpu")) or 1
+    replicas = parse_count(labels.get("cloud.google.com/gke-max-shared-clients-per-gpu")) or 1
     if "cloud.google.com/gke-gpu-partition-size" in labels:
-        return Inventory(model=model, sharing="mig-time-slicing" if replicas > 1 else "mig")
-    mps = labels.get("cloud.google.com/gke-gpu-sharing-strategy") == "mps"
+        return Inventory(
+            model=model, sharing=SharingMode.MIG_TIME_SLICING if replicas > 1 else SharingMode.MIG
+        )
+    strategy = labels.get("cloud.google.com/gke-gpu-sharing-strategy", "")
     return Inventory(
         cards=total // replicas if total and total % replicas == 0 else None,
         model=model,
         replicas=replicas,
-        sharing="mps" if mps else "time-slicing" if replicas > 1 else "none",
-    )
-
-
-def _hami(register: str) -> Inventory:
-    """HAMi lists its cards as `uuid,count,MiB,cores,model,…:`, or as JSON in later versions."""
-    try:
-        cards = [(card["count"], card["devmem"], card["type"]) for card in json.loads(register)]
-    except (ValueError, TypeError, KeyError, RecursionError):
-        entries = [entry.split(",") for entry in register.split(":")]
-        cards = [(fields[1], fields[2], fields[4]) for fields in entries if len(fields) >= 5]
-    if not cards:
-        return Inventory(sharing="hami")
-    replicas, memory, model = cards[0]
-    return Inventory(
-        cards=len(cards),
-        model=str(model).removeprefix("NVIDIA-"),
-        replicas=_whole_number(replicas),
-        memory_total_bytes=(_whole_number(memory) or 0) * MIB or None,
-        sharing="hami",
+        sharing=_plugin_mode(strategy, replicas),
     )

@@ -2,8 +2,11 @@
 
 from typing import Literal
 
+from msgspec.structs import force_setattr
+
 from gputop.model.base import Record
 from gputop.model.readings import GpuFacts, ProcessReading
+from gputop.model.sharing.modes import SharingMode
 
 SNAPSHOT_VERSION = 1
 
@@ -12,7 +15,6 @@ TargetState = Literal["met", "missed", "unknown"]
 Activity = Literal["active", "idle", "unknown"]
 ACTIVITIES: tuple[Activity, ...] = ("active", "idle", "unknown")
 SLICE_STATES = ("free", "idle", "active", "unknown", "unhealthy")
-SHARED_MODES = ("time-slicing", "mps", "mig-time-slicing", "hami")
 
 
 class Offender(Record, frozen=True, kw_only=True):
@@ -113,8 +115,7 @@ class PodUse(Record, frozen=True, kw_only=True):
 class Gpu(GpuFacts, frozen=True, kw_only=True):
     """A physical card with its accounts: used memory is its pods' plus the host's plus the unattributed."""
 
-    sharing: str = "unknown"
-    """`none`, `time-slicing`, `mps`, `mig`, `mig-time-slicing`, `dra`, `hami`, `vgpu` or `unknown`."""
+    sharing: SharingMode = SharingMode.UNKNOWN
     silent: bool = False
     """No source reports on the card, yet it is not known to be lost. Its index is -1 if none ever did."""
     replicas: int | None = None
@@ -140,13 +141,17 @@ class Gpu(GpuFacts, frozen=True, kw_only=True):
     """Over the utilisation target's window."""
     targets: tuple[Verdict, ...] = ()
 
+    def __post_init__(self) -> None:
+        if not isinstance(self.sharing, SharingMode):
+            force_setattr(self, "sharing", SharingMode(self.sharing))
+
     @property
     def title(self) -> str:
         return f"GPU {self.index}" if self.index >= 0 else self.uuid[:12]
 
     @property
     def shared(self) -> bool:
-        return self.sharing in SHARED_MODES or (self.sharing == "dra" and (self.sessions or 0) > 1)
+        return self.sharing.traits.is_shared or (self.sharing is SharingMode.DRA and (self.sessions or 0) > 1)
 
     @property
     def mps_part_bytes(self) -> int | None:
@@ -156,12 +161,12 @@ class Gpu(GpuFacts, frozen=True, kw_only=True):
     @property
     def partitioned(self) -> bool:
         """Its memory is cut into fixed parts, so how full the whole is tells of nobody's trouble."""
-        return self.mig_enabled or self.sharing == "vgpu"
+        return self.mig_enabled or self.sharing.traits.for_vms
 
     @property
     def may_fill(self) -> bool:
         """Filling it takes nothing from another holder. Most frameworks do so on purpose."""
-        sole = self.sharing in ("none", "dra") and [pod.holds_slice for pod in self.pods] == [True]
+        sole = self.sharing.traits.allocates_whole_gpus and [pod.holds_slice for pod in self.pods] == [True]
         return self.partitioned or sole
 
     def fill_around(self, mig: int | None) -> float | None:

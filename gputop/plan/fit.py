@@ -7,8 +7,9 @@ from gputop.model.fleet import Fleet, NodeView
 from gputop.model.hardware import has_encoder
 from gputop.model.k8s.objects import ContainerPort, Node, Pod
 from gputop.model.k8s.pod_dependencies import PodDependencies
-from gputop.model.k8s.resources import add_into, is_gpu_resource
+from gputop.model.k8s.resources import add_into, is_gpu_resource, is_mig_resource
 from gputop.model.k8s.scheduling import Taint
+from gputop.model.sharing.modes import SharingMode
 from gputop.plan.gpu_allocation import GpuDemand, ProjectedGpus, demand_of, project_gpus, shares_memory
 from gputop.plan.mig_fit import instance_fit
 from gputop.plan.reasons import Fit, Reason
@@ -69,7 +70,7 @@ class SimulatedNode:
         """Whether a plain request gets a MIG instance here, as under the `single` strategy."""
         if self.view.gpus:
             return all(gpu.mig_enabled for gpu in self.view.gpus)
-        return self.view.inventory.sharing in ("mig", "mig-time-slicing")
+        return self.view.inventory.sharing.traits.uses_mig
 
     @cached_property
     def lacks_encoder(self) -> bool:
@@ -85,7 +86,7 @@ class SimulatedNode:
             return False
         if is_gpu_resource(resource):
             return pod.claims_gpu and self.view.has_dra
-        return self.view.inventory.sharing == "hami"
+        return self.view.inventory.sharing.traits.reserves_memory
 
     def free(self, resource: str) -> int:
         used = len(self.pods) if resource == "pods" else self.requested.get(resource, 0)
@@ -158,7 +159,7 @@ class Placement:
 
     def _memory_fit(self, pod: Pod, demand: GpuDemand, host: SimulatedNode) -> Fit:
         view = host.view
-        if view.inventory.sharing in ("passthrough", "vgpu"):
+        if view.inventory.sharing.traits.for_vms:
             return Fit()  # The resource's name fixes the memory.
         if shares_memory(pod) and not host.only_instances:
             return _card_fit(demand, host)
@@ -303,7 +304,9 @@ def _doubts(pod: Pod, host: SimulatedNode) -> Iterator[Reason]:
 
 def _mps_obstacles(demand: GpuDemand, view: NodeView) -> Iterator[Reason]:
     """The MPS daemon holds each client to an equal part of the card, however much of it is free."""
-    for gpu in view.gpus if view.inventory.sharing == "mps" else ():
+    if view.inventory.sharing is not SharingMode.MPS:
+        return
+    for gpu in view.gpus:
         needed, limit = demand.largest_process_bytes, gpu.mps_part_bytes
         if limit and needed > limit:
             message = (
@@ -327,15 +330,15 @@ def _card_fit(demand: GpuDemand, host: SimulatedNode) -> Fit:
                 f"and the pod uses {format_bytes(needed)}"
             )
             return Fit((Reason("vram", f"GPU {card.number}", message, needed, free),))
-    if view.inventory.sharing == "hami":
-        doubt = "HAMi reserves its VRAM"
+    if view.inventory.sharing.traits.reserves_memory:
+        doubt = f"{view.inventory.sharing.traits.managed_by} reserves its VRAM"
     elif any(gpu.unified_memory for gpu in view.gpus):
         doubt = "its card shares the host's memory, which is not measured"
     elif not reached or any(card.fill_ratio is None for card in reached):
         doubt = "its VRAM has no current reading"
     elif demand.memory_bytes is None:
         doubt = "the pod's VRAM is not measured"
-    elif sum(count.capacity > 0 and "/mig-" not in name for name, count in view.resources.items()) > 1:
+    elif sum(count.capacity > 0 and not is_mig_resource(name) for name, count in view.resources.items()) > 1:
         doubt = "it offers cards under several resource names"
     elif host.unmeasured:
         doubt = f"the VRAM of {next(iter(host.unmeasured.values())).key} on it is not measured yet"

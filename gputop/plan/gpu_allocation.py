@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from gputop.model.fleet import NodeView, is_use_of
 from gputop.model.k8s.objects import Pod
+from gputop.model.k8s.resources import is_mig_resource
 from gputop.model.snapshot import Gpu, PodUse
 from gputop.util.windows import known_sum
 
@@ -173,7 +174,7 @@ def _is_active(use: PodUse) -> bool:
 
 def shares_memory(pod: Pod) -> bool:
     """A MIG instance has memory of its own, the same on every card that offers its profile."""
-    return any("/mig-" not in name for name in pod.gpu_requests)
+    return any(not is_mig_resource(name) for name in pod.gpu_requests)
 
 
 def demand_of(pod: Pod, view: NodeView | None) -> GpuDemand:

@@ -8,6 +8,7 @@ from gputop.model.device_ids import instances_like
 from gputop.model.fleet import NodeView, is_use_of
 from gputop.model.k8s.objects import Pod
 from gputop.model.k8s.resources import mig_profile
+from gputop.model.sharing.modes import SharingMode
 from gputop.plan.gpu_allocation import GpuDemand
 from gputop.plan.reasons import Fit, Reason
 from gputop.util.units import format_bytes
@@ -26,7 +27,7 @@ def instance_fit(
 ) -> Fit:
     """`pods` are the node's as the plan leaves it, and `coming_bytes` what the arrivals among them use."""
     profiles = [mig_profile(name) for name in pod.gpu_requests]
-    sliced = "mig-time-slicing" in (view.inventory.sharing, *(gpu.sharing for gpu in view.gpus))
+    sliced = SharingMode.MIG_TIME_SLICING in (view.inventory.sharing, *(gpu.sharing for gpu in view.gpus))
     if all(profiles) and not sliced:
         return Fit()  # A profile has the same memory on every card that offers it.
     rooms = _rooms(view, profiles, pods, sliced)

@@ -17,7 +17,6 @@ Level = Literal["bad", "warn", "info"]
 LEVELS: tuple[Level, ...] = ("bad", "warn", "info")
 
 SOON_SECONDS = 3600
-_MANAGERS = {"hami": "HAMi-managed", "passthrough": "passthrough: no driver to ask", "vgpu": "vGPU host"}
 _GPU_TOOLS = ("nvidia-", "gpu-feature-discovery", "dcgm", "gputop", "hami-")
 
 
@@ -165,8 +164,8 @@ def _allocation_notes(view: NodeView) -> Iterator[Note]:
         yield Note("warn", f"{plural(rejected, 'pod')} rejected by the kubelet")
     if inventory.warning:
         yield Note("warn", inventory.warning)
-    if manager := "DRA-managed" if view.has_dra else _MANAGERS.get(inventory.sharing):
-        yield Note("info", manager)
+    if view.sharing.traits.note:
+        yield Note("info", view.sharing.traits.note)
     if view.node and any(taint.ours for taint in view.node.spec.taints):
         yield Note("info", "has a rebalance taint")
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from gputop.model.fleet import NodeView, is_use_of
 from gputop.model.k8s.objects import Pod
+from gputop.model.sharing.modes import SharingMode
 from gputop.model.snapshot import Gpu, PodUse
 from gputop.render.notes import Note, can_reach_gpu, pod_notes, worst_first
 from gputop.util.units import DASH
@@ -37,7 +38,11 @@ class PodRow(NamedTuple):
             return ",".join(map(str, use.slices[:4])) + (
                 f" +{len(use.slices) - 4}" if len(use.slices) > 4 else ""
             )
-        if self.gpu is not None and use.slice_count and (self.gpu.replicas == 1 or self.gpu.sharing == "mig"):
+        if (
+            self.gpu is not None
+            and use.slice_count
+            and (self.gpu.replicas == 1 or self.gpu.sharing is SharingMode.MIG)
+        ):
             return "whole"
         return f"×{use.slice_count}" if use.slice_count else DASH
 

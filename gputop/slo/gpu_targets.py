@@ -8,7 +8,7 @@ from statistics import fmean
 
 from gputop.model.fleet import NodeView
 from gputop.model.settings import Targets
-from gputop.model.snapshot import SHARED_MODES, Gpu, Offender, TargetState, Verdict
+from gputop.model.snapshot import Gpu, Offender, TargetState, Verdict
 from gputop.slo.pod_targets import MAX_OFFENDERS
 from gputop.util.text import plural
 from gputop.util.units import format_duration, percent
@@ -91,7 +91,7 @@ def _sessions_on(view: NodeView, targets: Targets) -> list[tuple[Verdict, str, G
     if view.gpus:
         return view.session_verdicts
     inventory = view.inventory
-    if inventory.sharing not in SHARED_MODES:
+    if not inventory.sharing.traits.is_shared:
         return []
     fewest, most = targets.session_range(inventory.model)
     cards, pods = inventory.cards or 1, len(view.gpu_pods)

@@ -62,6 +62,12 @@ def parse_memory(text: str) -> int:
     return amount
 
 
+def parse_count(value: object) -> int | None:
+    """Read a whole number from a label or an annotation. None if it is not one, or is absurdly large."""
+    digits = str(value)
+    return int(digits) if digits.isdecimal() and len(digits) < 10 else None
+
+
 def parse_duration(value: str | float) -> float:
     """Read `90s`, `1h30m`, `7d` or a bare number of seconds."""
     text = str(value).strip()

@@ -2,10 +2,10 @@ import msgspec
 import pytest
 
 from gputop.advice.why.answer import explain_bound, explain_pending, find_pod
-from gputop.model.device_ids import HAMI_POD_ANNOTATION
 from gputop.model.k8s.pod_dependencies import PodDependencies
 from gputop.model.readings import Xid
 from gputop.model.settings import Thresholds
+from gputop.model.sharing.hami import HAMI_POD_ANNOTATION
 from gputop.model.snapshot import ProcessUse
 from gputop.util.errors import InputError
 from gputop.util.units import MIB

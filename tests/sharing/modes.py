@@ -5,8 +5,8 @@ Each node has a pod `NODE/a`, and room for one more like it. Sizes are in MiB.
 
 from uuid import NAMESPACE_DNS, uuid5
 
-from gputop.model.device_ids import DRA_DRIVER, HAMI_POD_ANNOTATION
-from gputop.model.inventory import HAMI_NODE_ANNOTATION
+from gputop.model.sharing.dra import DRA_DRIVER
+from gputop.model.sharing.hami import HAMI_NODE_ANNOTATION, HAMI_POD_ANNOTATION
 from tests.lab.exporter import GpuNode
 from tests.lab.kubelet import holding, replicas
 from tests.lab.mock import serve

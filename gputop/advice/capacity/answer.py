@@ -200,7 +200,7 @@ def _by_model(
         names = sorted({short_model(gpu.model) for gpu in view.last_gpus if gpu.model})
         if manager not in ("", "GKE"):
             others.setdefault(f"their cards are managed by {manager}", []).append(view.name)
-        elif any(mode.startswith("mig") for mode in modes):
+        elif any(mode.traits.uses_mig for mode in modes):
             others.setdefault("their cards are split by MIG", []).append(view.name)
         else:
             model = " + ".join(names) or short_model(view.inventory.model) or "unknown model"

@@ -12,6 +12,7 @@ from gputop.model.fleet import NodeView
 from gputop.model.k8s.objects import Pod
 from gputop.model.k8s.resources import is_gpu_resource
 from gputop.model.settings import Thresholds
+from gputop.model.sharing.modes import SharingMode
 from gputop.plan.fit import Placement
 from gputop.plan.gpu_allocation import ProjectedGpu, project_gpus
 from gputop.render.notes import limit_of
@@ -83,7 +84,7 @@ def _room(
     # A session on a whole card has all of its VRAM, whatever the others use.
     if (
         not limits[limit]
-        or view.inventory.sharing == "none"
+        or view.inventory.sharing is SharingMode.NONE
         or (cards and all(card.replicas == 1 for card in cards))
     ):
         return limits[limit], limit

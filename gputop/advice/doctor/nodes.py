@@ -13,6 +13,7 @@ from gputop.model.inventory import driver_changing
 from gputop.model.k8s.objects import Pod
 from gputop.model.k8s.scheduling import Taint
 from gputop.model.settings import Settings
+from gputop.model.sharing.modes import SharingMode
 from gputop.util.text import name_list, plural
 
 _SERVERS = re.compile(
@@ -41,7 +42,9 @@ def check_nodes(fleet: Fleet, installs: Sequence[PluginInstall], settings: Setti
 
 
 def _modes_unknown(view: NodeView) -> bool:
-    return view.inventory.sharing != "passthrough" and all(gpu.compute_mode is None for gpu in view.gpus)
+    return view.inventory.sharing.traits.has_host_driver and all(
+        gpu.compute_mode is None for gpu in view.gpus
+    )
 
 
 def unhealthy_pods(pods: Sequence[Pod]) -> Iterator[tuple[Pod, str]]:
@@ -252,14 +255,14 @@ def _modes(view: NodeView) -> Iterator[Finding]:
             yield error(
                 "compute-mode", subject, f"The compute mode of {gpu.title} admits no CUDA process.", fix
             )
-        elif gpu.compute_mode == "exclusive" and gpu.sharing == "time-slicing":
+        elif gpu.compute_mode == "exclusive" and gpu.sharing is SharingMode.TIME_SLICING:
             message = f"The compute mode of {gpu.title} is exclusive: one CUDA process, whatever its slices."
             yield error("compute-mode", subject, message, fix)
 
 
 def _sizing(view: NodeView, settings: Settings) -> Iterator[Finding]:
     inventory, subject = view.inventory, f"node {view.name}"
-    if inventory.sharing in ("hami", "mig", "mig-time-slicing", "vgpu", "passthrough"):
+    if inventory.sharing.traits.managed_by or inventory.sharing.traits.uses_mig:
         return
     cards = {(gpu.model or inventory.model, gpu.replicas or inventory.replicas) for gpu in view.gpus}
     for model, replicas in sorted(cards, key=str) or [(inventory.model, inventory.replicas)]:

@@ -11,6 +11,7 @@ from gputop.model.finding import Finding, info, skipped, warning
 from gputop.model.fleet import Fleet, NodeView
 from gputop.model.k8s.objects import MPS_MEMORY_LIMIT, VISIBLE_DEVICES, Pod
 from gputop.model.settings import Settings
+from gputop.model.sharing.modes import SharingMode
 from gputop.plan.topology import untolerated_taints
 from gputop.render.notes import can_reach_gpu
 from gputop.util.text import name_list
@@ -63,8 +64,8 @@ def _holder(pod: Pod, view: NodeView, install: PluginInstall | None) -> Iterator
         yield warning("memory-limit", subject, message, _edit(pod, "set resources.limits.memory"))
     asked = sum(pod.gpu_requests.values())
     doubled = any((use.slice_count or 0) > 1 for _, use in view.uses_of(pod))
-    unplaced = not view.uses_of(pod) and asked > 1 and sharing in ("time-slicing", "mps", "mig-time-slicing")
-    if (doubled or unplaced) and sharing != "hami":
+    unplaced = not view.uses_of(pod) and asked > 1 and sharing.traits.is_shared
+    if (doubled or unplaced) and not sharing.traits.reserves_memory:
         profile = install.profile_of(view.labels) if install else None
         refused = profile is not None and profile.refuses_many
         sure = doubled or asked > (view.inventory.cards or asked)
@@ -75,10 +76,9 @@ def _holder(pod: Pod, view: NodeView, install: PluginInstall | None) -> Iterator
         message += " Its node's profile refuses such a request at the next start." if refused else ""
         yield warning("many-slices", subject, message, _edit(pod, "ask for 1"))
     modes = {gpu.sharing for gpu, _ in view.uses_of(pod)} or {sharing}
-    if any(each.variable(MPS_MEMORY_LIMIT) for each in pod.spec.containers) and not modes & {
-        "mps",
-        "unknown",
-    }:
+    if any(each.variable(MPS_MEMORY_LIMIT) for each in pod.spec.containers) and modes.isdisjoint(
+        (SharingMode.MPS, SharingMode.UNKNOWN)
+    ):
         message = (
             f"It sets {MPS_MEMORY_LIMIT}, but {view.name} does not run MPS, so the driver ignores the limit."
         )

@@ -20,6 +20,7 @@ from gputop.model.base import Record
 from gputop.model.finding import Finding, error, info, skipped, warning
 from gputop.model.fleet import Fleet, NodeView
 from gputop.model.inventory import driver_changing
+from gputop.model.sharing.modes import SharingMode
 from gputop.util.text import name_list, plural
 
 _EXPORT = (
@@ -70,7 +71,9 @@ def replica_counts(view: NodeView, install: PluginInstall | None) -> ReplicaCoun
         chain,
         profile=selection.name or None,
         selected_by=selection.reason,
-        by_config=profile.replicas.get(GPU, 1) if profile and "mig" not in view.inventory.sharing else None,
+        by_config=profile.replicas.get(GPU, 1)
+        if profile and not view.inventory.sharing.traits.uses_mig
+        else None,
     )
 
 
@@ -80,7 +83,7 @@ def _whole_card_capacity(view: NodeView) -> dict[str, int]:
 
 
 def _cards(view: NodeView) -> int | None:
-    if "mig" in view.inventory.sharing:
+    if view.inventory.sharing.traits.uses_mig:
         return None
     return max(len(view.gpus), view.inventory.cards or 0) or None
 
@@ -243,7 +246,7 @@ def _not_taken(view: NodeView, chain: ReplicaCounts, profile: Profile) -> str:
 
 def _label_differs(view: NodeView, chain: ReplicaCounts, profile: Profile) -> bool:
     strategy = view.labels.get("nvidia.com/gpu.sharing-strategy")
-    method = profile.method if GPU in profile.replicas else "none"
+    method = profile.method if GPU in profile.replicas else SharingMode.NONE
     return chain.by_config is not None and (
         chain.by_label not in (None, chain.by_config) or strategy not in (None, method)
     )

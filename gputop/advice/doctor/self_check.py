@@ -66,7 +66,7 @@ def check_feeds(monitor: Monitor, fleet: Fleet) -> Iterator[Finding]:
         if view.foreign:
             message = "Its readings are not of this cluster's nodes and pods."
             yield error("feed", f"node {view.name}", message, "Choose the matching --context or selector.")
-        elif not view.gpus and view.inventory.sharing != "passthrough":
+        elif not view.gpus and view.inventory.sharing.traits.has_host_driver:
             why = view.error or ("they have stopped" if view.stale else "the feed has none")
             unread.setdefault(why.rstrip("."), []).append(view.name)
         yield from _exporter(view)

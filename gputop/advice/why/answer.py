@@ -15,6 +15,7 @@ from gputop.model.fleet import Fleet, NodeView
 from gputop.model.k8s.objects import Pod
 from gputop.model.k8s.pod_dependencies import PodDependencies
 from gputop.model.settings import Thresholds
+from gputop.model.sharing.modes import SharingMode
 from gputop.model.snapshot import Gpu, PodUse
 from gputop.model.xids import xid_meaning
 from gputop.render.notes import other_memory
@@ -139,7 +140,7 @@ def explain_bound(key: str, pod: Pod | None, fleet: Fleet, thresholds: Threshold
         verdict = f"is not held back by {'what is measured of ' if unknown else ''}its card."
     elif pod is not None and not pod.wants_gpu:
         verdict = "asks for no GPU, and is not seen on one."
-    elif view.inventory.sharing == "passthrough":
+    elif not view.inventory.sharing.traits.has_host_driver:
         verdict = "its card is passed through to a virtual machine. Only the guest can read it."
     else:
         cause = (
@@ -170,7 +171,7 @@ def explain_bound(key: str, pod: Pod | None, fleet: Fleet, thresholds: Threshold
 
 def _why_nameless(view: NodeView, cards: list[GpuDiagnosis]) -> str:
     for card in cards:
-        if card.gpu.sharing == "mps" or card.gpu.mig_enabled:
+        if card.gpu.sharing is SharingMode.MPS or card.gpu.mig_enabled:
             mode = "MIG" if card.gpu.mig_enabled else "MPS"
             return f"No pod can be named: under {mode} the driver does not tell whose time it is."
     if view.feed == "dcgm":

@@ -5,9 +5,9 @@ from shlex import quote
 from typing import Literal
 
 from gputop.model.base import Record
-from gputop.model.device_ids import HAMI_POD_ANNOTATION, hami_grants
 from gputop.model.fleet import NodeView
 from gputop.model.settings import Thresholds
+from gputop.model.sharing.modes import SharingMode, grants_of
 from gputop.model.snapshot import Gpu, PodUse
 from gputop.render.notes import SOON_SECONDS, limit_of
 from gputop.util.units import MIB, format_bytes, format_duration, percent
@@ -138,11 +138,12 @@ class GpuDiagnosis:
         if own is None:
             return
         used, wall = own.memory_used_bytes, 0
-        if gpu.sharing == "mps" and gpu.mps_part_bytes:
+        if gpu.sharing is SharingMode.MPS and gpu.mps_part_bytes:
             used, wall, keeper = own.largest_process_bytes, gpu.mps_part_bytes, "MPS allows a process"
         elif pod := next((pod for pod in self.view.pods if pod.key == self.key), None):
-            grants = hami_grants(pod.metadata.annotations.get(HAMI_POD_ANNOTATION, ""))
-            wall, keeper = sum(mib for card, mib in grants if card == gpu.uuid) * MIB, "HAMi grants it"
+            for mode, grant in grants_of(pod):
+                if grant.uuid == gpu.uuid and mode.traits.has_memory_limit:
+                    wall, keeper = wall + grant.memory_mib * MIB, f"{mode.traits.managed_by} grants it"
         if used and wall and self._over(used / wall, "memory_full"):
             message = f"the pod has {format_bytes(used)} of the {format_bytes(wall)} that {keeper}"
             yield Bottleneck(kind="vram", card=self.title, message=message, caused_by=self.key)

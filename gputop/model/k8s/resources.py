@@ -19,6 +19,11 @@ def is_gpu_resource(name: str) -> bool:
     return vendor == "nvidia.com" and bool(kind) and not any(word in kind.lower() for word in _NOT_CARDS)
 
 
+def is_mig_resource(name: str) -> bool:
+    """True for a name such as `nvidia.com/mig-1g.5gb`. The `single` MIG strategy uses the plain name."""
+    return "/mig-" in name
+
+
 def mig_profile(name: str) -> str:
     """`3g.40gb` for `nvidia.com/mig-3g.40gb.shared`; empty where the name tells no profile."""
     return name.partition("/mig-")[2].removesuffix(".shared")

@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 from msgspec.structs import asdict
 
-from gputop.model.device_ids import HAMI_POD_ANNOTATION, Device, hami_grants, instances_like, parse_device_id
+from gputop.model.device_ids import Device, instances_like, parse_device_id
 from gputop.model.inventory import Inventory
 from gputop.model.k8s.objects import MIRROR_ANNOTATION, Pod
 from gputop.model.readings import DcgmPodUsage, DeviceAssignment, GpuReading, ProcessReading
+from gputop.model.sharing.modes import SharingMode, grants_of
 from gputop.model.snapshot import Gpu, Problem, ProcessUse
 from gputop.node.attribution.inputs import NodeInputs
 from gputop.node.attribution.replicas import DeviceLocator
@@ -48,6 +49,8 @@ class GpuAssignments:
     has_unnamed_pod: bool = False
     """A process is in a pod of which we have no object, so it may be any such holder's."""
     mps: bool = False
+    granted_by: SharingMode | None = None
+    """The third-party scheme that granted pods a share of this GPU, if any did."""
 
 
 class Assignments:
@@ -71,7 +74,7 @@ class Assignments:
         self._unplaced: list[DeviceAssignment] = []
         """Of a MIG instance or a vGPU that the driver does not name."""
         for pod in inputs.pods or ():
-            self._assign_hami(pod)
+            self._assign_grants(pod)
         self._granted = set(self._assignments_of)
         for holding in inputs.allocation.holdings if inputs.allocation else ():
             self._assign_device(holding, locator)
@@ -113,11 +116,15 @@ class Assignments:
             self._assignments_of.setdefault((namespace, name), []).append(by_pod[key])
         return by_pod[key]
 
-    def _assign_hami(self, pod: Pod) -> None:
-        annotation = pod.metadata.annotations.get(HAMI_POD_ANNOTATION)
-        for uuid, _ in hami_grants(annotation) if annotation and pod.wants_gpu and not pod.finished else ():
-            if uuid in self.by_gpu:
-                self._assign(Device(uuid), pod.namespace, pod.name, pod).held.append(HeldSlice("", None))
+    def _assign_grants(self, pod: Pod) -> None:
+        if pod.finished or not pod.wants_gpu:
+            return
+        for mode, grant in grants_of(pod):
+            if grant.uuid in self.by_gpu:
+                self.by_gpu[grant.uuid].granted_by = mode
+                self._assign(Device(grant.uuid), pod.namespace, pod.name, pod).held.append(
+                    HeldSlice("", None)
+                )
 
     def _assign_device(self, holding: DeviceAssignment, locator: DeviceLocator) -> None:
         pod = self._by_name.get((holding.namespace, holding.pod))

@@ -7,10 +7,12 @@ of a card is ever charged to a pod.
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from gputop.model.device_ids import DRA_DRIVER, Device
-from gputop.model.inventory import Inventory, read_inventory, shows_dra
+from gputop.model.device_ids import Device
+from gputop.model.inventory import Inventory, read_inventory
 from gputop.model.readings import GpuFacts, GpuReading
 from gputop.model.settings import Settings
+from gputop.model.sharing.dra import DRA_DRIVER, shows_dra
+from gputop.model.sharing.modes import SharingMode
 from gputop.model.snapshot import BLIND, Gpu, PodUse, Problem, ProcessUse, SliceUse
 from gputop.node.attribution.assignments import Assignment, Assignments, GpuAssignments, HeldSlice
 from gputop.node.attribution.inputs import NodeInputs
@@ -90,10 +92,12 @@ class _GpuBuilder:
         self._settings = settings
         self._problems = problems
 
-    def gpu(self, sharing: str, silent: bool) -> Gpu:
+    def gpu(self, sharing: SharingMode, silent: bool) -> Gpu:
         card, on_gpu = self._card, self.on_gpu
         assigned = sorted(on_gpu.by_pod.values(), key=_assignment_order)
-        pods = tuple(self._pod(assignment, numbered=sharing != "hami") for assignment in assigned)
+        pods = tuple(
+            self._pod(assignment, numbered=not sharing.traits.reserves_memory) for assignment in assigned
+        )
         host = _total(on_gpu.host, "memory_used_bytes") if self._listed else None
         explained = sum(pod.memory_used_bytes or 0 for pod in pods) + (host or 0)
         facts = {name: getattr(card, name) for name in GpuFacts.__struct_fields__}
@@ -267,25 +271,26 @@ def _has_dra(inputs: NodeInputs) -> bool:
     return not inputs.has_plugin and any(map(shows_dra, inputs.pods or ()))
 
 
-def _sharing(card: GpuReading, builder: _GpuBuilder, inputs: NodeInputs, inventory: Inventory) -> str:
-    assigned = builder.on_gpu.by_pod.values()
+def _sharing(card: GpuReading, builder: _GpuBuilder, inputs: NodeInputs, inventory: Inventory) -> SharingMode:
+    on_gpu = builder.on_gpu
     if card.virtualization == "vgpu_host":
-        return "vgpu"
-    if inventory.sharing == "hami" or any(
-        not one.device_id and one.replica is None for s in assigned for one in s.held
-    ):
-        return "hami"
+        return SharingMode.VGPU
+    if inventory.sharing.traits.scheme and not inventory.sharing.traits.for_vms:
+        return inventory.sharing
+    if on_gpu.granted_by:
+        return on_gpu.granted_by
     sliced = any(slots.replicas > 1 for slots in builder.slots.values()) or any(
-        one.replica is not None for assignment in assigned for one in assignment.held
+        held.replica is not None for assignment in on_gpu.by_pod.values() for held in assignment.held
     )
     if card.mig_enabled:
-        return "mig-time-slicing" if sliced else "mig"
-    # A pod may run an MPS server of its own, which does not change how the card is handed out.
+        return SharingMode.MIG_TIME_SLICING if sliced else SharingMode.MIG
     if sliced:
-        mps = inventory.sharing == "mps" or (builder.on_gpu.mps and inventory.sharing != "time-slicing")
-        return "mps" if mps else "time-slicing"
+        if inventory.sharing in (SharingMode.MPS, SharingMode.TIME_SLICING):
+            # A pod may run an MPS server of its own, which does not change how the GPU is allocated.
+            return inventory.sharing
+        return SharingMode.MPS if on_gpu.mps else SharingMode.TIME_SLICING
     if builder.slots:
-        return "none"
+        return SharingMode.NONE
     if _has_dra(inputs):
-        return "dra"
-    return "mps" if builder.on_gpu.mps else "unknown"
+        return SharingMode.DRA
+    return SharingMode.MPS if on_gpu.mps else SharingMode.UNKNOWN

@@ -4,10 +4,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from gputop.model.device_ids import DRA_DRIVER, Device, find_device, instances_like, parse_device_id
+from gputop.model.device_ids import Device, find_device, instances_like, parse_device_id
 from gputop.model.inventory import Inventory, gpu_capacity
-from gputop.model.k8s.resources import mig_profile
+from gputop.model.k8s.resources import is_mig_resource, mig_profile
 from gputop.model.readings import GpuReading
+from gputop.model.sharing.dra import DRA_DRIVER
 from gputop.node.attribution.inputs import NodeInputs
 from gputop.util.errors import InputError
 
@@ -162,10 +163,10 @@ def _without_ids(
     for name, count in capacity.items():
         if name not in pools and (profile := mig_profile(name)):
             yield count, _of_profile(profile, unlisted, cards)
-    plain = {name: count for name, count in capacity.items() if "/mig-" not in name}
-    if any("/mig-" not in name for name in pools):
+    plain = {name: count for name, count in capacity.items() if not is_mig_resource(name)}
+    if any(not is_mig_resource(name) for name in pools):
         return
-    if inventory.cards is None and "mig" in inventory.sharing:  # The `single` strategy.
+    if inventory.cards is None and inventory.sharing.traits.uses_mig:  # The `single` strategy.
         yield sum(plain.values()), [device for device in unlisted if device.mig is not None]
     elif inventory.cards in (None, len(cards)):
         yield sum(plain.values()), [device for device in unlisted if device.mig is None]

@@ -3,9 +3,9 @@
 import re
 from typing import Literal
 
-from gputop.model.device_ids import HAMI_POD_ANNOTATION, hami_grants
 from gputop.model.k8s.objects import MPS_MEMORY_LIMIT, Pod
 from gputop.model.settings import VramBudgets
+from gputop.model.sharing.modes import granted_mib
 from gputop.model.snapshot import Problem
 from gputop.node.attribution.assignments import Assignment
 from gputop.util.errors import InputError
@@ -45,7 +45,7 @@ def _own_budget(pod: Pod, uuid: str, problems: list[Problem]) -> int | None:
                 kind="bad_budget", message=f"{pod.key}: {BUDGET_ANNOTATION} is ignored. {error}"
             )
             problems += [] if problem in problems else [problem]
-    granted = sum(mib for card, mib in hami_grants(annotations.get(HAMI_POD_ANNOTATION, "")) if card == uuid)
+    granted = granted_mib(pod, uuid)
     limits = (container.variable(MPS_MEMORY_LIMIT) for container in pod.spec.containers)
     return granted * MIB or sum(_mps_limit(text, uuid) for text in limits if text) or None
 

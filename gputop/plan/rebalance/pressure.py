@@ -6,7 +6,7 @@ from typing import NamedTuple
 from gputop.model.k8s.objects import Pod
 from gputop.model.k8s.resources import is_gpu_resource
 from gputop.model.settings import Settings
-from gputop.model.snapshot import SHARED_MODES
+from gputop.model.sharing.modes import SharingMode
 from gputop.plan.fit import SimulatedNode
 from gputop.plan.gpu_allocation import GpuDemand, ProjectedGpu
 
@@ -126,7 +126,7 @@ class BySlices:
         used = sum(sum(each.values()) for each in asked) + more_slices
         # Where nothing says how many cards there are, neither is it known how many sessions are too many.
         most = self._settings.targets.session_range(inventory.model)[1] * (inventory.cards or usable)
-        shared = inventory.sharing in SHARED_MODES or inventory.sharing == "unknown"
+        shared = inventory.sharing.traits.is_shared or inventory.sharing is SharingMode.UNKNOWN
         pressure = round(used / usable, 9)
         return [
             GpuPressure(

@@ -207,8 +207,8 @@ class RebalanceState:
                 self.placement.expect(pod, expected[pod.uid])
         if self.options.by == "load" and not host.view.gpus:
             self.closed[name] = "has stale readings" if host.view.stale else "has no readings"
-        elif host.view.inventory.sharing == "hami":
-            self.closed[name] = "is managed by HAMi, which reserves its VRAM"
+        elif (traits := host.view.inventory.sharing.traits).reserves_memory:
+            self.closed[name] = f"is managed by {traits.managed_by}, which reserves its VRAM"
         elif driver_changing(host.node):
             self.closed[name] = "is changing its driver"
         elif host.suspect:

@@ -99,7 +99,9 @@ def node_status(view: NodeView, view_context: ViewContext, width: int) -> list[L
         age = format_duration(view_context.fleet.age_of(view))
         return wrapped(f"~ Stale: the last reading is {age} old. {view.error}", width, "warn")
     if not view.last_gpus:
-        why = "virtual machines own its cards" if view.inventory.sharing == "passthrough" else view.error
+        why = (
+            view.error if view.inventory.sharing.traits.has_host_driver else "virtual machines own its cards"
+        )
         return wrapped(f"No readings{': ' + why if why else ''}. Only allocation is known.", width, "dim")
     return []
 

@@ -9,6 +9,7 @@ from gputop.model.graph_history import GRAPH_METRICS, GraphMetric
 from gputop.model.hardware import short_model
 from gputop.model.readings import MigInstance, Vgpu
 from gputop.model.settings import Thresholds
+from gputop.model.sharing.modes import SharingMode
 from gputop.model.snapshot import Gpu, ProcessUse
 from gputop.render.notes import LEVELS, Note, gpu_notes, limit_of, other_memory, worst_first
 from gputop.render.pod_rows import PodRow
@@ -155,7 +156,10 @@ def process_rows(gpu: Gpu) -> list[ProcessRow]:
 
 
 def gpu_title(view: NodeView, gpu: Gpu) -> list[Span]:
-    facts = [short_model(gpu.model), gpu.sharing if gpu.sharing not in ("none", "unknown") else ""]
+    facts = [
+        short_model(gpu.model),
+        gpu.sharing if gpu.sharing not in (SharingMode.NONE, SharingMode.UNKNOWN) else "",
+    ]
     facts += ["vGPU guest"] if gpu.virtualization == "vgpu_guest" else []
     return joined(
         [[Span(f"{view.name} · {gpu.title}", "strong")], *([Span(fact, "dim")] for fact in facts if fact)],
