@@ -5,8 +5,17 @@ that `tests/compat/released_names.txt` lists, add it here; `Forward` explains th
 """
 
 import sys
+from typing import Any
 
-from gputop.util.forwarding import Forward, ForwardingFinder
+from gputop.util.forwarding import Converted, Forward, ForwardingFinder
+
+
+def _as_clock(clock: Any) -> Any:
+    """A clock used to be a function that returns Unix seconds."""
+    from gputop.util.clock import Clock, OverriddenClock
+
+    return clock if isinstance(clock, Clock) else OverriddenClock(clock)
+
 
 FORWARDS = {
     "gputop.actions.base": Forward(
@@ -187,7 +196,10 @@ FORWARDS = {
         },
     ),
     "gputop.feeds.bounds": Forward("gputop.feeds.validate", {"decode_bounded": "decode_snapshot"}),
-    "gputop.feeds.cluster": Forward("gputop.feeds.informer", {"Cluster": "ClusterInformer"}),
+    "gputop.feeds.cluster": Forward(
+        "gputop.feeds.informer",
+        {"Cluster": "ClusterInformer", "Cluster(clock)": Converted("clock", _as_clock)},
+    ),
     "gputop.feeds.dcgm": Forward(
         "gputop.feeds.dcgm",
         {

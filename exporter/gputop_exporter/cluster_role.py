@@ -1,6 +1,5 @@
 """The cluster role: what needs only the API server. It counts from its start, so nothing counts twice."""
 
-import time
 from collections import Counter
 
 from gputop.feeds.informer import ClusterInformer
@@ -23,7 +22,7 @@ class ClusterRole:
     def __init__(self, cluster: ClusterInformer, interval: float) -> None:
         self._cluster = cluster
         self._interval = interval
-        self._started_at, self._started_wall = time.monotonic(), cluster.clock()
+        self._started_at, self._started_wall = self._cluster.clock.monotonic(), cluster.clock.time()
         self._health = SourceHealth("kubernetes")
         self._snapshot: ClusterSnapshot | None = None
         self._current_at = -float(_OUTAGE_SECONDS)
@@ -36,13 +35,18 @@ class ClusterRole:
     @property
     def _started(self) -> int:
         """The earlier of two reckonings: a clock that ran ahead, then or now, must not hide what follows."""
-        return int(min(self._started_wall, self._cluster.clock() - (time.monotonic() - self._started_at)))
+        return int(
+            min(
+                self._started_wall,
+                self._cluster.clock.time() - (self._cluster.clock.monotonic() - self._started_at),
+            )
+        )
 
     def _killed(self, kill: OomKill) -> None:
         # A timestamp is a whole second, and the one in which we started may have been counted before.
         if kill.at > self._started:
             self._kills[kill.namespace, kill.pod] += 1
-            self._seen[kill.namespace, kill.pod] = time.monotonic()
+            self._seen[kill.namespace, kill.pod] = self._cluster.clock.monotonic()
 
     def _bound(self, at: float, seconds: int) -> None:
         if at > self._started:
@@ -52,7 +56,7 @@ class ClusterRole:
         await self._cluster.run()
 
     async def round(self, timeout: float | None) -> Snapshot:
-        cluster, now = self._cluster, time.monotonic()
+        cluster, now = self._cluster, self._cluster.clock.monotonic()
         if self._snapshot is None:
             await wait_for(cluster.tried, timeout)
         if cluster.refusals:
@@ -75,7 +79,7 @@ class ClusterRole:
             interval_seconds=self._interval,
             sources=(self._health.state,),
             targets=cluster.verdicts(),
-            oom_kills=tuple(cluster.oom.kills(cluster.clock())[:MAX_OFFENDERS]),
+            oom_kills=tuple(cluster.oom.kills(cluster.clock.time())[:MAX_OFFENDERS]),
             node_uids=tuple(node.uid for node in cluster.nodes.values())[:10],
         )
         return self._snapshot
@@ -94,7 +98,7 @@ class ClusterRole:
             page.add("cluster_threshold", labels(name=verdict.name, bound="max"), verdict.max)
             page.add("cluster_threshold", labels(name=verdict.name, bound="window"), verdict.window_seconds)
         self._write_counts(page)
-        if time.monotonic() - self._current_at <= _OUTAGE_SECONDS + self._interval:
+        if self._cluster.clock.monotonic() - self._current_at <= _OUTAGE_SECONDS + self._interval:
             self._write_waiting(page)
             for node in filter(is_gpu_node, self._cluster.nodes.values()):
                 self._write_node(page, node)
@@ -111,13 +115,15 @@ class ClusterRole:
             page.add("pod_oom_kills_total", labels(namespace=namespace, pod=pod), self._kills[namespace, pod])
         latest = {
             labels(node=kill.node, namespace=kill.namespace, pod=kill.pod, container=kill.container): kill.at
-            for kill in reversed(self._cluster.oom.kills(self._cluster.clock()))
+            for kill in reversed(self._cluster.oom.kills(self._cluster.clock.time()))
         }
         for series, at in latest.items():
             page.add("pod_last_oom_kill_timestamp_seconds", series, at)
 
     def _write_waiting(self, page: MetricsWriter) -> None:
-        waiting = [pod for pod in self._cluster.scheduling.waiting(self._cluster.clock()) if not pod.gated]
+        waiting = [
+            pod for pod in self._cluster.scheduling.waiting(self._cluster.clock.time()) if not pod.gated
+        ]
         page.add("pods_waiting", "", len(waiting))
         for pod in waiting:
             page.add(
@@ -151,7 +157,7 @@ class ClusterRole:
             "node_oversubscription_ratio", series, requested / inventory.cards if inventory.cards else None
         )
         page.add("node_admission_failed_pods", series, sum(pod.wants_gpu and pod.rejected for pod in pods))
-        expired = [taint.expired(self._cluster.clock()) for taint in node.spec.taints if taint.ours]
+        expired = [taint.expired(self._cluster.clock.time()) for taint in node.spec.taints if taint.ours]
         page.add("node_steering_taints", labels(series, state="active"), expired.count(False))
         page.add("node_steering_taints", labels(series, state="expired"), expired.count(True))
 

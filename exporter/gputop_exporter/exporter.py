@@ -1,20 +1,21 @@
 """Run a role's rounds, and hold the last one's results, so that a scrape never waits on a source."""
 
-import asyncio
-import time
-
 import msgspec
 
 from gputop import __version__
 from gputop.model.snapshot import Snapshot
+from gputop.util.clock import SYSTEM_CLOCK, Clock
 from gputop_exporter.metrics_writer import MetricsWriter, labels
 from gputop_exporter.roles import Role
 
-_FIRST_PATIENCE_SECONDS = 3
+_FIRST_ROUND_TIMEOUT_SECONDS = 3
 
 
 class Exporter:
-    def __init__(self, role: Role, name: str, interval: float, *, demo: bool = False) -> None:
+    def __init__(
+        self, role: Role, name: str, interval: float, *, demo: bool = False, clock: Clock = SYSTEM_CLOCK
+    ) -> None:
+        self._clock = clock
         self.name = name
         self.demo = demo
         self._role = role
@@ -29,14 +30,14 @@ class Exporter:
 
     async def round(self, timeout: float | None) -> None:
         self._snapshot = await self._role.round(timeout)
-        self._taken_at, self._metrics = time.monotonic(), None
+        self._taken_at, self._metrics = self._clock.monotonic(), None
 
     async def run(self) -> None:
-        await self.round(_FIRST_PATIENCE_SECONDS)
-        due = time.monotonic()
+        await self.round(_FIRST_ROUND_TIMEOUT_SECONDS)
+        due = self._clock.monotonic()
         while True:
-            due = max(due + self._interval, time.monotonic())
-            await asyncio.sleep(due - time.monotonic())
+            due = max(due + self._interval, self._clock.monotonic())
+            await self._clock.sleep(due - self._clock.monotonic())
             await self.round(self._interval / 2)
 
     def metrics(self) -> bytes:
@@ -53,7 +54,7 @@ class Exporter:
     def snapshot(self) -> bytes | None:
         if self._snapshot is None:
             return None
-        age = round(time.monotonic() - self._taken_at, 3)
+        age = round(self._clock.monotonic() - self._taken_at, 3)
         return msgspec.json.encode(
             msgspec.structs.replace(
                 self._snapshot, age_seconds=age, exporter_version=__version__, demo=self.demo

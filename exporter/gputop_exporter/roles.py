@@ -19,7 +19,7 @@ class Role(Protocol):
         """Whatever runs beside the rounds."""
 
     async def round(self, timeout: float | None) -> Snapshot:
-        """Read the sources, waiting no longer than `patience` for any."""
+        """Read the sources, waiting no longer than `timeout` for any."""
 
     def write(self, page: MetricsWriter) -> None:
         """The metrics of the last round."""

@@ -3,7 +3,6 @@
 import asyncio
 import secrets
 import shlex
-import time
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Sequence
 from contextlib import asynccontextmanager
@@ -80,6 +79,7 @@ class Action(ABC, Generic[Options]):
             )
         self.monitor = monitor
         self.api = monitor.api
+        self.clock = monitor.clock
         self.options = options
         self.dry_run = dry_run
         self.timeouts = timeouts or Timeouts()
@@ -141,16 +141,16 @@ class Action(ABC, Generic[Options]):
         node = about.spec.node_name if isinstance(about, Pod) else about.name
         message = f"{what}, by {self.user}"
         self.monitor.record(
-            FleetEvent(at=time.time(), kind="action", subject=about.key, message=message, node=node)
+            FleetEvent(at=self.clock.time(), kind="action", subject=about.key, message=message, node=node)
         )
         try:
-            await create_event(self.api, about, reason, message)
+            await create_event(self.api, about, reason, message, clock=self.clock)
         except ApiError as error:
             self.say("Event", f"not left: {error}", "warning")
 
     @asynccontextmanager
     async def leased(self) -> AsyncIterator[Lease]:
-        lease = Lease(self.api, f"{self.user} (run {self.run_id})", self.timeouts.lease)
+        lease = Lease(self.api, f"{self.user} (run {self.run_id})", self.timeouts.lease, clock=self.clock)
         try:
             await lease.acquire()
             yield lease

@@ -1,6 +1,5 @@
 """`rebalance --cleanup`: take away the taints of a run that was killed."""
 
-import time
 from typing import Any
 
 from gputop.actions.base import Action
@@ -20,7 +19,7 @@ class Cleanup(Action[Record]):
         self._spared: list[str] = []
 
     async def _plan(self) -> Preview:
-        nodes, now = await tainted_nodes(self), time.time()
+        nodes, now = await tainted_nodes(self), self.clock.time()
         rows = [
             Row((node.name, str(taint), "expired" if taint.expired(now) else "goes unless its run is alive"))
             for node in nodes

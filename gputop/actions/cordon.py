@@ -1,7 +1,6 @@
 """Cordon and uncordon."""
 
 from collections.abc import Sequence
-from datetime import UTC, datetime
 from typing import Any
 
 from msgspec.structs import replace
@@ -29,7 +28,9 @@ class UncordonOptions(Record, frozen=True, kw_only=True):
 
 async def cordon(action: Action[Any], node: Node, reason: str) -> Node | None:
     """Return the node as `uncordon` needs it, or None if it was cordoned already."""
-    record = CordonRecord(action.user, datetime.now(UTC).replace(microsecond=0), printable(reason).strip())
+    record = CordonRecord(
+        action.user, action.clock.utc_now().replace(microsecond=0), printable(reason).strip()
+    )
     if not await set_cordon(action.api, node, record, dry_run=action.is_dry_run):
         action.say(f"node/{node.name}", "already cordoned", "muted")
         return None

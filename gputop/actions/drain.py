@@ -1,7 +1,6 @@
 """Drain: cordon every node, list its pods afresh, remove them, and say what is left."""
 
 import asyncio
-import time
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -196,7 +195,7 @@ class Drain(Action[DrainOptions]):
             elif when_idle or not self.options.disable_eviction:
                 await evictor.evict_with_retry(pod)
             await evictor.wait(
-                pod, lambda current: is_overdue_terminating(current, self.options, time.time())
+                pod, lambda current: is_overdue_terminating(current, self.options, self.clock.time())
             )
             if (
                 self.options.wait_ready
@@ -223,7 +222,7 @@ class Drain(Action[DrainOptions]):
                     return
                 if current.finished and await self._evictor.evict_with_retry(pod):
                     return
-            await asyncio.sleep(self.timeouts.poll)
+            await self.clock.sleep(self.timeouts.poll)
 
     def _is_idle(self, pod: Pod) -> bool:
         wanted = self.options.idle_for
@@ -244,7 +243,7 @@ class Drain(Action[DrainOptions]):
                 self.say(pod.key, f"replaced by {new.name}, Ready on {new.spec.node_name}", "good")
                 return
             self.say(pod.key, f"is gone; {describe_replacement(new)}")
-            await asyncio.sleep(self.timeouts.poll)
+            await self.clock.sleep(self.timeouts.poll)
 
     def _state(self, code: int) -> list[str]:
         if not code:

@@ -1,7 +1,5 @@
 """Evict the pod that is furthest over its VRAM budget from a card that stays nearly full."""
 
-import asyncio
-import time
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -33,7 +31,6 @@ from gputop.util.text import plural
 from gputop.util.units import percent
 
 HISTORY_ANNOTATION = "gputop.io/enforced"
-_FEEDS_WITHOUT_MEMORY = ("dcgm", "local")
 
 
 def _tone(decision: EnforceDecision) -> Tone:
@@ -49,18 +46,18 @@ class Enforce(Action[EnforceOptions]):
         self._told: dict[str, tuple[Tone, bool]] = {}
 
     async def must_observe_first(self) -> bool:
-        """Whether a verdict hangs on a minute that this process's own feed has yet to see."""
+        """True if a GPU is nearly full and its feed has no history, so we must observe it for 60 s first."""
         fleet = await self.monitor.settled()
-        decisions = await self._decide(fleet)
         return any(
-            each.early and fleet.by_name[each.node].feed in _FEEDS_WITHOUT_MEMORY for each in decisions
+            decision.early and not fleet.by_name[decision.node].capabilities.has_history
+            for decision in await self._decide(fleet)
         )
 
     async def observe(self) -> None:
         interval = self.monitor.settings.interval
-        deadline = time.monotonic() + SUSTAINED_SECONDS + 3 * interval
-        while time.monotonic() < deadline:
-            await asyncio.sleep(interval)
+        deadline = self.clock.monotonic() + SUSTAINED_SECONDS + 3 * interval
+        while self.clock.monotonic() < deadline:
+            await self.clock.sleep(interval)
             if not await self.must_observe_first():
                 return
 
@@ -108,7 +105,7 @@ class Enforce(Action[EnforceOptions]):
             if error.status == 403:
                 return {}
             raise
-        return {key: at for key, at in history.items() if time.time() - at < OWNER_PAUSE_SECONDS}
+        return {key: at for key, at in history.items() if self.clock.time() - at < OWNER_PAUSE_SECONDS}
 
     async def _decide(self, fleet: Fleet) -> list[EnforceDecision]:
         require_complete_view(fleet, "enforce")
@@ -134,7 +131,7 @@ class Enforce(Action[EnforceOptions]):
                     await self._round(condemned)
             except GputopError as error:
                 self.say("enforce", f"is waiting: {error}", "warning")
-            await asyncio.sleep(self.monitor.settings.interval)
+            await self.clock.sleep(self.monitor.settings.interval)
 
     def _tell(self, decision: EnforceDecision) -> None:
         """The figures change with every reading, so a card is spoken of only when its verdict does."""
@@ -165,8 +162,8 @@ class Enforce(Action[EnforceOptions]):
 
     async def _evict_on_record(self, decision: EnforceDecision, pod: Pod, lease: Lease) -> int:
         """The record comes first, so that no crash can let an owner lose two pods in the hour."""
-        history = await self._history() | {decision.gpu.uuid: time.time()}
-        await lease.renew(_notes(history | {owner_of(pod): time.time()}))
+        history = await self._history() | {decision.gpu.uuid: self.clock.time()}
+        await lease.renew(_notes(history | {owner_of(pod): self.clock.time()}))
         error = await self._evict(decision, pod)
         # Without an answer, the eviction may have happened.
         if error is not None and error.status:

@@ -1,6 +1,5 @@
 """Take one pod away as kubectl does, and follow what becomes of it."""
 
-import asyncio
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -72,7 +71,7 @@ class PodEvictor:
                     f"{describe_refusal(error)}; asking again every {action.timeouts.retry:g} s",
                     "warning",
                 )
-                await asyncio.sleep(action.timeouts.retry)
+                await action.clock.sleep(action.timeouts.retry)
                 current = await writes.refetch_pod(action.api, pod)
                 if current is not None and not (closing and current.terminating):
                     continue
@@ -88,7 +87,7 @@ class PodEvictor:
                 action.say(pod.key, "still shutting down; not waited for", "muted")
                 self.gone.add(pod.uid)
                 return
-            await asyncio.sleep(pause)
+            await action.clock.sleep(pause)
             pause = min(pause * 2, action.timeouts.poll * LONGEST_POLL)
         self.gone.add(pod.uid)
         if pod.uid in self.sent:

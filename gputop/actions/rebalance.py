@@ -1,7 +1,6 @@
 """Rebalance, one move at a time: plan again, steer, evict, and check the landing."""
 
 import asyncio
-import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -97,15 +96,15 @@ class Rebalance(Action[RebalanceOptions]):
 
     async def _next(self, remaining: Sequence[Move]) -> tuple[Move, Steering, frozenset[int]] | None:
         """After a move, a budget or an owner's status takes a moment to show that all is well again."""
-        deadline = time.monotonic() + (self.timeouts.settle if self._done else 0)
+        deadline = self.clock.monotonic() + (self.timeouts.settle if self._done else 0)
         while True:
             related = await read_pod_dependencies(self.api, [move.pod for move in remaining])
             fleet = await self.monitor.refresh()
-            patient = time.monotonic() < deadline
+            patient = self.clock.monotonic() < deadline
             found, wait = await asyncio.to_thread(self._choose, fleet, related, remaining)
             if not (wait and patient):
                 return found
-            await asyncio.sleep(self.timeouts.poll * 2)
+            await self.clock.sleep(self.timeouts.poll * 2)
 
     def _choose(
         self, fleet: Fleet, related: PodDependencies, remaining: Sequence[Move]
@@ -138,13 +137,13 @@ class Rebalance(Action[RebalanceOptions]):
                 tainted = name_list(list(steering.taints))
                 await self.record(pod, "Steering", f"Steered to {move.target} with soft taints on {tainted}")
                 # The scheduler learns of taints and of pods by separate watches.
-                await asyncio.sleep(self.timeouts.poll)
+                await self.clock.sleep(self.timeouts.poll)
                 await lease.check()
                 await self._evict(move)
-                deadline = asyncio.get_running_loop().time() + timeout
-                async with asyncio.timeout_at(deadline):
+                deadline = self.clock.monotonic() + timeout
+                async with asyncio.timeout(timeout):
                     await self._await_replacement(pod, replacements, ready=False)
-            async with asyncio.timeout_at(deadline):
+            async with asyncio.timeout(deadline - self.clock.monotonic()):
                 new = await self._await_replacement(pod, replacements, ready=True)
         except TimeoutError:
             state = describe_replacement(replacements.of(pod, self.monitor.fleet()))
@@ -171,15 +170,15 @@ class Rebalance(Action[RebalanceOptions]):
             if new is not None and (new.ready if ready else new.spec.node_name):
                 return new
             self.say(pod.key, f"evicted; {describe_replacement(new)}")
-            await asyncio.sleep(self.timeouts.poll)
+            await self.clock.sleep(self.timeouts.poll)
 
     async def _await_departure(self, pod: Pod, deadline: float) -> None:
         """Until it is gone it holds its slice and its memory, and its node can take no other."""
-        while asyncio.get_running_loop().time() < deadline:
+        while self.clock.monotonic() < deadline:
             view = self.monitor.fleet().by_name.get(pod.spec.node_name)
             if view is None or all(each.uid != pod.uid for each in view.pods):
                 return
-            await asyncio.sleep(self.timeouts.poll)
+            await self.clock.sleep(self.timeouts.poll)
 
     async def _check_landing(self, move: Move, new: Pod, steering: Steering, cards: frozenset[int]) -> None:
         node = landed = new.spec.node_name

@@ -2,7 +2,6 @@
 
 import asyncio
 import shlex
-import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager
 from typing import Any
@@ -48,7 +47,7 @@ class SteeringTaints:
 
     @asynccontextmanager
     async def steering(self, counts: Mapping[str, int], lease: Lease, seconds: float) -> AsyncIterator[None]:
-        action, expires = self._action, time.time() + seconds
+        action, expires = self._action, self._action.clock.time() + seconds
         stopping = False
 
         async def put(node: str) -> None:
@@ -77,7 +76,7 @@ class SteeringTaints:
 
     async def sweep(self, lease: Lease | None) -> list[Node]:
         """Take what earlier runs left: with the Lease all of it, else what has expired. Return the nodes."""
-        action, now = self._action, time.time()
+        action, now = self._action, self._action.clock.time()
         nodes = await tainted_nodes(action)
         if lease is not None:
             await lease.check()
@@ -131,7 +130,7 @@ class SteeringTaints:
             del self.left[node]
 
         for attempt in range(CLEANUP_TRIES):
-            await asyncio.sleep(self._action.timeouts.poll * 4 * attempt)
+            await self._action.clock.sleep(self._action.timeouts.poll * 4 * attempt)
             failures = await _each(list(self.left), take)
             if not failures:
                 return

@@ -13,7 +13,7 @@ def driver_of(view: NodeView) -> str:
 
 
 def nvenc_cap(view: NodeView, thresholds: Thresholds) -> int | None:
-    if view.snapshot and (view.snapshot.encoder_session_limit or view.feed in ("exporter", "local")):
+    if view.snapshot and (view.snapshot.encoder_session_limit or view.capabilities.knows_encoder_limit):
         return view.snapshot.encoder_session_limit
     if not is_geforce(next((gpu.model for gpu in view.gpus if gpu.model), view.inventory.model)):
         return None

@@ -2,7 +2,6 @@
 
 import os
 import re
-import time
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -19,6 +18,7 @@ from gputop.kube.auth.kubeconfig import k3s_hint, load_config
 from gputop.kube.client import ApiClient
 from gputop.model.settings import ContextSettings, FeedSettings, PrometheusSettings, Settings
 from gputop.settings import load_settings
+from gputop.util.clock import SYSTEM_CLOCK, OverriddenClock
 from gputop.util.errors import InputError
 from gputop.util.text import excerpt
 
@@ -73,8 +73,8 @@ def _from_file(path: str, settings: Settings) -> ClusterInformer:
 
     api = InMemoryApiServer(read_objects(path)).api(Path(path).name)
     # Waits and windows end when the file was saved.
-    saved = os.path.getmtime(path) if os.path.isfile(path) else time.time()
-    return ClusterInformer(api, settings.targets, clock=lambda: saved)
+    saved = os.path.getmtime(path) if os.path.isfile(path) else SYSTEM_CLOCK.time()
+    return ClusterInformer(api, settings.targets, clock=OverriddenClock(lambda: saved))
 
 
 def _choose_feed(options: Options, stored: FeedSettings, flagged: bool) -> FeedSettings:

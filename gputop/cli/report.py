@@ -3,7 +3,6 @@
 import asyncio
 import math
 import re
-import time
 from datetime import UTC, datetime
 
 import click
@@ -17,6 +16,7 @@ from gputop.cli.advice_output import output_option, print_blocks, read_period
 from gputop.cli.connect import build_monitor
 from gputop.cli.options import Options, common_options
 from gputop.cli.output import print_csv, print_json, warn
+from gputop.util.clock import SYSTEM_CLOCK
 from gputop.util.errors import InputError
 from gputop.util.text import excerpt
 
@@ -72,7 +72,7 @@ def _read_time(text: str) -> float:
         raise InputError(
             f"{excerpt(text)} is not a time. Write it like 2026-03-01 or 2026-03-01T12:00Z."
         ) from None
-    if when.year < 2000 or at > time.time() + 60:
+    if when.year < 2000 or at > SYSTEM_CLOCK.time() + 60:
         raise InputError(f"--until {excerpt(text)} is not in the recent past. Leave it out to end now.")
     return at
 

@@ -1,7 +1,6 @@
 """A simulated cluster: an API server that takes writes, with controllers, a scheduler and a device plugin."""
 
 import itertools
-import time
 from dataclasses import dataclass, field
 
 import httpx
@@ -16,6 +15,7 @@ from gputop.kube.paths import ResourcePath, parse_path
 from gputop.model.k8s.objects import Node, Pod
 from gputop.model.k8s.scheduling import Taint
 from gputop.model.sharing.hami import HAMI_POD_ANNOTATION
+from gputop.util.clock import SYSTEM_CLOCK, Clock
 
 AGE_SECONDS = 3000
 """Of the pods that run at the start."""
@@ -35,8 +35,9 @@ class SimulatedPod:
 
 
 class DemoCluster(InMemoryApiServer):
-    def __init__(self, start: float) -> None:
+    def __init__(self, start: float, clock: Clock = SYSTEM_CLOCK) -> None:
         super().__init__()
+        self._clock = clock
         self.nodes: dict[str, Node] = {}
         self.tenants: dict[str, SimulatedPod] = {}
         self._serial = itertools.count(1000)
@@ -124,7 +125,7 @@ class DemoCluster(InMemoryApiServer):
     def _replace(self, gone: SimulatedPod) -> None:
         if gone.workload.kind != "Pod":
             same = gone.workload.kind == "StatefulSet"
-            self._create(gone.workload, gone.number if same else next(self._serial), time.time())
+            self._create(gone.workload, gone.number if same else next(self._serial), self._clock.time())
         self._schedule()
 
     def _create(self, workload: DemoWorkload, number: int, created: float) -> SimulatedPod:
@@ -152,7 +153,7 @@ class DemoCluster(InMemoryApiServer):
                         len(self.on(one.name)),
                     ),
                 )
-                self._bind(tenant, best, time.time(), None)
+                self._bind(tenant, best, self._clock.time(), None)
                 continue
             short = "".join(f" Insufficient {name}." for name in tenant.pod.gpu_requests)
             message = f"0/{len(MACHINES)} nodes are available.{short}"

@@ -5,27 +5,31 @@ from gputop.feeds.base import Feed
 from gputop.feeds.informer import ClusterInformer
 from gputop.feeds.monitor import Monitor
 from gputop.feeds.store import ReadingStore
+from gputop.model.feed_capabilities import EXPORTER
 from gputop.model.settings import Settings
 from gputop.model.snapshot import NodeSnapshot
+from gputop.util.clock import SYSTEM_CLOCK, Clock
 
 
 class DemoFeed(Feed):
     name = "simulated"
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, clock: Clock = SYSTEM_CLOCK) -> None:
         super().__init__()
         self._past: list[tuple[NodeSnapshot, float, float]] = []
-        self.simulation = Simulation(settings, lambda *past: self._past.append(past))
+        self.simulation = Simulation(settings, lambda *past: self._past.append(past), clock)
 
     async def read(self, store: ReadingStore) -> None:
         past, self._past = self._past, []
         for snapshot, at, seconds in past:
             store.history.record(snapshot.node, snapshot.gpus, at, seconds)
         for snapshot, _ in self.simulation.read():
-            store.put(snapshot, self.name)
+            store.put(snapshot, self.name, capabilities=EXPORTER)
 
 
-def demo_monitor(settings: Settings) -> Monitor:
-    feed = DemoFeed(settings)
+def demo_monitor(settings: Settings, clock: Clock = SYSTEM_CLOCK) -> Monitor:
+    feed = DemoFeed(settings, clock)
     api = feed.simulation.cluster.api("demo", settings.readonly)
-    return Monitor(settings, ClusterInformer(api, settings.targets), [feed], demo=True)
+    return Monitor(
+        settings, ClusterInformer(api, settings.targets, clock=clock), [feed], demo=True, clock=clock
+    )

@@ -1,6 +1,5 @@
 """The simulated fleet, read through the real ledger."""
 
-import time
 from collections.abc import Callable
 from itertools import pairwise
 
@@ -13,6 +12,7 @@ from gputop.model.settings import Settings
 from gputop.model.snapshot import NodeSnapshot, SourceState
 from gputop.node.attribution.counters import Counters
 from gputop.node.attribution.usage_tracker import UsageTracker
+from gputop.util.clock import SYSTEM_CLOCK, Clock
 
 _PAST_SECONDS = (720, 540, 380, 250, 160, 95, 50, 20, 0)
 """The moments lived through before the start, so that an idle pod and a leak show at once."""
@@ -21,11 +21,15 @@ _LONGEST_GAP_SECONDS = 400
 
 class Simulation:
     def __init__(
-        self, settings: Settings, on_past: Callable[[NodeSnapshot, float, float], None] | None = None
+        self,
+        settings: Settings,
+        on_past: Callable[[NodeSnapshot, float, float], None] | None = None,
+        clock: Clock = SYSTEM_CLOCK,
     ) -> None:
         """`on_past` is given each snapshot from before the start, with when it ends and how long it holds."""
-        self._wall, self._start = time.time(), time.monotonic()
-        self.cluster = DemoCluster(self._wall)
+        self._clock = clock
+        self._wall, self._start = self._clock.time(), self._clock.monotonic()
+        self.cluster = DemoCluster(self._wall, clock)
         # A passthrough host has no driver, and so no exporter.
         self._trackers = {
             one: UsageTracker(one.name, settings) for one in MACHINES if one.mode != "passthrough"
@@ -36,7 +40,7 @@ class Simulation:
                     on_past(snapshot, self._start - until, ago - until)
 
     def read(self) -> list[tuple[NodeSnapshot, Counters]]:
-        return self._read_at(time.monotonic())
+        return self._read_at(self._clock.monotonic())
 
     def _read_at(self, now: float) -> list[tuple[NodeSnapshot, Counters]]:
         wall, gap = self._wall + now - self._start, _LONGEST_GAP_SECONDS

@@ -1,7 +1,6 @@
 """The base class of all feeds."""
 
 import asyncio
-import time
 
 from gputop.feeds.store import ReadingStore
 from gputop.util.errors import GputopError
@@ -39,10 +38,10 @@ class Feed:
 
     async def run(self, store: ReadingStore) -> None:
         while True:
-            started = time.monotonic()
+            started = store.clock.monotonic()
             await self.refresh(store)
             interval = self.interval(store)
-            await asyncio.sleep(max(interval - (time.monotonic() - started), interval / 4))
+            await store.clock.sleep(max(interval - (store.clock.monotonic() - started), interval / 4))
 
     async def backfill(self, store: ReadingStore, node: str) -> None:
         """Fill a node's graphs with the past, once, where the feed has one."""

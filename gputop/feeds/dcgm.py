@@ -3,7 +3,6 @@
 import math
 import os
 import re
-import time
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -11,6 +10,7 @@ from msgspec.structs import replace
 from gputop.feeds.base import Feed
 from gputop.feeds.informer import ClusterInformer
 from gputop.feeds.store import ReadingStore
+from gputop.model.feed_capabilities import DCGM
 from gputop.model.readings import DcgmReading
 from gputop.node.attribution.inputs import NodeInputs
 from gputop.node.attribution.usage_tracker import UsageTracker
@@ -43,15 +43,20 @@ class DcgmAttributor:
         expiry_seconds: float = 0,
         age: float = 0,
     ) -> None:
-        tracker, now = self.tracker(node, store), time.monotonic()
+        tracker, now = self.tracker(node, store), store.clock.monotonic()
         self._nodes[node][1].check(reading, now)
         node_object, pods, complete = store.objects_of(node)
         inputs = NodeInputs(dcgm=reading, node=node_object, pods=pods, pods_complete=complete)
         longest_gap = max(expiry_seconds, 2 * store.settings.expiry_seconds)
-        snapshot = tracker.account(inputs, now, time.time(), longest_gap)
+        snapshot = tracker.account(inputs, now, store.clock.time(), longest_gap)
         # The Node's UID came from the cluster, so it is no evidence of whose readings these are.
         uids = tuple(claim.uid for card in reading.cards for claim in card.claims if claim.uid)
-        store.put(replace(snapshot, node_uid="", pod_uids=uids, age_seconds=age), feed, expiry_seconds)
+        store.put(
+            replace(snapshot, node_uid="", pod_uids=uids, age_seconds=age),
+            feed,
+            expiry_seconds,
+            capabilities=DCGM,
+        )
 
     def forget(self, node: str) -> None:
         self._nodes.pop(node, None)

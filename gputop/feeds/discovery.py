@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import time
 from collections.abc import Iterable
 from functools import partial
 
@@ -59,7 +58,7 @@ class DiscoveryFeed(Feed):
         super().__init__()
         self._cluster = cluster
         self._changed = cluster.changes()
-        self._scheduler = PollScheduler()
+        self._scheduler = PollScheduler(cluster.clock)
         self._sources: dict[str, dict[str, Pod]] = {}
         self._cluster_roles: dict[str, Pod] = {}
         self._failed_at: dict[str, dict[str, float]] = {}
@@ -79,7 +78,7 @@ class DiscoveryFeed(Feed):
                 self._scheduler.run(partial(self._read, store), lambda: store.visible, self.interval(store))
             )
             while True:
-                await asyncio.sleep(min(self.interval(store), 1))
+                await store.clock.sleep(min(self.interval(store), 1))
                 self._survey(store)
 
     async def read(self, store: ReadingStore) -> None:
@@ -136,12 +135,12 @@ class DiscoveryFeed(Feed):
         errors = []
         for kind, pod in found.items():
             last = kind == list(found)[-1] and name != self._local_node
-            if not last and kind in failed_at and time.monotonic() - failed_at[kind] < _RETRY_SECONDS:
+            if not last and kind in failed_at and store.clock.monotonic() - failed_at[kind] < _RETRY_SECONDS:
                 continue
             try:
                 await self._read_pod(name, kind, pod, store, last=last)
             except GputopError as error:
-                failed_at[kind] = time.monotonic()
+                failed_at[kind] = store.clock.monotonic()
                 errors.append(f"{kind}: {error}")
             else:
                 return
@@ -170,7 +169,7 @@ class DiscoveryFeed(Feed):
     async def _fetch(
         self, pod: Pod, port: int | None, path: str, limit_bytes: int, store: ReadingStore
     ) -> bytes:
-        if time.monotonic() - self._forbidden.get(pod.namespace, -_RETRY_SECONDS) < _RETRY_SECONDS:
+        if store.clock.monotonic() - self._forbidden.get(pod.namespace, -_RETRY_SECONDS) < _RETRY_SECONDS:
             raise GputopError("the pod proxy is forbidden.")
         await self._scheduler.request()
         url = f"/api/v1/namespaces/{pod.namespace}/pods/{pod.name}:{port}/proxy/{path}"
@@ -178,7 +177,7 @@ class DiscoveryFeed(Feed):
             data = await self._cluster.api.fetch(url, timeout=TIMEOUT_SECONDS, limit_bytes=limit_bytes)
         except ApiError as error:
             if error.status == 403:
-                self._forbidden[pod.namespace] = time.monotonic()
+                self._forbidden[pod.namespace] = store.clock.monotonic()
                 store.note(f"proxy {pod.namespace}", f"Readings are missing. {error}")
             raise
         store.note(f"proxy {pod.namespace}", None)

@@ -6,6 +6,7 @@ from gputop.feeds.base import Feed
 from gputop.feeds.store import ReadingStore
 from gputop.feeds.summary import NEWER
 from gputop.feeds.validate import decode_snapshot
+from gputop.model.feed_capabilities import EXPORTER
 from gputop.model.snapshot import SNAPSHOT_VERSION, ClusterSnapshot, NodeSnapshot
 from gputop.util.errors import InputError
 from gputop.util.http import HttpFetcher, parse_url, redact_url
@@ -42,7 +43,7 @@ def store_snapshot(
         store.note("newer", f"The cluster role: {NEWER}" if snapshot.version > SNAPSHOT_VERSION else None)
         store.put_cluster(snapshot, CLUSTER_EXPIRY_SECONDS)
     else:
-        store.put(snapshot, "exporter", expiry_seconds)
+        store.put(snapshot, "exporter", expiry_seconds, capabilities=EXPORTER)
 
 
 class ExporterFeed(Feed):

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import time
 from collections.abc import Callable
 from typing import Any
 
@@ -13,6 +12,7 @@ from gputop.model.k8s.objects import KubeObject, Node, Pod
 from gputop.model.settings import Targets
 from gputop.model.snapshot import OomKill, Verdict
 from gputop.slo.pod_targets import OomTracker, SchedulingTracker, WatchCoverage
+from gputop.util.clock import SYSTEM_CLOCK, Clock
 from gputop.util.errors import GputopError
 
 _RETRY_SECONDS = 3
@@ -25,7 +25,7 @@ class ClusterInformer:
     """A user who may not list everything gets what is permitted: the pods of `namespace`, and no nodes."""
 
     def __init__(
-        self, api: ApiClient, targets: Targets, *, namespace: str = "", clock: Callable[[], float] = time.time
+        self, api: ApiClient, targets: Targets, *, namespace: str = "", clock: Clock = SYSTEM_CLOCK
     ) -> None:
         self.api = api
         self.clock = clock
@@ -86,14 +86,14 @@ class ClusterInformer:
         return list(self.pods_on.get(node, {}).values())
 
     async def run(self) -> None:
-        started = time.monotonic()
+        started = self.clock.monotonic()
         while not self.loaded:
             await asyncio.gather(self._list_nodes(), self._list_pods())
-            self.list_seconds = time.monotonic() - started
+            self.list_seconds = self.clock.monotonic() - started
             self._touch_all()
             self.tried.set()
             if not self.loaded:
-                await asyncio.sleep(_RETRY_SECONDS)
+                await self.clock.sleep(_RETRY_SECONDS)
         await asyncio.gather(self._note_coverage(), self._follow_nodes(), self._follow_pods())
 
     async def _follow_nodes(self) -> None:
@@ -116,7 +116,7 @@ class ClusterInformer:
         """A right can come after we have started, and a server that is starting refuses everybody."""
         pause = 1
         while True:
-            await asyncio.sleep(pause)
+            await self.clock.sleep(pause)
             with contextlib.suppress(GputopError):
                 await self.api.get(path, KubeObject, {"limit": 1})
                 return
@@ -127,7 +127,7 @@ class ClusterInformer:
             with contextlib.suppress(GputopError):
                 await watch.list_once()
                 break
-            await asyncio.sleep(_RETRY_SECONDS)
+            await self.clock.sleep(_RETRY_SECONDS)
         del self.refusals[kind]
         self._touch_all()
 
@@ -148,12 +148,12 @@ class ClusterInformer:
 
     async def _note_coverage(self) -> None:
         while True:
-            self._coverage.mark(time.monotonic(), self._pods.error is None and self.pods_complete)
-            await asyncio.sleep(1)
+            self._coverage.mark(self.clock.monotonic(), self._pods.error is None and self.pods_complete)
+            await self.clock.sleep(1)
 
     def verdicts(self) -> tuple[Verdict, Verdict]:
         """OOM kills and scheduling. Neither can be met on the word of some pods, or of old ones."""
-        now, monotonic, targets = self.clock(), time.monotonic(), self._targets
+        now, monotonic, targets = self.clock.time(), self.clock.monotonic(), self._targets
         oom = self.oom.verdict(now, self._coverage.seconds(monotonic, targets.oom.window))
         scheduling = self.scheduling.verdict(
             now, self._coverage.seconds(monotonic, targets.scheduling.window)
@@ -189,7 +189,7 @@ class ClusterInformer:
         self.pods_on.setdefault(new.spec.node_name, {})[new.uid] = new
         self._touch(new.spec.node_name)
         if new.wants_gpu:
-            now = self.clock()
+            now = self.clock.time()
             for kill in self.oom.observe(new, now):
                 self.on_kill(kill)
             if bound := self.scheduling.observe(new, now):

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from gputop.feeds.base import Feed
 from gputop.feeds.store import ReadingStore
+from gputop.model.feed_capabilities import LOCAL
 from gputop.model.k8s.objects import Node, Pod
 from gputop.node.sampler import Sampler
 from gputop.node.sources.kubelet import find_socket
@@ -66,14 +67,16 @@ class LocalFeed(Feed):
             name = this_node(store) or options.node_name or socket.gethostname()
             path = options.pod_resources or find_socket()
             usable = path and (options.pod_resources or os.access(path, os.W_OK))
-            self._sampler = Sampler(name, store.settings, _Objects(store, name), path if usable else None)
+            self._sampler = Sampler(
+                name, store.settings, _Objects(store, name), path if usable else None, store.clock
+            )
         snapshot = await self._sampler.sample(None if first else store.settings.interval)
         if not snapshot.gpus:
             cause = next(
                 (source.error for source in snapshot.sources if source.error), "The driver lists no card."
             )
             raise GputopError(self._advice + cause)
-        store.put(snapshot, "local")
+        store.put(snapshot, self.name, capabilities=LOCAL)
 
     async def aclose(self) -> None:
         if self._sampler is not None:

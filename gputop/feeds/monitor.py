@@ -1,7 +1,6 @@
 """A live Fleet: the cluster's watches and the feeds, run together."""
 
 import asyncio
-import time
 from collections import deque
 from collections.abc import Awaitable, Iterable, Sequence
 from typing import Any, Self
@@ -17,6 +16,7 @@ from gputop.model.graph_history import GraphHistory
 from gputop.model.settings import Settings
 from gputop.model.snapshot import Verdict
 from gputop.slo.gpu_targets import judge_sessions, judge_utilization
+from gputop.util.clock import SYSTEM_CLOCK, Clock
 
 MAX_EVENTS = 1000
 
@@ -31,12 +31,14 @@ class Monitor:
         feeds: Sequence[Feed],
         *,
         demo: bool = False,
+        clock: Clock = SYSTEM_CLOCK,
     ) -> None:
         self.settings = settings
         self.api = cluster.api if cluster else None
         self.feeds = tuple(feeds)
         self.demo = demo
-        self.store = ReadingStore(settings, cluster)
+        self.clock = clock
+        self.store = ReadingStore(settings, cluster, clock)
         self._cluster = cluster
         self._views = NodeViews(self.store)
         self._actions: deque[FleetEvent] = deque(maxlen=MAX_EVENTS)
@@ -99,7 +101,7 @@ class Monitor:
     def fleet(self) -> Fleet:
         self._check_tasks()
         store, cluster = self.store, self._cluster
-        monotonic, now = time.monotonic(), cluster.clock() if cluster else time.time()
+        monotonic, now = self.clock.monotonic(), (cluster.clock if cluster else self.clock).time()
         nodes, others = self._views.current(monotonic)
         error = cluster.error if cluster else None
         events = sorted(

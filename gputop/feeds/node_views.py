@@ -54,6 +54,7 @@ class NodeViews:
             pods_complete=cluster is not None and cluster.pods_complete,
             snapshot=reading.snapshot if reading else None,
             feed=reading.feed if reading else "",
+            declared_capabilities=reading.capabilities if reading else None,
             read_at=reading.read_at if reading else None,
             stale=reading is not None and monotonic > reading.expires_at,
             foreign=judged and reading is not None and _is_foreign(reading.snapshot, node, pods),

@@ -2,9 +2,10 @@
 
 import asyncio
 import itertools
-import time
 from collections.abc import Awaitable, Callable, Collection, Iterable
 from dataclasses import dataclass
+
+from gputop.util.clock import SYSTEM_CLOCK, Clock
 
 REQUESTS_PER_SECOND = 20
 MAX_CONCURRENT_POLLS = 64
@@ -22,7 +23,8 @@ class _PollState:
 class PollScheduler:
     """Nodes on screen get every other turn. Slow ones get half the places at most, and so delay no other."""
 
-    def __init__(self) -> None:
+    def __init__(self, clock: Clock = SYSTEM_CLOCK) -> None:
+        self._clock = clock
         self._queue: dict[str, _PollState] = {}
         """The one that has waited longest comes first."""
         self._reading: dict[str, asyncio.Task[None]] = {}
@@ -43,25 +45,25 @@ class PollScheduler:
 
     async def request(self) -> None:
         """Wait until the budget allows one."""
-        now = time.monotonic()
+        now = self._clock.monotonic()
         slot = max(self._next_request, now)
         self._next_request = slot + 1 / REQUESTS_PER_SECOND
-        await asyncio.sleep(slot - now)
+        await self._clock.sleep(slot - now)
 
     async def poll_all(self) -> None:
         """Make every node due, and wait until each has had its turn."""
-        began = time.monotonic()
+        began = self._clock.monotonic()
         for turn in self._queue.values():
             turn.due = min(turn.due, began)
-        while any(turn.read_from < began for turn in self._queue.values()):  # noqa: ASYNC110
-            await asyncio.sleep(0.02)
+        while any(turn.read_from < began for turn in self._queue.values()):
+            await self._clock.sleep(0.02)
 
     async def run(
         self, read: Callable[[str], Awaitable[None]], visible: Callable[[], Collection[str]], interval: float
     ) -> None:
         try:
             for count in itertools.count():
-                await asyncio.sleep(max(self._next_request - time.monotonic(), 0))
+                await self._clock.sleep(max(self._next_request - self._clock.monotonic(), 0))
                 for name in [name for name, task in self._reading.items() if task.done()]:
                     self._reading.pop(name).result()
                 on_screen = sorted(
@@ -70,10 +72,10 @@ class PollScheduler:
                 )
                 chosen = self._first_due(itertools.chain(() if count % 2 else on_screen, self._queue))
                 if chosen is None:
-                    await asyncio.sleep(0.1)
+                    await self._clock.sleep(0.1)
                     continue
                 turn = self._queue[chosen] = self._queue.pop(chosen)
-                turn.due = time.monotonic() + interval
+                turn.due = self._clock.monotonic() + interval
                 self._reading[chosen] = asyncio.create_task(self._take(chosen, turn, read))
                 await asyncio.sleep(0)  # It books its request before the next turn is chosen.
         finally:
@@ -82,7 +84,7 @@ class PollScheduler:
             await asyncio.gather(*self._reading.values(), return_exceptions=True)
 
     def _first_due(self, names: Iterable[str]) -> str | None:
-        now, busy = time.monotonic(), len(self._reading)
+        now, busy = self._clock.monotonic(), len(self._reading)
         for name in names:
             turn = self._queue[name]
             if (
@@ -94,6 +96,6 @@ class PollScheduler:
         return None
 
     async def _take(self, name: str, turn: _PollState, read: Callable[[str], Awaitable[None]]) -> None:
-        started = time.monotonic()
+        started = self._clock.monotonic()
         await read(name)
-        turn.read_from, turn.slow = started, time.monotonic() - started > SLOW_SECONDS
+        turn.read_from, turn.slow = started, self._clock.monotonic() - started > SLOW_SECONDS

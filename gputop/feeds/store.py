@@ -1,13 +1,14 @@
 """Where feeds leave their readings, and what a feed is."""
 
-import time
 from typing import NamedTuple
 
 from gputop.feeds.informer import ClusterInformer
+from gputop.model.feed_capabilities import FeedCapabilities
 from gputop.model.graph_history import GraphHistory
 from gputop.model.k8s.objects import Node, Pod
 from gputop.model.settings import Settings
 from gputop.model.snapshot import ClusterSnapshot, NodeSnapshot
+from gputop.util.clock import SYSTEM_CLOCK, Clock
 
 
 class StoredReading(NamedTuple):
@@ -15,10 +16,14 @@ class StoredReading(NamedTuple):
     feed: str
     read_at: float
     expires_at: float
+    capabilities: FeedCapabilities | None = None
 
 
 class ReadingStore:
-    def __init__(self, settings: Settings, cluster: ClusterInformer | None) -> None:
+    def __init__(
+        self, settings: Settings, cluster: ClusterInformer | None, clock: Clock = SYSTEM_CLOCK
+    ) -> None:
+        self.clock = clock
         self.settings = settings
         self.cluster = cluster
         self.history = GraphHistory()
@@ -32,13 +37,20 @@ class ReadingStore:
         """The nodes on screen, which a feed that cannot read all at once reads first."""
         self._cluster_snapshot: tuple[ClusterSnapshot, float] | None = None
 
-    def put(self, snapshot: NodeSnapshot, feed: str, expiry_seconds: float = 0) -> None:
+    def put(
+        self,
+        snapshot: NodeSnapshot,
+        feed: str,
+        expiry_seconds: float = 0,
+        *,
+        capabilities: FeedCapabilities | None = None,
+    ) -> None:
         """A reading lasts a few of our and its exporter's intervals, or `expiry_seconds` if longer."""
-        name, now = snapshot.node, time.monotonic()
+        name, now = snapshot.node, self.clock.monotonic()
         read_at = now - max(snapshot.age_seconds, 0)
         lasts = max(expiry_seconds, self.settings.expiry_seconds + 2 * snapshot.interval_seconds)
         before = self.readings.get(name)
-        self.readings[name] = StoredReading(snapshot, feed, read_at, read_at + lasts)
+        self.readings[name] = StoredReading(snapshot, feed, read_at, read_at + lasts, capabilities)
         unbroken = before is not None and now <= before.expires_at
         if now <= read_at + lasts:
             self.history.record(name, snapshot.gpus, now, now - before.read_at if before and unbroken else 0)
@@ -48,7 +60,7 @@ class ReadingStore:
     def fail(self, node: str, error: str) -> None:
         """A reading that was to last through a long round does not last through a failure."""
         if (held := self.readings.get(node)) is not None and error:
-            expires_at = min(held.expires_at, time.monotonic() + self.settings.expiry_seconds)
+            expires_at = min(held.expires_at, self.clock.monotonic() + self.settings.expiry_seconds)
             self.readings[node] = held._replace(expires_at=expires_at)
         if self.errors.get(node) != error:
             self.errors[node] = error
@@ -67,12 +79,15 @@ class ReadingStore:
             self.notices.pop(key, None)
 
     def put_cluster(self, snapshot: ClusterSnapshot, expiry_seconds: float) -> None:
-        self._cluster_snapshot = snapshot, time.monotonic() - max(snapshot.age_seconds, 0) + expiry_seconds
+        self._cluster_snapshot = (
+            snapshot,
+            self.clock.monotonic() - max(snapshot.age_seconds, 0) + expiry_seconds,
+        )
 
     @property
     def cluster_snapshot(self) -> ClusterSnapshot | None:
         held = self._cluster_snapshot
-        return held[0] if held and time.monotonic() <= held[1] else None
+        return held[0] if held and self.clock.monotonic() <= held[1] else None
 
     async def objects_ready(self) -> None:
         """Readings that are joined with pods here must not be read before the pods."""

@@ -2,15 +2,15 @@
 
 import asyncio
 import math
-import time
 from collections.abc import Mapping
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import datetime
 
 from gputop.kube.client import ApiClient
 from gputop.kube.errors import ApiError
 from gputop.model.base import Wire
 from gputop.model.k8s.objects import KubeObject
+from gputop.util.clock import SYSTEM_CLOCK, Clock
 from gputop.util.errors import GputopError
 from gputop.util.text import printable
 
@@ -32,11 +32,11 @@ class _Spec(Wire, frozen=True):
 class _Lease(KubeObject, frozen=True):
     spec: _Spec = _Spec()
 
-    def seconds_left(self) -> float:
+    def seconds_left(self, now: float) -> float:
         spec = self.spec
         if not spec.holder_identity or spec.renew_time is None:
             return 0
-        return spec.renew_time.timestamp() + spec.lease_duration_seconds - time.time()
+        return spec.renew_time.timestamp() + spec.lease_duration_seconds - now
 
 
 class LeaseBusyError(GputopError):
@@ -62,7 +62,8 @@ async def read_annotations(api: ApiClient) -> Mapping[str, str]:
 
 
 class Lease:
-    def __init__(self, api: ApiClient, holder: str, seconds: float) -> None:
+    def __init__(self, api: ApiClient, holder: str, seconds: float, *, clock: Clock = SYSTEM_CLOCK) -> None:
+        self._clock = clock
         self._api = api
         self._holder = holder
         self._seconds = seconds
@@ -73,15 +74,15 @@ class Lease:
     async def acquire(self) -> None:
         """A holder that has died is waited out. One that renews, or has long to go, is an error."""
         first = lease = await _read(self._api)
-        deadline = time.monotonic() + self._seconds
-        while first and lease and lease.seconds_left() > 0:
+        deadline = self._clock.monotonic() + self._seconds
+        while first and lease and lease.seconds_left(self._clock.time()) > 0:
             patient = lease.spec.lease_duration_seconds <= math.ceil(self._seconds)
             if lease.spec != first.spec or not patient:
                 raise LeaseBusyError(lease.spec.holder_identity)
             # The holder's clock may be ahead of ours.
-            if time.monotonic() > deadline:
+            if self._clock.monotonic() > deadline:
                 break
-            await asyncio.sleep(self._seconds / RENEWALS / 4)
+            await self._clock.sleep(self._seconds / RENEWALS / 4)
             lease = await _read(self._api)
         try:
             await self._write(lease, self._holder)
@@ -94,7 +95,7 @@ class Lease:
 
     async def check(self) -> None:
         """Call before each write. The Lease must be ours, and for long enough that the write lands in it."""
-        if time.monotonic() - self._renewed_at > self._seconds / 2:
+        if self._clock.monotonic() - self._renewed_at > self._seconds / 2:
             await self.renew()
         else:
             await self._ours()
@@ -114,7 +115,7 @@ class Lease:
 
     async def _keep(self) -> None:
         while True:
-            await asyncio.sleep(self._seconds / RENEWALS)
+            await self._clock.sleep(self._seconds / RENEWALS)
             # The next check tells whether a failure here has cost us the Lease.
             with suppress(GputopError):
                 await self.renew()
@@ -129,7 +130,7 @@ class Lease:
         return lease
 
     async def _write(self, old: _Lease | None, holder: str, notes: Mapping[str, str] | None = None) -> None:
-        started, meta = time.monotonic(), (old or _Lease()).metadata
+        started, meta = self._clock.monotonic(), (old or _Lease()).metadata
         body = {
             "apiVersion": "coordination.k8s.io/v1",
             "kind": "Lease",
@@ -143,7 +144,7 @@ class Lease:
             "spec": {
                 "holderIdentity": holder,
                 "leaseDurationSeconds": math.ceil(self._seconds),
-                "renewTime": datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ"),
+                "renewTime": self._clock.utc_now().strftime("%Y-%m-%dT%H:%M:%S.%fZ"),
             },
         }
         await self._api.send("PUT" if old else "POST", _PATH if old else _COLLECTION, body)

@@ -3,7 +3,6 @@
 import asyncio
 import random
 from collections.abc import Callable, Sequence
-from datetime import UTC, datetime
 from typing import Any
 
 from gputop.kube.client import ApiClient
@@ -11,6 +10,7 @@ from gputop.kube.errors import ApiError
 from gputop.model.k8s.cordon import CORDON_ANNOTATION, CORDON_MANAGER, CordonRecord
 from gputop.model.k8s.objects import Node, Pod
 from gputop.model.k8s.scheduling import Taint
+from gputop.util.clock import SYSTEM_CLOCK, Clock
 from gputop.util.errors import GputopError
 
 MAX_CONFLICTS = 20
@@ -118,8 +118,10 @@ async def refetch_pod(api: ApiClient, pod: Pod) -> Pod | None:
     return current if current.uid == pod.uid else None
 
 
-async def create_event(api: ApiClient, about: Node | Pod, reason: str, message: str) -> None:
-    now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+async def create_event(
+    api: ApiClient, about: Node | Pod, reason: str, message: str, *, clock: Clock = SYSTEM_CLOCK
+) -> None:
+    now = clock.utc_now().strftime("%Y-%m-%dT%H:%M:%SZ")
     namespace = about.namespace or "default"
     event = {
         "apiVersion": "v1",

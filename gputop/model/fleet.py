@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from gputop.model.base import Record
+from gputop.model.feed_capabilities import FeedCapabilities, assumed_capabilities
 from gputop.model.inventory import (
     Inventory,
     SliceCount,
@@ -90,7 +91,8 @@ class NodeView(msgspec.Struct, frozen=True, kw_only=True, dict=True, eq=False):
     snapshot: NodeSnapshot | None = None
     """The last one read, however old. Decide on `gpus`, which is empty once it is stale."""
     feed: str = ""
-    """Where the snapshot came from: `exporter`, `dcgm`, `prometheus`, `local` or `demo`."""
+    """The name of the snapshot's feed, for display. Decide by `capabilities`."""
+    declared_capabilities: FeedCapabilities | None = None
     read_at: float | None = None
     """When the cards were read, on the clock of `Fleet.monotonic`."""
     stale: bool = False
@@ -98,6 +100,11 @@ class NodeView(msgspec.Struct, frozen=True, kw_only=True, dict=True, eq=False):
     """The readings seem to be another cluster's. No write may rest on them."""
     error: str = ""
     """Why the feed has nothing, or nothing new, for this node."""
+
+    @property
+    def capabilities(self) -> FeedCapabilities:
+        """What the node's readings can tell."""
+        return self.declared_capabilities or assumed_capabilities(self.feed)
 
     @property
     def gpus(self) -> tuple[Gpu, ...]:

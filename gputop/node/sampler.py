@@ -1,7 +1,6 @@
 """Read this machine's sources once a round, and keep the ledger with what they give."""
 
 import asyncio
-import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Protocol
@@ -21,6 +20,7 @@ from gputop.node.sources.kubelet import KubeletSource
 from gputop.node.sources.nvml.source import NvmlSource
 from gputop.node.sources.polling import PolledSource
 from gputop.node.sources.procfs import ProcSource
+from gputop.util.clock import SYSTEM_CLOCK, Clock
 
 
 class NodeObjects(Protocol):
@@ -37,8 +37,14 @@ class NodeObjects(Protocol):
 
 class Sampler:
     def __init__(
-        self, node: str, settings: Settings, objects: NodeObjects | None, socket: str | None
+        self,
+        node: str,
+        settings: Settings,
+        objects: NodeObjects | None,
+        socket: str | None,
+        clock: Clock = SYSTEM_CLOCK,
     ) -> None:
+        self._clock = clock
         self.tracker = UsageTracker(node, settings)
         options, expiry = settings.exporter, settings.expiry_seconds
         self._objects = objects
@@ -66,7 +72,7 @@ class Sampler:
         self._kubelet = PolledSource("kubelet", KubeletSource(socket), self._expiry)
 
     async def sample(self, timeout: float | None) -> NodeSnapshot:
-        """A source that takes longer than `patience` goes on, and joins a later round."""
+        """A source that takes longer than `timeout` goes on, and joins a later round."""
         node = self._objects.node() if self._objects else None
         release = node is not None and driver_paused(node)
         if release and not self._released:
@@ -76,7 +82,7 @@ class Sampler:
             self._dcgm = PolledSource("dcgm", self._dcgm_source, self._expiry)
         if reads := [read for source in self._sources() if (read := source.poll())]:
             await asyncio.wait(reads, timeout=timeout)
-        snapshot = self.tracker.account(self._inputs(node), time.monotonic(), time.time())
+        snapshot = self.tracker.account(self._inputs(node), self._clock.monotonic(), self._clock.time())
         states = [source.health.state for source in self._sources()]
         cluster = self._objects.state() if self._objects else None
         return replace(snapshot, sources=(*states, cluster) if cluster else tuple(states))

@@ -2,6 +2,7 @@ import asyncio
 import signal
 import subprocess
 
+import httpx
 import pytest
 
 from gputop.actions.enforce import Enforce
@@ -22,6 +23,7 @@ from tests.actions.rig import (
     uids,
 )
 from tests.lab.processes import wait_for
+from tests.lab.prometheus import Prometheus
 
 LEASE = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/gputop"
 
@@ -97,4 +99,28 @@ async def test_with_dcgm_it_watches_the_minute_itself(cluster, cards, monkeypatc
         await asyncio.wait_for(enforce.observe(), 100)
         await enforce.plan()
         assert (await enforce.execute(print)).code == 0
+    assert evicted(cluster) == ["n-1"]
+
+
+async def test_with_dcgm_series_in_prometheus_it_observes_the_minute_itself(
+    cluster, cards, monkeypatch, tmp_path
+):
+    for module in ("plan", "actions"):
+        monkeypatch.setattr(f"gputop.{module}.enforce.SUSTAINED_SECONDS", 1.5)
+    # Prometheus is not polled again within the wait, so the wait must end with a reading of its own.
+    monkeypatch.setenv("GPUTOP_FEED_PROMETHEUS_INTERVAL", "1h")
+    (page,) = map(httpx.URL, cards.dcgm["dcgm"])
+    job = {
+        "job_name": "dcgm",
+        "metrics_path": page.path,
+        "static_configs": [{"targets": [page.netloc.decode()]}],
+    }
+    with Prometheus(tmp_path, config={"scrape_configs": [job]}) as prometheus:
+        wait_for(lambda: prometheus.query("DCGM_FI_DEV_FB_USED"))
+        async with connected(cluster, prometheus=prometheus.url) as monitor:
+            enforce = Enforce(monitor, EnforceOptions(fair_share=True), timeouts=QUICK)
+            assert await enforce.must_observe_first()
+            await enforce.observe()
+            await enforce.plan()
+            assert (await enforce.execute(print)).code == 0
     assert evicted(cluster) == ["n-1"]

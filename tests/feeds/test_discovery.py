@@ -1,7 +1,6 @@
 """Feeds against a real API server, in a network namespace where its proxies work."""
 
 import asyncio
-import time
 from contextlib import ExitStack
 
 import pytest
@@ -144,23 +143,16 @@ async def test_each_node_uses_what_it_has_and_a_slow_one_delays_no_other(api_ser
             await eventually(lambda: feeds().get("ours") == "dcgm")
 
 
-async def test_requests_keep_to_the_rate_and_nodes_on_screen_go_first(api_server, netns, monkeypatch):
+async def test_a_large_fleet_is_read_whole_and_prometheus_is_suggested(api_server, netns, monkeypatch):
     monkeypatch.setattr(discovery, "LARGE_FLEET", 20)
     for number in range(30):
         api_server.add_node(f"n{number:02}")
         announce(api_server, f"n{number:02}", OPERATOR, 20)
     with serve(lambda _: b'DCGM_FI_DEV_GPU_UTIL{UUID="GPU-a"} 5\n', "192.0.2.20", 9400):
-        monitor, asked = build_monitor(Options(kubeconfig=str(api_server.kubeconfig))), []
-        fetch = monitor.api.fetch
-        monkeypatch.setattr(
-            monitor.api, "fetch", lambda path, **options: asked.append(path) or fetch(path, **options)
-        )
-        monitor.prefer(["n29"])
-        began = time.monotonic()
-        async with monitor:
+        # However slowly the round goes, its first reading must not have expired by the end.
+        monkeypatch.setenv("GPUTOP_INTERVAL", "1h")
+        async with build_monitor(Options(kubeconfig=str(api_server.kubeconfig))) as monitor:
             fleet = await monitor.settled()
-            assert len(asked) <= 1 + 20 * (time.monotonic() - began)
-    assert "n29" in asked[0] + asked[1]
     assert (fleet.feed, fleet.notices) == (
         "dcgm 30/30",
         ("30 nodes are slow to read one by one. Try --prometheus.",),

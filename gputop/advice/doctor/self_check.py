@@ -77,7 +77,7 @@ def check_feeds(monitor: Monitor, fleet: Fleet) -> Iterator[Finding]:
         yield warning(
             "feed", f"node {name_list(names)}", f"There are no readings, so use is unknown: {why}.", INSTALL
         )
-    if coarse := [view.name for view in fleet.nodes if view.feed == "dcgm" and view.gpus]:
+    if coarse := [view.name for view in fleet.nodes if view.gpus and not view.capabilities.measures_pods]:
         message = "Only dcgm-exporter is read, which tells little or nothing of each pod's own use."
         yield info("feed", f"node {name_list(coarse)}", message, INSTALL)
     for pod, trouble in unhealthy_pods([pod for pod in fleet.all_pods() if exporter_port(pod)]):
@@ -100,7 +100,9 @@ def _exporter(view: NodeView) -> Iterator[Finding]:
     for source in view.snapshot.sources:
         if not source.up and source.name in _SOURCES and not released:
             said, fix = _SOURCES[source.name]
-            report = error if source.name in ("nvml", "kubelet") and view.feed != "local" else warning
+            report = (
+                error if source.name in ("nvml", "kubelet") and view.capabilities.from_exporter else warning
+            )
             yield report(source.name, subject, f"{said}. {source.error}".strip(), fix)
     for problem in view.snapshot.problems:
         if problem.kind not in ("blind", "released"):
@@ -108,7 +110,7 @@ def _exporter(view: NodeView) -> Iterator[Finding]:
                 problem.kind, subject, problem.message, _PROBLEMS.get(problem.kind, "gputop status -o wide")
             )
     live = [gpu for gpu in view.gpus if gpu.up and not gpu.silent and not gpu.mig_enabled]
-    if view.feed == "dcgm" and any(gpu.utilization_ratio is None for gpu in live):
+    if not view.capabilities.measures_pods and any(gpu.utilization_ratio is None for gpu in live):
         message = "dcgm-exporter does not collect DCGM_FI_DEV_GPU_UTIL, so utilisation is unknown, not 0."
         yield warning("dcgm-field", subject, message, "Add that field to dcgm-exporter's counters file.")
 

@@ -1,6 +1,5 @@
 """The report of a period: its rows, idle holders, targets, timeline and gaps."""
 
-import time
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from itertools import pairwise
@@ -103,7 +102,7 @@ async def ask_report(monitor: Monitor, question: ReportQuery) -> Report:
             f"A report needs history, and {lack} the Prometheus that scrapes gputop's exporters: "
             "--prometheus URL, or --prometheus NAMESPACE/SERVICE:PORT."
         )
-    period = Period.ending(question.until or time.time(), question.seconds)
+    period = Period.ending(question.until or monitor.clock.time(), question.seconds)
     past = await UsageHistoryReader(prometheus, period).read()
     if not (past.probes_with_data or past.slice_seconds or past.card_busy_seconds):
         raise GputopError(

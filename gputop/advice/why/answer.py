@@ -174,7 +174,7 @@ def _why_nameless(view: NodeView, cards: list[GpuDiagnosis]) -> str:
         if card.gpu.sharing is SharingMode.MPS or card.gpu.mig_enabled:
             mode = "MIG" if card.gpu.mig_enabled else "MPS"
             return f"No pod can be named: under {mode} the driver does not tell whose time it is."
-    if view.feed == "dcgm":
+    if not view.capabilities.measures_pods:
         return "No pod can be named without use per pod, which the gputop exporter measures."
     return "No pod can be named: none is measured to cause it."
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import math
-import time
 from collections.abc import Iterator, Mapping, Sequence
 
 from gputop.feeds.dcgm import DcgmAttributor, node_of
@@ -99,7 +98,7 @@ class DcgmSeries:
             if (
                 held
                 and held.snapshot.sources
-                and held.expires_at > time.monotonic()
+                and held.expires_at > store.clock.monotonic()
                 and any(gpu.up and not gpu.silent for gpu in held.snapshot.gpus)
             ):
                 continue
@@ -109,7 +108,7 @@ class DcgmSeries:
             for card in reading.cards if node not in self._attributor else ():
                 if card.uuid in past:
                     self._attributor.tracker(node, store).recall(
-                        card.uuid, time.monotonic(), *past[card.uuid]
+                        card.uuid, store.clock.monotonic(), *past[card.uuid]
                     )
             age = max((ages.get(card.uuid, 0) for card in reading.cards), default=0)
             try:

@@ -1,6 +1,5 @@
 """Readings from Prometheus: gputop's own series where a node has them, else dcgm-exporter's."""
 
-import asyncio
 import time
 from collections.abc import Awaitable, Iterator, Sequence
 
@@ -11,6 +10,7 @@ from gputop.feeds.prometheus.dcgm_series import DcgmSeries
 from gputop.feeds.prometheus.gputop_series import GputopSeries
 from gputop.feeds.prometheus.graphs import GPUS_PER_QUERY, graph_queries, read_graph
 from gputop.feeds.store import ReadingStore
+from gputop.util.clock import Clock
 from gputop.util.errors import GputopError
 
 EXPIRY_SECONDS = 150
@@ -45,8 +45,8 @@ class PrometheusFeed(Feed):
         """The first round is as quick as can be. Later ones go gently, beside any that an action asks for."""
         await self.refresh(store)
         while True:
-            await asyncio.sleep(self.interval(store))
-            started = time.monotonic()
+            await store.clock.sleep(self.interval(store))
+            started = store.clock.monotonic()
             try:
                 await self._round(store, gently=True)
             except GputopError as error:
@@ -55,7 +55,7 @@ class PrometheusFeed(Feed):
                     store.fail(node, "Prometheus does not answer")
             else:
                 self.error = None
-                self._expiry_seconds = max(EXPIRY_SECONDS, 3 * (time.monotonic() - started))
+                self._expiry_seconds = max(EXPIRY_SECONDS, 3 * (store.clock.monotonic() - started))
 
     async def _round(self, store: ReadingStore, *, gently: bool) -> None:
         self.prometheus.warnings.clear()
@@ -76,7 +76,7 @@ class PrometheusFeed(Feed):
         self._forget_departed(store)
 
     def _forget_departed(self, store: ReadingStore) -> None:
-        before = time.monotonic() - FORGET_SECONDS
+        before = store.clock.monotonic() - FORGET_SECONDS
         for node, reading in list(store.readings.items()):
             if reading.feed == self.name and reading.expires_at < before and node not in self._read_at:
                 store.forget(node)
@@ -85,7 +85,7 @@ class PrometheusFeed(Feed):
 
     async def _read_visible(self, store: ReadingStore, gently: bool) -> None:
         """A round of a large fleet takes long, and what is on screen does not wait for it."""
-        before = time.monotonic() - self.interval(store)
+        before = store.clock.monotonic() - self.interval(store)
         if due := {node for node in store.visible if self._read_at.get(node, before) < before}:
             for kind, targets in self._targets.items():
                 for batch in batches(target for target in targets if target.node in due):
@@ -94,8 +94,8 @@ class PrometheusFeed(Feed):
     async def _read(
         self, kind: _Kind, batch: Sequence[ScrapeTarget], store: ReadingStore, gently: bool
     ) -> None:
-        await _work_through(kind.read(batch, store, self._expiry_seconds), gently)
-        self._read_at |= {target.node: time.monotonic() for target in batch}
+        await _work_through(kind.read(batch, store, self._expiry_seconds), gently, store.clock)
+        self._read_at |= {target.node: store.clock.monotonic() for target in batch}
 
     def _note(self, store: ReadingStore) -> None:
         where, warnings = self.prometheus.where, sorted(self.prometheus.warnings)
@@ -129,11 +129,11 @@ class PrometheusFeed(Feed):
             store.note("history", None)
 
 
-async def _work_through(asking: Awaitable[Iterator[None]], gently: bool) -> None:
+async def _work_through(asking: Awaitable[Iterator[None]], gently: bool, clock: Clock) -> None:
     """Between any two steps the screen gets its turn, so that keys stay quick."""
     mark = time.process_time()
     steps = await asking
     for _ in steps:
-        await asyncio.sleep(0.004 if gently else 0)
+        await clock.sleep(0.004 if gently else 0)
     if gently:
-        await asyncio.sleep(min(REST_FACTOR * (time.process_time() - mark), 2))
+        await clock.sleep(min(REST_FACTOR * (time.process_time() - mark), 2))

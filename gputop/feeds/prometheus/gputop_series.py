@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -19,6 +18,7 @@ from gputop.feeds.prometheus.decode import (
 )
 from gputop.feeds.store import ReadingStore
 from gputop.feeds.validate import decode_snapshot
+from gputop.model.feed_capabilities import EXPORTER_IN_PROMETHEUS
 from gputop.model.metrics import METRICS, PREFIX
 from gputop.model.snapshot import NodeSnapshot
 from gputop.util.exposition import Sample
@@ -79,7 +79,7 @@ class GputopSeries:
         self.has_cluster_role = bool(of_cluster)
         with contextlib.suppress(KeyError):
             single = len({sample.labels.get("cluster") for sample in of_cluster}) == 1
-            if single and (cluster := build_cluster(of_cluster, time.time())):
+            if single and (cluster := build_cluster(of_cluster, store.clock.time())):
                 store.put_cluster(msgspec.structs.replace(cluster, demo=self._demo), expiry_seconds)
         return [
             ScrapeTarget(_node_of(one), one.labels.get("node", ""), one.labels.get("cluster", ""))
@@ -121,6 +121,11 @@ class GputopSeries:
                     continue  # A label was dropped, or is a newer exporter's.
             try:
                 built = msgspec.json.encode(builder.build(origin.age_seconds, self._demo))
-                store.put(decode_snapshot(built, NodeSnapshot), "prometheus", expiry_seconds)
+                store.put(
+                    decode_snapshot(built, NodeSnapshot),
+                    "prometheus",
+                    expiry_seconds,
+                    capabilities=EXPORTER_IN_PROMETHEUS,
+                )
             except (msgspec.ValidationError, ValueError) as error:
                 store.fail(node, f"its series in Prometheus cannot be read: {error}")

@@ -1,7 +1,5 @@
 """Fill the graphs with the past that Prometheus has."""
 
-import time
-
 from gputop.feeds.prometheus.batches import any_of
 from gputop.feeds.prometheus.client import Prometheus
 from gputop.feeds.prometheus.dcgm_series import dcgm_expression
@@ -34,7 +32,7 @@ def graph_queries(prometheus: Prometheus, uuids: list[str]) -> dict[GraphMetric,
 async def read_graph(
     prometheus: Prometheus, figure: GraphMetric, promql: str, node: str, store: ReadingStore
 ) -> None:
-    end, offset = time.time(), time.monotonic() - time.time()
+    end, offset = store.clock.time(), store.clock.monotonic() - store.clock.time()
     for labels, points in await prometheus.query_range(
         promql, end - STEPS * STEP_SECONDS, end, _STEP_SECONDS
     ):

@@ -139,7 +139,7 @@ class NodePage(Page):
             )
         ]
         self._pods.show(pods, view_context.nothing("No pod is known to be on this card."))
-        listed = gpu is not None and gpu.blind is False and view.feed != "prometheus"
+        listed = gpu is not None and gpu.blind is False and view.capabilities.lists_processes
         self._processes.show(
             [
                 row
