@@ -17,6 +17,27 @@ def _as_clock(clock: Any) -> Any:
     return clock if isinstance(clock, Clock) else OverriddenClock(clock)
 
 
+def _as_cluster_ref(where: Any) -> Any:
+    """A command's cluster used to be one flag: `--demo` or `--context=NAME`."""
+    from gputop.model.cluster_ref import ClusterRef
+
+    if not isinstance(where, str):
+        return where
+    return (
+        ClusterRef(demo=True) if where == "--demo" else ClusterRef(context=where.removeprefix("--context="))
+    )
+
+
+def aim_at(monitor: Any) -> Any:
+    """Now `Monitor.ref`."""
+    return monitor.ref
+
+
+def is_live(api: Any) -> Any:
+    """Now `ApiClient.is_live`."""
+    return api.is_live
+
+
 FORWARDS = {
     "gputop.actions.base": Forward(
         "gputop.actions.base",
@@ -32,7 +53,10 @@ FORWARDS = {
         "gputop.actions.enforce",
         {"Enforce.must_watch_first": "must_observe_first", "Enforce.watch_the_minute": "observe"},
     ),
-    "gputop.actions.flags": Forward("gputop.actions.flags", {"READERS": "OPTION_PARSERS"}),
+    "gputop.actions.flags": Forward(
+        "gputop.actions.flags",
+        {"READERS": "OPTION_PARSERS", "command_line(where)": Converted("ref", _as_cluster_ref)},
+    ),
     "gputop.actions.preview": Forward(
         "gputop.actions.preview",
         {
@@ -97,6 +121,7 @@ FORWARDS = {
         "gputop.model.cluster_ref",
         {"Aim": "ClusterRef", "Aim.blocks": "gputop.render.blocks:with_cluster_flags"},
     ),
+    "gputop.advice.ask": Forward("gputop.advice.ask", {"aim_at": "gputop._compat:aim_at"}),
     "gputop.advice.blocks": Forward(
         "gputop.render.blocks",
         {"Line": "Paragraph", "some": "gputop.util.text:name_list", "laid_out": "lay_out"},
@@ -120,7 +145,8 @@ FORWARDS = {
         },
     ),
     "gputop.advice.lookup": Forward(
-        "gputop.kube.lookup", {"Found": "OptionalList", "look_up": "list_optional"}
+        "gputop.kube.lookup",
+        {"Found": "OptionalList", "is_live": "gputop._compat:is_live", "look_up": "list_optional"},
     ),
     "gputop.advice.plugin": Forward("gputop.deviceplugin"),
     "gputop.advice.plugin.discover": Forward("gputop.deviceplugin.discover", {"Installs": "PluginInstalls"}),
@@ -163,7 +189,9 @@ FORWARDS = {
         "gputop.advice.why.running", {"Limit": "Bottleneck", "Card": "GpuDiagnosis"}
     ),
     "gputop.advice.why.waiting": Forward("gputop.advice.why.pending", {"NodeAnswer": "NodeFit"}),
-    "gputop.cli.answers": Forward("gputop.cli.advice_output", {"aim_of": "cluster_ref_of"}),
+    "gputop.cli.answers": Forward(
+        "gputop.cli.advice_output", {"aim_of": "gputop.cli.options:cluster_ref_of"}
+    ),
     "gputop.cli.screen": Forward("gputop.cli.tui", {"open_screen": "open_tui"}),
     "gputop.cli.status_formats": Forward("gputop.cli.status_formats", {"Status": "StatusPrinter"}),
     "gputop.cli.writing": Forward(

@@ -2,7 +2,6 @@
 
 import asyncio
 import secrets
-import shlex
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Sequence
 from contextlib import asynccontextmanager
@@ -158,14 +157,11 @@ class Action(ABC, Generic[Options]):
             await uninterrupted(lease.release())
 
     def _command(self, *words: str) -> str:
-        return command_line(words, self.options, self._where())
+        return command_line(words, self.options, self.monitor.ref)
 
     def command_for(self, *words: str) -> str:
         """Another gputop command, on the same cluster."""
-        return shlex.join(["gputop", *words, self._where()])
-
-    def _where(self) -> str:
-        return "--demo" if self.monitor.demo else f"--context={self.api.context}"
+        return self.monitor.ref.join("gputop", *words)
 
     async def _checked(
         self, preview: Preview, permissions: Iterable[Permission], about: Sequence[Node | Pod]

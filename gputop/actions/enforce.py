@@ -54,12 +54,15 @@ class Enforce(Action[EnforceOptions]):
         )
 
     async def observe(self) -> None:
+        """Wait until the nearly full GPUs have been observed for long enough, or have recovered."""
         interval = self.monitor.settings.interval
-        deadline = self.clock.monotonic() + SUSTAINED_SECONDS + 3 * interval
+        deadline = self.clock.monotonic() + SUSTAINED_SECONDS + interval
         while self.clock.monotonic() < deadline:
             await self.clock.sleep(interval)
             if not await self.must_observe_first():
                 return
+        # A feed may be polled much less often than `interval`, and have no reading from the minute's end yet.
+        await self.monitor.refresh()
 
     async def _plan(self) -> Preview:
         fleet = await self.monitor.settled()

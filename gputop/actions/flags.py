@@ -1,11 +1,11 @@
 """An action's options as text: read from a flag or a field on screen, and written as a command."""
 
 import re
-import shlex
 from collections.abc import Callable, Iterable
 
 import msgspec
 
+from gputop.model.cluster_ref import ClusterRef
 from gputop.model.k8s.selector import parse_selector
 from gputop.util.errors import InputError
 from gputop.util.text import excerpt
@@ -69,12 +69,12 @@ def flag_text(field: str, value: object) -> str:
     return f"{text}s" if OPTION_PARSERS.get(field) is parse_duration else text
 
 
-def command_line(words: Iterable[str], options: msgspec.Struct, where: str) -> str:
+def command_line(words: Iterable[str], options: msgspec.Struct, ref: ClusterRef) -> str:
     """Spell out the options that differ from their defaults."""
-    parts = ["gputop", *words]
+    parts = list(words)
     for field in msgspec.structs.fields(options):
         value = getattr(options, field.name)
         if value != field.default:
             flag = flag_name(field.name)
             parts.append(flag if value is True else f"{flag}={flag_text(field.name, value)}")
-    return shlex.join([*parts, where])
+    return ref.join("gputop", *parts)

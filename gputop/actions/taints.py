@@ -1,7 +1,6 @@
 """Put the steering taints on, and take them off again whatever happens."""
 
 import asyncio
-import shlex
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager
 from typing import Any
@@ -95,18 +94,9 @@ class SteeringTaints:
     def state(self) -> list[str]:
         if not self.left:
             return []
-        context = self._action.api.context
+        ref = self._action.monitor.ref
         commands = [
-            shlex.join(
-                [
-                    "kubectl",
-                    f"--context={context}",
-                    "taint",
-                    "node",
-                    node,
-                    *(f"{each.key}-" for each in taints),
-                ]
-            )
+            ref.join("kubectl", "taint", "node", node, *(f"{taint.key}-" for taint in taints))
             for node, taints in sorted(self.left.items())
         ]
         return [

@@ -1,16 +1,8 @@
 """Each of the four answers with its defaults, for the screen."""
 
 from gputop.feeds.monitor import Monitor
-from gputop.kube.lookup import is_live
-from gputop.model.cluster_ref import ClusterRef
 from gputop.render.blocks import Block
 from gputop.util.errors import InputError
-
-
-def aim_at(monitor: Monitor) -> ClusterRef:
-    """The screen can switch context, which the shell does not follow."""
-    api = monitor.api
-    return ClusterRef(context=api.context if api and is_live(api) else None, demo=monitor.demo)
 
 
 async def answer(monitor: Monitor, kind: str, pod: str | None, namespace: str | None) -> list[Block]:

@@ -8,9 +8,7 @@ from typing import Any
 
 import click
 
-from gputop.cli.options import Options
 from gputop.cli.output import warn
-from gputop.model.cluster_ref import ClusterRef
 from gputop.model.fleet import Fleet
 from gputop.render.blocks import Block, lay_out
 from gputop.util.errors import InputError
@@ -23,10 +21,6 @@ _COLOURS = {"good": "green", "warn": "yellow", "bad": "red", "command": "cyan"}
 def output_option(*formats: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     choices = click.Choice(["table", "json", *formats])
     return click.option("-o", "--output", type=choices, default="table", help="Default: table.")
-
-
-def cluster_ref_of(options: Options) -> ClusterRef:
-    return ClusterRef(options.kubeconfig, options.context, options.demo)
 
 
 def print_blocks(blocks: Iterable[Block]) -> None:

@@ -6,11 +6,12 @@ import click
 
 from gputop.advice.capacity.answer import CapacityAdvice, CapacityQuery, ask_advice
 from gputop.advice.capacity.show import replica_remarks, show_advice
-from gputop.cli.advice_output import cluster_ref_of, output_option, print_blocks, print_notices, read_period
+from gputop.cli.advice_output import output_option, print_blocks, print_notices, read_period
 from gputop.cli.connect import build_monitor
-from gputop.cli.options import Options, common_options
+from gputop.cli.options import Options, cluster_ref_of, common_options
 from gputop.cli.output import print_json
 from gputop.deviceplugin.rollout import as_yaml
+from gputop.render.blocks import with_cluster_flags
 from gputop.util.errors import GputopError
 
 
@@ -51,7 +52,7 @@ def advise(
     if output == "json":
         print_json(advice)
     elif output == "table" and replicas is None:
-        print_blocks(show_advice(advice))
+        print_blocks(with_cluster_flags(cluster_ref_of(options), show_advice(advice)))
     elif advice.rollouts:
         remarks = [
             *(["DEMO (simulated data)"] if advice.demo else []),

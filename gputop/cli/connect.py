@@ -71,7 +71,7 @@ def _from_file(path: str, settings: Settings) -> ClusterInformer:
     from gputop.kube.in_memory_server import InMemoryApiServer
     from gputop.kube.objects_file import read_objects
 
-    api = InMemoryApiServer(read_objects(path)).api(Path(path).name)
+    api = InMemoryApiServer(read_objects(path)).api(Path(path).name, path=path)
     # Waits and windows end when the file was saved.
     saved = os.path.getmtime(path) if os.path.isfile(path) else SYSTEM_CLOCK.time()
     return ClusterInformer(api, settings.targets, clock=OverriddenClock(lambda: saved))

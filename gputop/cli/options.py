@@ -7,6 +7,9 @@ from typing import Any
 
 import click
 
+from gputop.model.cluster_ref import ClusterRef
+from gputop.util.errors import GputopError
+
 
 @dataclass(frozen=True)
 class Options:
@@ -28,9 +31,13 @@ class Options:
     demo: bool = False
 
 
+def cluster_ref_of(options: Options) -> ClusterRef:
+    """The cluster flags that were given on the command line, for the commands that the output suggests."""
+    return ClusterRef(options.kubeconfig, options.context, options.demo, options.impersonate)
+
+
 def _contexts(context: click.Context, _: click.Parameter, start: str) -> list[str]:
     from gputop.kube.auth.kubeconfig import list_contexts
-    from gputop.util.errors import GputopError
 
     try:
         names = list_contexts(
@@ -90,7 +97,11 @@ def common_options(command: Callable[..., Any]) -> Callable[..., Any]:
                     options, **{field.name: earlier + value if isinstance(value, tuple) else value}
                 )
         context.obj = options
-        return command(options=options, **arguments)
+        try:
+            return command(options=options, **arguments)
+        except GputopError as error:
+            error.args = (cluster_ref_of(options).prose(str(error)),)
+            raise
 
     with_options.__dict__["__click_params__"] = []
     for flag in reversed(_FLAGS):

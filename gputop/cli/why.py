@@ -6,9 +6,9 @@ import click
 
 from gputop.advice.why.answer import Explanation, ask_why
 from gputop.advice.why.show import show_why
-from gputop.cli.advice_output import cluster_ref_of, output_option, print_blocks, print_notices
+from gputop.cli.advice_output import output_option, print_blocks, print_notices
 from gputop.cli.connect import build_monitor
-from gputop.cli.options import Options, common_options
+from gputop.cli.options import Options, cluster_ref_of, common_options
 from gputop.cli.output import print_json
 from gputop.render.blocks import with_cluster_flags
 

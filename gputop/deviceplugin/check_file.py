@@ -129,7 +129,7 @@ def _config_map(node: yaml.Node, policies: list[yaml.Node]) -> Iterator[Finding]
     yield from _profiles(data, subject)
     configs = [child(policy, "spec", "devicePlugin", "config") for policy in policies]
     config = next((each for each in configs if text_at(each, "name") == name), None)
-    fix = f"Set devicePlugin.config.default, or: kubectl label node NODE {CONFIG_LABEL}={names[0]}"
+    fix = f"Set devicePlugin.config.default, or run `kubectl label node NODE {CONFIG_LABEL}={names[0]}`."
     if config is not None and not text_at(config, "default"):
         message = (
             f"devicePlugin.config (line {config.start_mark.line + 1}) has a name and no default, so the GPU "

@@ -11,6 +11,7 @@ from gputop.feeds.node_views import NodeViews
 from gputop.feeds.store import ReadingStore
 from gputop.feeds.summary import cluster_verdicts, describe_feed, fleet_events, node_notices
 from gputop.kube.errors import ApiError
+from gputop.model.cluster_ref import ClusterRef
 from gputop.model.fleet import Fleet, FleetEvent, NodeView
 from gputop.model.graph_history import GraphHistory
 from gputop.model.settings import Settings
@@ -48,6 +49,13 @@ class Monitor:
     @property
     def history(self) -> GraphHistory:
         return self.store.history
+
+    @property
+    def ref(self) -> ClusterRef:
+        """The flags that point a printed command at this monitor's cluster."""
+        if self.demo:
+            return ClusterRef(demo=True)
+        return self.api.ref if self.api else ClusterRef()
 
     def start(self) -> Self:
         runs = [feed.run(self.store) for feed in self.feeds] + (

@@ -20,6 +20,7 @@ from gputop.kube.auth.transport import Transports
 from gputop.kube.dryrun import changes_nothing, with_dry_run
 from gputop.kube.errors import ApiError, describe, error_from_status, read_status, unreachable
 from gputop.kube.paths import ResourcePath, parse_path
+from gputop.model.cluster_ref import ClusterRef
 from gputop.util.text import printable, without_secrets
 from gputop.util.units import format_bytes
 
@@ -85,6 +86,9 @@ class ApiClient:
         self.server = config.server
         self.namespace = config.namespace
         self.readonly = readonly
+        self.ref = config.ref or ClusterRef(context=config.context)
+        self.is_live = True
+        """False for the in-memory server behind `--objects` and `--demo`."""
         self.terminal: Terminal = nullcontext
         """Entered around a login that needs a person; the screen sets it to its `suspend`."""
         self.skipped: dict[str, str] = {}

@@ -14,6 +14,7 @@ import msgspec
 from gputop.kube.auth.kubeconfig import ClusterConfig
 from gputop.kube.client import ApiClient
 from gputop.kube.paths import ResourcePath, parse_path, plural_of
+from gputop.model.cluster_ref import ClusterRef
 from gputop.model.k8s.selector import parse_selector
 from gputop.util.errors import InputError
 from gputop.util.text import excerpt
@@ -60,10 +61,12 @@ class InMemoryApiServer(httpx.AsyncBaseTransport):
         for obj in objects:
             self.put(obj)
 
-    def api(self, context_name: str, readonly: bool = False) -> ApiClient:
-        return ApiClient(
-            ClusterConfig(context_name, "http://memory.invalid"), readonly=readonly, transport=self
-        )
+    def api(self, context_name: str, readonly: bool = False, *, path: str | None = None) -> ApiClient:
+        """A client of this server. `path` is the file that the objects came from."""
+        config = ClusterConfig(context_name, "http://memory.invalid", ref=ClusterRef(objects=path))
+        client = ApiClient(config, readonly=readonly, transport=self)
+        client.is_live = False
+        return client
 
     def serve(self, api_version: str, kind: str) -> None:
         self._collections.setdefault(_collection(api_version, kind), {})

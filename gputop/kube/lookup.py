@@ -17,11 +17,6 @@ class OptionalList(NamedTuple, Generic[T]):
     """The cluster, or the file, has no such kind."""
 
 
-def is_live(api: ApiClient) -> bool:
-    """Not a file's objects, nor the demo's."""
-    return not api.server.endswith(".invalid")
-
-
 async def list_optional(
     api: ApiClient | None, path: str, type: type[T], params: Params = None
 ) -> OptionalList[T]:

@@ -31,9 +31,9 @@ DCGM = FeedCapabilities(
 )
 """dcgm-exporter's series, whether read from its page or from Prometheus."""
 
-_USUAL = {"exporter": EXPORTER, "prometheus": EXPORTER_IN_PROMETHEUS, "dcgm": DCGM}
+_USUAL = {"exporter": EXPORTER, "prometheus": EXPORTER_IN_PROMETHEUS, "dcgm": DCGM, "local": LOCAL}
 
 
 def assumed_capabilities(feed: str) -> FeedCapabilities:
     """The capabilities of a reading whose feed declared none."""
-    return _USUAL.get(feed, LOCAL)
+    return _USUAL.get(feed, EXPORTER._replace(has_history=False))

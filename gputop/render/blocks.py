@@ -59,8 +59,11 @@ def lay_out(
 
 
 def with_cluster_flags(ref: ClusterRef, blocks: Iterable[Block]) -> Iterator[Block]:
+    """Point every command in the blocks at the cluster that they describe."""
     for block in blocks:
-        if isinstance(block, Paragraph) and block.tone == "command":
-            yield block._replace(text=ref.command(block.text))
-        else:
+        if isinstance(block, Table):
             yield block
+        elif block.tone == "command":
+            yield block._replace(text=ref.prose(ref.command(block.text)))
+        else:
+            yield block._replace(text=ref.prose(block.text))

@@ -138,7 +138,8 @@ async def test_a_cancelled_drain_says_what_state_it_left(cluster):
         "Gone: default/quick.",
         "Shutting down: default/slow.",
         "Not removed: default/kept.",
-        "Still cordoned: one. To undo that: gputop uncordon one --context=lab",
+        "Still cordoned: one. To undo that: gputop uncordon one "
+        f"--kubeconfig={cluster.kubeconfig} --context=lab",
     )
 
 

@@ -87,7 +87,7 @@ IGNORE = {
 
 
 @pytest.mark.parametrize(
-    ("job", "options", "outcome"),
+    ("job", "options", "kind"),
     [
         ({"spec": {"backoffLimit": 0}}, {}, "job_fails"),
         ({"spec": {"backoffLimit": 2}, "status": {"failed": 2}}, {}, "job_fails"),

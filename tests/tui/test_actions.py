@@ -153,3 +153,15 @@ async def test_quitting_in_the_middle_of_a_move_takes_the_taints_off(cluster):
         assert our_taints(cluster)
         await driver.pilot.press("ctrl+q")
     assert our_taints(cluster) == []
+
+
+async def test_the_commands_in_dialogs_keep_the_kubeconfig_and_the_user(api_server):
+    api_server.add_node("a")
+    api_server.grant("ops", "get list watch patch", "nodes pods")
+    flags = [f"--kubeconfig={api_server.kubeconfig}", "--context=lab", "--as=ops"]
+    async with screen((240, 60), kubeconfig=str(api_server.kubeconfig), impersonate="ops") as driver:
+        await driver.sees("Ready", on=" a ")
+        await preview(driver, "c")
+        await driver.sees("gputop cordon a", *flags)
+        await driver.press("escape", "D")
+        await driver.sees(f"$ kubectl --kubeconfig {api_server.kubeconfig} --context lab --as ops ")

@@ -9,7 +9,6 @@ from gputop.feeds.discovery import DiscoveryFeed, exporter_port, is_cluster_role
 from gputop.feeds.monitor import Monitor
 from gputop.kube.client import ApiClient
 from gputop.kube.errors import ApiError
-from gputop.kube.lookup import is_live
 from gputop.model.finding import Finding, error, info, skipped, warning
 from gputop.model.fleet import Fleet, NodeView
 from gputop.model.k8s.objects import Pod
@@ -124,7 +123,7 @@ async def check_permissions(monitor: Monitor, fleet: Fleet) -> list[Finding]:
     api = monitor.api
     if api is None:
         return [skipped("rights", "rights", "there is no cluster")]
-    if not is_live(api):
+    if not api.is_live:
         return [skipped("rights", "rights", "these objects are not a live cluster's")]
     spaces: Sequence[str] = ()
     if any(isinstance(feed, DiscoveryFeed) for feed in monitor.feeds):

@@ -9,6 +9,7 @@ import msgspec
 from msgspec import field
 from msgspec.structs import replace
 
+from gputop.model.cluster_ref import ClusterRef
 from gputop.util.errors import InputError
 from gputop.util.text import decode_text, excerpt, printable, suggestion
 
@@ -100,6 +101,8 @@ class ClusterConfig(msgspec.Struct, frozen=True):
     cluster: KubeconfigCluster = KubeconfigCluster()
     user: KubeconfigUser = KubeconfigUser()
     user_entry: NamedEntry | None = None
+    ref: ClusterRef | None = None
+    """The flags that select this cluster and user again. None means the context's name alone."""
 
 
 def load_config(
@@ -116,9 +119,15 @@ def load_config(
         raise InputError(f"{files.names} defines no context. Pass a kubeconfig that kubectl can use.")
     else:
         config = _in_cluster()
-    if config is not None and impersonate:
+    if config is None:
+        return None
+    if impersonate:
         config = replace(config, user=replace(config.user, as_user=impersonate))
-    return config
+    # In a pod there is no context to name: kubectl and gputop both fall back to the service account.
+    ref = (
+        ClusterRef(files.chosen_path, name, as_user=impersonate) if name else ClusterRef(as_user=impersonate)
+    )
+    return replace(config, ref=ref)
 
 
 def list_contexts(kubeconfig: str | None = None) -> list[str]:
@@ -168,6 +177,10 @@ class _Files:
             listed = os.environ.get("KUBECONFIG") or "~/.kube/config"
             paths = [path for path in map(os.path.expanduser, listed.split(os.pathsep)) if _present(path)]
         self.names = printable("The kubeconfig " + os.pathsep.join(paths)) if paths else ""
+        self.chosen_path: str | None = None
+        """The one file that the flag or $KUBECONFIG names. Another shell may not have that variable."""
+        if len(paths) == 1 and (explicit or os.environ.get("KUBECONFIG")):
+            self.chosen_path = os.path.abspath(paths[0])
         self.current = ""
         self.entries: dict[str, dict[str, NamedEntry]] = {"cluster": {}, "user": {}, "context": {}}
         for path in paths:

@@ -8,7 +8,7 @@ from textual.binding import Binding
 from textual.content import Content
 from textual.screen import ModalScreen
 
-from gputop.advice.ask import aim_at, answer
+from gputop.advice.ask import answer
 from gputop.feeds.monitor import Monitor
 from gputop.render.blocks import Block, Paragraph, with_cluster_flags
 from gputop.tui.advice.viewer import AdviceViewer
@@ -56,4 +56,4 @@ class AdviceDialog(ModalScreen[None]):
             blocks = await answer(self._monitor, self._kind, self._pod, self._namespace)
         except GputopError as error:
             blocks = [Paragraph(line, "bad") for line in str(error).splitlines()]
-        self._page.show(list(with_cluster_flags(aim_at(self._monitor), blocks)))
+        self._page.show(list(with_cluster_flags(self._monitor.ref, blocks)))

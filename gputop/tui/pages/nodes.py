@@ -108,7 +108,7 @@ def node_status(view: NodeView, view_context: ViewContext, width: int) -> list[L
 
 class NodesPage(TablePage[NodeRow]):
     KEYS = (*NODE_KEYS, ("⏎", "open", "open"))
-    EMPTY = "No GPU node was found. `gputop doctor` can tell why, and `gputop --demo` shows a fleet."
+    EMPTY = "No GPU node was found. Press D to run doctor, or try `gputop --demo`."
 
     def __init__(self) -> None:
         super().__init__(
