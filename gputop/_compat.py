@@ -38,6 +38,23 @@ def is_live(api: Any) -> Any:
     return api.is_live
 
 
+_OLD_SEVERITIES = {"error": "bad", "warning": "warn", "": "plain"}
+NOTE_LEVELS = ("bad", "warn", "info")
+FINDING_SEVERITIES = ("error", "warning", "info")
+
+
+def _new_severity(word: str) -> str:
+    return next((new for new, old in _OLD_SEVERITIES.items() if old == word), word)
+
+
+def _old_severity(word: str) -> str:
+    return _OLD_SEVERITIES.get(word, word)
+
+
+_NOTE_SEVERITY = Converted("severity", _new_severity, _old_severity)
+_PARAGRAPH_STYLE = Converted("style", _new_severity, _old_severity)
+
+
 FORWARDS = {
     "gputop.actions.base": Forward(
         "gputop.actions.base",
@@ -47,6 +64,7 @@ FORWARDS = {
             "Action(pace)": "timeouts",
             "Action.pace": "timeouts",
             "Action.rehearsing": "is_dry_run",
+            "Action.say(tone)": "severity",
         },
     ),
     "gputop.actions.enforce": Forward(
@@ -60,7 +78,14 @@ FORWARDS = {
     "gputop.actions.preview": Forward(
         "gputop.actions.preview",
         {
+            "Tone": "gputop.model.severity:Severity",
+            "Row": "gputop.render.table:Row",
+            "Row(tone)": "severity",
+            "Row.tone": "severity",
+            "Table": "gputop.render.table:Table",
             "Step": "Progress",
+            "Step(tone)": "severity",
+            "Step.tone": "severity",
             "Result": "ActionResult",
             "names": "gputop.util.text:name_list",
             "names(items)": "names",
@@ -124,13 +149,26 @@ FORWARDS = {
     "gputop.advice.ask": Forward("gputop.advice.ask", {"aim_at": "gputop._compat:aim_at"}),
     "gputop.advice.blocks": Forward(
         "gputop.render.blocks",
-        {"Line": "Paragraph", "some": "gputop.util.text:name_list", "laid_out": "lay_out"},
+        {
+            "Tone": "Style",
+            "Line": "Paragraph",
+            "Line(tone)": _PARAGRAPH_STYLE,
+            "Table": "gputop.render.table:Table",
+            "Table(header)": "columns",
+            "Table.header": "columns",
+            "some": "gputop.util.text:name_list",
+            "laid_out": "lay_out",
+            "Line.tone": _PARAGRAPH_STYLE,
+        },
     ),
     "gputop.advice.doctor.chain": Forward(
         "gputop.advice.doctor.replica_config",
         {"Chain": "ReplicaCounts", "trace": "replica_counts", "check_chain": "check_replica_config"},
     ),
-    "gputop.advice.doctor.finding": Forward("gputop.model.finding"),
+    "gputop.advice.doctor.finding": Forward(
+        "gputop.model.finding",
+        {"Severity": "gputop.model.severity:Severity", "SEVERITIES": "gputop._compat:FINDING_SEVERITIES"},
+    ),
     "gputop.advice.doctor.nodes": Forward("gputop.advice.doctor.nodes", {"troubled": "unhealthy_pods"}),
     "gputop.advice.doctor.own": Forward(
         "gputop.advice.doctor.self_check", {"check_rights": "check_permissions"}
@@ -361,7 +399,15 @@ FORWARDS = {
     ),
     "gputop.model.notes": Forward(
         "gputop.render.notes",
-        {"node_cards": "gpu_models", "reaches_card": "can_reach_gpu", "card_notes": "gpu_notes"},
+        {
+            "Level": "gputop.model.severity:Severity",
+            "LEVELS": "gputop._compat:NOTE_LEVELS",
+            "Note(level)": _NOTE_SEVERITY,
+            "node_cards": "gpu_models",
+            "reaches_card": "can_reach_gpu",
+            "card_notes": "gpu_notes",
+            "Note.level": _NOTE_SEVERITY,
+        },
     ),
     "gputop.model.objects": Forward(
         "gputop.model.k8s.objects",

@@ -10,7 +10,7 @@ from typing import Any, Generic, Literal, NamedTuple, TypeVar
 import msgspec
 
 from gputop.actions.flags import command_line
-from gputop.actions.preview import CANCELLED, FAILED, ActionResult, Preview, Progress, Tone
+from gputop.actions.preview import CANCELLED, FAILED, ActionResult, Preview, Progress
 from gputop.actions.rbac import AccessReviewer, Permission, event_permissions
 from gputop.feeds.monitor import Monitor
 from gputop.kube.errors import ApiError
@@ -18,6 +18,7 @@ from gputop.kube.lease import Lease
 from gputop.kube.writes import create_event
 from gputop.model.fleet import FleetEvent
 from gputop.model.k8s.objects import Node, Pod
+from gputop.model.severity import Severity
 from gputop.util.errors import GputopError
 from gputop.util.text import printable
 
@@ -127,11 +128,11 @@ class Action(ABC, Generic[Options]):
         """What a person must know of how things were left."""
         return []
 
-    def say(self, subject: str, text: str, tone: Tone = "", line: str = "") -> None:
+    def say(self, subject: str, text: str, severity: Severity = Severity.NONE, line: str = "") -> None:
         if self._said.get(subject) != text:
             self._said[subject] = text
             suffix = " (server dry run)" if self.is_dry_run else ""
-            self._report(Progress(subject, text + suffix, tone, line and line + suffix))
+            self._report(Progress(subject, text + suffix, severity, line and line + suffix))
 
     async def record(self, about: Node | Pod, reason: str, what: str) -> None:
         """Leave an Event. The write that it tells of stands whether or not this succeeds."""
@@ -145,7 +146,7 @@ class Action(ABC, Generic[Options]):
         try:
             await create_event(self.api, about, reason, message, clock=self.clock)
         except ApiError as error:
-            self.say("Event", f"not left: {error}", "warning")
+            self.say("Event", f"not left: {error}", Severity.WARNING)
 
     @asynccontextmanager
     async def leased(self) -> AsyncIterator[Lease]:

@@ -3,12 +3,13 @@
 from typing import Any
 
 from gputop.actions.base import Action
-from gputop.actions.preview import FAILED, Preview, Row, Table
+from gputop.actions.preview import FAILED, Preview
 from gputop.actions.rbac import LEASE_PERMISSIONS, node_permissions
 from gputop.actions.taints import SteeringTaints, tainted_nodes
 from gputop.feeds.monitor import Monitor
 from gputop.kube.lease import LeaseBusyError
 from gputop.model.base import Record
+from gputop.render.table import Row, Table
 from gputop.util.text import name_list, plural
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from gputop.actions.base import Action, uninterrupted
-from gputop.actions.preview import FAILED, Preview, Row, Table
+from gputop.actions.preview import FAILED, Preview
 from gputop.actions.rbac import node_permissions
 from gputop.actions.resolve import find_nodes
 from gputop.feeds.monitor import Monitor
@@ -14,6 +14,8 @@ from gputop.kube.writes import set_cordon
 from gputop.model.base import Record
 from gputop.model.k8s.cordon import CORDON_ANNOTATION, CordonRecord, cordon_note, cordon_record
 from gputop.model.k8s.objects import Node
+from gputop.model.severity import Severity
+from gputop.render.table import Row, Table
 from gputop.util.errors import GputopError
 from gputop.util.text import name_list, plural, printable
 
@@ -32,19 +34,19 @@ async def cordon(action: Action[Any], node: Node, reason: str) -> Node | None:
         action.user, action.clock.utc_now().replace(microsecond=0), printable(reason).strip()
     )
     if not await set_cordon(action.api, node, record, dry_run=action.is_dry_run):
-        action.say(f"node/{node.name}", "already cordoned", "muted")
+        action.say(f"node/{node.name}", "already cordoned", Severity.MUTED)
         return None
-    action.say(f"node/{node.name}", "cordoned", "good")
+    action.say(f"node/{node.name}", "cordoned", Severity.OK)
     await action.record(node, "Cordoned", f"Cordoned ({record.reason})" if record.reason else "Cordoned")
     return replace(node, metadata=replace(node.metadata, annotations={CORDON_ANNOTATION: record.encode()}))
 
 
 async def uncordon(action: Action[Any], node: Node) -> None:
     if await set_cordon(action.api, node, None, dry_run=action.is_dry_run):
-        action.say(f"node/{node.name}", "uncordoned", "good")
+        action.say(f"node/{node.name}", "uncordoned", Severity.OK)
         await action.record(node, "Uncordoned", "Uncordoned")
     else:
-        action.say(f"node/{node.name}", "already uncordoned", "muted")
+        action.say(f"node/{node.name}", "already uncordoned", Severity.MUTED)
 
 
 class Cordon(Action[CordonOptions | UncordonOptions]):
@@ -69,7 +71,7 @@ class Cordon(Action[CordonOptions | UncordonOptions]):
         if self._nodes is None:
             self._nodes = await find_nodes(self.api, self._names, self._selector)
         rows = [self._row(node) for node in self._nodes]
-        self._todo = [node for node, row in zip(self._nodes, rows, strict=True) if not row.tone]
+        self._todo = [node for node, row in zip(self._nodes, rows, strict=True) if not row.severity]
         verb = "cordon" if closing else "uncordon"
         listed = [node.name for node in self._nodes]
         preview = Preview(
@@ -87,13 +89,13 @@ class Cordon(Action[CordonOptions | UncordonOptions]):
         subject, note = f"node/{node.name}", cordon_note(node)
         if isinstance(self.options, CordonOptions):
             if node.spec.unschedulable:
-                return Row((subject, f"already cordoned {note}".strip()), "muted")
+                return Row((subject, f"already cordoned {note}".strip()), Severity.MUTED)
             return Row((subject, "will take no new pods; those on it stay"))
         if not node.spec.unschedulable:
-            return Row((subject, "already uncordoned"), "muted")
+            return Row((subject, "already uncordoned"), Severity.MUTED)
         record = cordon_record(node)
         if self._selector and record and record.reason and not self.options.force:
-            return Row((subject, f"passed over: cordoned {note}. Name it, or use --force"), "warning")
+            return Row((subject, f"passed over: cordoned {note}. Name it, or use --force"), Severity.WARNING)
         return Row((subject, f"will take pods again{note and '; was cordoned '}{note}"))
 
     async def _run(self) -> int:
@@ -105,6 +107,6 @@ class Cordon(Action[CordonOptions | UncordonOptions]):
                 else:
                     await uninterrupted(uncordon(self, node))
             except GputopError as error:
-                self.say(f"node/{node.name}", f"failed: {error}", "error")
+                self.say(f"node/{node.name}", f"failed: {error}", Severity.ERROR)
                 code = FAILED
         return code

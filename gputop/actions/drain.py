@@ -8,7 +8,7 @@ from typing import Any
 from gputop.actions.base import Action, run_all, uninterrupted
 from gputop.actions.cordon import cordon, uncordon
 from gputop.actions.evictor import PodEvictor, ReplacementTracker, describe_replacement, outcome_table
-from gputop.actions.preview import FAILED, Preview, Row
+from gputop.actions.preview import FAILED, Preview
 from gputop.actions.rbac import eviction_permissions, node_permissions
 from gputop.actions.resolve import find_nodes, pods_on, with_listed
 from gputop.feeds.monitor import Monitor
@@ -17,6 +17,7 @@ from gputop.kube.writes import refetch_pod
 from gputop.model.fleet import Fleet
 from gputop.model.k8s.objects import Node, Pod
 from gputop.model.k8s.pod_dependencies import PodDependencies
+from gputop.model.severity import Severity
 from gputop.plan.drain import (
     DrainOptions,
     DrainPlan,
@@ -26,6 +27,7 @@ from gputop.plan.drain import (
     uses_gpu,
 )
 from gputop.plan.eviction_outcomes import EvictionOutcome, OutcomeKind
+from gputop.render.table import Row
 from gputop.util.errors import GputopError, InputError
 from gputop.util.text import name_list, plural
 from gputop.util.units import format_duration
@@ -74,7 +76,7 @@ class Drain(Action[DrainOptions]):
         kept = [
             Row(
                 (each.pod.key, f"{'blocks' if each.blocks else 'stays'}: {each.text}"),
-                "error" if each.blocks else "muted",
+                Severity.ERROR if each.blocks else Severity.MUTED,
             )
             for each in plan.kept
         ]
@@ -147,7 +149,7 @@ class Drain(Action[DrainOptions]):
                 await uncordon(self, node)
                 self._closed.remove(node.name)
             except GputopError as error:
-                self.say(f"node/{node.name}", f"is still cordoned: {error}", "error")
+                self.say(f"node/{node.name}", f"is still cordoned: {error}", Severity.ERROR)
 
     async def _drain(self, node: Node, replacements: ReplacementTracker) -> bool:
         outcomes = [outcome for outcome in self._outcomes if outcome.pod.spec.node_name == node.name]
@@ -163,14 +165,16 @@ class Drain(Action[DrainOptions]):
                 done = done and await self._remove_all(rest, replacements)
         except TimeoutError:
             self.say(
-                subject, f"not drained: timed out after {format_duration(self.options.timeout)}", "error"
+                subject,
+                f"not drained: timed out after {format_duration(self.options.timeout)}",
+                Severity.ERROR,
             )
             return False
         if done:
-            self.say(subject, "drained", "good")
+            self.say(subject, "drained", Severity.OK)
             await self.record(node, "Drained", f"Drained of {plural(len(outcomes), 'pod')}")
         else:
-            self.say(subject, "not drained", "error")
+            self.say(subject, "not drained", Severity.ERROR)
         return done
 
     async def _remove_all(
@@ -240,7 +244,7 @@ class Drain(Action[DrainOptions]):
             if new is not None and new.spec.node_name in self._closed:
                 raise GputopError(f"its replacement {new.name} came back to {new.spec.node_name}")
             if new is not None and (new.ready or new.finished):
-                self.say(pod.key, f"replaced by {new.name}, Ready on {new.spec.node_name}", "good")
+                self.say(pod.key, f"replaced by {new.name}, Ready on {new.spec.node_name}", Severity.OK)
                 return
             self.say(pod.key, f"is gone; {describe_replacement(new)}")
             await self.clock.sleep(self.timeouts.poll)

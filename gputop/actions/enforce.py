@@ -7,7 +7,7 @@ import msgspec
 
 from gputop.actions.base import Action, uninterrupted
 from gputop.actions.evictor import PodEvictor
-from gputop.actions.preview import FAILED, STUCK, Preview, Row, Table, Tone
+from gputop.actions.preview import FAILED, STUCK, Preview
 from gputop.actions.rbac import LEASE_PERMISSIONS, eviction_permissions
 from gputop.feeds.monitor import Monitor
 from gputop.kube.errors import ApiError
@@ -15,6 +15,7 @@ from gputop.kube.lease import Lease, read_annotations
 from gputop.kube.pod_dependencies import read_pod_dependencies
 from gputop.model.fleet import Fleet
 from gputop.model.k8s.objects import Pod
+from gputop.model.severity import Severity
 from gputop.plan.drain import uses_gpu
 from gputop.plan.enforce import (
     OWNER_PAUSE_SECONDS,
@@ -26,6 +27,7 @@ from gputop.plan.enforce import (
 )
 from gputop.plan.gpu_allocation import SUSTAINED_SECONDS
 from gputop.plan.preconditions import require_complete_view
+from gputop.render.table import Row, Table
 from gputop.util.errors import GputopError
 from gputop.util.text import plural
 from gputop.util.units import percent
@@ -33,8 +35,14 @@ from gputop.util.units import percent
 HISTORY_ANNOTATION = "gputop.io/enforced"
 
 
-def _tone(decision: EnforceDecision) -> Tone:
-    return "error" if decision.pod else "warning" if decision.held or decision.early else "muted"
+def _severity(decision: EnforceDecision) -> Severity:
+    return (
+        Severity.ERROR
+        if decision.pod
+        else Severity.WARNING
+        if decision.held or decision.early
+        else Severity.MUTED
+    )
 
 
 class Enforce(Action[EnforceOptions]):
@@ -43,7 +51,7 @@ class Enforce(Action[EnforceOptions]):
         self._watch = watch
         self._decisions: Sequence[EnforceDecision] = ()
         self._evictor = PodEvictor(self, "")
-        self._told: dict[str, tuple[Tone, bool]] = {}
+        self._told: dict[str, tuple[Severity, bool]] = {}
 
     async def must_observe_first(self) -> bool:
         """True if a GPU is nearly full and its feed has no history, so we must observe it for 60 s first."""
@@ -73,7 +81,7 @@ class Enforce(Action[EnforceOptions]):
         rows = [
             Row(
                 (each.card, percent(each.gpu.fill_ratio), f"{'evict' if each.pod else 'leave'}: {each.text}"),
-                _tone(each),
+                _severity(each),
             )
             for each in self._decisions
         ]
@@ -133,14 +141,18 @@ class Enforce(Action[EnforceOptions]):
                 if condemned and not self.is_dry_run:
                     await self._round(condemned)
             except GputopError as error:
-                self.say("enforce", f"is waiting: {error}", "warning")
+                self.say("enforce", f"is waiting: {error}", Severity.WARNING)
             await self.clock.sleep(self.monitor.settings.interval)
 
     def _tell(self, decision: EnforceDecision) -> None:
         """The figures change with every reading, so a card is spoken of only when its verdict does."""
-        if self._told.get(decision.gpu.uuid) != (verdict := (_tone(decision), decision.early)):
+        if self._told.get(decision.gpu.uuid) != (verdict := (_severity(decision), decision.early)):
             self._told[decision.gpu.uuid] = verdict
-            self.say(decision.card, f"is {percent(decision.gpu.fill_ratio)} full: {decision.text}", "warning")
+            self.say(
+                decision.card,
+                f"is {percent(decision.gpu.fill_ratio)} full: {decision.text}",
+                Severity.WARNING,
+            )
 
     async def _round(self, shown: Collection[str]) -> int:
         """The Lease is held for the round alone, so that a watching enforce does not lock rebalance out."""
@@ -160,7 +172,7 @@ class Enforce(Action[EnforceOptions]):
                     )
         for decision in self._decisions:
             if decision.pod is not None and decision.pod.uid in spared:
-                self.say(decision.pod.key, "spared: its card reads differently now", "muted")
+                self.say(decision.pod.key, "spared: its card reads differently now", Severity.MUTED)
         return code
 
     async def _evict_on_record(self, decision: EnforceDecision, pod: Pod, lease: Lease) -> int:
@@ -179,7 +191,7 @@ class Enforce(Action[EnforceOptions]):
         except ApiError as error:
             self._evictor.fail(pod, error)
             return error
-        self.say(pod.key, "evicted", "good", f"pod/{pod.name} evicted")
+        self.say(pod.key, "evicted", Severity.OK, f"pod/{pod.name} evicted")
         return None
 
 

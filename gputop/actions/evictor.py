@@ -4,30 +4,39 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from gputop.actions.base import Action, uninterrupted
-from gputop.actions.preview import Row, Table, Tone
 from gputop.kube import writes
 from gputop.kube.errors import ApiError
 from gputop.model.fleet import Fleet
 from gputop.model.k8s.objects import Pod
+from gputop.model.severity import Severity, rank
 from gputop.plan.eviction_outcomes import EvictionOutcome, OutcomeKind
+from gputop.render.table import Row, Table
 from gputop.util.errors import GputopError
 from gputop.util.text import name_list
 
 LONGEST_POLL = 4
 """Times the pace's own."""
 
-_TONES: dict[OutcomeKind, Tone] = {"fits": "good", "gone": "muted", "unsure": ""}
+_SEVERITIES: dict[OutcomeKind, Severity] = {
+    "fits": Severity.OK,
+    "gone": Severity.MUTED,
+    "unsure": Severity.NONE,
+}
 
 
 def outcome_table(outcomes: Iterable[EvictionOutcome], more: Iterable[Row] = ()) -> Table:
     """The worst first."""
     rows = list(more)
     for outcome in outcomes:
-        tone = _TONES.get(outcome.kind, "error")
+        severity = _SEVERITIES.get(outcome.kind, Severity.ERROR)
         text = "; ".join((outcome.text, *outcome.warnings))
-        rows.append(Row((outcome.pod.key, text), "warning" if outcome.warnings and tone != "error" else tone))
-    order = ("error", "warning", "", "good", "muted")
-    return Table(("POD", "VERDICT"), sorted(rows, key=lambda row: order.index(row.tone)))
+        rows.append(
+            Row(
+                (outcome.pod.key, text),
+                Severity.WARNING if outcome.warnings and severity != Severity.ERROR else severity,
+            )
+        )
+    return Table(("POD", "VERDICT"), sorted(rows, key=lambda row: rank(row.severity)))
 
 
 def describe_refusal(error: ApiError) -> str:
@@ -69,7 +78,7 @@ class PodEvictor:
                 action.say(
                     pod.key,
                     f"{describe_refusal(error)}; asking again every {action.timeouts.retry:g} s",
-                    "warning",
+                    Severity.WARNING,
                 )
                 await action.clock.sleep(action.timeouts.retry)
                 current = await writes.refetch_pod(action.api, pod)
@@ -84,20 +93,20 @@ class PodEvictor:
         pause = action.timeouts.poll / 4
         while not action.is_dry_run and (current := await writes.refetch_pod(action.api, pod)):
             if enough(current):
-                action.say(pod.key, "still shutting down; not waited for", "muted")
+                action.say(pod.key, "still shutting down; not waited for", Severity.MUTED)
                 self.gone.add(pod.uid)
                 return
             await action.clock.sleep(pause)
             pause = min(pause * 2, action.timeouts.poll * LONGEST_POLL)
         self.gone.add(pod.uid)
         if pod.uid in self.sent:
-            action.say(pod.key, self._done, "good", f"pod/{pod.name} {self._done}")
+            action.say(pod.key, self._done, Severity.OK, f"pod/{pod.name} {self._done}")
         else:
-            action.say(pod.key, "has gone by itself", "muted")
+            action.say(pod.key, "has gone by itself", Severity.MUTED)
 
     def fail(self, pod: Pod, error: GputopError) -> None:
         why = describe_refusal(error) if isinstance(error, ApiError) else str(error)
-        self._action.say(pod.key, f"failed: {why}", "error")
+        self._action.say(pod.key, f"failed: {why}", Severity.ERROR)
 
     def left(self, pods: Iterable[Pod]) -> list[str]:
         groups: dict[str, list[str]] = {"Gone": [], "Shutting down": [], "Not removed": []}

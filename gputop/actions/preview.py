@@ -1,23 +1,14 @@
 """What an action shows before, during and after. The screen and the command line draw the same values."""
 
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-Tone = Literal["", "good", "muted", "warning", "error"]
+from gputop.model.severity import Severity
+from gputop.render.table import Table
 
 FAILED = 1
 STUCK = 3
 CANCELLED = 130
-
-
-class Row(NamedTuple):
-    cells: tuple[str, ...]
-    tone: Tone = ""
-
-
-class Table(NamedTuple):
-    columns: tuple[str, ...]
-    rows: Sequence[Row]
 
 
 class Preview(NamedTuple):
@@ -39,7 +30,7 @@ class Progress(NamedTuple):
 
     subject: str
     text: str
-    tone: Tone = ""
+    severity: Severity = Severity.NONE
     line: str = ""
     """For a log, where that should read as kubectl's does."""
 

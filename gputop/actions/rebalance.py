@@ -18,6 +18,7 @@ from gputop.kube.pod_dependencies import read_pod_dependencies
 from gputop.model.fleet import Fleet
 from gputop.model.k8s.objects import Pod
 from gputop.model.k8s.pod_dependencies import PodDependencies
+from gputop.model.severity import Severity
 from gputop.plan.drain import uses_gpu
 from gputop.plan.preconditions import require_complete_view
 from gputop.plan.rebalance.options import RebalanceOptions
@@ -73,7 +74,7 @@ class Rebalance(Action[RebalanceOptions]):
         if self.is_dry_run:
             for move in self._moves:
                 await self._dry_run_evict(move.pod)
-                self.say(move.pod.key, f"moved to {move.target}", "good")
+                self.say(move.pod.key, f"moved to {move.target}", Severity.OK)
             return 0
         async with self.leased() as lease:
             await self._taints.sweep(lease)
@@ -152,7 +153,7 @@ class Rebalance(Action[RebalanceOptions]):
             ) from None
         await self._check_landing(move, new, steering, cards)
         self._done.append((move, new))
-        self.say(pod.key, f"moved to {new.spec.node_name} as {new.name}", "good")
+        self.say(pod.key, f"moved to {new.spec.node_name} as {new.name}", Severity.OK)
         await self._await_departure(pod, deadline)
 
     async def _evict(self, move: Move) -> None:
@@ -189,7 +190,7 @@ class Rebalance(Action[RebalanceOptions]):
                 if gpu.index not in cards:
                     missed, landed = True, f"{node} GPU {gpu.index}, a card that the plan did not expect"
         if missed:
-            self.say(move.pod.key, f"missed: {new.name} landed on {landed}", "error")
+            self.say(move.pod.key, f"missed: {new.name} landed on {landed}", Severity.ERROR)
             raise GputopError(
                 f"Stopped at a miss: {move.pod.key} was meant for {move.target}, and landed on {landed}. "
                 "It is not evicted again."

@@ -2,13 +2,15 @@
 
 from collections.abc import Sequence
 
-from gputop.actions.preview import STUCK, Preview, Row, Table, Tone
+from gputop.actions.preview import STUCK, Preview
 from gputop.model.fleet import Fleet
 from gputop.model.k8s.pod_dependencies import PodDependencies
+from gputop.model.severity import Severity
 from gputop.plan.rebalance.options import RebalanceOptions
 from gputop.plan.rebalance.planner import RebalancePlan
 from gputop.plan.rebalance.pressure import GpuPressure
 from gputop.plan.rebalance.state import Move
+from gputop.render.table import Row, Table
 from gputop.util.text import name_list, plural
 from gputop.util.units import MIB, percent
 
@@ -23,7 +25,7 @@ def describe_rebalance(
     cards = [
         Row(
             (before.name, _load(before), _load(after) if after != before else "same"),
-            _tone(before, after, limit),
+            _severity(before, after, limit),
         )
         for before, after in plan.cards
         if len(plan.cards) <= MAX_GPUS_LISTED or after != before or after.over(limit)
@@ -31,7 +33,7 @@ def describe_rebalance(
     moves = [
         Row((move.pod.key, _weight(move, options), move.source.name, move.target)) for move in plan.moves
     ]
-    held = [Row((pod.key, pod.spec.node_name, why), "warning") for pod, why in plan.held]
+    held = [Row((pod.key, pod.spec.node_name, why), Severity.WARNING) for pod, why in plan.held]
     return Preview(
         title=f"Rebalance: {options.strategy} by {options.by}",
         summary=_summary(plan, options),
@@ -57,8 +59,8 @@ def _load(level: GpuPressure) -> str:
     return f"{load}, {plural(level.sessions, 'pod')}"
 
 
-def _tone(before: GpuPressure, after: GpuPressure, limit: float) -> Tone:
-    return "error" if after.over(limit) else "muted" if after == before else "good"
+def _severity(before: GpuPressure, after: GpuPressure, limit: float) -> Severity:
+    return Severity.ERROR if after.over(limit) else Severity.MUTED if after == before else Severity.OK
 
 
 def _weight(move: Move, options: RebalanceOptions) -> str:

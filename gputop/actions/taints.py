@@ -10,6 +10,7 @@ from gputop.kube.lease import Lease
 from gputop.kube.writes import edit_taints
 from gputop.model.k8s.objects import Node
 from gputop.model.k8s.scheduling import Taint
+from gputop.model.severity import Severity
 from gputop.util.errors import GputopError
 
 PARALLEL_WRITES = 8
@@ -86,7 +87,7 @@ class SteeringTaints:
         await uninterrupted(self._remove())
         for node in swept:
             if node.name not in self.left:
-                action.say(f"node/{node.name}", "cleared of a leftover steering taint", "good")
+                action.say(f"node/{node.name}", "cleared of a leftover steering taint", Severity.OK)
                 await action.record(node, "TaintSwept", "Cleared of a leftover steering taint")
         self._raise_if_left()
         return swept

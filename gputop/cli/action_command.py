@@ -14,7 +14,8 @@ import click
 from gputop.actions.flags import OPTION_PARSERS, flag_name
 from gputop.actions.preview import CANCELLED, FAILED, ActionResult, Preview, Progress
 from gputop.cli.options import Options
-from gputop.cli.output import print_table, say, warn
+from gputop.cli.output import say, warn
+from gputop.model.severity import Severity
 from gputop.util.errors import GputopError, InputError
 
 if TYPE_CHECKING:
@@ -121,7 +122,7 @@ def _show(preview: Preview, action: "Action[Any]") -> None:
     for table in preview.tables:
         if table.rows:
             say()
-            print_table(table.columns, [row.cells for row in table.rows])
+            say("\n".join(table.aligned_lines()))
     say()
     for warning in preview.warnings:
         warn(f"warning: {warning}")
@@ -149,7 +150,9 @@ async def _ask(preview: Preview, action: "Action[Any]") -> bool:
 def _print_step(step: Progress) -> None:
     # A closed pipe or terminal must not stop a write halfway.
     with suppress(OSError):
-        (warn if step.tone in ("warning", "error") else say)(step.line or f"{step.subject} {step.text}")
+        (warn if step.severity in (Severity.WARNING, Severity.ERROR) else say)(
+            step.line or f"{step.subject} {step.text}"
+        )
 
 
 async def _execute(action: "Action[Any]") -> ActionResult:
@@ -158,7 +161,7 @@ async def _execute(action: "Action[Any]") -> ActionResult:
     task = asyncio.create_task(action.execute(_print_step))
 
     def stop() -> None:
-        _print_step(Progress("gputop", "is stopping, and cleaning up", "warning"))
+        _print_step(Progress("gputop", "is stopping, and cleaning up", Severity.WARNING))
         task.cancel()
 
     before = {

@@ -10,12 +10,18 @@ import click
 
 from gputop.cli.output import warn
 from gputop.model.fleet import Fleet
+from gputop.model.severity import Severity
 from gputop.render.blocks import Block, lay_out
 from gputop.util.errors import InputError
 from gputop.util.units import parse_duration
 
 MAX_PERIOD_SECONDS = 731 * 86400
-_COLOURS = {"good": "green", "warn": "yellow", "bad": "red", "command": "cyan"}
+_COLOURS: dict[str, str] = {
+    Severity.OK: "green",
+    Severity.WARNING: "yellow",
+    Severity.ERROR: "red",
+    "command": "cyan",
+}
 
 
 def output_option(*formats: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -26,9 +32,9 @@ def output_option(*formats: str) -> Callable[[Callable[..., Any]], Callable[...,
 def print_blocks(blocks: Iterable[Block]) -> None:
     """Only for a terminal are lines wrapped and coloured, so that a pipe gets each sentence whole."""
     width = min(shutil.get_terminal_size().columns, 120) if sys.stdout.isatty() else None
-    for text, tone, _ in lay_out(blocks, width):
-        plain = tone == "plain" or os.environ.get("NO_COLOR")
-        click.echo(text if plain else click.style(text, fg=_COLOURS.get(tone), bold=tone == "heading"))
+    for text, style, _ in lay_out(blocks, width):
+        plain = style == Severity.NONE or os.environ.get("NO_COLOR")
+        click.echo(text if plain else click.style(text, fg=_COLOURS.get(style), bold=style == "heading"))
 
 
 def print_notices(fleet: Fleet) -> None:

@@ -9,7 +9,8 @@ from typing import Any
 
 import click
 
-from gputop.util.text import csv_cell, printable, printable_lines
+from gputop.render.table import Table
+from gputop.util.text import csv_cell, printable_lines
 
 
 def say(text: str = "") -> None:
@@ -38,16 +39,4 @@ def print_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Aligned columns like kubectl's, never cut, so that they can be piped."""
-    from rich.cells import cell_len
-
-    lines = [[printable(str(cell)) for cell in row] for row in (header, *rows)]
-    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
-    click.echo(
-        "\n".join(
-            "  ".join(
-                cell + " " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True)
-            ).rstrip()
-            for line in lines
-        )
-    )
+    click.echo("\n".join(Table(header, [list(map(str, row)) for row in rows]).aligned_lines()))

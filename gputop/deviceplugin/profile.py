@@ -9,6 +9,7 @@ import yaml
 from gputop.deviceplugin.schema import CONFIG, Items, Keys, Leaf, Rule, full_name, parents_of
 from gputop.deviceplugin.yaml_nodes import name_of, pairs_of, value_of
 from gputop.model.finding import Finding, error, warning
+from gputop.model.severity import Severity
 from gputop.model.sharing.modes import SharingMode
 from gputop.util.errors import InputError
 from gputop.util.text import excerpt, suggestion
@@ -41,7 +42,7 @@ class Profile:
 
     @property
     def loads(self) -> bool:
-        return all(finding.severity != "error" for finding in self.findings)
+        return all(finding.severity != Severity.ERROR for finding in self.findings)
 
     def offered_as(self, resource: str) -> str:
         return resource + ".shared" if self.renamed and resource in self.replicas else resource

@@ -1,11 +1,8 @@
 """What a check reports."""
 
-from typing import Literal
-
 from gputop.model.base import Record
+from gputop.model.severity import Severity
 
-Severity = Literal["error", "warning", "info"]
-SEVERITIES: tuple[Severity, ...] = ("error", "warning", "info")
 SKIPPED = "The check was skipped: "
 
 
@@ -20,17 +17,19 @@ class Finding(Record, frozen=True, kw_only=True):
 
 
 def error(check: str, subject: str, message: str, fix: str) -> Finding:
-    return Finding(severity="error", check=check, subject=subject, message=message, fix=fix)
+    return Finding(severity=Severity.ERROR, check=check, subject=subject, message=message, fix=fix)
 
 
 def warning(check: str, subject: str, message: str, fix: str) -> Finding:
-    return Finding(severity="warning", check=check, subject=subject, message=message, fix=fix)
+    return Finding(severity=Severity.WARNING, check=check, subject=subject, message=message, fix=fix)
 
 
 def info(check: str, subject: str, message: str, fix: str = "") -> Finding:
-    return Finding(severity="info", check=check, subject=subject, message=message, fix=fix)
+    return Finding(severity=Severity.INFO, check=check, subject=subject, message=message, fix=fix)
 
 
 def skipped(check: str, subject: str, why: str, fix: str = "") -> Finding:
     message = f"{SKIPPED}{why.rstrip('.')}."
-    return Finding(severity="info", check=check, subject=subject, message=message, fix=fix, skipped=True)
+    return Finding(
+        severity=Severity.INFO, check=check, subject=subject, message=message, fix=fix, skipped=True
+    )

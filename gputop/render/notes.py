@@ -8,27 +8,25 @@ from gputop.model.hardware import short_model
 from gputop.model.k8s.cordon import cordon_note
 from gputop.model.k8s.objects import VISIBLE_DEVICES, Pod
 from gputop.model.settings import Thresholds
+from gputop.model.severity import Severity, rank
 from gputop.model.snapshot import Gpu, PodUse
 from gputop.model.xids import xid_meaning
 from gputop.util.text import plural
 from gputop.util.units import DASH, MIB, format_bytes, format_duration, percent
-
-Level = Literal["bad", "warn", "info"]
-LEVELS: tuple[Level, ...] = ("bad", "warn", "info")
 
 SOON_SECONDS = 3600
 _GPU_TOOLS = ("nvidia-", "gpu-feature-discovery", "dcgm", "gputop", "hami-")
 
 
 class Note(NamedTuple):
-    level: Level
+    severity: Severity
     text: str
     subject: Literal["node", "part"] = "part"
     """`node` for what none of the node's cards and pods shows by itself."""
 
 
 def worst_first(notes: Iterator[Note]) -> list[Note]:
-    return sorted(notes, key=lambda note: LEVELS.index(note.level))
+    return sorted(notes, key=lambda note: rank(note.severity))
 
 
 def limit_of(view: NodeView, name: str, own: Thresholds) -> float:
@@ -69,32 +67,38 @@ def can_reach_gpu(pod: Pod) -> Literal["yes", "maybe", "no"]:
 
 def pod_notes(gpu: Gpu, use: PodUse) -> Iterator[Note]:
     if use.over_budget_bytes and use.budget_kind == "explicit":
-        yield Note("bad", "over budget")
+        yield Note(Severity.ERROR, "over budget")
     elif use.over_budget_bytes:
-        yield Note("warn" if (gpu.fill_around(use.mig) or 0) > 0.9 else "info", "over fair share")
+        yield Note(
+            Severity.WARNING if (gpu.fill_around(use.mig) or 0) > 0.9 else Severity.INFO, "over fair share"
+        )
     if gpu.seconds_to_full is not None and gpu.seconds_to_full < SOON_SECONDS and gpu.fastest_grower is use:
-        yield Note("bad", f"card full in about {format_duration(gpu.seconds_to_full)}")
+        yield Note(Severity.ERROR, f"card full in about {format_duration(gpu.seconds_to_full)}")
     if rate := use.memory_growth_bytes_per_second:
-        yield Note("warn", f"growing {rate * 60 / MIB:.0f} MiB/min")
+        yield Note(Severity.WARNING, f"growing {rate * 60 / MIB:.0f} MiB/min")
     if not use.holds_slice:
-        yield Note("info", "holds no slice (allowed)") if use.allowed else Note("warn", "holds no slice")
+        yield (
+            Note(Severity.INFO, "holds no slice (allowed)")
+            if use.allowed
+            else Note(Severity.WARNING, "holds no slice")
+        )
     elif use.state == "idle":
-        yield Note("warn", f"idle for {format_duration(use.quiet_seconds)}")
+        yield Note(Severity.WARNING, f"idle for {format_duration(use.quiet_seconds)}")
     if use.unhealthy_slices:
-        yield Note("bad", "on an unhealthy slice")
+        yield Note(Severity.ERROR, "on an unhealthy slice")
     if use.streaming:
-        yield Note("info", "streaming")
+        yield Note(Severity.INFO, "streaming")
 
 
 def _memory_notes(gpu: Gpu, full: float) -> Iterator[Note]:
     for one in gpu.instances:
         shared = gpu.shared or sum(use.mig == one.id for use in gpu.pods) > 1
         if shared and (fill := gpu.fill_around(one.id) or 0) > full:
-            yield Note("bad", f"VRAM of MIG {one.id} {percent(fill)} full")
+            yield Note(Severity.ERROR, f"VRAM of MIG {one.id} {percent(fill)} full")
     if (gpu.fill_ratio or 0) > full and not gpu.partitioned:
-        yield Note("info" if gpu.may_fill else "bad", f"VRAM {percent(gpu.fill_ratio)} full")
+        yield Note(Severity.INFO if gpu.may_fill else Severity.ERROR, f"VRAM {percent(gpu.fill_ratio)} full")
     elif gpu.seconds_to_full is not None and gpu.seconds_to_full < SOON_SECONDS:
-        yield Note("bad", f"full in about {format_duration(gpu.seconds_to_full)}")
+        yield Note(Severity.ERROR, f"full in about {format_duration(gpu.seconds_to_full)}")
 
 
 def gpu_notes(view: NodeView, gpu: Gpu, own: Thresholds) -> Iterator[Note]:
@@ -102,25 +106,26 @@ def gpu_notes(view: NodeView, gpu: Gpu, own: Thresholds) -> Iterator[Note]:
         return value is not None and value > limit_of(view, name, own)
 
     if gpu.suspect:
-        yield Note("bad", gpu.suspect)
+        yield Note(Severity.ERROR, gpu.suspect)
     yield from _memory_notes(gpu, limit_of(view, "memory_full", own))
     if (sessions := gpu.target("sessions")) and sessions.state == "missed":
-        yield Note("bad", f"{gpu.sessions} sessions")
+        yield Note(Severity.ERROR, f"{gpu.sessions} sessions")
     if over(gpu.encoder_utilization_ratio, "encoder_saturated"):
-        yield Note("bad", "encoder saturated")
+        yield Note(Severity.ERROR, "encoder saturated")
     if over(gpu.temperature_celsius, "temperature"):
-        yield Note("warn", f"hot, {gpu.temperature_celsius:.0f} °C")
+        yield Note(Severity.WARNING, f"hot, {gpu.temperature_celsius:.0f} °C")
     if slowed := [reason for reason in gpu.throttles or () if reason != "power_cap"]:
-        yield Note("warn", "throttled: " + ", ".join(slowed))
+        yield Note(Severity.WARNING, "throttled: " + ", ".join(slowed))
     if gpu.blind:
-        yield Note("warn", "process list is blind")
+        yield Note(Severity.WARNING, "process list is blind")
     for xid in gpu.xids:
         if xid.kind != "hardware":
             yield Note(
-                "warn" if xid.kind == "warning" else "info", f"XID {xid.code}: {xid_meaning(xid.code)}"
+                Severity.WARNING if xid.kind == "warning" else Severity.INFO,
+                f"XID {xid.code}: {xid_meaning(xid.code)}",
             )
     if gpu.error and gpu.up:
-        yield Note("warn", gpu.error)
+        yield Note(Severity.WARNING, gpu.error)
 
 
 def node_notes(view: NodeView, own: Thresholds) -> list[Note]:
@@ -131,20 +136,20 @@ def _node_notes(view: NodeView, own: Thresholds) -> Iterator[Note]:
     yield from (note._replace(subject="node") for note in _own_notes(view))
     for gpu in view.gpus:
         where = f"{gpu.title}: " if len(view.gpus) > 1 else ""
-        yield from (Note(note.level, where + note.text) for note in gpu_notes(view, gpu, own))
+        yield from (Note(note.severity, where + note.text) for note in gpu_notes(view, gpu, own))
     yield from _pods_notes(view)
 
 
 def _own_notes(view: NodeView) -> Iterator[Note]:
     if view.node and (cordon := cordon_note(view.node)):
-        yield Note("warn", f"cordoned {cordon}")
+        yield Note(Severity.WARNING, f"cordoned {cordon}")
     if view.foreign:
-        yield Note("warn", "not of this cluster")
+        yield Note(Severity.WARNING, "not of this cluster")
     yield from _allocation_notes(view)
     limit = view.snapshot.encoder_session_limit if view.snapshot else None
     sessions = sum(gpu.encoder_sessions or 0 for gpu in view.gpus if gpu.geforce is not False)
     if limit and sessions >= limit:
-        yield Note("bad", f"NVENC at its cap of {limit}")
+        yield Note(Severity.ERROR, f"NVENC at its cap of {limit}")
 
 
 def _allocation_notes(view: NodeView) -> Iterator[Note]:
@@ -155,37 +160,39 @@ def _allocation_notes(view: NodeView) -> Iterator[Note]:
         and slices.allocatable < slices.capacity
         and not any(gpu.suspect for gpu in view.gpus)
     ):
-        yield Note("bad", plural(slices.capacity - slices.allocatable, "unhealthy slice"))
+        yield Note(Severity.ERROR, plural(slices.capacity - slices.allocatable, "unhealthy slice"))
     if slices and (slices.used or 0) > slices.allocatable:
-        yield Note("bad", "oversubscribed")
+        yield Note(Severity.ERROR, "oversubscribed")
     if view.gpus and inventory.cards and len(view.gpus) < inventory.cards:
-        yield Note("bad", f"{len(view.gpus)} of {inventory.cards} cards seen")
+        yield Note(Severity.ERROR, f"{len(view.gpus)} of {inventory.cards} cards seen")
     if rejected := sum(pod.wants_gpu and pod.rejected for pod in view.pods):
-        yield Note("warn", f"{plural(rejected, 'pod')} rejected by the kubelet")
+        yield Note(Severity.WARNING, f"{plural(rejected, 'pod')} rejected by the kubelet")
     if inventory.warning:
-        yield Note("warn", inventory.warning)
+        yield Note(Severity.WARNING, inventory.warning)
     if view.sharing.traits.note:
-        yield Note("info", view.sharing.traits.note)
+        yield Note(Severity.INFO, view.sharing.traits.note)
     if view.node and any(taint.ours for taint in view.node.spec.taints):
-        yield Note("info", "has a rebalance taint")
+        yield Note(Severity.INFO, "has a rebalance taint")
 
 
 def _pods_notes(view: NodeView) -> Iterator[Note]:
     uses = [use for gpu in view.gpus for use in gpu.pods]
     measured = bool(view.gpus) and all(gpu.blind is False for gpu in view.gpus)
-    groups: dict[tuple[Level, str], set[str]] = {
-        ("bad", "over budget"): {
+    groups: dict[tuple[Severity, str], set[str]] = {
+        (Severity.ERROR, "over budget"): {
             use.key for use in uses if use.over_budget_bytes and use.budget_kind == "explicit"
         },
-        ("warn", "without a slice"): {use.key for use in uses if not use.holds_slice and not use.allowed},
-        ("info", "idle"): {use.key for use in uses if use.holds_slice and use.state == "idle"},
-        ("warn", "can reach a card without a slice"): set()
+        (Severity.WARNING, "without a slice"): {
+            use.key for use in uses if not use.holds_slice and not use.allowed
+        },
+        (Severity.INFO, "idle"): {use.key for use in uses if use.holds_slice and use.state == "idle"},
+        (Severity.WARNING, "can reach a card without a slice"): set()
         if measured
         else {pod.key for pod in view.pods if can_reach_gpu(pod) == "yes"},
     }
-    for (level, what), keys in groups.items():
+    for (severity, what), keys in groups.items():
         if keys:
-            yield Note(level, f"{keys.pop() if len(keys) == 1 else plural(len(keys), 'pod')} {what}")
+            yield Note(severity, f"{keys.pop() if len(keys) == 1 else plural(len(keys), 'pod')} {what}")
 
 
 def other_memory(gpu: Gpu) -> str:

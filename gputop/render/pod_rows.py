@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from gputop.model.fleet import NodeView, is_use_of
 from gputop.model.k8s.objects import Pod
+from gputop.model.severity import Severity
 from gputop.model.sharing.modes import SharingMode
 from gputop.model.snapshot import Gpu, PodUse
 from gputop.render.notes import Note, can_reach_gpu, pod_notes, worst_first
@@ -53,11 +54,11 @@ class PodRow(NamedTuple):
         if self.pod is not None and not self.pod.wants_gpu:
             sure = can_reach_gpu(self.pod) == "yes"
             return [
-                Note("warn", "can reach a card without a slice")
+                Note(Severity.WARNING, "can reach a card without a slice")
                 if sure
-                else Note("info", "may reach a card without a slice")
+                else Note(Severity.INFO, "may reach a card without a slice")
             ]
-        return [Note("info", "not started")] if self.pod and self.pod.status.phase == "Pending" else []
+        return [Note(Severity.INFO, "not started")] if self.pod and self.pod.status.phase == "Pending" else []
 
 
 def pod_rows(view: NodeView, namespace: str | None = None) -> Iterator[PodRow]:

@@ -3,14 +3,15 @@
 from collections.abc import Iterable, Sequence
 
 from gputop.model.inventory import SliceCount
+from gputop.model.severity import Severity
 from gputop.model.snapshot import Gpu, PodUse
 from gputop.render.notes import Note
-from gputop.tui.lines import POD_COLOURS, Span, fit, joined, shorten
+from gputop.tui.lines import POD_COLOURS, SEVERITY_ROLES, Span, fit, joined, shorten
 from gputop.util.units import DASH
 
 _LEVELS = " ▁▂▃▄▅▆▇█"
 SLICE_MARKS = {"active": "■", "idle": "▨", "unknown": "▣", "free": "□", "unhealthy": "✗"}
-_NOTE_MARKS = {"bad": ("✗ ", "bad"), "warn": ("! ", "warn"), "info": ("", "dim")}
+_NOTE_MARKS = {Severity.ERROR: "✗ ", Severity.WARNING: "! "}
 
 
 def gauge(ratio: float | None, label: str, width: int, label_width: int, role: str) -> list[Span]:
@@ -110,5 +111,9 @@ def stacked_memory(gpu: Gpu, width: int) -> list[Span]:
 
 def notes_line(notes: Iterable[Note]) -> list[Span]:
     return joined(
-        ([Span(_NOTE_MARKS[level][0] + text, _NOTE_MARKS[level][1])] for level, text, _ in notes), "; "
+        (
+            [Span(_NOTE_MARKS.get(severity, "") + text, SEVERITY_ROLES[severity])]
+            for severity, text, _ in notes
+        ),
+        "; ",
     )

@@ -13,6 +13,7 @@ from textual.geometry import Region, Size
 from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
+from gputop.model.severity import Severity
 from gputop.util.text import printable
 
 POD_COLOURS = 6
@@ -30,6 +31,16 @@ _ROLES = (
     "cursor",
     "heading",
 )
+
+SEVERITY_ROLES = {
+    Severity.ERROR: "bad",
+    Severity.WARNING: "warn",
+    Severity.INFO: "dim",
+    Severity.NONE: "",
+    Severity.OK: "good",
+    Severity.MUTED: "dim",
+}
+"""The stylesheet's colour for each severity."""
 
 
 class Span(NamedTuple):

@@ -141,3 +141,29 @@ def test_a_name_that_never_existed_is_still_an_error():
         from gputop.plan.fates import Destiny
     with pytest.raises(ImportError):
         from gputop.model.readings import Destiny  # noqa: F401
+
+
+def test_notes_lines_and_tables_keep_their_old_words():
+    from gputop.advice.blocks import Line, Table, laid_out
+    from gputop.model.notes import LEVELS, Note, worst_first
+
+    notes = worst_first(iter([Note("info", "a"), Note(level="bad", text="b"), Note("warn", "c")]))
+    assert [note.level for note in notes] == list(LEVELS)
+    lines = laid_out([Line("x", "bad"), Table(header=["A", "B"], rows=[["one", "2"]])], None)
+    assert [(line.text, line.tone) for line in lines] == [
+        ("x", "bad"),
+        ("A    B", "heading"),
+        ("one  2", "plain"),
+    ]
+
+
+def test_a_function_still_serves_as_a_clock_and_a_flag_as_a_cluster():
+    from gputop.feeds.cluster import Cluster
+    from gputop.kube.memory import MemoryServer
+
+    from gputop.actions.flags import command_line
+    from gputop.model.readings import Value
+    from gputop.model.settings import Targets
+
+    assert Cluster(MemoryServer().api("file"), Targets(), clock=lambda: 7.0).clock() == 7
+    assert command_line(["cordon", "a"], Value(), where="--context=x") == "gputop cordon a --context=x"

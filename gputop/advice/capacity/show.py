@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 
 from gputop.advice.capacity.answer import CapacityAdvice, ModelCapacity, NodeLoss
-from gputop.render.blocks import Block, Paragraph, Table, demo_mark, heading
+from gputop.model.severity import Severity
+from gputop.render.blocks import Block, Paragraph, demo_mark, heading
+from gputop.render.table import Table
 from gputop.util.text import name_list, plural
 from gputop.util.units import DASH, format_bytes, format_count, percent
 
@@ -103,7 +105,7 @@ def show_advice(advice: CapacityAdvice) -> Iterator[Block]:
     yield Paragraph()
     if thin := [pool.model for pool in pools if pool.session.pods and pool.session.thin]:
         models = "every model" if len(thin) == len(pools) > 1 else name_list(thin, 10)
-        yield Paragraph(f"There is little data for {models}: under 5 pods, or under a day.", "warn")
+        yield Paragraph(f"There is little data for {models}: under 5 pods, or under a day.", Severity.WARNING)
     yield from map(Paragraph, advice.notes)
     if advice.rollouts:
         yield Paragraph(

@@ -20,6 +20,7 @@ from gputop.model.base import Record
 from gputop.model.finding import Finding, error, info, skipped, warning
 from gputop.model.fleet import Fleet, NodeView
 from gputop.model.inventory import driver_changing
+from gputop.model.severity import Severity
 from gputop.model.sharing.modes import SharingMode
 from gputop.util.text import name_list, plural
 
@@ -137,11 +138,11 @@ def _check_selection(install: PluginInstall, views: Sequence[NodeView]) -> Itera
     for name, profile in profiles.items():
         users = [node for node, selection in chosen.items() if selection.name == name]
         for finding in profile.findings:
-            harmless = finding.severity == "error" and not users and name != install.default
+            harmless = finding.severity == Severity.ERROR and not users and name != install.default
             who = f" It is selected on {name_list(users)}." if users else " No node selects it now."
             yield replace(
                 finding,
-                severity="warning" if harmless else finding.severity,
+                severity=Severity.WARNING if harmless else finding.severity,
                 message=finding.message + who,
                 fix=f"{edit}  # {finding.fix}",
             )

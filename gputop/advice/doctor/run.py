@@ -13,13 +13,14 @@ from gputop.deviceplugin.discover import find_installs
 from gputop.deviceplugin.install import install_on
 from gputop.feeds.monitor import Monitor
 from gputop.model.base import Record
-from gputop.model.finding import SEVERITIES, SKIPPED, Finding, skipped
+from gputop.model.finding import SKIPPED, Finding, skipped
 from gputop.model.fleet import Fleet
-from gputop.render.blocks import Block, Paragraph, Table, Tone, demo_mark, heading
+from gputop.model.severity import Severity, rank
+from gputop.render.blocks import Block, Paragraph, demo_mark, heading
+from gputop.render.table import Table
 from gputop.util.text import name_list, plural
 from gputop.util.units import DASH, format_count
 
-_TONES: dict[str, Tone] = {"error": "bad", "warning": "warn"}
 _MOST_FIXES = 4
 
 
@@ -31,13 +32,11 @@ class DoctorReport(Record, frozen=True, kw_only=True):
 
     @property
     def failed(self) -> bool:
-        return any(finding.severity == "error" for finding in self.findings)
+        return any(finding.severity == Severity.ERROR for finding in self.findings)
 
 
 def by_severity(findings: Iterable[Finding]) -> tuple[Finding, ...]:
-    return tuple(
-        sorted(dict.fromkeys(findings), key=lambda one: (SEVERITIES.index(one.severity), one.skipped))
-    )
+    return tuple(sorted(dict.fromkeys(findings), key=lambda one: (rank(one.severity), one.skipped)))
 
 
 async def run_checks(monitor: Monitor, fleet: Fleet, namespace: str | None) -> DoctorReport:
@@ -73,11 +72,12 @@ def show_doctor_report(checkup: DoctorReport) -> Iterator[Block]:
         yield from heading("Replicas of each card, by each link of the chain")
         yield _chains(checkup.nodes)
     counts = Counter("skipped" if finding.skipped else finding.severity for finding in checkup.findings)
+    worst = next((each for each in (Severity.ERROR, Severity.WARNING) if counts[each]), Severity.OK)
     yield Paragraph()
     yield Paragraph(
         f"{plural(counts['error'], 'error')}, {plural(counts['warning'], 'warning')}, "
         f"{plural(counts['skipped'], 'check')} skipped.",
-        "bad" if counts["error"] else "warn" if counts["warning"] else "good",
+        worst,
     )
 
 
@@ -87,7 +87,9 @@ def _findings(alike: Sequence[Finding]) -> Iterator[Paragraph]:
     if first.skipped:
         yield Paragraph(f"skipped: {first.subject}: {first.message.removeprefix(SKIPPED)}")
     else:
-        yield Paragraph(f"{first.severity}: {subjects}", _TONES.get(first.severity, "heading"))
+        yield Paragraph(
+            f"{first.severity}: {subjects}", "heading" if first.severity == Severity.INFO else first.severity
+        )
         yield Paragraph(first.message, indent=2)
     fixes = list(dict.fromkeys(one.fix for one in alike if one.fix))
     yield from (Paragraph(fix, "command", 4) for fix in fixes[:_MOST_FIXES])

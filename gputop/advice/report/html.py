@@ -6,7 +6,7 @@ from html import escape
 
 from gputop.advice.report.build import Report, moment
 from gputop.advice.report.show import amount, idle_table, period_of, share, units_of, usage_table
-from gputop.render.blocks import Table
+from gputop.render.table import Table
 from gputop.slo.gpu_targets import TITLES
 from gputop.util.text import printable
 from gputop.util.units import format_count, percent
@@ -108,7 +108,7 @@ def _table(table: Table, style: str = "") -> str:
     def row(tag: str, cells: Sequence[str]) -> str:
         return "<tr>" + "".join(f"<{tag}>{_text(cell)}</{tag}>" for cell in cells) + "</tr>\n"
 
-    body = row("th", table.header) + "".join(row("td", cells) for cells in table.rows)
+    body = row("th", table.columns) + "".join(row("td", each.cells) for each in table.as_rows())
     return f'<div class="scroll"><table class="{style}">{body}</table></div>'
 
 

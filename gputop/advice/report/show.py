@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 
 from gputop.advice.report.build import Report, moment
-from gputop.render.blocks import Block, Paragraph, Table, demo_mark, heading
+from gputop.model.severity import Severity
+from gputop.render.blocks import Block, Paragraph, demo_mark, heading
+from gputop.render.table import Table
 from gputop.slo.gpu_targets import TITLES
 from gputop.util.units import DASH, format_bytes, format_count, format_duration, percent
 
@@ -78,6 +80,6 @@ def show_report(report: Report) -> Iterator[Block]:
     yield target_table(report)
     if report.gaps:
         yield from heading("Gaps")
-        yield from (Paragraph(gap, "warn", 2) for gap in report.gaps)
+        yield from (Paragraph(gap, Severity.WARNING, 2) for gap in report.gaps)
     yield from heading("Method")
     yield from (Paragraph(method, indent=2) for method in report.methods.values())

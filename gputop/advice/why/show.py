@@ -4,7 +4,9 @@ from collections.abc import Iterator
 
 from gputop.advice.why.answer import Explanation, GpuSummary
 from gputop.advice.why.pending import NodeFit
-from gputop.render.blocks import Block, Paragraph, Table, demo_mark, heading
+from gputop.model.severity import Severity
+from gputop.render.blocks import Block, Paragraph, demo_mark, heading
+from gputop.render.table import Table
 from gputop.util.text import name_list
 from gputop.util.units import DASH, MIB, format_bytes, format_count, percent
 
@@ -15,11 +17,11 @@ def show_why(why: Explanation) -> Iterator[Block]:
     if why.changes:
         yield from heading(f"The smallest change, for {why.node}" if why.node else "The smallest change")
     for change in why.changes:
-        yield Paragraph(change.text, "good", 2)
+        yield Paragraph(change.text, Severity.OK, 2)
         if change.command:
             yield Paragraph(change.command, "command", 4)
     for limit in why.limits:
-        yield Paragraph(f"{limit.card}: {limit.message}.", "bad", 2)
+        yield Paragraph(f"{limit.card}: {limit.message}.", Severity.ERROR, 2)
         if limit.fix:
             yield Paragraph(limit.fix, "command", 4)
     if why.nodes:
@@ -40,7 +42,7 @@ def _nodes(nodes: tuple[NodeFit, ...]) -> Iterator[Block]:
         alike.setdefault("; ".join(said) or "fits", []).append(node.name)
     for reasons, names in alike.items():
         yield Paragraph(name_list(names, 8), indent=2)
-        yield Paragraph(reasons, "good" if reasons == "fits" else "warn", 4)
+        yield Paragraph(reasons, Severity.OK if reasons == "fits" else Severity.WARNING, 4)
 
 
 def _card(card: GpuSummary, asked: str) -> Iterator[Block]:

@@ -16,6 +16,7 @@ from textual.widgets import Button, Checkbox, Input
 from gputop.actions.base import Action
 from gputop.actions.cordon import Cordon
 from gputop.actions.preview import ActionResult, Preview, Progress
+from gputop.model.severity import Severity
 from gputop.tui.actions.options_form import OptionsForm
 from gputop.tui.actions.preview_lines import paragraphs, preview_body, preview_head, progress_lines
 from gputop.tui.lines import Lines
@@ -187,7 +188,9 @@ class ActionDialog(ModalScreen[None]):
             if task.cancelled()
             else task.result()
         )
-        troubled = result.code != 0 or any(step.tone in ("warning", "error") for step in self._steps.values())
+        troubled = result.code != 0 or any(
+            step.severity in (Severity.WARNING, Severity.ERROR) for step in self._steps.values()
+        )
         if isinstance(self.action, Cordon) and not troubled:
             done = "\n".join(f"{step.subject} {step.text}" for step in list(self._steps.values())[:10])
             self.notify(printable_lines(done), markup=False)

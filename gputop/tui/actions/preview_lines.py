@@ -5,15 +5,16 @@ from collections.abc import Iterable, Sequence
 
 from rich.cells import cell_len
 
-from gputop.actions.preview import Preview, Progress, Row, Table, Tone
-from gputop.tui.lines import Line, Span, fit, shorten
+from gputop.actions.preview import Preview, Progress
+from gputop.model.severity import Severity
+from gputop.render.table import Row, Table
+from gputop.tui.lines import SEVERITY_ROLES, Line, Span, fit, shorten
 from gputop.util.text import printable
 
 MAX_ROWS = 300
 """Of one table. The command line prints them all."""
 
-_ROLES: dict[Tone, str] = {"": "", "good": "good", "muted": "dim", "warning": "warn", "error": "bad"}
-_SIGNS: dict[Tone, str] = {"": " ", "good": "✓", "muted": " ", "warning": "!", "error": "✗"}
+_SIGNS = {Severity.ERROR: "✗", Severity.WARNING: "!", Severity.OK: "✓"}
 
 
 def paragraphs(texts: Iterable[str], width: int, role: str = "") -> list[Line]:
@@ -26,9 +27,9 @@ def _wrap(text: str, width: int) -> list[str]:
 
 def table_lines(table: Table, width: int) -> list[Line]:
     """The last column is wrapped, since it holds the reasons. Names give way before it does."""
-    rows = table.rows[:MAX_ROWS]
+    rows = table.as_rows()[:MAX_ROWS]
     # A long name on a row that does not matter would squeeze all the others.
-    telling = [row.cells for row in rows if row.tone != "muted"] or [row.cells for row in rows]
+    telling = [row.cells for row in rows if row.severity != Severity.MUTED] or [row.cells for row in rows]
     *widths, last = (max(map(cell_len, column)) for column in zip(table.columns, *telling, strict=True))
     widths[0] = max(widths[0], min(max(cell_len(row.cells[0]) for row in rows), width // 4))
     while (rest := width - 2 - sum(widths) - 2 * len(widths)) < min(last, width // 2) and max(widths) > 8:
@@ -42,8 +43,13 @@ def table_lines(table: Table, width: int) -> list[Line]:
         return [[*start, Span(first, role)], *([Span(" " * (width - rest) + each, role)] for each in more)]
 
     made = lines(table.columns, " ", "heading", "heading")
-    for cells, tone in rows:
-        made += lines(cells, _SIGNS[tone], "dim" if tone == "muted" else "", _ROLES[tone])
+    for cells, severity in rows:
+        made += lines(
+            cells,
+            _SIGNS.get(severity, " "),
+            "dim" if severity == Severity.MUTED else "",
+            SEVERITY_ROLES[severity],
+        )
     hidden = len(table.rows) - len(rows)
     return (
         [*made, [Span(f"  and {hidden} more, which the command below prints with --dry-run", "dim")]]
@@ -74,7 +80,7 @@ def preview_body(preview: Preview, width: int) -> list[Line]:
 def progress_lines(steps: Iterable[Progress], width: int) -> list[Line]:
     """Errors first, so that they stay in view."""
     rows = [
-        Row((step.subject, step.text), step.tone)
-        for step in sorted(steps, key=lambda step: step.tone != "error")
+        Row((step.subject, step.text), step.severity)
+        for step in sorted(steps, key=lambda step: step.severity != Severity.ERROR)
     ]
     return table_lines(Table(("", ""), rows), width)[1:] if rows else []

@@ -10,6 +10,7 @@ from textual.screen import ModalScreen
 
 from gputop.advice.ask import answer
 from gputop.feeds.monitor import Monitor
+from gputop.model.severity import Severity
 from gputop.render.blocks import Block, Paragraph, with_cluster_flags
 from gputop.tui.advice.viewer import AdviceViewer
 from gputop.util.errors import GputopError
@@ -55,5 +56,5 @@ class AdviceDialog(ModalScreen[None]):
         try:
             blocks = await answer(self._monitor, self._kind, self._pod, self._namespace)
         except GputopError as error:
-            blocks = [Paragraph(line, "bad") for line in str(error).splitlines()]
+            blocks = [Paragraph(line, Severity.ERROR) for line in str(error).splitlines()]
         self._page.show(list(with_cluster_flags(self._monitor.ref, blocks)))

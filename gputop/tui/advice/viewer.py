@@ -8,17 +8,18 @@ from textual.geometry import Size
 from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
+from gputop.model.severity import Severity
 from gputop.render.blocks import Block, Paragraph, lay_out
 
 
 class AdviceViewer(ScrollView, can_focus=True):
-    COMPONENT_CLASSES = {f"page--{tone}" for tone in ("plain", "heading", "good", "warn", "bad", "command")}
+    COMPONENT_CLASSES = {f"page--{style or 'plain'}" for style in (*Severity, "heading", "command")}
     DEFAULT_CSS = """
     AdviceViewer { overflow: auto scroll; scrollbar-size: 1 1; }
     AdviceViewer > .page--heading { text-style: bold; }
     AdviceViewer > .page--good { color: $text-success; }
-    AdviceViewer > .page--warn { color: $text-warning; }
-    AdviceViewer > .page--bad { color: $text-error; }
+    AdviceViewer > .page--warning { color: $text-warning; }
+    AdviceViewer > .page--error { color: $text-error; }
     AdviceViewer > .page--command { color: $text-primary; }
     """
     BINDINGS = [
@@ -51,5 +52,5 @@ class AdviceViewer(ScrollView, can_focus=True):
     def render_line(self, y: int) -> Strip:
         left, top = self.scroll_offset
         line = self.lines[top + y] if top + y < len(self.lines) else Paragraph()
-        style = self.rich_style + self.get_component_rich_style(f"page--{line.tone}")
+        style = self.rich_style + self.get_component_rich_style(f"page--{line.style or 'plain'}")
         return Strip([Segment(line.text, style)]).crop_extend(left, left + self.size.width, self.rich_style)

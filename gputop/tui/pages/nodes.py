@@ -5,11 +5,12 @@ from functools import cached_property
 
 from gputop.model.fleet import GpuLoad, NodeView
 from gputop.model.settings import Thresholds
+from gputop.model.severity import Severity
 from gputop.render.notes import Note, gpu_models, node_notes, node_state
 from gputop.render.pod_rows import pod_rows
 from gputop.tui.columns import Column, number_column, plain_table, text_column
 from gputop.tui.glyphs import notes_line, slice_gauge
-from gputop.tui.lines import Line, Span, rule, shorten
+from gputop.tui.lines import SEVERITY_ROLES, Line, Span, rule, shorten
 from gputop.tui.list_table import ListTable
 from gputop.tui.pages.base import NODE_KEYS, TablePage
 from gputop.tui.pages.shared_columns import (
@@ -39,7 +40,7 @@ class NodeRow:
 
     @cached_property
     def notes(self) -> list[Note]:
-        stale = [Note("warn", "stale: these are its last readings")] if self.view.stale else []
+        stale = [Note(Severity.WARNING, "stale: these are its last readings")] if self.view.stale else []
         return stale + node_notes(self.view, self.thresholds)
 
     @cached_property
@@ -58,9 +59,12 @@ class NodeRow:
 
 def _name(row: NodeRow, width: int) -> Line:
     """The mark tells of trouble where the notes have no room."""
-    level = "warn" if row.view.stale else row.notes[0].level if row.notes else "info"
-    mark = "~" if row.view.stale else {"bad": "✗", "warn": "!", "info": " "}[level]
-    return [Span(mark + " ", level), Span(shorten(row.view.name, width - 2))]
+    if row.view.stale:
+        severity, mark = Severity.WARNING, "~"
+    else:
+        severity = row.notes[0].severity if row.notes else Severity.INFO
+        mark = {Severity.ERROR: "✗", Severity.WARNING: "!"}.get(severity, " ")
+    return [Span(mark + " ", SEVERITY_ROLES[severity]), Span(shorten(row.view.name, width - 2))]
 
 
 def _state(row: NodeRow, width: int) -> Line:

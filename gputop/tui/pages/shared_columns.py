@@ -9,9 +9,10 @@ from gputop.model.graph_history import GRAPH_METRICS, GraphMetric
 from gputop.model.hardware import short_model
 from gputop.model.readings import MigInstance, Vgpu
 from gputop.model.settings import Thresholds
+from gputop.model.severity import Severity, rank
 from gputop.model.sharing.modes import SharingMode
 from gputop.model.snapshot import Gpu, ProcessUse
-from gputop.render.notes import LEVELS, Note, gpu_notes, limit_of, other_memory, worst_first
+from gputop.render.notes import Note, gpu_notes, limit_of, other_memory, worst_first
 from gputop.render.pod_rows import PodRow
 from gputop.tui.columns import REST, Column, Row, number_column, text_column
 from gputop.tui.glyphs import SLICE_MARKS, gauge, graph, notes_line, pod_colour, stacked_memory
@@ -58,7 +59,7 @@ def memory_column(
 
 def notes_column(notes: Callable[[Row], Sequence[Note]], least: int, drop: int) -> Column[Row]:
     def gravity(row: Row) -> int:
-        return sum(100 ** (2 - LEVELS.index(note.level)) for note in notes(row))
+        return sum(100 ** (rank(Severity.INFO) - rank(note.severity)) for note in notes(row))
 
     return Column("NOTE", least, lambda row, _: notes_line(notes(row)), gravity, REST, drop)
 
@@ -193,7 +194,9 @@ def gpu_memory(view: NodeView, gpu: Gpu, view_context: ViewContext, width: int) 
     if gpu.utilization_ratio is None and gpu.engine_activity_ratio is not None and not gpu.instances:
         parts.append(f"no utilisation; engine activity is {percent(gpu.engine_activity_ratio)}")
     notes = worst_first(gpu_notes(view, gpu, view_context.thresholds))
-    if said := notes_line([*notes, *(Note("info", part) for part in (*parts, other_memory(gpu)) if part)]):
+    if said := notes_line(
+        [*notes, *(Note(Severity.INFO, part) for part in (*parts, other_memory(gpu)) if part)]
+    ):
         lines.append([Span(" " * 8), *said])
     return lines + _partitions(gpu, width)
 
