@@ -55,6 +55,23 @@ _NOTE_SEVERITY = Converted("severity", _new_severity, _old_severity)
 _PARAGRAPH_STYLE = Converted("style", _new_severity, _old_severity)
 
 
+def __getattr__(name: str) -> Any:
+    """Build the old `advice.blocks.Table` on demand. Two tables became one, and this one had a `header`."""
+    if name != "HeaderTable":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from gputop.render.table import Table
+
+    class MatchesEveryTable(type):
+        def __instancecheck__(cls, instance: object) -> bool:
+            return isinstance(instance, Table)
+
+    class HeaderTable(Table, metaclass=MatchesEveryTable):
+        def __new__(cls, header: Any, rows: Any) -> Any:
+            return Table(header, rows)
+
+    return globals().setdefault(name, HeaderTable)
+
+
 FORWARDS = {
     "gputop.actions.base": Forward(
         "gputop.actions.base",
@@ -89,6 +106,7 @@ FORWARDS = {
             "Result": "ActionResult",
             "names": "gputop.util.text:name_list",
             "names(items)": "names",
+            "Table.header": "columns",
         },
     ),
     "gputop.actions.rebalance_preview": Forward(
@@ -153,8 +171,7 @@ FORWARDS = {
             "Tone": "Style",
             "Line": "Paragraph",
             "Line(tone)": _PARAGRAPH_STYLE,
-            "Table": "gputop.render.table:Table",
-            "Table(header)": "columns",
+            "Table": "gputop._compat:HeaderTable",
             "Table.header": "columns",
             "some": "gputop.util.text:name_list",
             "laid_out": "lay_out",
@@ -261,7 +278,10 @@ FORWARDS = {
             "Feed.backfill(board)": "store",
         },
     ),
-    "gputop.feeds.bounds": Forward("gputop.feeds.validate", {"decode_bounded": "decode_snapshot"}),
+    "gputop.feeds.bounds": Forward(
+        "gputop.feeds.validate",
+        {"MAX_COUNT": "gputop.model.ranges:MAX_COUNT", "decode_bounded": "decode_snapshot"},
+    ),
     "gputop.feeds.cluster": Forward(
         "gputop.feeds.informer",
         {"Cluster": "ClusterInformer", "Cluster(clock)": Converted("clock", _as_clock)},

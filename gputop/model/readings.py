@@ -3,6 +3,16 @@
 from typing import Literal
 
 from gputop.model.base import Record
+from gputop.model.ranges import (
+    Bytes,
+    Celsius,
+    Count,
+    GpuIndex,
+    NonNegativeFloat,
+    NonNegativeInt,
+    UnitRatio,
+    UnixTime,
+)
 from gputop.model.xids import XidClass
 
 ProcessKind = Literal["compute", "graphics", "mps"]
@@ -28,10 +38,10 @@ class EncoderSession(Record, frozen=True, kw_only=True):
 
     kind: Literal["encoder", "capture"] = "encoder"
     codec: str = ""
-    width: int = 0
-    height: int = 0
-    fps: float = 0
-    latency_seconds: float = 0
+    width: NonNegativeInt = 0
+    height: NonNegativeInt = 0
+    fps: NonNegativeFloat = 0
+    latency_seconds: NonNegativeFloat = 0
 
 
 class ProcessReading(Record, frozen=True, kw_only=True):
@@ -40,25 +50,25 @@ class ProcessReading(Record, frozen=True, kw_only=True):
     The ratios are means over the card's `sampled_seconds`, and each engine's add up to 1 at most.
     """
 
-    pid: int
+    pid: NonNegativeInt
     kinds: tuple[ProcessKind, ...] = ()
-    mig: int | None = None
-    memory_used_bytes: int | None = None
-    utilization_ratio: float | None = None
-    encoder_utilization_ratio: float | None = None
-    decoder_utilization_ratio: float | None = None
+    mig: Count | None = None
+    memory_used_bytes: Bytes | None = None
+    utilization_ratio: UnitRatio | None = None
+    encoder_utilization_ratio: UnitRatio | None = None
+    decoder_utilization_ratio: UnitRatio | None = None
     streams: tuple[EncoderSession, ...] = ()
 
 
 class MigInstance(Record, frozen=True, kw_only=True):
     """A GPU instance. Its compute instances share its memory, and each has a UUID of its own."""
 
-    id: int
+    id: Count
     uuids: tuple[str, ...] = ()
     profile: str = ""
-    memory_used_bytes: int | None = None
-    memory_total_bytes: int | None = None
-    activity_ratio: float | None = None
+    memory_used_bytes: Bytes | None = None
+    memory_total_bytes: Bytes | None = None
+    activity_ratio: UnitRatio | None = None
 
 
 class Vgpu(Record, frozen=True, kw_only=True):
@@ -66,27 +76,27 @@ class Vgpu(Record, frozen=True, kw_only=True):
 
     uuid: str
     profile: str = ""
-    memory_used_bytes: int | None = None
-    memory_total_bytes: int | None = None
+    memory_used_bytes: Bytes | None = None
+    memory_total_bytes: Bytes | None = None
 
 
 class Xid(Record, frozen=True, kw_only=True):
     """A driver error. The times are Unix seconds, and unknown where only DCGM's last code tells of it."""
 
-    code: int
+    code: NonNegativeInt
     kind: XidClass = "warning"
     """Set by the ledger, since the settings can change it."""
-    count: int | None = None
-    first_seen: float | None = None
-    last_seen: float | None = None
+    count: NonNegativeInt | None = None
+    first_seen: UnixTime | None = None
+    last_seen: UnixTime | None = None
 
 
 class GpuFacts(Record, frozen=True, kw_only=True):
     """The figures of a physical card as a whole."""
 
     uuid: str
-    index: int = 0
-    minor: int | None = None
+    index: GpuIndex = 0
+    minor: NonNegativeInt | None = None
     model: str = ""
     driver: str = ""
     up: bool = True
@@ -100,34 +110,34 @@ class GpuFacts(Record, frozen=True, kw_only=True):
     mig_enabled: bool = False
     persistence_mode: bool | None = None
     compute_mode: Literal["default", "prohibited", "exclusive"] | None = None
-    utilization_ratio: float | None = None
-    memory_used_bytes: int | None = None
+    utilization_ratio: UnitRatio | None = None
+    memory_used_bytes: Bytes | None = None
     """Leaves out the driver's reserve."""
-    memory_total_bytes: int | None = None
-    memory_reserved_bytes: int | None = None
-    memory_activity_ratio: float | None = None
+    memory_total_bytes: Bytes | None = None
+    memory_reserved_bytes: Bytes | None = None
+    memory_activity_ratio: UnitRatio | None = None
     """Share of time that memory was read or written; not how full it is."""
-    encoder_utilization_ratio: float | None = None
-    decoder_utilization_ratio: float | None = None
-    encoder_sessions: int | None = None
-    encoder_fps: float | None = None
-    encoder_latency_seconds: float | None = None
-    temperature_celsius: float | None = None
-    memory_temperature_celsius: float | None = None
-    power_watts: float | None = None
-    power_limit_watts: float | None = None
-    energy_joules: float | None = None
+    encoder_utilization_ratio: UnitRatio | None = None
+    decoder_utilization_ratio: UnitRatio | None = None
+    encoder_sessions: Count | None = None
+    encoder_fps: NonNegativeFloat | None = None
+    encoder_latency_seconds: NonNegativeFloat | None = None
+    temperature_celsius: Celsius | None = None
+    memory_temperature_celsius: Celsius | None = None
+    power_watts: NonNegativeFloat | None = None
+    power_limit_watts: NonNegativeFloat | None = None
+    energy_joules: NonNegativeFloat | None = None
     """The driver's own counter, which starts again when the driver is loaded."""
-    sm_clock_hertz: float | None = None
+    sm_clock_hertz: NonNegativeFloat | None = None
     throttles: tuple[Throttle, ...] | None = None
-    ecc_corrected_errors: int | None = None
-    ecc_uncorrected_errors: int | None = None
+    ecc_corrected_errors: NonNegativeInt | None = None
+    ecc_uncorrected_errors: NonNegativeInt | None = None
     remap_pending: bool | None = None
     remap_failed: bool | None = None
-    engine_activity_ratio: float | None = None
-    sm_activity_ratio: float | None = None
-    tensor_activity_ratio: float | None = None
-    dram_activity_ratio: float | None = None
+    engine_activity_ratio: UnitRatio | None = None
+    sm_activity_ratio: UnitRatio | None = None
+    tensor_activity_ratio: UnitRatio | None = None
+    dram_activity_ratio: UnitRatio | None = None
     instances: tuple[MigInstance, ...] = ()
     vgpus: tuple[Vgpu, ...] = ()
     xids: tuple[Xid, ...] = ()

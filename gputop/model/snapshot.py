@@ -5,6 +5,17 @@ from typing import Literal
 from msgspec.structs import force_setattr
 
 from gputop.model.base import Record
+from gputop.model.ranges import (
+    Age,
+    Bytes,
+    Count,
+    FractionalBytes,
+    Interval,
+    NonNegativeFloat,
+    NonNegativeInt,
+    UnitRatio,
+    UnixTime,
+)
 from gputop.model.readings import GpuFacts, ProcessReading
 from gputop.model.sharing.modes import SharingMode
 
@@ -26,11 +37,11 @@ class Offender(Record, frozen=True, kw_only=True):
 class Verdict(Record, frozen=True, kw_only=True):
     name: str
     state: TargetState = "unknown"
-    value: float | None = None
-    min: float | None = None
-    max: float | None = None
-    window_seconds: float = 0
-    covered_seconds: float = 0
+    value: NonNegativeFloat | None = None
+    min: NonNegativeFloat | None = None
+    max: NonNegativeFloat | None = None
+    window_seconds: NonNegativeFloat = 0
+    covered_seconds: NonNegativeFloat = 0
     summary: str = ""
     """The value in a few words, for the header."""
     detail: str = ""
@@ -45,10 +56,10 @@ class ProcessUse(ProcessReading, frozen=True, kw_only=True):
 class SliceUse(Record, frozen=True, kw_only=True):
     """A held slice. The driver knows nothing of slices, so a container's use is split evenly over its own."""
 
-    number: int
+    number: Count
     container: str = ""
-    memory_used_bytes: float | None = None
-    utilization_ratio: float | None = None
+    memory_used_bytes: FractionalBytes | None = None
+    utilization_ratio: UnitRatio | None = None
 
 
 class PodUse(Record, frozen=True, kw_only=True):
@@ -57,29 +68,29 @@ class PodUse(Record, frozen=True, kw_only=True):
     namespace: str
     name: str
     uid: str | None = None
-    mig: int | None = None
-    slices: tuple[int, ...] = ()
+    mig: Count | None = None
+    slices: tuple[Count, ...] = ()
     """Replica numbers; empty on a whole card, and where the feed does not give them."""
     device_ids: tuple[str, ...] = ()
-    slice_count: int | None = None
+    slice_count: Count | None = None
     """Slices held here. 0 for a pod that uses the card without holding one."""
-    unhealthy_slices: int = 0
+    unhealthy_slices: Count = 0
     allowed: bool = False
     """The settings let this pod use a card without a slice."""
-    memory_used_bytes: int | None = None
-    memory_growth_bytes_per_second: float | None = None
-    memory_budget_bytes: int | None = None
+    memory_used_bytes: Bytes | None = None
+    memory_growth_bytes_per_second: NonNegativeFloat | None = None
+    memory_budget_bytes: Bytes | None = None
     budget_kind: Literal["explicit", "fair_share"] | None = None
-    utilization_ratio: float | None = None
-    encoder_utilization_ratio: float | None = None
-    decoder_utilization_ratio: float | None = None
-    encoder_sessions: int | None = None
-    encoder_fps: float | None = None
-    encoder_latency_seconds: float | None = None
+    utilization_ratio: UnitRatio | None = None
+    encoder_utilization_ratio: UnitRatio | None = None
+    decoder_utilization_ratio: UnitRatio | None = None
+    encoder_sessions: Count | None = None
+    encoder_fps: NonNegativeFloat | None = None
+    encoder_latency_seconds: NonNegativeFloat | None = None
     streaming: bool | None = None
     """None where the feed cannot tell. Anything that evicts must take that as a yes."""
     state: Activity = "unknown"
-    quiet_seconds: float | None = None
+    quiet_seconds: NonNegativeFloat | None = None
     """How long it has been seen neither busy nor streaming, without a gap."""
     workload_kind: str = ""
     workload: str = ""
@@ -118,26 +129,26 @@ class Gpu(GpuFacts, frozen=True, kw_only=True):
     sharing: SharingMode = SharingMode.UNKNOWN
     silent: bool = False
     """No source reports on the card, yet it is not known to be lost. Its index is -1 if none ever did."""
-    replicas: int | None = None
-    slices: dict[str, int] = {}
+    replicas: Count | None = None
+    slices: dict[str, Count] = {}
     """Counts by `SLICE_STATES`, which add up to `replicas`. Empty where that is unknown."""
-    sessions: int | None = None
+    sessions: Count | None = None
     """Pods that hold a slice. None where `pods` may not have them all."""
     pods: tuple[PodUse, ...] = ()
-    host_memory_bytes: int | None = None
-    unattributed_memory_bytes: int | None = None
+    host_memory_bytes: Bytes | None = None
+    unattributed_memory_bytes: Bytes | None = None
     host_processes: tuple[ProcessUse, ...] = ()
     unattributed_processes: tuple[ProcessUse, ...] = ()
     blind: bool | None = None
     """The card is in use, and the driver shows none of its processes. None without NVML."""
     suspect: str = ""
     """Why no work should be sent to this card."""
-    seconds_to_full: float | None = None
-    nearly_full_seconds: float | None = None
+    seconds_to_full: NonNegativeFloat | None = None
+    nearly_full_seconds: NonNegativeFloat | None = None
     """How long fill has stayed above `thresholds.memory_full`."""
-    saturated_seconds: float | None = None
+    saturated_seconds: NonNegativeFloat | None = None
     """How long utilisation has stayed above `thresholds.saturated`."""
-    encoder_mean_ratio: float | None = None
+    encoder_mean_ratio: UnitRatio | None = None
     """Over the utilisation target's window."""
     targets: tuple[Verdict, ...] = ()
 
@@ -192,8 +203,8 @@ class SourceState(Record, frozen=True, kw_only=True):
     """`nvml`, `dcgm`, `kubelet` or `kubernetes`."""
     up: bool
     error: str = ""
-    last_success: float | None = None
-    duration_seconds: float | None = None
+    last_success: UnixTime | None = None
+    duration_seconds: NonNegativeFloat | None = None
 
 
 class Problem(Record, frozen=True, kw_only=True):
@@ -212,10 +223,10 @@ BLIND = Problem(
 
 
 class Snapshot(Record, frozen=True, kw_only=True):
-    version: int = SNAPSHOT_VERSION
+    version: NonNegativeInt = SNAPSHOT_VERSION
     role: str = "node"
-    age_seconds: float = 0
-    interval_seconds: float = 2
+    age_seconds: Age = 0
+    interval_seconds: Interval = 2
     exporter_version: str = ""
     demo: bool = False
     sources: tuple[SourceState, ...] = ()
@@ -227,9 +238,9 @@ class NodeSnapshot(Snapshot, frozen=True, kw_only=True):
     pod_uids: tuple[str, ...] = ()
     """Those on dcgm-exporter's page. With `node_uid`, they tell which cluster the readings are from."""
     gpus: tuple[Gpu, ...] = ()
-    encoder_session_limit: int | None = None
+    encoder_session_limit: Count | None = None
     """The NVENC cap over all of the machine's GeForce cards together."""
-    thresholds: dict[str, float] = {}
+    thresholds: dict[str, NonNegativeFloat] = {}
     """The exporter's `thresholds` settings, so that the screen and the alerts agree."""
     problems: tuple[Problem, ...] = ()
 
@@ -239,7 +250,7 @@ class OomKill(Record, frozen=True, kw_only=True):
     pod: str
     container: str = ""
     node: str = ""
-    at: float
+    at: UnixTime
 
 
 class ClusterSnapshot(Snapshot, frozen=True, kw_only=True):

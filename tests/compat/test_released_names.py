@@ -79,7 +79,7 @@ def test_every_released_name_is_there_with_its_parameters(module_name):
 
 def test_the_table_forwards_only_released_names():
     for module_name, forward in FORWARDS.items():
-        assert {key.partition("(")[0] for key in forward.renamed} <= set(RELEASED[module_name])
+        assert {re.split(r"[.(]", key)[0] for key in forward.renamed} <= set(RELEASED[module_name])
 
 
 @pytest.mark.parametrize(
@@ -149,6 +149,7 @@ def test_notes_lines_and_tables_keep_their_old_words():
 
     notes = worst_first(iter([Note("info", "a"), Note(level="bad", text="b"), Note("warn", "c")]))
     assert [note.level for note in notes] == list(LEVELS)
+    assert isinstance(Table(["A"], []), Table)
     lines = laid_out([Line("x", "bad"), Table(header=["A", "B"], rows=[["one", "2"]])], None)
     assert [(line.text, line.tone) for line in lines] == [
         ("x", "bad"),

@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from gputop.feeds.validate import convert_snapshot
 from gputop.model import metrics
 from gputop.model.readings import THROTTLE_BITS
 from gputop.model.snapshot import BLIND, ClusterSnapshot, NodeSnapshot, OomKill, TargetState, Verdict
@@ -134,7 +135,7 @@ class NodeSnapshotBuilder:
                     card["vgpus"], labels["vgpu"], uuid=labels["vgpu"], profile=labels.get("profile", "")
                 )
                 vgpu[name.removeprefix("vgpu_")] = value
-            case _:
+            case "gpu_xid_info" | "gpu_xid_errors_total" | "gpu_xid_last_timestamp_seconds":
                 xid = _entry(card["xids"], labels["xid"], code=labels["xid"], kind=labels["class"])
                 if name != "gpu_xid_info":
                     xid["count" if name == "gpu_xid_errors_total" else "last_seen"] = value
@@ -162,7 +163,7 @@ class NodeSnapshotBuilder:
         )
         problems = [msgspec.to_builtins(BLIND)] if any(card.get("blind") for card in gpus) else []
         tree = self._node | {"gpus": gpus, "problems": problems, "age_seconds": age_seconds, "demo": demo}
-        return msgspec.convert(tree, NodeSnapshot, strict=False)
+        return convert_snapshot(tree, NodeSnapshot, strict=False)
 
     def _finish_card(self, card: Tree) -> Tree:
         pods = [

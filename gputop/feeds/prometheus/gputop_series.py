@@ -17,10 +17,8 @@ from gputop.feeds.prometheus.decode import (
     build_cluster,
 )
 from gputop.feeds.store import ReadingStore
-from gputop.feeds.validate import decode_snapshot
 from gputop.model.feed_capabilities import EXPORTER_IN_PROMETHEUS
 from gputop.model.metrics import METRICS, PREFIX
-from gputop.model.snapshot import NodeSnapshot
 from gputop.util.exposition import Sample
 
 _OURS = frozenset(("node", "node_uid", "pod", "namespace", "container", "exported_node"))
@@ -120,9 +118,9 @@ class GputopSeries:
                 except (KeyError, ValueError):
                     continue  # A label was dropped, or is a newer exporter's.
             try:
-                built = msgspec.json.encode(builder.build(origin.age_seconds, self._demo))
+                snapshot = builder.build(origin.age_seconds, self._demo)
                 store.put(
-                    decode_snapshot(built, NodeSnapshot),
+                    snapshot,
                     "prometheus",
                     expiry_seconds,
                     capabilities=EXPORTER_IN_PROMETHEUS,

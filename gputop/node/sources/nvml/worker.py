@@ -9,12 +9,12 @@ import time
 
 import msgspec
 
+from gputop.model.validate import convert_valid
 from gputop.node.sources.nvml.protocol import LENGTH, Reply
 from gputop.util.errors import GputopError, cause_of
 
 # Starting Python is slow on a throttled container, and no fault of the driver.
 _START_SECONDS = 60
-_DECODER = msgspec.msgpack.Decoder(Reply)
 
 
 class Worker:
@@ -57,7 +57,8 @@ class Worker:
                 self._ready = True
             async with asyncio.timeout(deadline_seconds):
                 self._socket.send(b"?")
-                return _DECODER.decode(await self._frame())
+                # A value that is out of range becomes unknown, and the rest of the reading is kept.
+                return convert_valid(msgspec.msgpack.decode(await self._frame()), Reply)[0]
         except (ConnectionError, EOFError):
             await self.ended(within_seconds=1)
             return Reply(failure=self._describe_end())
