@@ -305,6 +305,10 @@ FORWARDS = {
     ),
     "gputop.feeds.monitor": Forward("gputop.feeds.monitor", {"Monitor.board": "store"}),
     "gputop.feeds.prometheus.batches": Forward("gputop.feeds.prometheus.batches", {"Target": "ScrapeTarget"}),
+    "gputop.feeds.prometheus.client": Forward(
+        "gputop.feeds.prometheus.client",
+        {"MAX_ANSWER_BYTES": "gputop.feeds.prometheus.http_session:MAX_ANSWER_BYTES"},
+    ),
     "gputop.feeds.prometheus.feed": Forward(
         "gputop.feeds.prometheus.feed",
         {
@@ -480,7 +484,12 @@ FORWARDS = {
     ),
     "gputop.model.targets": Forward("gputop.slo.gpu_targets", {"judge_card": "judge_gpu"}),
     "gputop.model.text": Forward(
-        "gputop.util.text", {"clean": "printable", "clean_lines": "printable_lines"}
+        "gputop.util.text",
+        {
+            "clean": "printable",
+            "clean_lines": "printable_lines",
+            "decode_text": "gputop.util.files:decode_text",
+        },
     ),
     "gputop.model.trackers": Forward(
         "gputop.slo.pod_targets", {"WaitingPod": "gputop.model.fleet:PendingPod", "Coverage": "WatchCoverage"}
@@ -534,7 +543,13 @@ FORWARDS = {
     "gputop.node.nvml.xids": Forward("gputop.node.sources.nvml.xids"),
     "gputop.node.objects": Forward("gputop.node.sources.api_server"),
     "gputop.node.pages": Forward(
-        "gputop.util.http", {"page_url": "parse_url", "shown": "redact_url", "Page": "HttpFetcher"}
+        "gputop.util.http",
+        {
+            "page_url": "parse_url",
+            "shown": "redact_url",
+            "Page": "HttpFetcher",
+            "read_file": "gputop.feeds.dcgm:read_saved_page",
+        },
     ),
     "gputop.node.podresources": Forward("gputop.node.sources.podresources"),
     "gputop.node.polling": Forward(

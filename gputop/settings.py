@@ -5,7 +5,8 @@ import os
 import re
 import types
 import typing
-from collections.abc import Iterator, Mapping
+import warnings
+from collections.abc import Callable, Iterator, Mapping
 from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
@@ -15,7 +16,8 @@ import yaml
 
 from gputop.model.settings import Settings
 from gputop.util.errors import InputError
-from gputop.util.text import decode_text, excerpt, printable, suggestion
+from gputop.util.files import decode_text, read_bytes
+from gputop.util.text import closest, excerpt, printable, suggestion
 from gputop.util.units import MIB, parse_duration, parse_memory
 from gputop.util.yamlsafe import compose_document
 
@@ -49,13 +51,21 @@ def default_path(environ: Mapping[str, str]) -> Path:
 
 
 def load_settings(
-    path: str | None = None, flags: Mapping[str, str | None] = {}, environ: Mapping[str, str] = os.environ
+    path: str | None = None,
+    flags: Mapping[str, str | None] = {},
+    environ: Mapping[str, str] = os.environ,
+    *,
+    warn: Callable[[str], object] = warnings.warn,
 ) -> Settings:
-    """`flags` maps a dotted key to the text of its flag, or to None where the flag was not given."""
+    """Read the settings from the file, the environment and the flags.
+
+    `flags` maps a dotted key to the text of its flag, or to None where the flag was not given. `warn` is told
+    of each `GPUTOP_*` variable that is not a setting.
+    """
     chosen = path or environ.get(PREFIX + "CONFIG")
     file = Path(chosen) if chosen else default_path(environ)
     root = _read_file(file) if chosen or os.path.isfile(file) else _Given({}, "")
-    for keys, given in _variables(environ):
+    for keys, given in _variables(environ, warn):
         root = _overlay(root, keys, given)
     for key, text in flags.items():
         if text is not None:
@@ -67,13 +77,7 @@ def load_settings(
 
 
 def _read_file(path: Path) -> _Given:
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_FILE_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"Cannot read the settings file {path}: {error.strerror}.") from None
-    if len(data) > MAX_FILE_BYTES:
-        raise InputError(f"The settings file {path} is larger than the limit of 1 MiB.")
+    data = read_bytes(path, f"The settings file {path}", MAX_FILE_BYTES)
     node = compose_document(decode_text(data, str(path)), str(path))
     root = _Given(None, "") if node is None else _from_yaml(node, str(path))
     if root.value is not None and not isinstance(root.value, dict):
@@ -121,20 +125,24 @@ def leaf_keys(struct: type = Settings, under: tuple[str, ...] = ()) -> Iterator[
             yield (*under, name)
 
 
-def _variables(environ: Mapping[str, str]) -> Iterator[tuple[tuple[str, ...], _Given]]:
+def _variables(
+    environ: Mapping[str, str], warn: Callable[[str], object]
+) -> Iterator[tuple[tuple[str, ...], _Given]]:
     """`targets.oom.max` is GPUTOP_TARGETS_OOM_MAX. The exporter's may leave out their section."""
     known = {PREFIX + "_".join(keys).upper(): keys for keys in leaf_keys()}
     known |= {PREFIX + keys[1].upper(): keys for keys in leaf_keys() if keys[0] == "exporter"}
     for name, text in sorted(environ.items()):
         if not name.startswith(PREFIX) or name == PREFIX + "CONFIG" or _SERVICE_LINK.search(name) or not text:
             continue
-        if name not in known:
-            near = suggestion(name.removeprefix(PREFIX), (one.removeprefix(PREFIX) for one in known))
-            raise InputError(
-                f"The variable {printable(name)[:100]} is no "
-                f"setting.{near.replace(chr(39), chr(39) + PREFIX, 1)}"
-            )
-        yield known[name], _Given(text, name)
+        if name in known:
+            yield known[name], _Given(text, name)
+            continue
+        # An image or a CI job may set a variable such as GPUTOP_VERSION for its own use.
+        nearest = closest(
+            name.removeprefix(PREFIX), (each.removeprefix(PREFIX) for each in known), cutoff=0.7
+        )
+        hint = f" Did you mean '{PREFIX}{nearest}'?" if nearest else ""
+        warn(f"Unknown setting {printable(name)[:100]} is ignored.{hint}")
 
 
 def _overlay(base: _Given | None, keys: typing.Sequence[str], given: _Given) -> _Given:

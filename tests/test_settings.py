@@ -90,9 +90,19 @@ def test_a_wrong_key_or_value_is_refused_with_its_place(load, text, message):
         load(text)
 
 
+def test_an_unknown_variable_is_ignored_with_a_warning(tmp_path):
+    environ = {"XDG_CONFIG_HOME": str(tmp_path), "GPUTOP_INTERVALL": "1", "GPUTOP_VERSION": "1.0"}
+    warnings = []
+    assert load_settings(environ=environ, warn=warnings.append) == Settings()
+    assert warnings == [
+        "Unknown setting GPUTOP_INTERVALL is ignored. Did you mean 'GPUTOP_INTERVAL'?",
+        "Unknown setting GPUTOP_VERSION is ignored.",
+    ]
+
+
 def test_a_wrong_variable_or_flag_is_named(load):
-    with pytest.raises(InputError, match=r"GPUTOP_INTERVALL is no setting. Did you mean 'GPUTOP_INTERVAL'"):
-        load("", GPUTOP_INTERVALL="1")
+    with pytest.raises(InputError, match=r"^GPUTOP_INTERVAL: interval: 'fast' is not a duration"):
+        load("", GPUTOP_INTERVAL="fast")
     with pytest.raises(InputError, match=r"^--interval: interval: 'fast' is not a duration"):
         load("", {"interval": "fast"})
 

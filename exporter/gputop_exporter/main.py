@@ -55,7 +55,8 @@ def main(kubeconfig: str | None, config: str | None, once: bool, demo: bool, **f
     logging.getLogger("gputop").setLevel(logging.WARNING if once else logging.INFO)
     try:
         keyed = {key if key == "interval" else f"exporter.{key}": text for key, text in flags.items()}
-        asyncio.run(_run(load_settings(config, keyed), kubeconfig, once=once, demo=demo))
+        settings = load_settings(config, keyed, warn=logging.getLogger("gputop").warning)
+        asyncio.run(_run(settings, kubeconfig, once=once, demo=demo))
     except GputopError as error:
         click.echo(f"error: {printable_lines(str(error))}", err=True)
         sys.exit(1)

@@ -7,6 +7,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from gputop.cli.options import Options
+from gputop.cli.output import warn
 from gputop.feeds.base import Feed
 from gputop.feeds.dcgm import DcgmFeed, DcgmFileFeed, is_file
 from gputop.feeds.discovery import DiscoveryFeed
@@ -24,7 +25,7 @@ from gputop.util.text import excerpt
 
 
 def build_monitor(options: Options) -> Monitor:
-    settings = load_settings(options.config)
+    settings = load_settings(options.config, warn=lambda message: warn(f"warning: {message}"))
     if options.namespace and not re.fullmatch(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?", options.namespace):
         raise InputError(f"{excerpt(options.namespace)} is not the name of a namespace.")
     flagged = bool(options.exporter or options.dcgm or options.prometheus or options.local)

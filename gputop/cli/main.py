@@ -2,6 +2,7 @@
 
 import gc
 import importlib
+import io
 import logging
 import os
 import sys
@@ -88,6 +89,8 @@ def main() -> None:
     # Short collections, and rare full ones: with a large fleet, each of those holds up the keys.
     gc.set_threshold(3000, 2, 500)
     logging.getLogger().addHandler(logging.NullHandler())  # A source's trouble is shown as a notice.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # For what the locale's encoding cannot hold.
     plugin = os.path.basename(sys.argv[0]).startswith("kubectl-")
     try:
         code = gputop.main(

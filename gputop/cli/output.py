@@ -1,9 +1,9 @@
 """Print. Results go to standard output and all else to standard error; outside text stays text."""
 
 import csv
+import io
 import json
 import re
-import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -33,9 +33,11 @@ def print_json(value: Any) -> None:
 
 def print_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Unknown is an empty cell."""
-    writer = csv.writer(sys.stdout, lineterminator="\n")
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
     writer.writerow(map(csv_cell, header))
     writer.writerows(map(csv_cell, row) for row in rows)
+    click.echo(text.getvalue(), nl=False)  # In an ASCII locale, click writes UTF-8.
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

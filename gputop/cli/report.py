@@ -83,15 +83,14 @@ async def _ask(options: Options, question: ReportQuery) -> Report:
     try:
         return await ask_report(monitor, question)
     finally:
-        if monitor.api is not None:
-            await monitor.api.aclose()
+        await monitor.aclose()
 
 
 def _print(made: Report, output: str) -> None:
     if output == "json":
         print_json(made)
     elif output == "html":
-        click.echo(html_page(made), nl=False)
+        click.echo(html_page(made).encode(), nl=False)  # The page declares UTF-8, whatever the locale.
     elif output == "csv":
         print_csv(
             (made.by.removeprefix("label:"), *ReportRow.__struct_fields__[1:]),

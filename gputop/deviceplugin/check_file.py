@@ -1,8 +1,6 @@
 """Check a file offline: ConfigMaps, with or without their ClusterPolicy, Helm values, or a bare config."""
 
-import os
 import re
-import sys
 from collections.abc import Iterator
 
 import yaml
@@ -12,7 +10,8 @@ from gputop.deviceplugin.profile import CHECK, load_profile, yaml_hint
 from gputop.deviceplugin.yaml_nodes import child, name_of, pairs_of, text_at, value_of
 from gputop.model.finding import Finding, error, info, skipped, warning
 from gputop.util.errors import InputError
-from gputop.util.text import decode_text, excerpt, printable
+from gputop.util.files import decode_text, read_bytes
+from gputop.util.text import excerpt, printable
 from gputop.util.yamlsafe import compose_documents
 
 MAX_FILE_BYTES = 4 << 20
@@ -22,18 +21,7 @@ _PLUGIN_KEY = re.compile(r"\b(sharing|time.?slicing|mps|migStrategy)\W?\s*:", re
 def check_file(path: str) -> list[Finding]:
     """The path `-` is standard input."""
     name = "standard input" if path == "-" else printable(path)
-    try:
-        if path == "-":
-            data = sys.stdin.buffer.read(MAX_FILE_BYTES + 1)
-        else:
-            with open(os.path.expanduser(path), "rb") as file:
-                data = file.read(MAX_FILE_BYTES + 1)
-    except OSError as problem:
-        raise InputError(f"{name} cannot be read: {problem.strerror}. Check the path.") from None
-    if len(data) > MAX_FILE_BYTES:
-        raise InputError(
-            f"{name} is larger than {MAX_FILE_BYTES >> 20} MiB. Give the plugin's ConfigMap alone."
-        )
+    data = read_bytes(path, name, MAX_FILE_BYTES, if_too_large="Give the plugin's ConfigMap alone.")
     return check_text(decode_text(data, name), name)
 
 

@@ -17,7 +17,8 @@ from gputop.node.attribution.usage_tracker import UsageTracker
 from gputop.node.sources.dcgm import TIMEOUT_SECONDS, FreezeCheck
 from gputop.node.sources.dcgm_parser import MAX_PAGE_BYTES, is_exporter_pod, parse_page
 from gputop.util.errors import InputError
-from gputop.util.http import HttpFetcher, parse_url, read_file, redact_url
+from gputop.util.files import read_bytes
+from gputop.util.http import HttpFetcher, parse_url, redact_url
 
 
 class DcgmAttributor:
@@ -112,6 +113,14 @@ class DcgmFeed(Feed):
         await self._page.aclose()
 
 
+def read_saved_page(path: Path, limit_bytes: int) -> bytes:
+    """An empty file is an error, although a live exporter may serve an empty page."""
+    data = read_bytes(path, str(path), limit_bytes)
+    if not data.strip():
+        raise InputError(f"{path} is empty. Check the command that saved it.")
+    return data
+
+
 class DcgmFileFeed(Feed):
     """A saved page. It is one moment, so it is read once and never goes stale."""
 
@@ -120,7 +129,7 @@ class DcgmFileFeed(Feed):
     def __init__(self, path: str) -> None:
         super().__init__()
         self._path = Path("/dev/stdin" if path == "-" else path)
-        self._readings = parse_page(read_file(self._path, MAX_PAGE_BYTES), path)
+        self._readings = parse_page(read_saved_page(self._path, MAX_PAGE_BYTES), path)
 
     async def read(self, store: ReadingStore) -> None:
         await store.objects_ready()

@@ -21,6 +21,7 @@ from gputop.kube.dryrun import changes_nothing, with_dry_run
 from gputop.kube.errors import ApiError, describe, error_from_status, read_status, unreachable
 from gputop.kube.paths import ResourcePath, parse_path
 from gputop.model.cluster_ref import ClusterRef
+from gputop.util.http import read_body
 from gputop.util.text import printable, without_secrets
 from gputop.util.units import format_bytes
 
@@ -262,7 +263,7 @@ class ApiClient:
 
     async def _body(self, call: _Call, limit_bytes: int) -> bytes:
         async with self._open(call) as response:
-            body = await _read_up_to(response, limit_bytes)
+            body = await read_body(response, limit_bytes)
         if len(body) > limit_bytes:
             message = (
                 f"Cannot {describe(call.verb, call.target)}: the answer is over {format_bytes(limit_bytes)}."
@@ -292,7 +293,7 @@ class ApiClient:
             if response.is_success:
                 return response
             try:
-                said = await _read_up_to(response, 1 << 20)
+                said = await read_body(response, 1 << 20)
             finally:
                 await response.aclose()
             status = read_status(without_secrets(said, [identity.authorization]))
@@ -350,14 +351,3 @@ def _decode(data: bytes | Raw, type: type[T]) -> T:
         if type is _List:
             raise
         return msgspec.convert(without_nulls(msgspec.json.decode(data)), type)
-
-
-async def _read_up_to(response: httpx.Response, limit_bytes: int) -> bytes:
-    """Stop as soon as the body is longer than the limit."""
-    chunks, total = [], 0
-    async for chunk in response.aiter_bytes():
-        chunks.append(chunk)
-        total += len(chunk)
-        if total > limit_bytes:
-            break
-    return b"".join(chunks)

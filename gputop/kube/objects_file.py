@@ -6,14 +6,15 @@ import re
 import sys
 import uuid
 from collections.abc import Iterator
-from typing import Any, BinaryIO
+from typing import Any
 
 import msgspec
 
 from gputop.model.k8s.objects import KubeObject, Node, Pod
 from gputop.model.k8s.resources import Quantities
 from gputop.util.errors import InputError
-from gputop.util.text import decode_text, excerpt, printable
+from gputop.util.files import decode_text, read_bytes
+from gputop.util.text import excerpt, printable
 from gputop.util.units import parse_quantity
 
 Json = dict[str, Any]
@@ -42,7 +43,9 @@ _TEXT_FIELDS = {"name", "namespace", "uid", "resourceVersion", "nodeName", "key"
 def read_objects(path: str | os.PathLike[str]) -> list[Json]:
     """Return each object once, with a kind, an apiVersion and a uid. The path `-` is standard input."""
     what = "Standard input" if path == "-" else printable(os.fspath(path))
-    text = decode_text(_read(path, what), what)
+    if path == "-" and (sys.stdin is None or sys.stdin.isatty()):
+        raise InputError(f"Nothing is piped to standard input. {_REMEDY}")
+    text = decode_text(read_bytes(path, what, MAX_FILE_BYTES, if_too_large="Export fewer objects."), what)
     _refuse_other_output(text[:2000], what)
     documents = list(_json_documents(text, what)) if _JSON_START.match(text) else _yaml_documents(text, what)
     if not documents:
@@ -62,24 +65,6 @@ def read_objects(path: str | os.PathLike[str]) -> list[Json]:
             objects[identity] = obj
     _separate_uids(objects)
     return list(objects.values())
-
-
-def _read(path: str | os.PathLike[str], what: str) -> bytes:
-    try:
-        if path == "-":
-            if sys.stdin is None or sys.stdin.isatty():
-                raise InputError(f"Nothing is piped to standard input. {_REMEDY}")
-            return _read_limited(sys.stdin.buffer, 0, what)
-        with open(os.path.expanduser(path), "rb") as file:
-            return _read_limited(file, os.fstat(file.fileno()).st_size, what)
-    except OSError as error:
-        raise InputError(f"{what} cannot be read: {error.strerror}. Check the path.") from None
-
-
-def _read_limited(file: BinaryIO, known_size: int, what: str) -> bytes:
-    if known_size > MAX_FILE_BYTES or len(data := file.read(MAX_FILE_BYTES + 1)) > MAX_FILE_BYTES:
-        raise InputError(f"{what} is larger than {MAX_FILE_BYTES >> 20} MiB. Export fewer objects.")
-    return data
 
 
 def _refuse_other_output(start: str, what: str) -> None:

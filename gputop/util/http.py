@@ -1,9 +1,8 @@
-"""Fetch a page over HTTP, or read it from a file, within a deadline and a size limit."""
+"""HTTP requests with a deadline and a size limit."""
 
 import asyncio
 import ssl
 from functools import cache
-from pathlib import Path
 
 import httpx
 
@@ -33,6 +32,17 @@ def redact_url(url: httpx.URL) -> str:
 @cache
 def _trust() -> ssl.SSLContext:
     return httpx.create_ssl_context()
+
+
+async def read_body(response: httpx.Response, limit_bytes: int) -> bytes:
+    """Read a response's body, but stop once it is longer than the limit. The caller checks the length."""
+    chunks, total = [], 0
+    async for chunk in response.aiter_bytes():
+        chunks.append(chunk)
+        total += len(chunk)
+        if total > limit_bytes:
+            break
+    return b"".join(chunks)
 
 
 class HttpFetcher:
@@ -66,34 +76,16 @@ class HttpFetcher:
             raise GputopError(
                 f"{redact_url(self.url)} answered {response.status_code} {response.reason_phrase}."
             )
-        body = bytearray()
-        async for chunk in response.aiter_bytes():
-            body += chunk
-            if len(body) > self._limit_bytes:
-                raise _too_large(redact_url(self.url), self._limit_bytes)
+        body = await read_body(response, self._limit_bytes)
+        if len(body) > self._limit_bytes:
+            raise InputError(
+                f"{redact_url(self.url)} is larger than the limit of {format_bytes(self._limit_bytes)}. "
+                "Check that it is the right address."
+            )
         framed = "content-length" in response.headers or "transfer-encoding" in response.headers
         if not framed and body and not body.endswith((b"\n", b"}")):
             raise GputopError(f"{redact_url(self.url)} broke off in the middle of a line.")
-        return bytes(body)
+        return body
 
     async def aclose(self) -> None:
         await self._client.aclose()
-
-
-def read_file(path: Path, limit_bytes: int) -> bytes:
-    try:
-        with path.open("rb") as file:
-            data = file.read(limit_bytes + 1)
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-    if len(data) > limit_bytes:
-        raise _too_large(str(path), limit_bytes)
-    if not data.strip():
-        raise InputError(f"{path} is empty. Check the command that saved it.")
-    return data
-
-
-def _too_large(what: str, limit_bytes: int) -> InputError:
-    return InputError(
-        f"{what} is larger than the limit of {format_bytes(limit_bytes)}. Check that it is the right page."
-    )

@@ -1,11 +1,8 @@
 """Text from outside: decoding it, and keeping it from acting on a terminal or a spreadsheet."""
 
-import codecs
 import difflib
 import re
 from collections.abc import Iterable
-
-from gputop.util.errors import InputError
 
 # C0 and C1 controls, line separators, direction overrides, and lone surrogates, which cannot be encoded.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -44,38 +41,21 @@ def without_secrets(said: bytes, header_values: Iterable[str]) -> bytes:
     return said
 
 
+def closest(word: str, known: Iterable[str], *, cutoff: float = 0.5) -> str | None:
+    """The known word that is most like `word` in any letter case, or None when none is similar enough."""
+    by_lower = {name.lower(): name for name in known}
+    near = difflib.get_close_matches(word.lower()[:200], by_lower, n=1, cutoff=cutoff)
+    return by_lower[near[0]] if near else None
+
+
 def suggestion(word: str, known: Iterable[str]) -> str:
     """Return ` Did you mean 'x'?` for the nearest known word, or nothing when none is near."""
-    by_lower = {name.lower(): name for name in known}
-    near = difflib.get_close_matches(word.lower()[:200], by_lower, n=1, cutoff=0.5)
-    return f" Did you mean '{by_lower[near[0]]}'?" if near else ""
+    nearest = closest(word, known)
+    return "" if nearest is None else f" Did you mean '{nearest}'?"
 
 
 def plural(count: int, noun: str) -> str:
     return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
-
-
-def decode_text(data: bytes, what: str, *, strict: bool = True) -> str:
-    """Decode a file as editors and PowerShell save it: UTF-8 or UTF-16, any BOM, any line ending."""
-    if data.startswith(b"\x1f\x8b"):
-        raise InputError(f"{what} is compressed with gzip. Unpack it first.")
-    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        encoding = "utf-32"
-    elif data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
-    elif data[1:2] == b"\0" and data[:1] != b"\0":
-        encoding = "utf-16-le"
-    elif data[:1] == b"\0" and data[1:2] not in (b"", b"\0"):
-        encoding = "utf-16-be"
-    else:
-        encoding = "utf-8-sig"
-    try:
-        text = data.decode(encoding, "strict" if strict else "replace")
-    except UnicodeDecodeError as error:
-        raise InputError(
-            f"{what} is not UTF-8 or UTF-16 text (bad byte at offset {error.start}). Save it as UTF-8."
-        ) from None
-    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 
 def name_list(names: Iterable[str], most: int = 4) -> str:

@@ -8,7 +8,7 @@ import pytest
 
 from gputop.deviceplugin import check_file
 from gputop.feeds import exporter
-from gputop.feeds.prometheus import client as prometheus
+from gputop.feeds.prometheus import http_session as prometheus
 from gputop.kube import client, objects_file, watch
 from gputop.kube.auth import kubeconfig
 from gputop.model.k8s import selector

@@ -102,7 +102,7 @@ async def test_no_token_is_sent_across_a_network_in_the_clear():
     ("cluster", "user", "message"),
     [
         ({}, {"token": "SECRET\nmore"}, "characters that no token has"),
-        ({}, {"tokenFile": "missing"}, "Cannot read the token file"),
+        ({}, {"tokenFile": "missing"}, "missing cannot be read"),
         ({}, {"client-certificate-data": "SECRET!"}, "not base64"),
         ({}, {"client-certificate-data": "YWJj", "client-key-data": "YWJj"}, "matching pair"),
         ({}, {"auth-provider": {"name": "gcp"}}, "gke-gcloud-auth-plugin"),

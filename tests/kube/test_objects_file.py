@@ -124,7 +124,7 @@ def test_a_file_that_is_absent_or_too_large_is_refused(tmp_path):
         read_objects(tmp_path / "big")
     with (tmp_path / "big").open("wb") as file:
         file.truncate(objects_file.MAX_FILE_BYTES + 1)
-    with pytest.raises(InputError, match="larger than 256 MiB"):
+    with pytest.raises(InputError, match="larger than the limit of 256 MiB"):
         read_objects(tmp_path / "big")
 
 

@@ -111,6 +111,9 @@ class PrometheusFeed(Feed):
         empty = not found and not self._gputop_series.has_cluster_role
         store.note("nothing", f"{where} has no gputop_ or DCGM_ series that match." if empty else None)
 
+    async def aclose(self) -> None:
+        self.prometheus.close()
+
     async def backfill(self, store: ReadingStore, node: str) -> None:
         if node in self._graphed or node not in store.readings:
             return

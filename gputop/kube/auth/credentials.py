@@ -5,7 +5,6 @@ import base64
 import math
 import time
 from dataclasses import dataclass, field
-from pathlib import Path
 from urllib.parse import quote, urlsplit
 
 from gputop.kube.auth.exec_plugin import ExecPluginRunner, Terminal
@@ -14,6 +13,8 @@ from gputop.kube.auth.oidc import OidcLogin
 from gputop.kube.auth.transport import read_material
 from gputop.kube.errors import LoginError
 from gputop.util.addresses import is_loopback
+from gputop.util.errors import InputError
+from gputop.util.files import read_token
 
 REREAD_SECONDS = 60.0
 """How often token and certificate files are read again."""
@@ -116,15 +117,18 @@ def _key_pair(user: KubeconfigUser) -> bytes:
 
 
 def _token(user: KubeconfigUser) -> str:
-    """The file wins over an inline token, since it is the one that rotates."""
+    """The token file wins over an inline token, since the file is the one that rotates."""
     if not user.token_file:
         return user.token
+    what = f"The token file {user.token_file}"
     try:
-        token, cause = Path(user.token_file).read_text("utf-8-sig", "replace").strip(), "it is empty"
-    except OSError as error:
-        token, cause = "", str(error.strerror)
+        token = read_token(user.token_file, what)
+    except InputError as error:
+        if user.token:
+            return user.token
+        raise LoginError(str(error)) from None
     if not (token or user.token):
-        raise LoginError(f"Cannot read the token file {user.token_file}: {cause}. Check the path.")
+        raise LoginError(f"{what} is empty. Check the path.")
     return token or user.token
 
 

@@ -11,7 +11,8 @@ from msgspec.structs import replace
 
 from gputop.model.cluster_ref import ClusterRef
 from gputop.util.errors import InputError
-from gputop.util.text import decode_text, excerpt, printable, suggestion
+from gputop.util.files import decode_text, read_bytes
+from gputop.util.text import excerpt, printable, suggestion
 
 MAX_KUBECONFIG_BYTES = 16 << 20
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
@@ -145,13 +146,7 @@ def read_kubeconfig(path: Path) -> dict[str, Any]:
     from gputop.util.yamlsafe import load_documents
 
     what = f"The kubeconfig {printable(str(path))}"
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_KUBECONFIG_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"{what} cannot be read: {error.strerror}. Check the path and its rights.") from None
-    if len(data) > MAX_KUBECONFIG_BYTES:
-        raise InputError(f"{what} is larger than {MAX_KUBECONFIG_BYTES >> 20} MiB. Is it the right file?")
+    data = read_bytes(path, what, MAX_KUBECONFIG_BYTES)
     document = next(iter(load_documents(decode_text(data, what), what)), {})
     if not isinstance(document, dict) or (document.get("kind") or "Config") != "Config":
         raise InputError(f"{what} holds something else. A kubeconfig has clusters, users and contexts.")

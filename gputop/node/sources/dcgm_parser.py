@@ -17,7 +17,8 @@ from gputop.model.readings import (
 from gputop.node.sources.dcgm_fields import BLANKS, FIELDS
 from gputop.util.errors import InputError
 from gputop.util.exposition import Sample, parse_samples
-from gputop.util.text import decode_text, excerpt
+from gputop.util.files import decode_text
+from gputop.util.text import excerpt
 
 MAX_PAGE_BYTES = 32 << 20
 
@@ -74,7 +75,10 @@ def _what_it_is(text: str) -> str:
         return "it is HTML. The page is at /metrics, on port 9400."
     if start.startswith(("{", "[", "apiVersion")):
         return "it is JSON or YAML. Kubernetes objects are read with --objects."
-    return f"it has no DCGM_ line, and starts with {excerpt(start.partition(chr(10))[0])}."
+    first_line = start.partition("\n")[0]
+    if not first_line.replace("\t", " ").isprintable():
+        return "it is not text. If it is compressed with gzip, unpack it first."
+    return f"it has no DCGM_ line, and starts with {excerpt(first_line)}."
 
 
 def read_samples(samples: Iterable[Sample], skipped_lines: int = 0) -> list[DcgmReading]:
