@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from gputop.feeds.base import Feed
 from gputop.feeds.informer import ClusterInformer
-from gputop.feeds.store import ReadingStore
+from gputop.feeds.store import EMPTY_PAGE, ReadingStore
 from gputop.model.feed_capabilities import DCGM
 from gputop.model.readings import DcgmReading
 from gputop.node.attribution.inputs import NodeInputs
@@ -101,7 +101,9 @@ class DcgmFeed(Feed):
         url = self._page.url
         readings = parse_page(await self._page.read(), redact_url(url))
         empty = not readings[0].cards
-        store.note(redact_url(url), f"{redact_url(url)} answers, but with 0 samples." if empty else None)
+        store.note(
+            EMPTY_PAGE + redact_url(url), f"{redact_url(url)} answers, but with 0 samples." if empty else None
+        )
         if empty:
             readings *= len(self._nodes)
         else:
@@ -136,7 +138,9 @@ class DcgmFileFeed(Feed):
         readings, self._readings = self._readings, []
         for number, reading in enumerate(readings):
             if not reading.cards:
-                store.note(str(self._path), f"{self._path} is a dcgm-exporter page with 0 samples.")
+                store.note(
+                    EMPTY_PAGE + str(self._path), f"{self._path} is a dcgm-exporter page with 0 samples."
+                )
                 continue
             node = node_of(reading, store.cluster, "", self._path.stem + (f"-{number}" if number else ""))
             if node in store.readings:

@@ -10,6 +10,9 @@ from gputop.model.settings import Settings
 from gputop.model.snapshot import ClusterSnapshot, NodeSnapshot
 from gputop.util.clock import SYSTEM_CLOCK, Clock
 
+EMPTY_PAGE = "empty_page "
+"""The start of the key of a notice that a dcgm-exporter page has no samples."""
+
 
 class StoredReading(NamedTuple):
     snapshot: NodeSnapshot

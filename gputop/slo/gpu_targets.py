@@ -128,7 +128,7 @@ def judge_sessions(nodes: Sequence[NodeView], targets: Targets) -> Verdict:
         value=max((verdict.value for verdict in verdicts if verdict.value is not None), default=None),
         min=fewest,
         max=most,
-        summary=f"{met}/{len(cards)} cards" if met or over else "",
+        summary=f"{met}/{len(cards)} GPUs" if met or over else "",
         detail=f"{plural(len(cards), 'shared card')}: "
         + ", ".join(f"{count} {what}" for what, count in parts.items() if count)
         if cards

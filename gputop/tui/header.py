@@ -36,7 +36,7 @@ def _target(verdict: Verdict, brevity: int) -> Line:
     title = TITLES.get(verdict.name, verdict.name)
     summary = verdict.summary or DASH
     if brevity >= 1:
-        summary = summary.partition(" (")[0].removesuffix(" cards")
+        summary = summary.partition(" (")[0].removesuffix(" GPUs")
     return [
         Span(
             f"{_SHORT_TITLES.get(verdict.name, title) if brevity >= 2 else title} ", "dim", "page('targets')"

@@ -213,7 +213,8 @@ def _check_node(view: NodeView, install: PluginInstall | None) -> Iterator[Findi
         yield error("capacity", subject, message, restart)
     elif view.inventory.warning or (profile is not None and _label_differs(view, chain, profile)):
         said = view.inventory.warning or f"labels do not show what the plugin has, which is {profile}"
-        fix = f"nvidia-smi -L  # on {view.name}" if "cards" in said else _restart_discovery(install)
+        gpu_count_in_doubt = view.inventory.warning and view.inventory.cards is None
+        fix = f"nvidia-smi -L  # on {view.name}" if gpu_count_in_doubt else _restart_discovery(install)
         yield warning("labels", subject, f"The feature-discovery {said}.", fix)
     if "nvidia.com/gpu.count" not in view.labels and not view.gpus:
         yield skipped(

@@ -7,6 +7,7 @@ from shlex import quote
 from gputop.advice.doctor.nodes import logs_of, unhealthy_pods
 from gputop.feeds.discovery import DiscoveryFeed, exporter_port, is_cluster_role
 from gputop.feeds.monitor import Monitor
+from gputop.feeds.store import EMPTY_PAGE
 from gputop.kube.client import ApiClient
 from gputop.kube.errors import ApiError
 from gputop.model.finding import Finding, error, info, skipped, warning
@@ -51,8 +52,8 @@ def check_feeds(monitor: Monitor, fleet: Fleet) -> Iterator[Finding]:
             )
     if not fleet.connected:
         yield error("feed", "the API server", fleet.notices[0], "kubectl get --raw /readyz")
-    for notice in monitor.store.notices.values():
-        if "with 0 samples" in notice:
+    for key, notice in monitor.store.notices.items():
+        if key.startswith(EMPTY_PAGE):
             yield warning("empty_page", "the feed", notice, _PROBLEMS["empty_page"])
         else:
             yield warning("feed", "the feed", notice, "Check the feed's address and flags.")
