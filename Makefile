@@ -9,13 +9,16 @@ TRACE ?= $(wildcard ../shared/public/fgd-simulator)
 PLATFORM ?= linux/amd64
 IMAGE ?= localhost/gputop-exporter:$(shell sed -n 's/^__version__ = "\(.*\)"/\1/p' gputop/__init__.py)
 
-.PHONY: demo test lint compile test-gpu bench soak screenshots image generate pins clean
+.PHONY: demo test test-quick lint compile test-gpu bench soak screenshots image generate pins clean
 
 demo: $(VENV)/.run  ## Open the screen on a simulated fleet
 	$(BIN)/gputop --demo
 
 test: lint compile  ## Run every check
 	$(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile
+
+test-quick: compile  ## Run the tests that need no server
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --quick --quiet -rfE --numprocesses $(WORKERS) --dist worksteal
 
 lint: $(VENV)/.dev  ## Run the static checks alone
 	$(BIN)/ruff check .

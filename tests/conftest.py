@@ -1,11 +1,13 @@
 """What holds for every test: no real cluster or settings in reach, and the same run each time."""
 
+import gc
 import os
 from tempfile import TemporaryDirectory
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.lab import tools
 from tests.lab.fixtures import (  # noqa: F401
     _control_planes,
     _enter_netns_before_other_fixtures,
@@ -13,12 +15,25 @@ from tests.lab.fixtures import (  # noqa: F401
     cluster,
     netns,
 )
-from tests.lab.tools import in_ci
 
 settings.register_profile(
     "gputop", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
 )
 settings.load_profile("gputop")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="Leave out the tests that need a server.")
+
+
+def pytest_collection_finish():
+    # What is imported by now lives to the end, and each full collection would scan all of it again.
+    gc.freeze()
+    gc.set_threshold(20_000, 10, 10)
+
+
+def pytest_configure(config):
+    tools.quick = config.getoption("quick")
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -41,7 +56,7 @@ def _own_settings_folder(monkeypatch):
 
 
 def _forbid_skip(report):
-    if report.skipped and in_ci() and not hasattr(report, "wasxfail"):
+    if report.skipped and tools.in_ci() and not tools.quick and not hasattr(report, "wasxfail"):
         report.outcome = "failed"
         report.longrepr = f"{report.longrepr[2]} (with CI=true nothing may be skipped)"
     return report

@@ -18,11 +18,12 @@ A worker starts its control plane on first use and empties it before each test. 
 import pytest
 
 from tests.lab import netns as namespaces
-from tests.lab.tools import unavailable
+from tests.lab.tools import skip_if_quick, unavailable
 
 
 @pytest.fixture
 def netns():
+    skip_if_quick("a network namespace")
     try:
         namespaces.create()
     except OSError as error:
@@ -46,6 +47,7 @@ def _control_planes():
 
 
 def _control_plane(request, *, controllers):
+    skip_if_quick("a control plane")
     from tests.lab.controlplane import ControlPlane
 
     started, in_netns = request.getfixturevalue("_control_planes"), "netns" in request.fixturenames

@@ -25,6 +25,8 @@ from pathlib import Path
 
 import httpx
 
+from tests.lab.tools import skip_if_quick
+
 _NOT_YET = (AssertionError, OSError, httpx.TransportError)
 _given_ports = set()
 
@@ -94,6 +96,7 @@ class Process:
     """A running program whose output goes to `log`. `env` is added to our environment."""
 
     def __init__(self, command, log, *, env=None, cwd=None):
+        skip_if_quick("a server")
         self.log = Path(log)
         reaper = _reaper()
         with self.log.open("ab") as output:

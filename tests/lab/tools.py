@@ -21,6 +21,9 @@ from tests.lab import netns
 
 CACHE = Path.home() / ".cache" / "gputop-tests"
 
+quick = False
+"""Set by `pytest --quick`."""
+
 _SERVER = ("kubernetes-server", "1.34.*")
 _CONDA = {
     "etcd": ("etcd", "<3.7"),
@@ -50,7 +53,14 @@ def unavailable(reason: str) -> NoReturn:
     pytest.skip(reason)
 
 
+def skip_if_quick(need: str) -> None:
+    """`pytest --quick` leaves out each test as it asks for a server, so no list of them can go stale."""
+    if quick:
+        pytest.skip(f"--quick: it needs {need}")
+
+
 def tool(name: str) -> Path:
+    skip_if_quick(name)
     found = _find(name)
     if isinstance(found, str):
         unavailable(f"{name} cannot be had on this machine: {found}")
