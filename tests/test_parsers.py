@@ -1,4 +1,4 @@
-"""Whatever a parser is given, it returns a value or a named error. What is well formed reads back right.
+"""Whatever a parser is given, it returns a value or a named error. Valid input parses correctly.
 
 Cgroups, YAML and files of objects have their properties beside their other tests.
 """
@@ -13,7 +13,7 @@ import pytest
 import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from kubernetes.utils import parse_quantity as their_quantity
+from kubernetes.utils import parse_quantity as reference_quantity
 from prometheus_client.parser import text_string_to_metric_families
 
 from gputop.demo.simulation import Simulation
@@ -68,7 +68,7 @@ def outcome(parse, *arguments):
 
 
 @st.composite
-def spoilt(draw, tree):
+def corrupted(draw, tree):
     """The tree with a few of its parts replaced, removed or renamed."""
     tree = json.loads(json.dumps(tree))
     for _ in range(draw(st.integers(1, 3))):
@@ -87,7 +87,7 @@ def spoilt(draw, tree):
 
 @st.composite
 def edited(draw, text):
-    """The text with a few stretches replaced."""
+    """The text with a few spans replaced."""
     for _ in range(draw(st.integers(1, 4))):
         at = draw(st.integers(0, len(text)))
         piece = draw(WORDS | st.sampled_from([*":-{}[],&*!|>#?", "<<: ", "&a ", "*a", "---\n", "!!int "]))
@@ -135,8 +135,8 @@ def test_any_address_gives_a_url_without_its_password_or_a_named_error(text):
     st.decimals(0, 10**6, places=3), st.sampled_from(["", "m", "k", "M", "G", "Ki", "Mi", "Gi", "Ti", "e3"])
 )
 def test_a_quantity_is_what_the_kubernetes_package_reads_rounded_up(number, suffix):
-    theirs = Fraction(their_quantity(text := f"{number}{suffix}"))
-    assert (parse_quantity(text), parse_milli(text)) == (math.ceil(theirs), math.ceil(theirs * 1000))
+    expected = Fraction(reference_quantity(text := f"{number}{suffix}"))
+    assert (parse_quantity(text), parse_milli(text)) == (math.ceil(expected), math.ceil(expected * 1000))
 
 
 @given(st.tuples(*[st.integers(0, 999)] * 4))
@@ -149,13 +149,13 @@ def test_a_duration_is_the_sum_of_its_parts(parts):
 
 @given(st.uuids(), *[st.integers(0, 999)] * 3)
 def test_each_form_of_device_id_gives_back_its_parts(uuid, minor, mig, replica):
-    card = f"GPU-{uuid}"
+    gpu_uuid = f"GPU-{uuid}"
     forms = {
-        card: DeviceId(card),
-        f"{card}::{replica}": DeviceId(card, replica=replica),
-        f"{card}-{replica}": DeviceId(card, replica=replica),
+        gpu_uuid: DeviceId(gpu_uuid),
+        f"{gpu_uuid}::{replica}": DeviceId(gpu_uuid, replica=replica),
+        f"{gpu_uuid}-{replica}": DeviceId(gpu_uuid, replica=replica),
         f"MIG-{uuid}::{replica}": DeviceId(f"MIG-{uuid}", replica=replica),
-        f"MIG-{card}/{mig}/0": DeviceId(card, mig=mig),
+        f"MIG-{gpu_uuid}/{mig}/0": DeviceId(gpu_uuid, mig=mig),
         f"nvidia{minor}/gi{mig}/vgpu{replica}": DeviceId(minor=minor, mig=mig, replica=replica),
         f"gpu-{minor}-mig-1g5gb-19-{mig}": DeviceId(minor=minor, mig_profile="1g5gb"),
     }
@@ -193,22 +193,22 @@ def test_a_sample_is_what_prometheus_client_reads(labels, value):
     line = "m{" + ",".join(f"{name}={quoted(text)}" for name, text in labels.items()) + f"}} {value}\n"
     assert parse_samples(line) == ([("m", labels, value)], 0)
     with suppress(ValueError):  # It trips over some valid lines.
-        [[theirs]] = (family.samples for family in text_string_to_metric_families(line))
-        assert (theirs.labels, theirs.value) == (labels, value)
+        [[expected]] = (family.samples for family in text_string_to_metric_families(line))
+        assert (expected.labels, expected.value) == (labels, value)
 
 
 @given(st.lists(near("m", "{", "}", 'a="b"', ",", "=", " 1", " NaN", "#"), max_size=4))
-def test_a_bad_line_costs_that_line_alone(lines):
+def test_a_bad_line_does_not_affect_the_other_lines(lines):
     samples, _ = parse_samples("\n".join(["first 1", *lines, "last 2"]))
     assert (samples[0], samples[-1]) == (("first", {}, 1), ("last", {}, 2))
 
 
-def test_a_page_of_near_misses_ends():
+def test_metrics_output_full_of_near_misses_is_parsed_in_time():
     lines = ("m{" + piece * (60_000 // len(piece)) for piece in ('a="b",', "} ", "} 1", '"', "\\", " ", "a"))
     assert parse_samples("\n".join(f"{line}!" for line in lines)) == ([], 7)
 
 
-def accounted(data):
+def check_attribution(data):
     for reading in outcome(parse_page, data, "The page") or ():
         for gpu in UsageTracker("n", Settings()).account(NodeInputs(dcgm=reading), 0, 0).gpus:
             assert 0 <= (gpu.utilization_ratio or 0) <= 1
@@ -222,12 +222,12 @@ LABELS = st.dictionaries(
 
 
 @given(st.lists(st.tuples(st.sampled_from(sorted(FIELDS)), LABELS, WORDS | st.floats() | st.integers())))
-def test_any_dcgm_samples_give_possible_figures_or_a_named_error(rows):
-    page = ""
+def test_any_dcgm_samples_give_values_in_range_or_a_named_error(rows):
+    output = ""
     for name, labels, value in rows:
         pairs = "".join(f",{key}={json.dumps(text)}" for key, text in labels.items())
-        page += f'{name}{{UUID="GPU-a"{pairs}}} {value}\n'
-    accounted(page.encode(errors="surrogatepass"))
+        output += f'{name}{{UUID="GPU-a"{pairs}}} {value}\n'
+    check_attribution(output.encode(errors="surrogatepass"))
 
 
 @given(
@@ -236,8 +236,8 @@ def test_any_dcgm_samples_give_possible_figures_or_a_named_error(rows):
     )
     | st.binary()
 )
-def test_any_damaged_dcgm_page_does_too(data):
-    accounted(data)
+def test_any_damaged_dcgm_output_gives_values_in_range_or_a_named_error(data):
+    check_attribution(data)
 
 
 @pytest.fixture(scope="module")
@@ -258,7 +258,7 @@ SETTINGS = msgspec.to_builtins(Settings()) | {
 }
 
 
-@given(spoilt(SETTINGS) | edited(yaml.safe_dump(SETTINGS)))
+@given(corrupted(SETTINGS) | edited(yaml.safe_dump(SETTINGS)))
 def test_any_settings_file_gives_settings_or_a_named_error(file, content):
     assert isinstance(outcome(load_settings, written(file, content), {}, {}), Settings | None)
 
@@ -277,7 +277,7 @@ KUBECONFIG = {
 }
 
 
-@given(spoilt(KUBECONFIG) | edited(yaml.safe_dump(KUBECONFIG)))
+@given(corrupted(KUBECONFIG) | edited(yaml.safe_dump(KUBECONFIG)))
 def test_any_kubeconfig_gives_a_server_or_a_named_error(file, content):
     config = outcome(load_config, written(file, content))
     assert config is None or config.server.startswith(("http://", "https://"))
@@ -297,14 +297,14 @@ PLUGIN = example(CONFIG)
 CONFIG_MAP = (CASES / "plugin-config/valid-but-never-selected.yaml").read_text()
 
 
-def test_the_wholes_that_are_spoilt_here_are_valid(file):
+def test_the_inputs_are_valid_before_they_are_corrupted(file):
     assert load_settings(written(file, SETTINGS), {}, {}).xids == {79: "hardware"}
     assert load_config(written(file, KUBECONFIG)).namespace == "n"
     assert "The plugin loads it" in check_text(yaml.safe_dump(PLUGIN), "file")[-1].message
 
 
 @settings(max_examples=200)
-@given(spoilt(PLUGIN).map(yaml.safe_dump) | edited(yaml.safe_dump(PLUGIN)) | edited(CONFIG_MAP))
+@given(corrupted(PLUGIN).map(yaml.safe_dump) | edited(yaml.safe_dump(PLUGIN)) | edited(CONFIG_MAP))
 def test_any_plugin_config_gives_findings_or_a_named_error(text):
     assert outcome(check_text, text, "file") != []
 
@@ -315,8 +315,8 @@ def snapshot():
 
 
 @given(st.data())
-def test_any_snapshot_gives_possible_figures_or_a_named_error(snapshot, data):
-    read = outcome(parse_snapshot, json.dumps(data.draw(spoilt(snapshot))).encode(), "The page")
+def test_any_snapshot_gives_values_in_range_or_a_named_error(snapshot, data):
+    read = outcome(parse_snapshot, json.dumps(data.draw(corrupted(snapshot))).encode(), "The page")
     for gpu in getattr(read, "gpus", ()):
         assert 0 <= (gpu.utilization_ratio or 0) <= 1.001
         assert all(0 <= (pod.memory_used_bytes or 0) <= 2**60 for pod in gpu.pods)

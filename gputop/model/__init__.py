@@ -1,1 +1,1 @@
-"""Values and arithmetic on them. No I/O."""
+"""The data types that the rest of gputop shares, and calculations on them. Nothing here does I/O."""

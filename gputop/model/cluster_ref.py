@@ -18,10 +18,10 @@ class ClusterRef(NamedTuple):
     demo: bool = False
     as_user: str | None = None
     objects: str | None = None
-    """The file that stands in for the cluster, with `--objects`."""
+    """The `--objects` file that is read in place of a cluster."""
 
     def join(self, tool: str, *arguments: str) -> str:
-        """Build a shell command that acts on these very objects, even if they are a file's."""
+        """Build a shell command that acts on the same cluster, or on the same `--objects` file."""
         flags = [f"{flag}={value}" if value else flag for flag, value in self._flags(tool)]
         if self.objects and tool == "gputop":
             flags.append(f"--objects={self.objects}")

@@ -1,4 +1,4 @@
-"""The ids under which device plugins and DRA hand out cards."""
+"""Parse the device IDs that device plugins and DRA drivers give to GPUs, and find the GPU for an ID."""
 
 import re
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ _DRA = re.compile(rf"gpu-{_N}(?:-mig-([\w-]{{1,40}})-\d{{1,6}}-\d{{1,6}})?", re.
 
 
 class DeviceId(NamedTuple):
-    """What an id says by itself. It names its card by `uuid` or by `minor`."""
+    """The parts of a parsed device ID. It names its GPU by either `uuid` or `minor`."""
 
     uuid: str = ""
     minor: int | None = None
@@ -29,51 +29,60 @@ class DeviceId(NamedTuple):
 
 
 class Device(NamedTuple):
-    """A card, or one MIG instance of it."""
+    """A GPU, or one MIG instance of it."""
 
     uuid: str
     mig: int | None = None
 
 
-def _number(text: str | None) -> int | None:
+def _optional_int(text: str | None) -> int | None:
     return None if text is None else int(text)
 
 
 @lru_cache(maxsize=8192)
 def parse_device_id(text: str) -> DeviceId:
+    """Parse a device ID from NVIDIA's device plugin, HAMi, GKE's device plugin or DRA."""
     if found := _HAMI.fullmatch(text):
         return DeviceId(found[1], replica=int(found[2]))
     if found := _OLD_MIG.fullmatch(text):
-        return DeviceId(found[1], mig=int(found[2]), replica=_number(found[3]))
+        return DeviceId(found[1], mig=int(found[2]), replica=_optional_int(found[3]))
     if found := _PLUGIN.fullmatch(text):
-        return DeviceId(found[1], replica=_number(found[2]))
+        return DeviceId(found[1], replica=_optional_int(found[2]))
     if found := _GKE.fullmatch(text):
-        return DeviceId(minor=int(found[1]), mig=_number(found[2]), replica=_number(found[3]))
+        return DeviceId(minor=int(found[1]), mig=_optional_int(found[2]), replica=_optional_int(found[3]))
     if found := _DRA.fullmatch(text):
         return DeviceId(minor=int(found[1]), mig_profile=found[2] or "")
-    raise InputError(f"{excerpt(text)} is not the id of an NVIDIA card or MIG instance.")
+    raise InputError(f"{excerpt(text)} is not the device ID of an NVIDIA GPU or MIG instance.")
 
 
 @lru_cache(maxsize=256)
-def _letters(profile: str) -> str:
+def _without_punctuation(profile: str) -> str:
     return re.sub(r"[\W_]", "", profile)
 
 
 def instances_like(card: GpuFacts, profile: str) -> list[int]:
-    """NVML writes `1g.5gb+me`, the device plugin `1g.5gb.me`, and DRA leaves out the dots."""
-    return [one.id for one in card.instances if _letters(one.profile) == _letters(profile)]
+    """Return the IDs of the GPU's MIG instances that have this profile, ignoring punctuation.
+
+    NVML writes `1g.5gb+me`, the device plugin writes `1g.5gb.me`, and DRA leaves out the dots.
+    """
+    return [
+        instance.id
+        for instance in card.instances
+        if _without_punctuation(instance.profile) == _without_punctuation(profile)
+    ]
 
 
 def find_device(device: DeviceId, cards: Sequence[GpuFacts]) -> Device | None:
-    for card in cards:
-        minor = card.index if card.minor is None else card.minor
-        if card.uuid == device.uuid or minor == device.minor:
+    """Return the GPU or MIG instance that a device ID refers to, or None if it is not among `cards`."""
+    for gpu in cards:
+        minor = gpu.index if gpu.minor is None else gpu.minor
+        if gpu.uuid == device.uuid or minor == device.minor:
             if not device.mig_profile:
-                return Device(card.uuid, device.mig)
-            # DRA names an instance by profile and place. NVML does not give the place without privileges.
-            same = instances_like(card, device.mig_profile)
-            return Device(card.uuid, same[0] if len(same) == 1 else None)
-        for instance in card.instances:
+                return Device(gpu.uuid, device.mig)
+            # DRA names an instance by profile and placement, but NVML needs privileges to give the latter.
+            matching = instances_like(gpu, device.mig_profile)
+            return Device(gpu.uuid, matching[0] if len(matching) == 1 else None)
+        for instance in gpu.instances:
             if device.uuid in instance.uuids:
-                return Device(card.uuid, instance.id)
+                return Device(gpu.uuid, instance.id)
     return None

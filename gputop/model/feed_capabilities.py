@@ -29,11 +29,11 @@ DCGM = FeedCapabilities(
     knows_encoder_limit=False,
     from_exporter=False,
 )
-"""dcgm-exporter's series, whether read from its page or from Prometheus."""
+"""dcgm-exporter's series, whether read from its /metrics output or from Prometheus."""
 
-_USUAL = {"exporter": EXPORTER, "prometheus": EXPORTER_IN_PROMETHEUS, "dcgm": DCGM, "local": LOCAL}
+_DEFAULTS_BY_FEED = {"exporter": EXPORTER, "prometheus": EXPORTER_IN_PROMETHEUS, "dcgm": DCGM, "local": LOCAL}
 
 
 def assumed_capabilities(feed: str) -> FeedCapabilities:
     """The capabilities of a reading whose feed declared none."""
-    return _USUAL.get(feed, EXPORTER._replace(has_history=False))
+    return _DEFAULTS_BY_FEED.get(feed, EXPORTER._replace(has_history=False))

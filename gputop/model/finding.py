@@ -1,4 +1,4 @@
-"""What a check reports."""
+"""The result of a `doctor` check, and a constructor for each severity."""
 
 from gputop.model.base import Record
 from gputop.model.severity import Severity
@@ -7,6 +7,8 @@ SKIPPED = "The check was skipped: "
 
 
 class Finding(Record, frozen=True, kw_only=True):
+    """One result of a check: what it is about, what was found and how to fix it."""
+
     severity: Severity
     subject: str
     message: str
@@ -29,6 +31,7 @@ def info(check: str, subject: str, message: str, fix: str = "") -> Finding:
 
 
 def skipped(check: str, subject: str, why: str, fix: str = "") -> Finding:
+    """A finding that says why a check could not run."""
     message = f"{SKIPPED}{why.rstrip('.')}."
     return Finding(
         severity=Severity.INFO, check=check, subject=subject, message=message, fix=fix, skipped=True

@@ -1,4 +1,4 @@
-"""The whole picture at one moment: what the screen, `status`, the planners and the advice read."""
+"""The state of the fleet at one moment, which the TUI, `status`, the planners and the advice all read."""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -24,6 +24,8 @@ from gputop.util.windows import known_mean, known_sum
 
 
 class FleetEvent(Record, frozen=True, kw_only=True):
+    """An entry in the fleet's event list: an XID, an OOM kill or an action."""
+
     at: float | None
     """Unix seconds; unknown for DCGM's last XID."""
     kind: Literal["xid", "oom", "action"]
@@ -31,12 +33,12 @@ class FleetEvent(Record, frozen=True, kw_only=True):
     message: str
     node: str = ""
     card: str = ""
-    """Its UUID."""
+    """The GPU's UUID."""
     serious: bool = False
 
 
 class GpuLoad(Record, frozen=True, kw_only=True):
-    """Some cards taken together, each counted once."""
+    """The combined load of several GPUs, each counted once."""
 
     utilization_ratio: float | None = None
     memory_used_bytes: float | None = None
@@ -54,12 +56,13 @@ class GpuLoad(Record, frozen=True, kw_only=True):
 
 
 def load_of(gpus: tuple[Gpu, ...]) -> GpuLoad:
-    sized = [gpu for gpu in gpus if gpu.fill_ratio is not None]
+    """Combine GPUs' readings: utilisation is the mean, temperature the highest, and the rest are sums."""
+    with_memory = [gpu for gpu in gpus if gpu.fill_ratio is not None]
     temperatures = [gpu.temperature_celsius for gpu in gpus if gpu.temperature_celsius is not None]
     return GpuLoad(
         utilization_ratio=known_mean(gpu.utilization_ratio for gpu in gpus),
-        memory_used_bytes=known_sum(gpu.memory_used_bytes for gpu in sized or gpus),
-        memory_usable_bytes=known_sum(gpu.memory_usable_bytes for gpu in sized),
+        memory_used_bytes=known_sum(gpu.memory_used_bytes for gpu in with_memory or gpus),
+        memory_usable_bytes=known_sum(gpu.memory_usable_bytes for gpu in with_memory),
         encoder_utilization_ratio=known_mean(gpu.encoder_utilization_ratio for gpu in gpus),
         encoder_sessions=known_sum(gpu.encoder_sessions for gpu in gpus),
         temperature_celsius=max(temperatures, default=None),
@@ -68,10 +71,14 @@ def load_of(gpus: tuple[Gpu, ...]) -> GpuLoad:
 
 
 class Utilization(NamedTuple):
-    """A card's part in the fleet's target. A large fleet is judged each second, so nodes keep theirs."""
+    """One GPU's contribution to the fleet's utilisation target.
+
+    A large fleet is judged every second, so each `NodeView` caches these.
+    """
 
     mean: float
     least: float | None
+    """The target's minimum for this GPU's model."""
     covered_seconds: float
     encoder: float | None
     mig: bool
@@ -81,7 +88,10 @@ class Utilization(NamedTuple):
 
 
 class NodeView(msgspec.Struct, frozen=True, kw_only=True, dict=True, eq=False):
-    """A node as the cluster and a feed see it. Either may be missing. It is replaced when either changes."""
+    """A node's Kubernetes objects, joined with its GPU readings.
+
+    Either may be missing. The view is replaced when either changes.
+    """
 
     name: str
     node: Node | None = None
@@ -89,15 +99,15 @@ class NodeView(msgspec.Struct, frozen=True, kw_only=True, dict=True, eq=False):
     """Every pod that is bound to the node and can be seen, finished ones too."""
     pods_complete: bool = True
     snapshot: NodeSnapshot | None = None
-    """The last one read, however old. Decide on `gpus`, which is empty once it is stale."""
+    """The last one read, however old. Base decisions on `gpus`, which is empty once it is stale."""
     feed: str = ""
-    """The name of the snapshot's feed, for display. Decide by `capabilities`."""
+    """The name of the snapshot's feed, for display. Base decisions on `capabilities`."""
     declared_capabilities: FeedCapabilities | None = None
     read_at: float | None = None
-    """When the cards were read, on the clock of `Fleet.monotonic`."""
+    """When the GPUs were read, on the clock of `Fleet.monotonic`."""
     stale: bool = False
     foreign: bool = False
-    """The readings seem to be another cluster's. No write may rest on them."""
+    """The readings seem to come from another cluster. No action may be based on them."""
     error: str = ""
     """Why the feed has nothing, or nothing new, for this node."""
 
@@ -108,11 +118,12 @@ class NodeView(msgspec.Struct, frozen=True, kw_only=True, dict=True, eq=False):
 
     @property
     def gpus(self) -> tuple[Gpu, ...]:
-        """The cards with current readings, in index order."""
+        """The GPUs with current readings, in index order."""
         return () if self.stale or self.foreign else self.last_gpus
 
     @property
     def last_gpus(self) -> tuple[Gpu, ...]:
+        """The GPUs of the last snapshot, even if it is stale or from another cluster."""
         return self.snapshot.gpus if self.snapshot else ()
 
     @cached_property
@@ -123,22 +134,23 @@ class NodeView(msgspec.Struct, frozen=True, kw_only=True, dict=True, eq=False):
     def utilizations(self) -> list[Utilization]:
         return [
             Utilization(
-                one.value,
-                one.min,
-                one.covered_seconds,
+                verdict.value,
+                verdict.min,
+                verdict.covered_seconds,
                 gpu.encoder_mean_ratio,
                 gpu.mig_enabled,
                 self.name,
                 gpu,
-                one,
+                verdict,
             )
             for gpu in self.gpus
-            if (one := gpu.target("utilization")) and one.value is not None
+            if (verdict := gpu.target("utilization")) and verdict.value is not None
         ]
 
     @cached_property
     def session_verdicts(self) -> list[tuple[Verdict, str, Gpu | None]]:
-        return [(one, self.name, gpu) for gpu in self.gpus if (one := gpu.target("sessions"))]
+        """The sessions verdict, node name and reading of each shared GPU."""
+        return [(verdict, self.name, gpu) for gpu in self.gpus if (verdict := gpu.target("sessions"))]
 
     @property
     def labels(self) -> dict[str, str]:
@@ -158,7 +170,11 @@ class NodeView(msgspec.Struct, frozen=True, kw_only=True, dict=True, eq=False):
         return tuple(pod for pod in self.pods if self.gives_card_to(pod))
 
     def gives_card_to(self, pod: Pod) -> bool:
-        """Where a device plugin hands out the cards, a claim is for some other device."""
+        """True if the pod is unfinished and requests or claims a GPU on this node.
+
+        If a device plugin manages the GPUs, a ResourceClaim is taken to be for another kind of device, unless
+        a reading shows that the pod holds a slice.
+        """
         if pod.finished or not pod.wants_gpu:
             return False
         if pod.gpu_requests or not self._has_plugin:
@@ -167,11 +183,15 @@ class NodeView(msgspec.Struct, frozen=True, kw_only=True, dict=True, eq=False):
 
     @cached_property
     def resources(self) -> dict[str, SliceCount]:
+        """The slice counts by resource name."""
         return count_slices(self.node, self.gpu_pods if self.pods_complete else None) if self.node else {}
 
     @cached_property
     def slices(self) -> SliceCount | None:
-        """By the scheduler's count; without a Node object, by the kubelet's. DRA has no slices."""
+        """The node's slices as the scheduler counts them, or as the kubelet does without a Node object.
+
+        None on a DRA node, which has no slices.
+        """
         if self.node is not None:
             total = total_slices(self.resources.values())
             return None if not total.used and self.has_dra else total
@@ -193,7 +213,7 @@ class NodeView(msgspec.Struct, frozen=True, kw_only=True, dict=True, eq=False):
 
     @cached_property
     def has_dra(self) -> bool:
-        """Whether DRA, and no device plugin, hands out its cards."""
+        """True if DRA, and no device plugin, allocates the node's GPUs."""
         return not self._has_plugin and (
             any(gpu.sharing is SharingMode.DRA for gpu in self.last_gpus) or any(map(shows_dra, self.pods))
         )
@@ -204,15 +224,18 @@ class NodeView(msgspec.Struct, frozen=True, kw_only=True, dict=True, eq=False):
         return SharingMode.DRA if self.has_dra else self.inventory.sharing
 
     def uses_of(self, pod: Pod) -> list[tuple[Gpu, PodUse]]:
-        """The pod's current readings, a pair for each card. A reading with a UID joins by that alone."""
+        """Return the pod's current usage, as one pair for each GPU that it is on."""
         return [(gpu, use) for gpu in self.gpus for use in gpu.pods if is_use_of(use, pod)]
 
 
 def is_use_of(use: PodUse, pod: Pod) -> bool:
+    """True if a usage record belongs to the pod: by UID if it has one, or else by namespace and name."""
     return use.uid == pod.uid if use.uid else (use.namespace, use.name) == (pod.namespace, pod.name)
 
 
 class PendingPod(Record, frozen=True, kw_only=True):
+    """A GPU pod that has not been scheduled to a node yet."""
+
     namespace: str
     name: str
     uid: str
@@ -220,7 +243,7 @@ class PendingPod(Record, frozen=True, kw_only=True):
     reason: str
     requests: dict[str, int] = {}
     gated: bool = False
-    """Held by a scheduling gate, such as a queue's; that wait is not the scheduler's."""
+    """Blocked by a scheduling gate, such as a queue's. That wait does not count as scheduling latency."""
 
     @property
     def key(self) -> str:
@@ -228,6 +251,8 @@ class PendingPod(Record, frozen=True, kw_only=True):
 
 
 class Fleet(msgspec.Struct, frozen=True, kw_only=True, dict=True, eq=False):
+    """All the nodes with their pods and GPU readings, and the target verdicts, at one moment."""
+
     now: float = 0
     """Unix seconds."""
     monotonic: float = 0
@@ -244,7 +269,7 @@ class Fleet(msgspec.Struct, frozen=True, kw_only=True, dict=True, eq=False):
     nodes: tuple[NodeView, ...] = ()
     """GPU nodes, by name."""
     other_nodes: tuple[NodeView, ...] = ()
-    """The cluster's other nodes, where evicted pods without a GPU can land."""
+    """The cluster's other nodes, where evicted pods without a GPU can be scheduled."""
     unbound: tuple[Pod, ...] = ()
     """Every pod without a node."""
     pending: tuple[PendingPod, ...] = ()
@@ -266,14 +291,15 @@ class Fleet(msgspec.Struct, frozen=True, kw_only=True, dict=True, eq=False):
         yield from self.unbound
 
     def age_of(self, view: NodeView) -> float | None:
+        """The age of a node's reading in seconds, or None if it has none."""
         return None if view.read_at is None else max(self.monotonic - view.read_at, 0)
 
     @cached_property
     def age_seconds(self) -> float | None:
         """The age of the oldest current reading; when all are stale, of the newest."""
         current = [view.read_at for view in self.nodes if view.read_at is not None and not view.stale]
-        every = (view.read_at for view in self.nodes if view.read_at is not None)
-        read_at = min(current) if current else max(every, default=None)
+        all_times = (view.read_at for view in self.nodes if view.read_at is not None)
+        read_at = min(current) if current else max(all_times, default=None)
         return None if read_at is None else max(self.monotonic - read_at, 0)
 
     def target(self, name: TargetName) -> Verdict:

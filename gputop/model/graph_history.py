@@ -1,4 +1,4 @@
-"""The recent past of each card, for the graphs: a byte for each figure and step."""
+"""The recent history of each GPU, for the TUI's graphs. It takes one byte per metric and time step."""
 
 from collections.abc import Iterable
 from typing import Literal
@@ -14,6 +14,8 @@ _UNKNOWN = 255
 
 
 class _Ring:
+    """A ring buffer of one metric's last `STEPS` ratios, in units of 0.5 %."""
+
     __slots__ = ("cells", "newest")
 
     def __init__(self, step: int) -> None:
@@ -35,7 +37,10 @@ class _Ring:
 
 
 class GraphHistory:
-    """Times are on the clock of `Fleet.monotonic`."""
+    """The last 30 minutes of each GPU's utilisation, VRAM fill and encoder load.
+
+    Times are on the clock of `Fleet.monotonic`.
+    """
 
     def __init__(self) -> None:
         self._nodes: dict[str, dict[tuple[str, GraphMetric], _Ring]] = {}
@@ -50,11 +55,12 @@ class GraphHistory:
             ring.put(step, ratio)
 
     def record(self, node: str, gpus: Iterable[Gpu], at: float, seconds: float = 0) -> None:
+        """Record every graph metric that is known for each of a node's GPUs."""
         for gpu in gpus:
             ratios = (gpu.utilization_ratio, gpu.fill_ratio, gpu.encoder_utilization_ratio)
-            for figure, ratio in zip(GRAPH_METRICS, ratios, strict=True):
+            for metric, ratio in zip(GRAPH_METRICS, ratios, strict=True):
                 if ratio is not None:
-                    self.put(node, gpu.uuid, figure, at, ratio, seconds)
+                    self.put(node, gpu.uuid, metric, at, ratio, seconds)
 
     def forget(self, node: str) -> None:
         self._nodes.pop(node, None)
@@ -69,7 +75,10 @@ class GraphHistory:
         uuid: str | None = None,
         stride: int = 1,
     ) -> list[float | None]:
-        """The last `points` values, oldest first, each over `stride` steps: a card's, or the node's mean."""
+        """Return the last `points` values, oldest first, each a mean over `stride` steps.
+
+        They are for the GPU with this `uuid`, or else the mean over the node's GPUs.
+        """
         rings = [
             ring
             for key, ring in self._nodes.get(node, {}).items()

@@ -1,9 +1,9 @@
-"""What a card's model name tells, where the driver does not say or is not there to ask."""
+"""Facts about GPU models, looked up by name when the driver does not report them or is not available."""
 
 import re
 from functools import lru_cache
 
-# An H100 answers encoder queries with 0 %, so only its name tells an idle encoder from none.
+# An H100 answers encoder queries with 0 %, so only its name shows that it has no encoder.
 _NO_ENCODER = (
     *("A30", "A30X", "A100", "A100X", "A800", "AX800", "PG506", "PG509"),
     *("H20", "H100", "H100L", "H200", "H800", "GH200", "B100", "B200", "B300", "GB200", "GB300"),
@@ -15,8 +15,8 @@ _ENCODER = (
     *("A2", "A10", "A10G", "A10M", "A16", "A40", "L2", "L4", "L20", "L40", "L40S"),
 )
 _SESSION_CAPS = ((590, 12), (550, 8), (530, 5), (0, 3))
-_REPLICAS = {"RTX 3090": (8, 8), "RTX 4090": (8, 12), "T4": (4, 6), "A10": (8, 8)}
-_MAKER_WORDS = {"nvidia", "geforce", "tesla", "grid"}
+_REPLICA_GUIDELINES = {"RTX 3090": (8, 8), "RTX 4090": (8, 12), "T4": (4, 6), "A10": (8, 8)}
+_BRAND_WORDS = {"nvidia", "geforce", "tesla", "grid"}
 _PACKAGING = re.compile(
     r"\d+GB|SXM\d*|PCIE|HBM\d\w*|NVL|MIG|SHARED|Generation|Laptop|Server|Workstation|Max|\d+[ABCQ]",
     re.IGNORECASE,
@@ -24,13 +24,16 @@ _PACKAGING = re.compile(
 
 
 def _words(text: str) -> list[str]:
-    # Node labels spell blanks as dashes, and KubeVirt's resource names as underscores.
+    # Node labels write spaces as dashes, and KubeVirt's resource names as underscores.
     return text.replace("-", " ").replace("_", " ").split()
 
 
 @lru_cache(maxsize=4096)
 def model_matches(pattern: str, model: str) -> bool:
-    """Whether the pattern's words stand in a row in the model, in any case: `A10` is no `A100`."""
+    """True if the model name contains the pattern as consecutive whole words, ignoring case.
+
+    For example, `A10` does not match `A100`.
+    """
     wanted = " ".join(_words(pattern)).casefold()
     return bool(wanted) and f" {wanted} " in f" {' '.join(_words(model)).casefold()} "
 
@@ -44,28 +47,28 @@ def has_encoder(model: str) -> bool | None:
 
 
 def is_geforce(model: str) -> bool:
-    """Whether the model is a consumer card, whose driver caps NVENC sessions."""
+    """Whether the model is a consumer GPU, whose driver caps NVENC sessions."""
     return model_matches("GeForce", model) or model_matches("TITAN", model)
 
 
 def nvenc_session_cap(driver: str) -> int | None:
-    """How many NVENC sessions a driver version allows all the GeForce cards of one machine together."""
+    """How many NVENC sessions a driver version allows across all the GeForce GPUs of one machine."""
     found = re.match(r"([0-9]{3,4})(?:\.|$)", driver.strip())
-    return next(cap for first, cap in _SESSION_CAPS if int(found[1]) >= first) if found else None
+    return next(cap for min_version, cap in _SESSION_CAPS if int(found[1]) >= min_version) if found else None
 
 
 def replica_guideline(model: str) -> tuple[int, int] | None:
-    """The range for the most replicas that suit desktops on a model. A rule of thumb, not a limit."""
-    return next((span for name, span in _REPLICAS.items() if model_matches(name, model)), None)
+    """The range of the highest replica count that suits desktops on a model. It is a rule of thumb."""
+    return next((span for name, span in _REPLICA_GUIDELINES.items() if model_matches(name, model)), None)
 
 
 @lru_cache(maxsize=256)
 def short_model(model: str) -> str:
-    """The name that people say: `NVIDIA-H100-80GB-HBM3` is `H100`."""
+    """The model's short name, such as `H100` for `NVIDIA-H100-80GB-HBM3`."""
     kept: list[str] = []
     for word in _words(model):
         if kept and _PACKAGING.fullmatch(word):
             break
-        if word.lower() not in _MAKER_WORDS:
+        if word.lower() not in _BRAND_WORDS:
             kept.append(word)
     return " ".join(kept) or model.strip()

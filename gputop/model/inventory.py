@@ -1,4 +1,4 @@
-"""What a Node object says about its cards: its labels are a hint, and its capacity is the truth."""
+"""Read a node's GPUs from its Node object. Where its labels and its capacity disagree, the capacity wins."""
 
 from collections.abc import Iterable, Mapping
 
@@ -10,7 +10,7 @@ from gputop.model.k8s.resources import add_into, is_gpu_resource, is_mig_resourc
 from gputop.model.sharing.modes import SCHEMES, SharingMode
 from gputop.util.units import MIB, parse_count
 
-_MARKS = (
+_GPU_NODE_LABELS = (
     "nvidia.com/gpu.present",
     "nvidia.com/gpu.product",
     "nvidia.com/gpu.count",
@@ -23,12 +23,15 @@ _MARKS = (
     "karpenter.k8s.aws/instance-gpu-name",
     "gpu",
 )
-_VENDOR_MARKS = ("accelerator", "kubernetes.azure.com/accelerator", "gpu-type")
-_UPGRADE_AT_REST = ("", "upgrade-done", "upgrade-required", "upgrade-failed")
+_VENDOR_LABELS = ("accelerator", "kubernetes.azure.com/accelerator", "gpu-type")
+_IDLE_UPGRADE_STATES = ("", "upgrade-done", "upgrade-required", "upgrade-failed")
 
 
 class SliceCount(Record, frozen=True, kw_only=True):
-    """Slices as the scheduler counts them. What is used is unknown to someone who cannot see every pod."""
+    """A count of slices, as the scheduler sees them.
+
+    `used` and `free` are None for a user who cannot list every pod.
+    """
 
     capacity: int = 0
     allocatable: int = 0
@@ -37,11 +40,13 @@ class SliceCount(Record, frozen=True, kw_only=True):
 
 
 class Inventory(Record, frozen=True, kw_only=True):
+    """A node's GPUs as its Node object describes them: their count, model, replicas and sharing mode."""
+
     cards: int | None = None
     model: str = ""
     replicas: int | None = None
     memory_total_bytes: int | None = None
-    """Of one card."""
+    """Of one GPU."""
     sharing: SharingMode = SharingMode.UNKNOWN
     warning: str = ""
     """Set when the labels and the capacity disagree."""
@@ -52,6 +57,7 @@ class Inventory(Record, frozen=True, kw_only=True):
 
 
 def gpu_capacity(node: Node) -> dict[str, int]:
+    """The node's capacity of each GPU resource."""
     return {name: count for name, count in node.capacity.items() if is_gpu_resource(name)}
 
 
@@ -60,18 +66,20 @@ def offers_gpus(node: Node) -> bool:
 
 
 def is_gpu_node(node: Node) -> bool:
+    """True if the node offers a GPU resource, or has a label that marks it as a GPU node."""
     labels = node.metadata.labels
     return (
         offers_gpus(node)
         or any(
-            labels.get(mark, "false").lower() not in ("false", "off", "no", "0", "none") for mark in _MARKS
+            labels.get(label, "false").lower() not in ("false", "off", "no", "0", "none")
+            for label in _GPU_NODE_LABELS
         )
-        or any(labels.get(mark, "").startswith("nvidia") for mark in _VENDOR_MARKS)
+        or any(labels.get(label, "").startswith("nvidia") for label in _VENDOR_LABELS)
     )
 
 
 def driver_paused(node: Node) -> bool:
-    """Whether the GPU Operator has asked the driver's clients on this node to let go of it."""
+    """Whether the GPU Operator has asked the driver's clients on this node to release the driver."""
     return any(
         key.startswith("nvidia.com/gpu.deploy.") and "paused" in value
         for key, value in node.metadata.labels.items()
@@ -83,13 +91,16 @@ def driver_changing(node: Node) -> bool:
     labels = node.metadata.labels
     return (
         driver_paused(node)
-        or labels.get("nvidia.com/gpu-driver-upgrade-state", "") not in _UPGRADE_AT_REST
+        or labels.get("nvidia.com/gpu-driver-upgrade-state", "") not in _IDLE_UPGRADE_STATES
         or labels.get("nvidia.com/mig.config.state") in ("pending", "rebooting")
     )
 
 
 def count_slices(node: Node, pods: Iterable[Pod] | None) -> dict[str, SliceCount]:
-    """Count by resource. `pods` are those bound to the node, or None where not all can be seen."""
+    """Count the node's slices by resource name.
+
+    `pods` are the pods bound to the node, or None if not all of them can be listed.
+    """
     used: dict[str, int] = {}
     for pod in pods or ():
         if not pod.finished and pod.status.extended_resource_claim_status is None:
@@ -97,12 +108,12 @@ def count_slices(node: Node, pods: Iterable[Pod] | None) -> dict[str, SliceCount
     capacity = gpu_capacity(node)
     counts = {}
     for name in sorted(capacity.keys() | used.keys()):
-        allocatable, held = node.allocatable.get(name, 0), used.get(name, 0)
+        allocatable, requested = node.allocatable.get(name, 0), used.get(name, 0)
         counts[name] = SliceCount(
             capacity=capacity.get(name, 0),
             allocatable=allocatable,
-            used=None if pods is None else held,
-            free=None if pods is None else max(allocatable - held, 0),
+            used=None if pods is None else requested,
+            free=None if pods is None else max(allocatable - requested, 0),
         )
     return counts
 
@@ -119,6 +130,7 @@ def total_slices(counts: Iterable[SliceCount]) -> SliceCount:
 
 
 def read_inventory(node: Node) -> Inventory:
+    """Describe a node's GPUs from a third-party scheme, GPU Feature Discovery's labels or GKE's."""
     labels = node.metadata.labels
     capacity = {name: count for name, count in gpu_capacity(node).items() if count}
     for mode, scheme in SCHEMES:
@@ -131,13 +143,13 @@ def read_inventory(node: Node) -> Inventory:
                 sharing=mode,
             )
     if "nvidia.com/gpu.count" in labels:
-        return _feature_discovery(labels, capacity)
+        return _from_gfd_labels(labels, capacity)
     if "cloud.google.com/gke-accelerator" in labels:
-        return _gke(labels, sum(capacity.values()))
+        return _from_gke_labels(labels, sum(capacity.values()))
     return Inventory(model=labels.get("nvidia.com/gpu.product", ""))
 
 
-def _feature_discovery(labels: Mapping[str, str], capacity: Mapping[str, int]) -> Inventory:
+def _from_gfd_labels(labels: Mapping[str, str], capacity: Mapping[str, int]) -> Inventory:
     count = parse_count(labels["nvidia.com/gpu.count"])
     replicas = parse_count(labels.get("nvidia.com/gpu.replicas"))
     memory = parse_count(labels.get("nvidia.com/gpu.memory"))
@@ -147,14 +159,13 @@ def _feature_discovery(labels: Mapping[str, str], capacity: Mapping[str, int]) -
     model = model.replace("-", " ")
     renamed = any(name.endswith(".shared") for name in capacity)
     if is_mig or any(map(is_mig_resource, capacity)):
+        prefixes = ("nvidia.com/mig-", "nvidia.com/gpu.") if is_mig else ("nvidia.com/mig-",)
         sliced = renamed or any(
-            key.startswith(("nvidia.com/mig-", "nvidia.com/gpu.") if is_mig else "nvidia.com/mig-")
-            and key.endswith(".replicas")
-            and (parse_count(value) or 0) > 1
+            key.startswith(prefixes) and key.endswith(".replicas") and (parse_count(value) or 0) > 1
             for key, value in labels.items()
         )
         sliced |= strategy == "time-slicing"
-        # Under the `single` strategy the labels count and describe instances, not cards.
+        # Under the `single` strategy the labels count and describe instances, not GPUs.
         return Inventory(
             cards=None if is_mig else count,
             model=model,
@@ -166,10 +177,10 @@ def _feature_discovery(labels: Mapping[str, str], capacity: Mapping[str, int]) -
     elif count and total and replicas and count * replicas not in (total, *capacity.values()):
         warning = f"labels say {count} × {replicas}, but the capacity is {total}"
         if replicas == 1 and (renamed or not strategy) and total % count == 0:
-            warning += ": feature discovery is not reading the device plugin's config"
+            warning += ": GPU Feature Discovery is not reading the device plugin's config"
             replicas = total // count
         elif total > count * replicas and total % replicas == 0:
-            warning += f", which suggests {total // replicas} cards, perhaps of different models"
+            warning += f", which suggests {total // replicas} GPUs, perhaps of different models"
             count = replicas = memory_bytes = None
         else:
             replicas = None
@@ -192,7 +203,7 @@ def _plugin_mode(strategy: str, replicas: int | None, *, renamed: bool = False) 
     return SharingMode.NONE if replicas == 1 else SharingMode.UNKNOWN
 
 
-def _gke(labels: Mapping[str, str], total: int) -> Inventory:
+def _from_gke_labels(labels: Mapping[str, str], total: int) -> Inventory:
     model = labels["cloud.google.com/gke-accelerator"].replace("-", " ").upper().replace("TESLA", "Tesla")
     replicas = parse_count(labels.get("cloud.google.com/gke-max-shared-clients-per-gpu")) or 1
     if "cloud.google.com/gke-gpu-partition-size" in labels:

@@ -1,4 +1,4 @@
-"""Each metric, declared once. The exporter, the Prometheus feed, the docs and the rule tests read this."""
+"""The definition of every metric. The exporter, the Prometheus feed, the docs and the rule tests use it."""
 
 from typing import Literal, NamedTuple
 
@@ -9,7 +9,7 @@ Kind = Literal["gauge", "counter", "histogram"]
 GPU_LABELS = ("node", "gpu", "uuid")
 MIG_LABELS = (*GPU_LABELS, "mig")
 POD_LABELS = (*MIG_LABELS, "namespace", "pod")
-"""`mig` is left out on a card without MIG."""
+"""`mig` is left out on a GPU without MIG."""
 SLICE_LABELS = (*POD_LABELS, "slice", "container")
 
 LATENCY_BUCKETS = (1, 2, 3, 4, 5, 10, 30, 60, 300, 1800)
@@ -17,13 +17,15 @@ MAX_REPLICAS_WITH_SLICE_SERIES = 64
 
 
 class Metric(NamedTuple):
+    """The definition of one Prometheus metric: its name, type, labels, HELP text and exporter role."""
+
     name: str
     kind: Kind
     labels: tuple[str, ...]
     help: str
     role: Literal["node", "cluster", "both"]
     field: str = ""
-    """The attribute of the snapshot's card, instance, pod or slice that is the value as it stands."""
+    """The attribute of the snapshot's GPU, MIG instance, pod or slice that is exported unchanged, if any."""
 
 
 def _kind(name: str) -> Kind:
@@ -39,25 +41,26 @@ def _cluster(name: str, labels: tuple[str, ...], help: str) -> Metric:
 
 
 def _fields(prefix: str, labels: tuple[str, ...], **helps: str) -> list[Metric]:
+    """Define a node exporter metric for each keyword, which is a snapshot attribute with its HELP text."""
     return [_node(prefix + field, labels, help, field) for field, help in helps.items()]
 
 
-_CARDS = [
-    _node("gpu_info", (*GPU_LABELS, "model", "sharing", "driver"), "A physical card. Always 1."),
+_GPUS = [
+    _node("gpu_info", (*GPU_LABELS, "model", "sharing", "driver"), "A physical GPU. Always 1."),
     _node(
         "gpu_mode_info",
         (*GPU_LABELS, "virtualization", "compute_mode", "persistence", "geforce", "unified_memory"),
-        "The card's modes and brand, each empty where unknown. Always 1.",
+        "The GPU's modes and brand, each empty where unknown. Always 1.",
     ),
     *_fields(
         "gpu_",
         GPU_LABELS,
-        up="0 for a card that was seen and is now lost; it then has no readings.",
+        up="1 if the GPU responds; 0 for a GPU that was seen and is now lost, which then has no readings.",
         utilization_ratio="Share of time with a kernel running, sampled in the background "
         "(nvmlDeviceGetSamples, DCGM_FI_DEV_GPU_UTIL).",
-        memory_used_bytes="VRAM in use, without the driver's reserve (nvmlDeviceGetMemoryInfo).",
+        memory_used_bytes="VRAM in use, without reserved memory (nvmlDeviceGetMemoryInfo).",
         memory_total_bytes="VRAM installed (nvmlDeviceGetMemoryInfo).",
-        memory_reserved_bytes="VRAM that the driver keeps for itself (nvmlDeviceGetMemoryInfo_v2).",
+        memory_reserved_bytes="VRAM reserved by the driver (nvmlDeviceGetMemoryInfo_v2).",
         memory_activity_ratio="Share of time that VRAM was read or written (nvmlDeviceGetUtilizationRates).",
         encoder_utilization_ratio="NVENC load; absent with no encoder (nvmlDeviceGetEncoderUtilization).",
         decoder_utilization_ratio="NVDEC load (nvmlDeviceGetDecoderUtilization).",
@@ -72,10 +75,10 @@ _CARDS = [
         remap_pending="1 while a row remapping waits for a reset (nvmlDeviceGetRemappedRows).",
         remap_failed="1 when a row remapping has failed (nvmlDeviceGetRemappedRows).",
         engine_activity_ratio="Graphics engine activity (GPM, DCGM_FI_PROF_GR_ENGINE_ACTIVE).",
-        sm_activity_ratio="Share of SMs at work (GPM, DCGM_FI_PROF_SM_ACTIVE).",
+        sm_activity_ratio="Share of SMs that are active (GPM, DCGM_FI_PROF_SM_ACTIVE).",
         tensor_activity_ratio="Tensor core activity (GPM, DCGM_FI_PROF_PIPE_TENSOR_ACTIVE).",
         dram_activity_ratio="Share of memory bandwidth in use (GPM, DCGM_FI_PROF_DRAM_ACTIVE).",
-        sessions="Pods that hold a slice of the card.",
+        sessions="Pods that hold a slice of the GPU.",
         saturated_seconds="How long utilisation has stayed above the saturated threshold.",
         nearly_full_seconds="How long VRAM fill has stayed above the memory_full threshold.",
     ),
@@ -91,45 +94,45 @@ _CARDS = [
     _node(
         "gpu_process_list_blind",
         GPU_LABELS,
-        "1 when the card is in use and its processes are hidden.",
+        "1 when the GPU is in use but the exporter cannot see its processes (needs hostPID).",
         "blind",
     ),
     _node(
         "gpu_suspect",
         GPU_LABELS,
-        "1 when a hardware fault or an unhealthy slice makes the card unfit for new work.",
+        "1 when a hardware fault or an unhealthy slice makes the GPU unfit for new work.",
     ),
     _node(
         "gpu_other_memory_bytes",
         (*GPU_LABELS, "owner"),
-        "VRAM that is no pod's: the host's, or unattributed.",
+        "VRAM in use that belongs to no pod, by owner: host or unattributed.",
     ),
     _node("gpu_slices", (*GPU_LABELS, "state"), "Slices that are free, idle, active, unknown or unhealthy."),
-    _node("gpu_throttled", (*GPU_LABELS, "reason"), "1 while the clocks are held down for this reason."),
+    _node("gpu_throttled", (*GPU_LABELS, "reason"), "1 while the clocks are throttled for this reason."),
     _node(
         "gpu_ecc_errors_total",
         (*GPU_LABELS, "kind"),
         "Corrected and uncorrected ECC errors since the driver was loaded.",
     ),
     _node("gpu_busy_seconds_total", GPU_LABELS, "Utilisation summed over time."),
-    _node("gpu_observed_seconds_total", GPU_LABELS, "Time for which the card's utilisation was known."),
+    _node("gpu_observed_seconds_total", GPU_LABELS, "Time for which the GPU's utilisation was known."),
     _node("gpu_energy_joules_total", GPU_LABELS, "Energy used since the exporter started."),
     _node(
         "gpu_xid_info",
         (*GPU_LABELS, "xid", "class"),
-        "An XID that the card has reported, at any time. Always 1.",
+        "An XID that the GPU has reported, at any time. Always 1.",
     ),
     _node("gpu_xid_errors_total", (*GPU_LABELS, "xid", "class"), "XID events since the exporter started."),
     _node("gpu_xid_last_timestamp_seconds", (*GPU_LABELS, "xid", "class"), "When this XID was last seen."),
     _node(
         "gpu_target_met",
         (*GPU_LABELS, "target"),
-        "1 if the card meets the target, 0 if not; absent if unknown.",
+        "1 if the GPU meets the target, 0 if not; absent if unknown.",
     ),
     _node(
         "gpu_target_value",
         (*GPU_LABELS, "target"),
-        "What the target was judged on: the mean ratio, or sessions.",
+        "The value that the target was judged on: mean utilisation, or sessions.",
     ),
     _node(
         "gpu_target_covered_seconds", (*GPU_LABELS, "target"), "How much of the target's window was measured."
@@ -156,32 +159,32 @@ _CARDS = [
     _node(
         "node_encoder_session_limit",
         ("node",),
-        "NVENC sessions that the machine's GeForce cards allow in all.",
+        "NVENC sessions that the machine's GeForce GPUs allow in total.",
     ),
     _node(
         "node_driver_released",
         ("node",),
-        "1 while the exporter has let go of the driver for the GPU Operator.",
+        "1 while the exporter has released the driver for the GPU Operator.",
     ),
-    _node("node_exporter_info", ("node", "node_uid"), "A node whose exporter runs. Always 1."),
+    _node("node_exporter_info", ("node", "node_uid"), "A node with a running node exporter. Always 1."),
 ]
 
 _PODS = [
     _node(
         "pod_info",
         ("node", "namespace", "pod", "uid", "workload_kind", "workload"),
-        "A pod on a card, with a label_* for each pod label that the settings list. Always 1.",
+        "A pod on a GPU, with a label_* for each pod label that the settings list. Always 1.",
     ),
     _node(
         "pod_gpu_slices",
         POD_LABELS,
-        "Slices held; 0 for a pod that uses the card without one.",
+        "Slices held; 0 for a pod that uses the GPU without one.",
         "slice_count",
     ),
     *_fields(
         "pod_gpu_",
         POD_LABELS,
-        utilization_ratio="The pod's share of the card's time, over a trailing window "
+        utilization_ratio="The pod's share of the GPU's time, over a trailing window "
         "(nvmlDeviceGetProcessUtilization).",
         memory_used_bytes="VRAM of the pod's compute, graphics and MPS processes, each counted once.",
         memory_growth_bytes_per_second="Steady growth of the pod's VRAM; 0 where there is none.",
@@ -204,7 +207,7 @@ _PODS = [
     _node(
         "pod_gpu_allowed_without_slice",
         POD_LABELS,
-        "1 if the settings allow it; only for a pod without a slice.",
+        "1 if the settings allow the pod to use the GPU without a slice; absent if it holds one.",
     ),
     _node(
         "pod_gpu_memory_budget_bytes",
@@ -221,8 +224,8 @@ _PODS = [
     *_fields(
         "slice_",
         SLICE_LABELS,
-        utilization_ratio="The container's utilisation, split evenly over its slices of the card.",
-        memory_used_bytes="The container's VRAM, split evenly over its slices of the card.",
+        utilization_ratio="The container's utilisation, split evenly over its slices of the GPU.",
+        memory_used_bytes="The container's VRAM, split evenly over its slices of the GPU.",
     ),
 ]
 
@@ -232,12 +235,12 @@ _CLUSTER = [
     _cluster("node_ready", ("node",), "1 if the node is Ready."),
     _cluster("node_unschedulable", ("node",), "1 if the node is cordoned."),
     _cluster(
-        "node_driver_changing", ("node",), "1 while the GPU Operator upgrades the driver or lays out MIG."
+        "node_driver_changing", ("node",), "1 while the GPU Operator upgrades the driver or reconfigures MIG."
     ),
     _cluster(
         "node_gpus_expected",
         ("node",),
-        "Physical cards that the node should have: the most that its labels have "
+        "Physical GPUs that the node should have: the most that its labels have "
         "shown, or the annotation gputop.io/expected-gpus.",
     ),
     _cluster("node_gpus_stated", ("node",), "The annotation gputop.io/expected-gpus; absent without it."),
@@ -245,14 +248,20 @@ _CLUSTER = [
     _cluster("node_slices_allocatable", _RESOURCE, "Slices that are healthy."),
     _cluster("node_slices_requested", _RESOURCE, "Slices that the scheduler counts as used."),
     _cluster("node_slices_oversubscribed", _RESOURCE, "Slices requested beyond those that are allocatable."),
-    _cluster("node_oversubscription_ratio", ("node",), "Slices requested for each physical card."),
+    _cluster("node_oversubscription_ratio", ("node",), "Slices requested for each physical GPU."),
     _cluster(
         "node_admission_failed_pods", ("node",), "GPU pods that the kubelet rejected and that still exist."
     ),
-    _cluster("node_steering_taints", ("node", "state"), "Rebalance's taints on the node: active or expired."),
-    _cluster("pods_waiting", (), "GPU pods that wait for the scheduler."),
     _cluster(
-        "pod_waiting_seconds", ("namespace", "pod"), "How long a GPU pod has waited; gated pods are left out."
+        "node_steering_taints",
+        ("node", "state"),
+        "Steering taints that rebalance put on the node: active or expired.",
+    ),
+    _cluster("pods_waiting", (), "Pending GPU pods that are not scheduled yet."),
+    _cluster(
+        "pod_waiting_seconds",
+        ("namespace", "pod"),
+        "How long a Pending GPU pod has waited to be scheduled; gated pods are left out.",
     ),
     Metric(
         PREFIX + "scheduling_latency_seconds",
@@ -271,9 +280,13 @@ _CLUSTER = [
         "When the container was last OOM killed, within the oom target's window.",
     ),
     _cluster(
-        "cluster_target_met", ("target",), "1 if oom or scheduling is met, 0 if not; absent if unknown."
+        "cluster_target_met",
+        ("target",),
+        "1 if the oom or scheduling target is met, 0 if not; absent if unknown.",
     ),
-    _cluster("cluster_target_value", ("target",), "What the target was judged on: kills, or seconds."),
+    _cluster(
+        "cluster_target_value", ("target",), "The value that the target was judged on: OOM kills, or seconds."
+    ),
     _cluster("cluster_target_covered_seconds", ("target",), "How much of the target's window was watched."),
     _cluster(
         "cluster_threshold", ("name", "bound"), "The max and the window of the oom and scheduling targets."
@@ -294,14 +307,14 @@ _BOTH = [
         (
             "build_info",
             ("role", "version", "demo"),
-            "The exporter; demo is true for simulated data. Always 1.",
+            "The exporter's role and version; demo is true for simulated data. Always 1.",
         ),
     )
 ]
 
-METRICS = {metric.name: metric for metric in (*_CARDS, *_PODS, *_CLUSTER, *_BOTH)}
+METRICS = {metric.name: metric for metric in (*_GPUS, *_PODS, *_CLUSTER, *_BOTH)}
 
 
 def fields_with(labels: tuple[str, ...]) -> list[Metric]:
-    """The metrics of cards, instances, pods or slices that are one attribute each."""
+    """Return the metrics with exactly these labels whose value is one attribute of the snapshot."""
     return [metric for metric in METRICS.values() if metric.field and metric.labels == labels]

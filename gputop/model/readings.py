@@ -1,4 +1,4 @@
-"""What the sources on a node report, before anything is joined. `None` is unknown; 0 is a measurement."""
+"""The raw readings of a node's sources, before attribution. `None` is unknown; 0 is a measurement."""
 
 from typing import Literal
 
@@ -26,10 +26,11 @@ THROTTLE_BITS: dict[Throttle, int] = {
     "hw_thermal": 0x40,
     "power_brake": 0x80,
 }
-"""The driver's clock event bits that mean trouble. Others, such as idle, are set on a healthy card."""
+"""The driver's clock event bits that mean trouble. Others, such as idle, are set on a healthy GPU."""
 
 
 def throttles_in(bits: int) -> tuple[Throttle, ...]:
+    """Return the throttle reasons that are set in the driver's clock event bitmask."""
     return tuple(name for name, bit in THROTTLE_BITS.items() if bits & bit)
 
 
@@ -45,9 +46,9 @@ class EncoderSession(Record, frozen=True, kw_only=True):
 
 
 class ProcessReading(Record, frozen=True, kw_only=True):
-    """One pid on one card or MIG instance, however many of the driver's lists name it.
+    """One process on one GPU or MIG instance, merged from all of the driver's lists that name it.
 
-    The ratios are means over the card's `sampled_seconds`, and each engine's add up to 1 at most.
+    The ratios are means over the GPU's `sampled_seconds`. For each engine, they add up to 1 at most.
     """
 
     pid: NonNegativeInt
@@ -61,7 +62,7 @@ class ProcessReading(Record, frozen=True, kw_only=True):
 
 
 class MigInstance(Record, frozen=True, kw_only=True):
-    """A GPU instance. Its compute instances share its memory, and each has a UUID of its own."""
+    """A MIG GPU instance. Its compute instances share its memory, and each has a UUID of its own."""
 
     id: Count
     uuids: tuple[str, ...] = ()
@@ -72,7 +73,7 @@ class MigInstance(Record, frozen=True, kw_only=True):
 
 
 class Vgpu(Record, frozen=True, kw_only=True):
-    """A virtual machine's share of a card, as the host sees it."""
+    """A virtual machine's share of a GPU, as the host sees it."""
 
     uuid: str
     profile: str = ""
@@ -81,18 +82,21 @@ class Vgpu(Record, frozen=True, kw_only=True):
 
 
 class Xid(Record, frozen=True, kw_only=True):
-    """A driver error. The times are Unix seconds, and unknown where only DCGM's last code tells of it."""
+    """An XID error from the driver.
+
+    The times are Unix seconds. They are unknown if the only evidence is DCGM's last XID code.
+    """
 
     code: NonNegativeInt
     kind: XidClass = "warning"
-    """Set by the ledger, since the settings can change it."""
+    """Set during attribution, since the settings can change it."""
     count: NonNegativeInt | None = None
     first_seen: UnixTime | None = None
     last_seen: UnixTime | None = None
 
 
 class GpuFacts(Record, frozen=True, kw_only=True):
-    """The figures of a physical card as a whole."""
+    """The properties and metrics of a whole physical GPU."""
 
     uuid: str
     index: GpuIndex = 0
@@ -100,9 +104,9 @@ class GpuFacts(Record, frozen=True, kw_only=True):
     model: str = ""
     driver: str = ""
     up: bool = True
-    """False for a card that is lost; it then has no figures."""
+    """False for a GPU that is lost; it then has no metrics."""
     error: str = ""
-    """Why the card is lost, or what kept part of it from being read."""
+    """Why the GPU is lost, or what kept part of it from being read."""
     geforce: bool | None = None
     has_encoder: bool | None = None
     virtualization: Virtualization | None = None
@@ -112,7 +116,7 @@ class GpuFacts(Record, frozen=True, kw_only=True):
     compute_mode: Literal["default", "prohibited", "exclusive"] | None = None
     utilization_ratio: UnitRatio | None = None
     memory_used_bytes: Bytes | None = None
-    """Leaves out the driver's reserve."""
+    """Excludes reserved memory."""
     memory_total_bytes: Bytes | None = None
     memory_reserved_bytes: Bytes | None = None
     memory_activity_ratio: UnitRatio | None = None
@@ -144,18 +148,20 @@ class GpuFacts(Record, frozen=True, kw_only=True):
 
     @property
     def memory_usable_bytes(self) -> int | None:
+        """The total VRAM less reserved memory."""
         if not self.memory_total_bytes:
             return None
         return max(self.memory_total_bytes - (self.memory_reserved_bytes or 0), 0) or None
 
     @property
     def fill_ratio(self) -> float | None:
+        """The share of the usable VRAM that is in use."""
         usable = self.memory_usable_bytes
         return None if usable is None or self.memory_used_bytes is None else self.memory_used_bytes / usable
 
 
 class DcgmPodUsage(Record, frozen=True, kw_only=True):
-    """A pod that dcgm-exporter names on a card. The figures are set only where it measured them per pod."""
+    """A pod that dcgm-exporter's labels place on a GPU. Its usage is set only if measured per pod."""
 
     namespace: str
     name: str
@@ -168,21 +174,21 @@ class DcgmPodUsage(Record, frozen=True, kw_only=True):
 
 
 class GpuReading(GpuFacts, frozen=True, kw_only=True):
-    """A card as NVML or DCGM reports it. From NVML, `xids` has only those since the previous reading."""
+    """A GPU as NVML or DCGM reports it. From NVML, `xids` has only those since the previous reading."""
 
     processes: tuple[ProcessReading, ...] | None = None
     """None where the source has no process list."""
     sampled_seconds: float | None = None
-    """The time that the processes' ratios cover; None where the driver gives no use per process."""
+    """The time that the processes' ratios cover; None where the driver gives no per-process usage."""
     streams_known: bool = False
     """Whether the driver listed encoder sessions, so that a process without one is not streaming."""
     unlisted_pids: int = 0
-    """Pids in utilisation records or sessions that no process list names: the mark of a PID namespace."""
+    """PIDs in utilisation samples or sessions that no process list names: a sign of a PID namespace."""
     claims: tuple[DcgmPodUsage, ...] = ()
 
 
 class DcgmReading(Record, frozen=True, kw_only=True):
-    """One node's part of a dcgm-exporter page."""
+    """One node's part of dcgm-exporter's /metrics output."""
 
     host: str = ""
     cards: tuple[GpuReading, ...] = ()
@@ -191,7 +197,7 @@ class DcgmReading(Record, frozen=True, kw_only=True):
 
 
 class ProcessOwner(Record, frozen=True, kw_only=True):
-    """What /proc says of a pid. A process outside any pod has neither id."""
+    """The name, pod and container of a process, from /proc. A process outside any pod has neither ID."""
 
     name: str = ""
     """The kernel's short name, never the command line."""
@@ -206,9 +212,9 @@ class DeviceAssignment(Record, frozen=True, kw_only=True):
     pod: str
     container: str
     resource: str
-    """The extended resource, or the driver of a DRA claim."""
+    """The extended resource, or the driver of a DRA ResourceClaim."""
     device_id: str
-    """The plugin's id, or the name of a DRA device."""
+    """The device plugin's ID, or the name of a DRA device."""
 
 
 class KubeletAllocation(Record, frozen=True, kw_only=True):
@@ -216,4 +222,4 @@ class KubeletAllocation(Record, frozen=True, kw_only=True):
 
     holdings: tuple[DeviceAssignment, ...] = ()
     allocatable: dict[str, tuple[str, ...]] | None = None
-    """Healthy device ids by resource name; None where the kubelet does not say."""
+    """Healthy device IDs by resource name; None where the kubelet does not say."""

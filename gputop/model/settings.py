@@ -13,40 +13,56 @@ Size = Annotated[int, "size"]
 
 
 class UtilizationTarget(Record, frozen=True, kw_only=True):
+    """`targets.utilization`: the mean GPU utilisation to exceed, and the window of that mean."""
+
     min: Ratio = 0.8
     window: Duration = 3600
 
 
 class SessionsTarget(Record, frozen=True, kw_only=True):
+    """`targets.sessions`: the range of pods per shared GPU. Only exceeding `max` misses the target."""
+
     min: int = 4
     max: int = 8
 
 
 class OomTarget(Record, frozen=True, kw_only=True):
+    """`targets.oom`: the most OOM kills of GPU pods that are acceptable within the window."""
+
     max: int = 0
     window: Duration = 86400
 
 
 class SchedulingTarget(Record, frozen=True, kw_only=True):
+    """`targets.scheduling`: the longest acceptable scheduling latency, and the window of its p95."""
+
     max: Duration = 5
     window: Duration = 3600
 
 
 class UtilizationOverride(Record, frozen=True, kw_only=True):
+    """`targets.models.MODEL.utilization`: one GPU model's minimum. None keeps the general one."""
+
     min: Ratio | None = None
 
 
 class SessionsOverride(Record, frozen=True, kw_only=True):
+    """`targets.models.MODEL.sessions`: one GPU model's range. None keeps the general bound."""
+
     min: int | None = None
     max: int | None = None
 
 
 class ModelTargets(Record, frozen=True, kw_only=True):
+    """`targets.models.MODEL`: the targets that differ for one GPU model."""
+
     utilization: UtilizationOverride = UtilizationOverride()
     sessions: SessionsOverride = SessionsOverride()
 
 
 class Targets(Record, frozen=True, kw_only=True):
+    """`targets`: the four service level objectives, with overrides by GPU model."""
+
     utilization: UtilizationTarget = UtilizationTarget()
     sessions: SessionsTarget = SessionsTarget()
     oom: OomTarget = OomTarget()
@@ -54,46 +70,54 @@ class Targets(Record, frozen=True, kw_only=True):
     models: dict[str, ModelTargets] = {}
 
     def _override(self, model: str) -> ModelTargets:
-        """The longest matching name wins, so `RTX 4090` beats `RTX`."""
+        """Return the overrides for a model. The longest matching name wins, so `RTX 4090` beats `RTX`."""
         names = [name for name in self.models if model_matches(name, model)]
         return self.models[max(names, key=len)] if names else ModelTargets()
 
     def min_utilization(self, model: str) -> float:
-        least = self._override(model).utilization.min
-        return self.utilization.min if least is None else least
+        minimum = self._override(model).utilization.min
+        return self.utilization.min if minimum is None else minimum
 
     def session_range(self, model: str) -> tuple[int, int]:
+        """Return the minimum and maximum sessions per GPU for a model."""
         override = self._override(model).sessions
-        most = self.sessions.max if override.max is None else override.max
-        return min(self.sessions.min, most) if override.min is None else override.min, most
+        maximum = self.sessions.max if override.max is None else override.max
+        minimum = min(self.sessions.min, maximum) if override.min is None else override.min
+        return minimum, maximum
 
 
 class Thresholds(Record, frozen=True, kw_only=True):
+    """`thresholds`: the levels at which a GPU counts as full, saturated or hot, and a pod as idle."""
+
     memory_full: Ratio = 0.95
     saturated: Ratio = 0.95
     encoder_saturated: Ratio = 0.9
     encoder_latency: Duration = 0.05
     temperature: float = 85
     encoder_sessions: int | None = None
-    """The machine's NVENC cap. Unset, it follows from brand and driver; 0 means that there is none."""
+    """The machine's NVENC session cap, or 0 for no cap. By default it depends on the brand and driver."""
     idle_below: Ratio = 0.01
     idle_after: Duration = 600
 
 
 class VramBudgets(Record, frozen=True, kw_only=True):
+    """`budgets`: explicit VRAM budgets per pod, for all pods and by namespace."""
+
     default: Size | None = None
     namespaces: dict[str, Size] = {}
     max: Size | None = None
-    """Caps what a pod may grant itself."""
+    """The largest VRAM budget that a pod may set for itself."""
 
 
 class PodSettings(Record, frozen=True, kw_only=True):
+    """`pods`: the pod labels to export, the pods that need no slice, and the window of pod utilisation."""
+
     labels: tuple[str, ...] = ()
     allow_without_slice: tuple[str, ...] = ()
     utilization_window: Duration = 30
 
     def allows(self, namespace: str, name: str) -> bool:
-        """Whether the pod may use a card without a slice. A pattern is `namespace[/pod]`, with `*`."""
+        """Whether the pod may use a GPU without a slice. A pattern is `namespace[/pod]`, with `*`."""
         return any(
             fnmatchcase(f"{namespace}/{name}", pattern if "/" in pattern else pattern + "/*")
             for pattern in self.allow_without_slice
@@ -101,6 +125,8 @@ class PodSettings(Record, frozen=True, kw_only=True):
 
 
 class ExporterSettings(Record, frozen=True, kw_only=True):
+    """`exporter`: the role, listen address and sources of `gputop-exporter`."""
+
     listen: str = ":9450"
     role: Literal["node", "cluster"] = "node"
     node_name: str = ""
@@ -111,6 +137,8 @@ class ExporterSettings(Record, frozen=True, kw_only=True):
 
 
 class PrometheusSettings(Record, frozen=True, kw_only=True):
+    """`feed.prometheus`: how to reach Prometheus and authenticate. Its repr hides the credentials."""
+
     url: str = ""
     selector: str = ""
     bearer_token: str = ""
@@ -130,6 +158,8 @@ class PrometheusSettings(Record, frozen=True, kw_only=True):
 
 
 class FeedSettings(Record, frozen=True, kw_only=True):
+    """`feed`: where the TUI and the commands get GPU readings."""
+
     exporter: tuple[str, ...] = ()
     dcgm: tuple[str, ...] = ()
     local: bool = False
@@ -137,11 +167,15 @@ class FeedSettings(Record, frozen=True, kw_only=True):
 
 
 class ContextSettings(Record, frozen=True, kw_only=True):
+    """`contexts.NAME`: the settings that apply to one kubeconfig context."""
+
     feed: FeedSettings | None = None
     readonly: bool = False
 
 
 class Settings(Record, frozen=True, kw_only=True):
+    """All the settings of `gputop` and `gputop-exporter`. docs/settings.md describes each key."""
+
     interval: Duration = 2
     readonly: bool = False
     theme: Literal["dark", "light"] = "dark"
@@ -156,5 +190,5 @@ class Settings(Record, frozen=True, kw_only=True):
 
     @property
     def expiry_seconds(self) -> float:
-        """How long a reading stands in for a missing one."""
+        """How long the last reading stays valid when no new one arrives."""
         return max(3 * self.interval, 3.0)

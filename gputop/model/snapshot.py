@@ -1,4 +1,4 @@
-"""The ledger's result for one node, and the cluster role's: what `/snapshot` serves."""
+"""The snapshots that `/snapshot` serves: one node's GPUs after attribution, or the cluster's verdicts."""
 
 from typing import Literal
 
@@ -29,12 +29,16 @@ SLICE_STATES = ("free", "idle", "active", "unknown", "unhealthy")
 
 
 class Offender(Record, frozen=True, kw_only=True):
+    """A GPU or a pod that counts against a target."""
+
     subject: str
     detail: str
     node: str = ""
 
 
 class Verdict(Record, frozen=True, kw_only=True):
+    """Whether a target is met, with the measured value and the limits that it was compared with."""
+
     name: str
     state: TargetState = "unknown"
     value: NonNegativeFloat | None = None
@@ -49,12 +53,17 @@ class Verdict(Record, frozen=True, kw_only=True):
 
 
 class ProcessUse(ProcessReading, frozen=True, kw_only=True):
+    """A process on a GPU, with its name and container."""
+
     name: str = ""
     container: str = ""
 
 
 class SliceUse(Record, frozen=True, kw_only=True):
-    """A held slice. The driver knows nothing of slices, so a container's use is split evenly over its own."""
+    """The usage of one slice that a pod holds.
+
+    The driver knows nothing of slices, so a container's usage is split evenly over its slices.
+    """
 
     number: Count
     container: str = ""
@@ -63,20 +72,20 @@ class SliceUse(Record, frozen=True, kw_only=True):
 
 
 class PodUse(Record, frozen=True, kw_only=True):
-    """One pod on one card or MIG instance."""
+    """The usage of one pod on one GPU or MIG instance."""
 
     namespace: str
     name: str
     uid: str | None = None
     mig: Count | None = None
     slices: tuple[Count, ...] = ()
-    """Replica numbers; empty on a whole card, and where the feed does not give them."""
+    """Replica numbers; empty on an unshared GPU, and where the feed does not give them."""
     device_ids: tuple[str, ...] = ()
     slice_count: Count | None = None
-    """Slices held here. 0 for a pod that uses the card without holding one."""
+    """Slices held here. 0 for a pod that uses the GPU without holding one."""
     unhealthy_slices: Count = 0
     allowed: bool = False
-    """The settings let this pod use a card without a slice."""
+    """The settings let this pod use a GPU without a slice."""
     memory_used_bytes: Bytes | None = None
     memory_growth_bytes_per_second: NonNegativeFloat | None = None
     memory_budget_bytes: Bytes | None = None
@@ -104,16 +113,20 @@ class PodUse(Record, frozen=True, kw_only=True):
 
     @property
     def holds_slice(self) -> bool:
+        """False only if the pod is known to use the GPU without holding a slice."""
         return self.slice_count != 0
 
     @property
     def may_stream(self) -> bool:
+        """True unless the pod is known not to be streaming."""
         return self.streaming is not False
 
     @property
     def largest_process_bytes(self) -> int | None:
-        """All of the pod's memory, unless each of its processes is measured."""
-        sizes = [one.memory_used_bytes for one in self.processes if one.memory_used_bytes is not None]
+        """The VRAM of the pod's largest process, or of the whole pod unless every process is measured."""
+        sizes = [
+            process.memory_used_bytes for process in self.processes if process.memory_used_bytes is not None
+        ]
         return max(sizes) if sizes and len(sizes) == len(self.processes) else self.memory_used_bytes
 
     @property
@@ -124,11 +137,14 @@ class PodUse(Record, frozen=True, kw_only=True):
 
 
 class Gpu(GpuFacts, frozen=True, kw_only=True):
-    """A physical card with its accounts: used memory is its pods' plus the host's plus the unattributed."""
+    """A physical GPU after attribution.
+
+    Its used VRAM is the sum of its pods', the host's and the unattributed memory.
+    """
 
     sharing: SharingMode = SharingMode.UNKNOWN
     silent: bool = False
-    """No source reports on the card, yet it is not known to be lost. Its index is -1 if none ever did."""
+    """No source reports on the GPU, yet it is not known to be lost. Its index is -1 if none ever did."""
     replicas: Count | None = None
     slices: dict[str, Count] = {}
     """Counts by `SLICE_STATES`, which add up to `replicas`. Empty where that is unknown."""
@@ -140,16 +156,16 @@ class Gpu(GpuFacts, frozen=True, kw_only=True):
     host_processes: tuple[ProcessUse, ...] = ()
     unattributed_processes: tuple[ProcessUse, ...] = ()
     blind: bool | None = None
-    """The card is in use, and the driver shows none of its processes. None without NVML."""
+    """The GPU is in use, but the driver shows none of its processes. None without NVML."""
     suspect: str = ""
-    """Why no work should be sent to this card."""
+    """Why no work should be sent to this GPU."""
     seconds_to_full: NonNegativeFloat | None = None
     nearly_full_seconds: NonNegativeFloat | None = None
     """How long fill has stayed above `thresholds.memory_full`."""
     saturated_seconds: NonNegativeFloat | None = None
     """How long utilisation has stayed above `thresholds.saturated`."""
     encoder_mean_ratio: UnitRatio | None = None
-    """Over the utilisation target's window."""
+    """Mean encoder load over the utilisation target's window."""
     targets: tuple[Verdict, ...] = ()
 
     def __post_init__(self) -> None:
@@ -158,47 +174,55 @@ class Gpu(GpuFacts, frozen=True, kw_only=True):
 
     @property
     def title(self) -> str:
+        """A short name for display: `GPU 0`, or the start of the UUID if the index is unknown."""
         return f"GPU {self.index}" if self.index >= 0 else self.uuid[:12]
 
     @property
     def shared(self) -> bool:
+        """True if the sharing mode lets pods share the GPU, or if DRA has put several pods on it."""
         return self.sharing.traits.is_shared or (self.sharing is SharingMode.DRA and (self.sessions or 0) > 1)
 
     @property
     def mps_part_bytes(self) -> int | None:
-        """What the plugin's MPS daemon allows a process here, however many slices its pod holds."""
+        """The VRAM limit that the device plugin's MPS daemon sets for each process.
+
+        It does not depend on how many slices the process's pod holds.
+        """
         return self.memory_total_bytes // self.replicas if self.memory_total_bytes and self.replicas else None
 
     @property
     def partitioned(self) -> bool:
-        """Its memory is cut into fixed parts, so how full the whole is tells of nobody's trouble."""
+        """True if the VRAM is divided into fixed parts, so the fill of the whole GPU indicates no problem."""
         return self.mig_enabled or self.sharing.traits.for_vms
 
     @property
     def may_fill(self) -> bool:
-        """Filling it takes nothing from another holder. Most frameworks do so on purpose."""
-        sole = self.sharing.traits.allocates_whole_gpus and [pod.holds_slice for pod in self.pods] == [True]
-        return self.partitioned or sole
+        """True if filling the VRAM takes nothing from another pod. Most frameworks fill it on purpose."""
+        has_sole_holder = len(self.pods) == 1 and self.pods[0].holds_slice
+        return self.partitioned or (self.sharing.traits.allocates_whole_gpus and has_sole_holder)
 
     def fill_around(self, mig: int | None) -> float | None:
-        """How full a MIG instance is; with None, the card."""
+        """The VRAM fill ratio of a MIG instance, or of the whole GPU if `mig` is None."""
         if mig is None:
             return self.fill_ratio
-        one = next((one for one in self.instances if one.id == mig), None)
-        if one is None or one.memory_used_bytes is None or not one.memory_total_bytes:
+        instance = next((instance for instance in self.instances if instance.id == mig), None)
+        if instance is None or instance.memory_used_bytes is None or not instance.memory_total_bytes:
             return None
-        return one.memory_used_bytes / one.memory_total_bytes
+        return instance.memory_used_bytes / instance.memory_total_bytes
 
     def target(self, name: TargetName) -> Verdict | None:
         return next((verdict for verdict in self.targets if verdict.name == name), None)
 
     @property
     def fastest_grower(self) -> PodUse | None:
+        """The pod whose VRAM grows fastest, or None if no pod's is growing."""
         growing = [pod for pod in self.pods if pod.memory_growth_bytes_per_second]
         return max(growing, key=lambda pod: pod.memory_growth_bytes_per_second or 0, default=None)
 
 
 class SourceState(Record, frozen=True, kw_only=True):
+    """The health of one source that an exporter reads."""
+
     name: str
     """`nvml`, `dcgm`, `kubelet` or `kubernetes`."""
     up: bool
@@ -208,7 +232,7 @@ class SourceState(Record, frozen=True, kw_only=True):
 
 
 class Problem(Record, frozen=True, kw_only=True):
-    """Something that the ledger noticed about its own inputs."""
+    """A problem that attribution found in its inputs."""
 
     kind: str
     """`blind`, `disagreement`, `empty_page`, `skipped_lines`, `bad_budget`, `unknown_id` or `released`."""
@@ -217,12 +241,14 @@ class Problem(Record, frozen=True, kw_only=True):
 
 BLIND = Problem(
     kind="blind",
-    message="A card is in use but none of its processes can be seen, so use per pod is unknown. "
+    message="A GPU is in use but none of its processes can be seen, so per-pod usage is unknown. "
     "Run the exporter with hostPID: true, and on the host's /proc.",
 )
 
 
 class Snapshot(Record, frozen=True, kw_only=True):
+    """The fields that node and cluster snapshots have in common."""
+
     version: NonNegativeInt = SNAPSHOT_VERSION
     role: str = "node"
     age_seconds: Age = 0
@@ -233,19 +259,23 @@ class Snapshot(Record, frozen=True, kw_only=True):
 
 
 class NodeSnapshot(Snapshot, frozen=True, kw_only=True):
+    """One node's GPUs and pods after attribution, as a node exporter serves them."""
+
     node: str
     node_uid: str = ""
     pod_uids: tuple[str, ...] = ()
-    """Those on dcgm-exporter's page. With `node_uid`, they tell which cluster the readings are from."""
+    """The pod UIDs in dcgm-exporter's labels. With `node_uid`, they tell which cluster this is from."""
     gpus: tuple[Gpu, ...] = ()
     encoder_session_limit: Count | None = None
-    """The NVENC cap over all of the machine's GeForce cards together."""
+    """The NVENC cap over all of the machine's GeForce GPUs together."""
     thresholds: dict[str, NonNegativeFloat] = {}
-    """The exporter's `thresholds` settings, so that the screen and the alerts agree."""
+    """The exporter's `thresholds` settings, so that the TUI and the alerts agree."""
     problems: tuple[Problem, ...] = ()
 
 
 class OomKill(Record, frozen=True, kw_only=True):
+    """One OOM kill of a container in a GPU pod."""
+
     namespace: str
     pod: str
     container: str = ""
@@ -254,8 +284,10 @@ class OomKill(Record, frozen=True, kw_only=True):
 
 
 class ClusterSnapshot(Snapshot, frozen=True, kw_only=True):
+    """The OOM and scheduling verdicts, as the cluster exporter serves them."""
+
     role: str = "cluster"
     targets: tuple[Verdict, ...] = ()
     oom_kills: tuple[OomKill, ...] = ()
     node_uids: tuple[str, ...] = ()
-    """A few, to tell which cluster this is."""
+    """The UIDs of a few nodes, to tell which cluster this is."""

@@ -1,10 +1,10 @@
-"""What each XID, the driver's error code, means and whose fault it is."""
+"""The meaning and class of each XID, the NVIDIA driver's error code."""
 
 from collections.abc import Mapping
 from typing import Literal
 
 XidClass = Literal["info", "application", "warning", "hardware"]
-"""`application`: tell the pod's owner. `warning`: look into it. `hardware`: drain, then reset the card."""
+"""`application`: tell the pod's owner. `warning`: look into it. `hardware`: drain, then reset the GPU."""
 
 _KNOWN: dict[int, tuple[XidClass, str]] = {
     8: ("application", "the GPU stopped processing"),
@@ -47,6 +47,7 @@ _UNLISTED: tuple[XidClass, str] = ("warning", "not in gputop's table")
 
 
 def xid_class(code: int, overrides: Mapping[int, XidClass]) -> XidClass:
+    """Return an XID's class, from the `xids` setting if it is there, or else from gputop's table."""
     return overrides.get(code) or _KNOWN.get(code, _UNLISTED)[0]
 
 

@@ -1,4 +1,4 @@
-"""Questions about network addresses."""
+"""Helpers for network addresses."""
 
 import ipaddress
 

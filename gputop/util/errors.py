@@ -1,15 +1,15 @@
-"""The root of every error that gputop shows to a person."""
+"""The base classes of every error that gputop shows to a user."""
 
 
 class GputopError(Exception):
-    """An expected failure. Its message is a line or two with the cause and the remedy."""
+    """An expected failure. Its message is a line or two with the cause and the fix."""
 
 
 class InputError(GputopError, ValueError):
-    """A value, file or page that cannot be read."""
+    """A value, file or HTTP response that cannot be read or parsed."""
 
 
 def cause_of(error: BaseException) -> str:
-    """Describe a foreign error in one line; some, such as timeouts, have no message."""
+    """Describe a library's exception in one line. Some, such as timeouts, have no message."""
     text = str(error).strip()
     return text.splitlines()[0][:300] if text else type(error).__name__

@@ -1,4 +1,7 @@
-"""Read Prometheus's text format a line at a time. The library's parser gives up at the first bad line."""
+"""A parser of Prometheus's text format that skips bad lines.
+
+prometheus-client's parser gives up at the first one.
+"""
 
 import re
 from collections.abc import Mapping
@@ -16,6 +19,8 @@ _ESCAPE = re.compile(r'\\([\\"n])')
 
 
 class Sample(NamedTuple):
+    """One line of /metrics output: a metric name, its labels and its value."""
+
     name: str
     labels: Mapping[str, str]
     value: float
@@ -28,16 +33,16 @@ def parse_samples(text: str) -> tuple[list[Sample], int]:
         line = raw.strip()
         if not line or line[0] == "#":
             continue
-        if (sample := _sample(line)) is None:
+        if (sample := _parse_sample(line)) is None:
             skipped += 1
         else:
             samples.append(sample)
     return samples, skipped
 
 
-def _sample(line: str) -> Sample | None:
+def _parse_sample(line: str) -> Sample | None:
     found = _LINE.fullmatch(line) if len(line) <= MAX_LINE_CHARS else None
-    labels = _labels(found[2] or "") if found else None
+    labels = _parse_labels(found[2] or "") if found else None
     if found is None or labels is None or "_" in found[3]:
         return None
     try:
@@ -47,13 +52,16 @@ def _sample(line: str) -> Sample | None:
 
 
 @lru_cache(maxsize=256)
-def _labels(text: str) -> Mapping[str, str] | None:
-    """A page repeats each card's labels for every field, hence the cache."""
-    labels, at, end = {}, 0, len(text.rstrip())
-    while at < end:
-        found = _LABEL.match(text, at)
+def _parse_labels(text: str) -> Mapping[str, str] | None:
+    """Parse the text between a sample's braces, or return None if it is malformed.
+
+    This is cached because dcgm-exporter repeats each GPU's labels for every field.
+    """
+    labels, position, end = {}, 0, len(text.rstrip())
+    while position < end:
+        found = _LABEL.match(text, position)
         if found is None:
             return None
         labels[found[1]] = printable(_ESCAPE.sub(lambda escape: escape[1].replace("n", "\n"), found[2]))
-        at = found.end()
+        position = found.end()
     return labels

@@ -77,7 +77,7 @@ class _OldModule(ModuleType):
 
     def __getattr__(self, name: str) -> Any:
         if name == "__all__":
-            return [each for each in dir(self) if not each.startswith("_") and self._defines(each)]
+            return [key for key in dir(self) if not key.startswith("_") and self._defines(key)]
         module, new_name = self._forward.locate(name)
         found = getattr(importlib.import_module(module), new_name, _MISSING)
         # An old package's submodules have old names too, so they are left to the import system.
@@ -149,8 +149,8 @@ def _with_old_parameter(function: Any, label: str, old: str, new: Converted) -> 
     wrapper: Any = call_async if inspect.iscoroutinefunction(function) else call
     wrapper.__signature__ = signature.replace(
         parameters=[
-            each.replace(name=old) if each.name == new.name else each
-            for each in signature.parameters.values()
+            parameter.replace(name=old) if parameter.name == new.name else parameter
+            for parameter in signature.parameters.values()
         ]
     )
     return wrapper

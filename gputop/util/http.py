@@ -13,7 +13,7 @@ from gputop.util.units import format_bytes, format_duration
 
 
 def parse_url(text: str, path: str) -> httpx.URL:
-    """Complete what a person typed: `host:port` is HTTP, and a URL with no path gets the usual one."""
+    """Parse a URL that a user typed. `host:port` means HTTP, and a URL without a path gets `path`."""
     try:
         url = httpx.URL(text if "://" in text else "http://" + text)
         valid = url.scheme in ("http", "https") and url.host and (url.port or 0) < 65536
@@ -30,7 +30,7 @@ def redact_url(url: httpx.URL) -> str:
 
 
 @cache
-def _trust() -> ssl.SSLContext:
+def _default_ssl_context() -> ssl.SSLContext:
     return httpx.create_ssl_context()
 
 
@@ -46,21 +46,24 @@ async def read_body(response: httpx.Response, limit_bytes: int) -> bytes:
 
 
 class HttpFetcher:
+    """A client that GETs one URL, with a timeout for the whole request and a limit on the body's size."""
+
     def __init__(self, url: httpx.URL, *, limit_bytes: int, timeout: float, direct: bool = False) -> None:
-        """`direct` is for an address inside the cluster, which no proxy of the environment can reach."""
+        """Set `direct` for an in-cluster address, to bypass the proxy that the environment names."""
         self.url = url
         self._limit_bytes = limit_bytes
         self._timeout = timeout
         # Loading the CA bundle takes time and memory that plain HTTP has no use for.
-        verify = _trust() if url.scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        verify = _default_ssl_context() if url.scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         self._client = httpx.AsyncClient(
             verify=verify, timeout=None, trust_env=not (direct or is_loopback(url.host))
         )
 
     async def read(self) -> bytes:
+        """Fetch the URL and return the body. Any failure raises `GputopError`."""
         try:
             async with asyncio.timeout(self._timeout), self._client.stream("GET", self.url) as response:
-                return await self._body(response)
+                return await self._checked_body(response)
         except TimeoutError:
             raise GputopError(
                 f"{redact_url(self.url)} did not answer in full within {format_duration(self._timeout)}."
@@ -68,10 +71,10 @@ class HttpFetcher:
         except httpx.HTTPError as error:
             raise GputopError(
                 f"Cannot read {redact_url(self.url)}: {cause_of(error).rstrip('.')}. Check the address, "
-                "and that it runs."
+                "and that the server is running."
             ) from None
 
-    async def _body(self, response: httpx.Response) -> bytes:
+    async def _checked_body(self, response: httpx.Response) -> bytes:
         if response.status_code != 200:
             raise GputopError(
                 f"{redact_url(self.url)} answered {response.status_code} {response.reason_phrase}."

@@ -1,4 +1,4 @@
-"""Text from outside: decoding it, and keeping it from acting on a terminal or a spreadsheet."""
+"""Text helpers: make untrusted text safe for a terminal or a spreadsheet, and build parts of messages."""
 
 import difflib
 import re
@@ -9,14 +9,14 @@ _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff
 
 
 def printable(text: str) -> str:
-    """Return one line that a terminal only prints."""
+    """Return the text as one line, with any character that could control a terminal replaced."""
     if text.isprintable():
         return text
     return _UNSAFE.sub(lambda found: " " if found[0] in "\t\r\n" else "\ufffd", text)
 
 
 def printable_lines(text: str) -> str:
-    """Like `clean`, but keep the line breaks."""
+    """Like `printable`, but keep the line breaks."""
     return "\n".join(map(printable, text.split("\n")))
 
 
@@ -34,7 +34,10 @@ def excerpt(text: str, limit: int = 60) -> str:
 
 
 def without_secrets(said: bytes, header_values: Iterable[str]) -> bytes:
-    """A gateway's error page may quote the request, with what follows `Bearer` or `Basic`."""
+    """Replace the credentials of the given header values with `[hidden]` in a response or an error output.
+
+    A gateway's error page may quote the request, including what follows `Bearer` or `Basic`.
+    """
     for value in header_values:
         if len(secret := value.rpartition(" ")[2]) >= 8:
             said = said.replace(secret.encode(), b"[hidden]")
@@ -44,8 +47,8 @@ def without_secrets(said: bytes, header_values: Iterable[str]) -> bytes:
 def closest(word: str, known: Iterable[str], *, cutoff: float = 0.5) -> str | None:
     """The known word that is most like `word` in any letter case, or None when none is similar enough."""
     by_lower = {name.lower(): name for name in known}
-    near = difflib.get_close_matches(word.lower()[:200], by_lower, n=1, cutoff=cutoff)
-    return by_lower[near[0]] if near else None
+    matches = difflib.get_close_matches(word.lower()[:200], by_lower, n=1, cutoff=cutoff)
+    return by_lower[matches[0]] if matches else None
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
@@ -55,11 +58,12 @@ def suggestion(word: str, known: Iterable[str]) -> str:
 
 
 def plural(count: int, noun: str) -> str:
+    """Return the count with its noun, such as `1 pod` or `2 pods`."""
     return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
 
 
 def name_list(names: Iterable[str], most: int = 4) -> str:
-    """Such as `a, b, c, d and 7 more`."""
-    every = list(names)
-    rest = f" and {len(every) - most} more" if len(every) > most else ""
-    return ", ".join(every[:most]) + rest
+    """Join names, and shorten a long list: `a, b, c, d and 7 more`."""
+    all_names = list(names)
+    rest = f" and {len(all_names) - most} more" if len(all_names) > most else ""
+    return ", ".join(all_names[:most]) + rest

@@ -11,7 +11,7 @@ from gputop.util.text import excerpt
 MIB = 1 << 20
 GIB = 1 << 30
 DASH = "–"
-"""What people see in place of an unknown figure."""
+"""Shown in place of an unknown value."""
 
 _QUANTITY = re.compile(
     r"([+-]?(?:\d{1,30}(?:\.\d{0,30})?|\.\d{1,30}))(?:[eE]([+-]?\d{1,2})|([KMGTPE]i|[numkMGTPE]))?", re.ASCII
@@ -34,7 +34,7 @@ _SECONDS = {
 }
 
 
-def _exact(value: str | float) -> Fraction:
+def _parse_exact(value: str | float) -> Fraction:
     found = _QUANTITY.fullmatch(str(value).strip())
     if found is None:
         raise InputError(f"{excerpt(str(value))} is not a quantity. Write it like 4Gi, 512Mi, 500m or 2.")
@@ -45,17 +45,20 @@ def _exact(value: str | float) -> Fraction:
 @lru_cache(maxsize=4096)
 def parse_quantity(value: str | float) -> int:
     """Read `4Gi`, `15k` or `1e3` as whole units, rounding up as the scheduler does."""
-    return math.ceil(_exact(value))
+    return math.ceil(_parse_exact(value))
 
 
 @lru_cache(maxsize=4096)
 def parse_milli(value: str | float) -> int:
     """Read a quantity in thousandths, the scheduler's unit for CPU."""
-    return math.ceil(_exact(value) * 1000)
+    return math.ceil(_parse_exact(value) * 1000)
 
 
 def parse_memory(text: str) -> int:
-    """Read an amount of VRAM. `4096` and `4m` are valid quantities, but as a budget they are a mistake."""
+    """Read an amount of VRAM in bytes.
+
+    `4096` and `4m` are valid quantities, but are rejected: as a VRAM budget they are a mistake.
+    """
     amount = parse_quantity(text)
     if not MIB <= amount < 2**60:
         raise InputError(f"{excerpt(text)} is {amount} bytes. Give a unit, as in 4Gi or 512Mi.")
@@ -80,6 +83,7 @@ def parse_duration(value: str | float) -> float:
 
 
 def percent(ratio: float | None) -> str:
+    """Format a ratio as a whole percentage, or as a dash if it is unknown."""
     return DASH if ratio is None else f"{ratio:.0%}"
 
 
@@ -95,6 +99,7 @@ def gib(size_bytes: float | None) -> str:
 
 
 def format_bytes(size_bytes: float | None) -> str:
+    """Format a size in MiB, or in GiB from 1 GiB up."""
     if size_bytes is None:
         return DASH
     return f"{size_bytes / MIB:.0f} MiB" if abs(size_bytes) < GIB else f"{gib(size_bytes)} GiB"

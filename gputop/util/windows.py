@@ -1,4 +1,4 @@
-"""Figures over a trailing window of time. The caller gives the time, from a clock that does not jump."""
+"""Statistics over a trailing time window. The caller passes the time, from a monotonic clock."""
 
 from collections import deque
 from collections.abc import Iterable
@@ -8,18 +8,19 @@ from gputop.util.units import MIB
 
 
 def known_sum(values: Iterable[float | None]) -> float | None:
-    """The sum of the figures that are known; None when none is."""
+    """The sum of the values that are not None, or None if there are none."""
     known = [value for value in values if value is not None]
     return sum(known) if known else None
 
 
 def known_mean(values: Iterable[float | None]) -> float | None:
+    """The mean of the values that are not None, or None if there are none."""
     known = [value for value in values if value is not None]
     return sum(known) / len(known) if known else None
 
 
 class TrailingMean:
-    """A time-weighted mean over the covered part of a window, in bounded memory."""
+    """A time-weighted mean over the part of a trailing window that has data. Its memory use is bounded."""
 
     __slots__ = ("_buckets", "_covered", "_sum", "_window")
 
@@ -30,7 +31,7 @@ class TrailingMean:
         self._sum = 0.0
 
     def add(self, now: float, value: float | None, seconds: float) -> float | None:
-        """Take in a value that held for the last `seconds`, and return the mean. Unknown gives unknown."""
+        """Add a value that held for the last `seconds`, and return the mean, or None if the value is None."""
         buckets = self._buckets
         if value is not None and seconds > 0:
             if buckets and now - buckets[-1][0] <= self._window / 120:
@@ -55,7 +56,7 @@ class TrailingMean:
 
 
 class DurationTracker:
-    """How long something has been seen to hold without a break."""
+    """A timer for how long a condition has been continuously true."""
 
     __slots__ = ("_since",)
 
@@ -63,6 +64,10 @@ class DurationTracker:
         self._since: float | None = None
 
     def add(self, now: float, holds: bool | None, *, after_gap: bool) -> float | None:
+        """Record the condition, and return how long it has been true: 0 if it is false, None if unknown.
+
+        `after_gap` restarts the timer, because the condition was not observed during the gap.
+        """
         if not holds:
             self._since = None
             return None if holds is None else 0.0
@@ -72,7 +77,7 @@ class DurationTracker:
 
 
 class GrowthDetector:
-    """Tells a steady rise in memory, such as a leak, from a step or noise."""
+    """A detector of steady memory growth, such as a leak, that ignores noise and a single jump."""
 
     WINDOW_SECONDS = 300
     STEP_SECONDS = 5
@@ -86,13 +91,13 @@ class GrowthDetector:
         self._rate: float | None = None
 
     def add(self, now: float, used_bytes: int | None) -> float | None:
-        """Return bytes a second: 0 where there is no steady rise, None where it is too early to say."""
+        """Add a reading and return the growth in bytes per second: 0 if not steady, None if too early."""
         points = self._points
         if used_bytes is None:
             points.clear()
             return None
         if points and used_bytes < points[-1][1] - 4 * self.LEAST_BYTES:
-            points.clear()  # Something was freed or restarted, and what came before says nothing.
+            points.clear()  # Something was freed or restarted, so the earlier points no longer apply.
         if not points or now - points[-1][0] >= self.STEP_SECONDS:
             points.append((now, used_bytes))
             while points[0][0] < now - self.WINDOW_SECONDS:
@@ -103,11 +108,11 @@ class GrowthDetector:
         return self._rate
 
     def _steady_rate(self, first: int) -> float:
-        """The rate since the point `first`, if each third of the points had its part in it."""
+        """The growth rate since the point at index `first`, or 0 unless each third of the points grew."""
         last = len(self._points) - 1
-        marks = [self._points[first + (last - first) * third // 3] for third in range(4)]
-        grown = marks[-1][1] - marks[0][1]
-        rate = grown / (marks[-1][0] - marks[0][0])
-        # The thirds differ in length where readings come unevenly, as for a node that is now on screen.
-        steady = all(b[1] - a[1] >= 3 / 8 * rate * (b[0] - a[0]) for a, b in pairwise(marks))
+        boundaries = [self._points[first + (last - first) * third // 3] for third in range(4)]
+        grown = boundaries[-1][1] - boundaries[0][1]
+        rate = grown / (boundaries[-1][0] - boundaries[0][0])
+        # The thirds differ in length if the polling rate changes, as when the TUI opens a node.
+        steady = all(b[1] - a[1] >= 3 / 8 * rate * (b[0] - a[0]) for a, b in pairwise(boundaries))
         return rate if steady and grown >= self.LEAST_BYTES else 0.0

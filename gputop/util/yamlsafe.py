@@ -1,4 +1,4 @@
-"""YAML from outside, read within limits on nesting and on what aliases expand to."""
+"""Read untrusted YAML, with limits on nesting depth and on alias expansion."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,7 +17,7 @@ _Base: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
 class _Loader(_Base):  # type: ignore[misc]
-    """Reads scalars as Kubernetes does: dates, `=` and `1:30` are text."""
+    """A YAML loader that reads scalars as Kubernetes does: dates, `=` and `1:30` are strings."""
 
     def text(self, node: yaml.ScalarNode) -> object:
         return self.construct_scalar(node)
@@ -40,7 +40,7 @@ for _tag in ("int", "float"):
 def load_documents(text: str, what: str, *, unique_top_keys: bool = False) -> list[object]:
     """Return the value of each document, leaving out empty ones. `what` names the text in errors."""
     documents = []
-    with _reading(text, what) as loader:
+    with _open_loader(text, what) as loader:
         while loader.check_node():
             node = loader.get_node()
             if unique_top_keys and isinstance(node, yaml.MappingNode):
@@ -48,13 +48,15 @@ def load_documents(text: str, what: str, *, unique_top_keys: bool = False) -> li
             try:
                 documents.append(loader.construct_document(node))
             except (KeyError, TypeError, AttributeError):
-                raise _error(what, node.start_mark, "a value in this document does not fit its tag") from None
+                raise _error(
+                    what, node.start_mark, "a value in this document does not match its tag"
+                ) from None
     return [document for document in documents if document is not None]
 
 
 def compose_document(text: str, what: str) -> yaml.Node | None:
     """Return the only document as nodes, which know their line and column; None for an empty text."""
-    with _reading(text, what) as loader:
+    with _open_loader(text, what) as loader:
         node: yaml.Node | None = loader.get_single_node()
     return node
 
@@ -62,15 +64,15 @@ def compose_document(text: str, what: str) -> yaml.Node | None:
 def compose_documents(text: str, what: str) -> list[yaml.Node]:
     """Like `compose_document`, for a text that may hold several."""
     documents = []
-    with _reading(text, what) as loader:
+    with _open_loader(text, what) as loader:
         while loader.check_node():
             documents.append(loader.get_node())
     return documents
 
 
 @contextmanager
-def _reading(text: str, what: str) -> Iterator[_Loader]:
-    # Found here, since libyaml would give a byte offset and cannot be handed a lone surrogate.
+def _open_loader(text: str, what: str) -> Iterator[_Loader]:
+    # Checked here, since libyaml would give a byte offset and cannot be handed a lone surrogate.
     if found := yaml.reader.Reader.NON_PRINTABLE.search(text):
         line = text.count("\n", 0, found.start())
         column = found.start() - text.rfind("\n", 0, found.start()) - 1
@@ -86,7 +88,10 @@ def _reading(text: str, what: str) -> Iterator[_Loader]:
 
 
 def _check_limits(text: str, what: str) -> None:
-    """Walk the flat stream of events, because libyaml overflows the C stack when it builds a deep tree."""
+    """Raise `InputError` if the text is nested too deeply or its aliases expand too far.
+
+    This walks the flat stream of events, because libyaml overflows the C stack when it builds a deep tree.
+    """
     anchors: dict[str, tuple[int, int]] = {}  # size and height of each finished value
     opened: list[tuple[str | None, int]] = []  # anchor, and the count at its start
     heights = [0]

@@ -23,7 +23,9 @@ from gputop.model import hardware
         ("", "", None, False, None),
     ],
 )
-def test_a_name_tells_the_same_from_the_driver_or_a_label(model, short, encoder, geforce, replicas):
+def test_a_model_name_from_the_driver_or_a_label_gives_the_same_facts(
+    model, short, encoder, geforce, replicas
+):
     assert hardware.short_model(model) == short
     assert hardware.has_encoder(model) is encoder
     assert hardware.is_geforce(model) is geforce
@@ -49,5 +51,5 @@ def test_a_pattern_matches_whole_words_in_a_row():
         ("n/a", None),
     ],
 )
-def test_the_session_cap_goes_by_the_driver(driver, cap):
+def test_the_session_cap_depends_on_the_driver_version(driver, cap):
     assert hardware.nvenc_session_cap(driver) == cap

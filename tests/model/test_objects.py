@@ -22,7 +22,7 @@ SIDECAR = {"restartPolicy": "Always"}
 
 
 @pytest.mark.parametrize(
-    ("asking", "slices"),
+    ("gpu_pod", "slices"),
     [
         (pod(container("1"), container("2")), 3),
         (pod(container("1"), init=[container("4")]), 4),
@@ -36,12 +36,12 @@ SIDECAR = {"restartPolicy": "Always"}
         (pod(container("1"), status={"phase": "Failed", "reason": "UnexpectedAdmissionError"}), 0),
     ],
 )
-def test_slices_are_counted_as_the_scheduler_counts_them(asking, slices):
-    count = count_slices(node("20k"), [asking])[GPU]
+def test_slices_are_counted_as_the_scheduler_counts_them(gpu_pod, slices):
+    count = count_slices(node("20k"), [gpu_pod])[GPU]
     assert (count.used, count.free) == (slices, 20000 - slices)
 
 
-def test_each_resource_is_counted_apart_and_not_every_nvidia_resource_is_a_card():
+def test_each_resource_is_counted_separately_and_not_every_nvidia_resource_is_a_gpu():
     mig = "nvidia.com/mig-1g.5gb"
     counts = count_slices(
         node({GPU + ".shared": 8, mig: 7, "nvidia.com/nvswitch": 6}), [pod(container("2", mig))]
@@ -63,7 +63,7 @@ def test_a_node_without_gpu_resources_is_a_gpu_node_by_its_labels(labels, wanted
     assert is_gpu_node(node(0, labels)) is wanted
 
 
-def test_under_mig_single_the_labels_count_instances_and_not_cards():
+def test_under_mig_single_the_labels_count_instances_and_not_gpus():
     labels = {
         "nvidia.com/gpu.count": "7",
         "nvidia.com/gpu.replicas": "1",
@@ -117,7 +117,7 @@ def test_selectors(text, matches):
     assert parse_selector(text).matches({"a": "1", "b": ""}) is matches
 
 
-def test_outside_text_cannot_act_on_a_terminal_or_a_spreadsheet():
+def test_untrusted_text_cannot_act_on_a_terminal_or_a_spreadsheet():
     assert printable("a\x1b[2J\x9b\u202e\nb") == "a\ufffd[2J\ufffd\ufffd b"
     assert [csv_cell(cell) for cell in ("=1+1", "\t@x", "-x", "pod", -1)] == [
         "'=1+1",

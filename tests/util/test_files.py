@@ -15,7 +15,7 @@ def test_every_unicode_encoding_and_line_ending_gives_the_same_text(encoding, ma
     assert decode_text((mark + TEXT.replace("\n", newline)).encode(encoding), "it") == TEXT
 
 
-def test_bytes_that_are_no_text_are_refused_with_their_place():
+def test_bytes_that_are_not_text_are_refused_with_their_offset():
     with pytest.raises(InputError, match=r"^it is not UTF-8 or UTF-16 text \(bad byte at offset 4\)"):
         decode_text("a: déjà".encode("cp1252"), "it")
 

@@ -13,6 +13,6 @@ def test_a_leak_stays_a_leak_when_readings_come_more_often():
 
 
 @pytest.mark.parametrize("step_at", [100, 390, 430])
-def test_one_step_is_no_leak_however_readings_come(step_at):
+def test_one_jump_is_not_a_leak_even_with_uneven_readings(step_at):
     growth = GrowthDetector()
     assert not any([growth.add(at, 2000 * MIB * (at > step_at)) for at in UNEVEN])  # noqa: C419

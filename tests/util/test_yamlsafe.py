@@ -25,7 +25,7 @@ REFUSED = {
 
 @pytest.mark.parametrize("read", [load_documents, compose_document])
 @pytest.mark.parametrize("case", REFUSED)
-def test_bad_yaml_is_refused_with_its_place(read, case):
+def test_bad_yaml_is_refused_with_its_location(read, case):
     text, message = REFUSED[case]
     with pytest.raises(InputError, match=f"^The file, .*{message}"):
         read(text, "The file")

@@ -1,4 +1,4 @@
-"""Who cordoned a node, when and why: an annotation, since Kubernetes keeps none of it."""
+"""The annotation that records who cordoned a node, when and why. Kubernetes itself records none of this."""
 
 from datetime import UTC, datetime
 
@@ -14,6 +14,8 @@ CORDON_MANAGER = "gputop-cordon"
 
 
 class CordonRecord(Wire, frozen=True):
+    """The content of the cordon annotation."""
+
     by: str
     at: datetime
     reason: str = ""
@@ -23,12 +25,15 @@ class CordonRecord(Wire, frozen=True):
 
 
 def cordon_record(node: Node) -> CordonRecord | None:
-    """The record of the cordon in force. `kubectl uncordon` leaves an old annotation behind."""
+    """Return the record of the node's current cordon, or None if gputop did not make it.
+
+    `kubectl uncordon` leaves the annotation behind, so the field manager is checked too.
+    """
     text = node.metadata.annotations.get(CORDON_ANNOTATION)
     if not text or not node.spec.unschedulable:
         return None
-    owners = [each.manager for each in node.metadata.managed_fields]
-    if owners and CORDON_MANAGER not in owners:
+    managers = [entry.manager for entry in node.metadata.managed_fields]
+    if managers and CORDON_MANAGER not in managers:
         return None
     try:
         return msgspec.json.decode(text, type=CordonRecord)
@@ -37,7 +42,7 @@ def cordon_record(node: Node) -> CordonRecord | None:
 
 
 def cordon_note(node: Node) -> str:
-    """Such as `by admin at 2026-03-01 09:30 UTC: new driver`; empty without a record."""
+    """Describe the cordon, as in `by admin at 2026-03-01 09:30 UTC: new driver`. Empty without a record."""
     record = cordon_record(node)
     if record is None:
         return ""

@@ -1,4 +1,4 @@
-"""Slim Kubernetes objects, in the API's own shape, with only the fields that gputop reads."""
+"""Nodes and Pods in the Kubernetes API's own shape, with only the fields that gputop reads."""
 
 import re
 from collections.abc import Iterator
@@ -25,6 +25,8 @@ _OTHER_DEVICE_WORDS = re.compile(
 
 
 class OwnerReference(Wire, frozen=True):
+    """An entry of `metadata.ownerReferences`."""
+
     api_version: str = ""
     kind: str = ""
     name: str = ""
@@ -33,19 +35,27 @@ class OwnerReference(Wire, frozen=True):
 
 
 class _ManagedSpec(Wire, frozen=True):
+    """The `f:spec` part of a managed fields entry."""
+
     unschedulable: Wire | None = field(default=None, name="f:unschedulable")
 
 
 class _ManagedFields(Wire, frozen=True):
+    """The `fieldsV1` part of a managed fields entry."""
+
     spec: _ManagedSpec = field(default=_ManagedSpec(), name="f:spec")
 
 
 class ManagedFieldsEntry(Wire, frozen=True):
+    """An entry of `metadata.managedFields`: a field manager and the fields that it owns."""
+
     manager: str = ""
     fields_v1: _ManagedFields = _ManagedFields()
 
 
 class ObjectMeta(Wire, frozen=True):
+    """An object's `metadata`."""
+
     name: str = ""
     namespace: str = ""
     uid: str = ""
@@ -57,13 +67,13 @@ class ObjectMeta(Wire, frozen=True):
     annotations: dict[str, str] = {}
     owner_references: tuple[OwnerReference, ...] = ()
     managed_fields: tuple[ManagedFieldsEntry, ...] = ()
-    """Only those who set a node's `spec.unschedulable`."""
+    """Only the entries that own a node's `spec.unschedulable`."""
 
     def __post_init__(self) -> None:
-        # A copy of the whole object, with any secret that was in it.
+        # This annotation is a copy of the whole object, including any secret in it.
         self.annotations.pop(_LAST_APPLIED, None)
         if self.managed_fields:
-            kept = [each for each in self.managed_fields if each.fields_v1.spec.unschedulable is not None]
+            kept = [entry for entry in self.managed_fields if entry.fields_v1.spec.unschedulable is not None]
             force_setattr(self, "managed_fields", tuple(kept))
 
     @property
@@ -72,7 +82,7 @@ class ObjectMeta(Wire, frozen=True):
 
 
 class KubeObject(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True, dict=True):
-    """Anything that can be listed and watched."""
+    """The base class of every Kubernetes object that can be listed and watched."""
 
     metadata: ObjectMeta = field(default_factory=ObjectMeta)
 
@@ -96,6 +106,8 @@ class KubeObject(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True
 
 
 class Condition(Wire, frozen=True):
+    """An entry of a node's or a pod's `status.conditions`."""
+
     type: str = ""
     status: str = ""
     reason: str = ""
@@ -108,17 +120,23 @@ def _condition(conditions: tuple[Condition, ...], kind: str) -> Condition | None
 
 
 class NodeSpec(Wire, frozen=True):
+    """A node's `spec`."""
+
     unschedulable: bool = False
     taints: tuple[Taint, ...] = ()
 
 
 class NodeInfo(Wire, frozen=True):
+    """A node's `status.nodeInfo`."""
+
     kubelet_version: str = ""
     boot_id: str = field(default="", name="bootID")
     machine_id: str = field(default="", name="machineID")
 
 
 class NodeStatus(Wire, frozen=True):
+    """A node's `status`."""
+
     capacity: Quantities = {}
     allocatable: Quantities = {}
     conditions: tuple[Condition, ...] = ()
@@ -126,6 +144,8 @@ class NodeStatus(Wire, frozen=True):
 
 
 class Node(KubeObject, frozen=True):
+    """A Kubernetes Node."""
+
     spec: NodeSpec = NodeSpec()
     status: NodeStatus = field(default_factory=NodeStatus)
 
@@ -140,25 +160,31 @@ class Node(KubeObject, frozen=True):
 
     @cached_property
     def allocatable(self) -> dict[str, int]:
-        """CPU in millicores, all else in whole units."""
+        """The allocatable resources: CPU in millicores, all else in whole units."""
         return amounts(self.status.allocatable)
 
 
 class Resources(Wire, frozen=True):
+    """The resource requests and limits of a container or a pod."""
+
     requests: Quantities = {}
     limits: Quantities = {}
 
     def requested(self) -> dict[str, int]:
-        """A limit with no request is the request."""
+        """The effective requests. A resource that has only a limit requests that limit."""
         return amounts(self.limits | self.requests)
 
 
 class EnvVar(Wire, frozen=True):
+    """An environment variable of a container."""
+
     name: str = ""
     value: str = ""
 
 
 class ContainerPort(Wire, frozen=True):
+    """An entry of a container's `ports`."""
+
     name: str = ""
     container_port: int = 0
     host_port: int = 0
@@ -167,6 +193,8 @@ class ContainerPort(Wire, frozen=True):
 
 
 class Container(Wire, frozen=True):
+    """A container in a pod's `spec`. Of its environment, only two NVIDIA variables are kept."""
+
     name: str = ""
     image: str = ""
     resources: Resources = field(default_factory=Resources)
@@ -181,22 +209,31 @@ class Container(Wire, frozen=True):
             force_setattr(self, "env", kept)
 
     def variable(self, name: str) -> str | None:
+        """The value of an environment variable, or None if it is not set. The last definition wins."""
         return next((var.value for var in reversed(self.env) if var.name == name), None)
 
 
 class EmptyDir(Wire, frozen=True):
+    """An `emptyDir` volume source."""
+
     medium: str = ""
 
 
 class PvcVolumeSource(Wire, frozen=True):
+    """A `persistentVolumeClaim` volume source."""
+
     claim_name: str = ""
 
 
 class HostPath(Wire, frozen=True):
+    """A `hostPath` volume source."""
+
     path: str = ""
 
 
 class Volume(Wire, frozen=True):
+    """An entry of a pod's `spec.volumes`."""
+
     name: str = ""
     empty_dir: EmptyDir | None = None
     host_path: HostPath | None = None
@@ -205,21 +242,30 @@ class Volume(Wire, frozen=True):
 
 
 class Named(Wire, frozen=True):
+    """A list entry of which only the name is read, such as a scheduling gate."""
+
     name: str = ""
 
 
 class PodResourceClaim(Named, frozen=True):
+    """An entry of a pod's `spec.resourceClaims`, which refers to a DRA ResourceClaim or its template."""
+
     resource_claim_name: str = ""
     resource_claim_template_name: str = ""
 
     @property
     def may_be_gpu(self) -> bool:
-        """A pod does not say what its claim is for. It counts, unless its names tell of another device."""
+        """True unless the ResourceClaim's names suggest another kind of device, and not a GPU.
+
+        A pod's spec does not say what kind of device it claims.
+        """
         names = f"{self.name} {self.resource_claim_name} {self.resource_claim_template_name}"
         return bool(_GPU_WORDS.search(names)) or not _OTHER_DEVICE_WORDS.search(names)
 
 
 class PodSpec(Wire, frozen=True):
+    """A pod's `spec`."""
+
     node_name: str = ""
     containers: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()
@@ -241,6 +287,8 @@ class PodSpec(Wire, frozen=True):
 
 
 class ContainerTerminated(Wire, frozen=True):
+    """The `terminated` state of a container."""
+
     reason: str = ""
     exit_code: int = 0
     container_id: str = field(default="", name="containerID")
@@ -248,15 +296,21 @@ class ContainerTerminated(Wire, frozen=True):
 
 
 class ContainerWaiting(Wire, frozen=True):
+    """The `waiting` state of a container."""
+
     reason: str = ""
 
 
 class ContainerState(Wire, frozen=True):
+    """A container's `state` or `lastState`."""
+
     waiting: ContainerWaiting | None = None
     terminated: ContainerTerminated | None = None
 
 
 class ContainerStatus(Wire, frozen=True):
+    """The status of one container of a pod."""
+
     name: str = ""
     container_id: str = field(default="", name="containerID")
     restart_count: int = 0
@@ -267,6 +321,8 @@ class ContainerStatus(Wire, frozen=True):
 
 
 class PodStatus(Wire, frozen=True):
+    """A pod's `status`."""
+
     phase: str = ""
     reason: str = ""
     message: str = ""
@@ -281,12 +337,17 @@ class PodStatus(Wire, frozen=True):
 
 
 class Pod(KubeObject, frozen=True):
+    """A Kubernetes Pod."""
+
     spec: PodSpec = PodSpec()
     status: PodStatus = PodStatus()
 
     @property
     def finished(self) -> bool:
-        """A finished pod holds nothing. One that the kubelet rejected is finished too."""
+        """True if the pod has Succeeded or Failed, and so holds no resources.
+
+        This includes a pod that the kubelet rejected.
+        """
         return self.status.phase in ("Succeeded", "Failed")
 
     @property
@@ -301,6 +362,7 @@ class Pod(KubeObject, frozen=True):
 
     @property
     def mirror(self) -> bool:
+        """True for the mirror pod of a static pod."""
         return MIRROR_ANNOTATION in self.metadata.annotations
 
     @property
@@ -321,7 +383,7 @@ class Pod(KubeObject, frozen=True):
 
     @property
     def workload(self) -> tuple[str, str]:
-        """The kind and name that a person knows the pod by: its Deployment, not its ReplicaSet."""
+        """The kind and name of the pod's workload, such as its Deployment and not its ReplicaSet."""
         owner = self.metadata.controller
         if owner is None:
             return "Pod", self.name
@@ -337,21 +399,21 @@ class Pod(KubeObject, frozen=True):
         sidecars: dict[str, int] = {}
         init_peak: dict[str, int] = {}
         for container in self.spec.containers:
-            add_into(total, self._held(container))
+            add_into(total, self._container_requests(container))
         for container in self.spec.init_containers:
             if container.restart_policy == "Always":
-                add_into(sidecars, self._held(container))
+                add_into(sidecars, self._container_requests(container))
             else:
                 raise_to(init_peak, add_into(container.resources.requested(), sidecars))
         raise_to(add_into(total, sidecars), init_peak)
         if self.spec.resources is not None:
-            whole = amounts(self.spec.resources.requests)
-            total.update({name: whole[name] for name in ("cpu", "memory") if name in whole})
+            pod_level = amounts(self.spec.resources.requests)
+            total.update({name: pod_level[name] for name in ("cpu", "memory") if name in pod_level})
         return add_into(total, amounts(self.spec.overhead or {}))
 
     @cached_property
     def gpu_requests(self) -> dict[str, int]:
-        """Slices by resource name; empty for a pod that asks for none."""
+        """The slices that the pod requests, by resource name. Empty if it requests none."""
         if not any(
             is_gpu_resource(name)
             for container in self.all_containers()
@@ -362,20 +424,24 @@ class Pod(KubeObject, frozen=True):
 
     @property
     def claims_gpu(self) -> bool:
-        """Whether DRA serves its request, or it has a claim that may be for a card."""
+        """True if DRA serves the pod's GPU request, or it has a ResourceClaim that may be for a GPU."""
         if self.gpu_requests:
             return self.status.extended_resource_claim_status is not None
         return any(claim.may_be_gpu for claim in self.spec.resource_claims)
 
     @property
     def wants_gpu(self) -> bool:
+        """True if the pod asks for a GPU, through either an extended resource or DRA."""
         return bool(self.gpu_requests) or self.claims_gpu
 
-    def _held(self, container: Container) -> dict[str, int]:
-        """During a resize a container holds the largest of what it wants, was granted and has."""
-        held = container.resources.requested()
+    def _container_requests(self, container: Container) -> dict[str, int]:
+        """The resources that count for one container.
+
+        During an in-place resize, that is the largest of its desired, allocated and actual resources.
+        """
+        requests = container.resources.requested()
         for status in self.all_statuses():
             if status.name == container.name and status.resources is not None:
-                raise_to(held, amounts(status.resources.requests))
-                raise_to(held, amounts(status.allocated_resources or {}))
-        return held
+                raise_to(requests, amounts(status.resources.requests))
+                raise_to(requests, amounts(status.allocated_resources or {}))
+        return requests

@@ -1,4 +1,4 @@
-"""The objects beside nodes and pods that decide whether a pod may leave, and where it can land."""
+"""The other Kubernetes objects that decide whether a pod can be evicted, and where it can be scheduled."""
 
 from collections.abc import Mapping
 
@@ -20,22 +20,31 @@ WORKLOAD_VERSIONS = {
 
 
 class PdbSpec(Wire, frozen=True):
+    """A PodDisruptionBudget's `spec`."""
+
     selector: Selector | None = None
     unhealthy_pod_eviction_policy: str = "IfHealthyBudget"
 
 
 class PdbStatus(Wire, frozen=True):
+    """A PodDisruptionBudget's `status`."""
+
     disruptions_allowed: int = 0
     current_healthy: int = 0
     desired_healthy: int = 0
 
 
 class PodDisruptionBudget(KubeObject, frozen=True):
+    """A Kubernetes PodDisruptionBudget (PDB)."""
+
     spec: PdbSpec = PdbSpec()
     status: PdbStatus = PdbStatus()
 
     def covers(self, pod: Pod) -> bool:
-        """An empty selector covers every pod of the namespace, and a missing one covers none."""
+        """True if the PDB selects the pod.
+
+        An empty selector matches every pod in the namespace, and a missing one matches none.
+        """
         selector = self.spec.selector
         return (
             self.namespace == pod.namespace and selector is not None and selector.matches(pod.metadata.labels)
@@ -43,58 +52,84 @@ class PodDisruptionBudget(KubeObject, frozen=True):
 
 
 class PvcSpec(Wire, frozen=True):
+    """A PersistentVolumeClaim's `spec`."""
+
     volume_name: str = ""
     storage_class_name: str | None = None
     access_modes: tuple[str, ...] = ()
 
 
 class PersistentVolumeClaim(KubeObject, frozen=True):
+    """A Kubernetes PersistentVolumeClaim (PVC)."""
+
     spec: PvcSpec = PvcSpec()
 
 
 class VolumeAffinity(Wire, frozen=True):
+    """A PersistentVolume's `spec.nodeAffinity`."""
+
     required: NodeSelector | None = None
 
 
 class VolumeSpec(Wire, frozen=True):
+    """A PersistentVolume's `spec`."""
+
     node_affinity: VolumeAffinity = VolumeAffinity()
 
 
 class PersistentVolume(KubeObject, frozen=True):
+    """A Kubernetes PersistentVolume."""
+
     spec: VolumeSpec = VolumeSpec()
 
 
 class StorageClass(KubeObject, frozen=True):
+    """A Kubernetes StorageClass."""
+
     volume_binding_mode: str = "Immediate"
 
 
 class PodTemplateSpec(Wire, frozen=True):
+    """A workload's `spec.template.spec`."""
+
     node_name: str = ""
 
 
 class PodTemplate(Wire, frozen=True):
+    """A workload's `spec.template`."""
+
     spec: PodTemplateSpec = PodTemplateSpec()
 
 
 class PodConditionPattern(Wire, frozen=True):
+    """An entry of `onPodConditions` in a Job's pod failure policy."""
+
     type: str = ""
     status: str = "True"
 
 
 class FailureRule(Wire, frozen=True):
+    """A rule of a Job's pod failure policy."""
+
     action: str = ""
     on_pod_conditions: tuple[PodConditionPattern, ...] = ()
 
 
 class FailurePolicy(Wire, frozen=True):
+    """A Job's `spec.podFailurePolicy`."""
+
     rules: tuple[FailureRule, ...] = ()
 
 
 class UpdateStrategy(Wire, frozen=True):
+    """A StatefulSet's or a DaemonSet's `spec.updateStrategy`."""
+
     type: str = ""
 
 
 class WorkloadSpec(Wire, frozen=True):
+    """The `spec` of any kind of workload. A field that a kind lacks keeps its default."""
+
     replicas: int = 1
     template: PodTemplate = PodTemplate()
     update_strategy: UpdateStrategy = UpdateStrategy()
@@ -104,6 +139,8 @@ class WorkloadSpec(Wire, frozen=True):
 
 
 class WorkloadStatus(Wire, frozen=True):
+    """The `status` of any kind of workload."""
+
     observed_generation: int | None = None
     replicas: int = 0
     updated_replicas: int = 0
@@ -120,11 +157,14 @@ class Workload(KubeObject, frozen=True):
 
 
 class PodDependencies(msgspec.Struct, frozen=True, kw_only=True):
-    """None, or a missing key of `workloads`, means "could not be read", never "there is none"."""
+    """The PDBs, volumes, namespaces and workloads that an eviction plan needs.
+
+    None, or a missing key of `workloads`, means "could not be read", never "there is none".
+    """
 
     budgets: tuple[PodDisruptionBudget, ...] | None = None
     claims: Mapping[str, PersistentVolumeClaim] | None = None
-    """By `namespace/name`."""
+    """PVCs by `namespace/name`."""
     volumes: Mapping[str, PersistentVolume] | None = None
     storage_classes: Mapping[str, StorageClass] | None = None
     namespaces: Mapping[str, Mapping[str, str]] | None = None
@@ -132,24 +172,30 @@ class PodDependencies(msgspec.Struct, frozen=True, kw_only=True):
     workloads: Mapping[tuple[str, str, str], Workload | None] = {}
     """By kind, namespace and name; None for one that does not exist."""
     forbidden: frozenset[tuple[str, str, str]] = frozenset()
-    """The workloads that we lack the right to read."""
+    """The workloads that we have no RBAC permission to read."""
 
     def owner_of(self, owned: KubeObject) -> Workload | None:
+        """The workload that controls the object, or None if it is gone or could not be read."""
         return self.workloads.get(owner_key(owned))
 
     def orphaned(self, owned: KubeObject) -> bool:
-        """Whether its controller is known to be gone, or going."""
+        """True if the object's controller is known to be deleted or Terminating."""
         if owner_key(owned) not in self.workloads:
             return False
         owner = self.owner_of(owned)
         return owner is None or owner.metadata.deletion_timestamp is not None
 
     def budgets_of(self, pod: Pod) -> list[PodDisruptionBudget]:
-        return [budget for budget in self.budgets or () if budget.covers(pod)]
+        """The PodDisruptionBudgets that select the pod."""
+        return [pdb for pdb in self.budgets or () if pdb.covers(pod)]
 
 
 def owner_key(owned: KubeObject) -> tuple[str, str, str]:
-    """Empty for a controller of another API group, even if its kind has a familiar name."""
+    """The kind, namespace and name of the object's controller, as a key of `PodDependencies.workloads`.
+
+    All three are empty if there is no controller, or if it is of another API group, even with a familiar
+    kind.
+    """
     owner = owned.metadata.controller
     if owner is None or WORKLOAD_VERSIONS.get(owner.kind) != owner.api_version:
         return "", "", ""

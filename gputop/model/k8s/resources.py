@@ -8,15 +8,15 @@ from gputop.util.units import parse_milli, parse_quantity
 Quantities = dict[str, str | int | float]
 """The API server sends strings; a file written by hand may hold numbers."""
 
-# HAMi's memory and core shares, switches, and the like are no devices to count.
-_NOT_CARDS = ("gpumem", "gpucores", "priority", "nvswitch", "hostdev", "mlnx", "roce", "rdma", "sriov")
+# Resources under nvidia.com that are not GPUs: HAMi's memory and core shares, NVSwitches, NICs and the like.
+_NOT_GPUS = ("gpumem", "gpucores", "priority", "nvswitch", "hostdev", "mlnx", "roce", "rdma", "sriov")
 
 
 @lru_cache(maxsize=1024)
 def is_gpu_resource(name: str) -> bool:
-    """Whole, shared, renamed, MIG, Kata and KubeVirt devices all count."""
+    """True for an extended resource that counts GPUs: whole, shared, renamed, MIG, Kata or KubeVirt."""
     vendor, _, kind = name.partition("/")
-    return vendor == "nvidia.com" and bool(kind) and not any(word in kind.lower() for word in _NOT_CARDS)
+    return vendor == "nvidia.com" and bool(kind) and not any(word in kind.lower() for word in _NOT_GPUS)
 
 
 def is_mig_resource(name: str) -> bool:
@@ -25,12 +25,12 @@ def is_mig_resource(name: str) -> bool:
 
 
 def mig_profile(name: str) -> str:
-    """`3g.40gb` for `nvidia.com/mig-3g.40gb.shared`; empty where the name tells no profile."""
+    """The MIG profile in a resource name, such as `3g.40gb` in `nvidia.com/mig-3g.40gb.shared`, or empty."""
     return name.partition("/mig-")[2].removesuffix(".shared")
 
 
 def amounts(quantities: Quantities) -> dict[str, int]:
-    """CPU in millicores, all else in whole units."""
+    """Parse resource quantities: CPU in millicores, all else in whole units."""
     return {
         name: parse_milli(value) if name == "cpu" else parse_quantity(value)
         for name, value in quantities.items()
@@ -38,12 +38,14 @@ def amounts(quantities: Quantities) -> dict[str, int]:
 
 
 def add_into(total: dict[str, int], more: Mapping[str, int]) -> dict[str, int]:
+    """Add each amount of `more` to `total` in place, and return `total`."""
     for name, amount in more.items():
         total[name] = total.get(name, 0) + amount
     return total
 
 
 def raise_to(peak: dict[str, int], other: Mapping[str, int]) -> dict[str, int]:
+    """Raise each amount of `peak` to at least that of `other` in place, and return `peak`."""
     for name, amount in other.items():
         peak[name] = max(peak.get(name, 0), amount)
     return peak

@@ -16,6 +16,8 @@ _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 
 
 class Taint(Wire, frozen=True):
+    """A taint on a node."""
+
     key: str = ""
     value: str = ""
     effect: str = ""
@@ -23,15 +25,20 @@ class Taint(Wire, frozen=True):
 
     @classmethod
     def steering(cls, run: str, expires: float, suffix: str = "") -> "Taint":
-        """One write records both whose the taint is and when anyone may take it away."""
+        """Build a steering taint.
+
+        Its value holds the run's ID and the expiry time, so one write records who owns the taint and when
+        anyone may remove it.
+        """
         return cls(STEERING_TAINT + suffix, f"{run}.{expires:.0f}", "PreferNoSchedule")
 
     @property
     def ours(self) -> bool:
+        """True for a steering taint, which `gputop rebalance` adds."""
         return self.key.startswith(STEERING_TAINT)
 
     def expired(self, now: float) -> bool:
-        """Whether a taint of ours has outlived its run. One with no readable expiry has."""
+        """True for a steering taint whose expiry time has passed or cannot be read."""
         expires = self.value.rpartition(".")[2]
         return self.ours and not (expires.isdecimal() and int(expires) > now)
 
@@ -40,6 +47,8 @@ class Taint(Wire, frozen=True):
 
 
 class Toleration(Wire, frozen=True):
+    """A pod's toleration of a taint."""
+
     key: str = ""
     operator: str = "Equal"
     value: str = ""
@@ -52,11 +61,13 @@ class Toleration(Wire, frozen=True):
 
 
 class NodeTerm(Wire, frozen=True):
+    """A node selector term, all of whose requirements must match."""
+
     match_expressions: tuple[Requirement, ...] = ()
     match_fields: tuple[Requirement, ...] = ()
 
     def matches(self, name: str, labels: Mapping[str, str]) -> bool:
-        """An empty term matches no node."""
+        """True if the node meets every requirement. An empty term matches no node."""
         return (
             bool(self.match_expressions or self.match_fields)
             and all(requirement.matches(labels) for requirement in self.match_expressions)
@@ -65,6 +76,8 @@ class NodeTerm(Wire, frozen=True):
 
 
 class NodeSelector(Wire, frozen=True):
+    """A list of node selector terms, any of which may match."""
+
     node_selector_terms: tuple[NodeTerm, ...] = ()
 
     def matches(self, name: str, labels: Mapping[str, str]) -> bool:
@@ -72,16 +85,22 @@ class NodeSelector(Wire, frozen=True):
 
 
 class PreferredNodeTerm(Wire, frozen=True):
+    """A weighted term of a preferred node affinity."""
+
     weight: int = 0
     preference: NodeTerm = NodeTerm()
 
 
 class NodeAffinity(Wire, frozen=True):
+    """A pod's required and preferred node affinity."""
+
     required: NodeSelector | None = field(default=None, name=_REQUIRED)
     preferred: tuple[PreferredNodeTerm, ...] = field(default=(), name=_PREFERRED)
 
 
 class PodTerm(Wire, frozen=True):
+    """A term of a pod affinity or anti-affinity."""
+
     topology_key: str = ""
     label_selector: Selector | None = None
     namespaces: tuple[str, ...] = ()
@@ -89,22 +108,30 @@ class PodTerm(Wire, frozen=True):
 
 
 class PreferredPodTerm(Wire, frozen=True):
+    """A weighted term of a preferred pod affinity or anti-affinity."""
+
     weight: int = 0
     pod_affinity_term: PodTerm = PodTerm()
 
 
 class PodAffinity(Wire, frozen=True):
+    """The required and preferred terms of a pod affinity or anti-affinity."""
+
     required: tuple[PodTerm, ...] = field(default=(), name=_REQUIRED)
     preferred: tuple[PreferredPodTerm, ...] = field(default=(), name=_PREFERRED)
 
 
 class Affinity(Wire, frozen=True):
+    """A pod's `spec.affinity`."""
+
     node_affinity: NodeAffinity | None = None
     pod_affinity: PodAffinity | None = None
     pod_anti_affinity: PodAffinity | None = None
 
 
 class SpreadConstraint(Wire, frozen=True):
+    """An entry of a pod's `spec.topologySpreadConstraints`."""
+
     max_skew: int = 1
     topology_key: str = ""
     when_unsatisfiable: str = "DoNotSchedule"

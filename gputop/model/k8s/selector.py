@@ -19,6 +19,8 @@ _OPERATORS = {"=": "In", "==": "In", "in": "In", "!=": "NotIn", "notin": "NotIn"
 
 
 class Requirement(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
+    """One entry of `matchExpressions` in a label selector or a node selector."""
+
     key: str
     operator: str
     values: tuple[str, ...] = ()
@@ -44,7 +46,7 @@ class Requirement(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
 
 
 class Selector(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True, gc=False):
-    """An empty selector matches everything."""
+    """A label selector. An empty one matches everything."""
 
     match_labels: dict[str, str] = {}
     match_expressions: tuple[Requirement, ...] = ()
@@ -56,7 +58,7 @@ class Selector(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True, 
 
 
 def parse_selector(text: str) -> Selector:
-    """Read `a=b,c!=d,e in (f,g),!h`."""
+    """Parse a label selector in kubectl's syntax, such as `a=b,c!=d,e in (f,g),!h`."""
     if len(text) > MAX_SELECTOR_CHARS:
         raise InputError(f"The label selector is longer than {MAX_SELECTOR_CHARS} characters.")
     if not text.strip():
