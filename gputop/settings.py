@@ -1,4 +1,4 @@
-"""Read the settings: one YAML file, then `GPUTOP_*` variables, then flags, each over the one before."""
+"""Load the settings from a YAML file, `GPUTOP_*` variables and flags. Each overrides the one before."""
 
 import math
 import os
@@ -24,7 +24,7 @@ from gputop.util.yamlsafe import compose_document
 MAX_FILE_BYTES = MIB
 PREFIX = "GPUTOP_"
 
-_TRUTH = {
+_BOOLEANS = {
     "true": True,
     "yes": True,
     "on": True,
@@ -38,15 +38,19 @@ _TRUTH = {
 _SERVICE_LINK = re.compile(r"_(SERVICE_HOST|SERVICE_PORT(_\w+)?|PORT(_\d+_\w+)?)$")
 
 
-class _Given(NamedTuple):
-    """Something that the user wrote, and where."""
+class _RawValue(NamedTuple):
+    """A setting's value as the user wrote it, with its location for error messages.
 
-    value: "str | list[_Given] | dict[str, _Given] | None"
-    place: str
-    key_place: str = ""
+    A location is `file:line`, the name of a variable or a flag.
+    """
+
+    value: "str | list[_RawValue] | dict[str, _RawValue] | None"
+    location: str
+    key_location: str = ""
 
 
 def default_path(environ: Mapping[str, str]) -> Path:
+    """The settings file that is read when neither `--config` nor GPUTOP_CONFIG names one."""
     return Path(environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")) / "gputop" / "config.yaml"
 
 
@@ -59,53 +63,53 @@ def load_settings(
 ) -> Settings:
     """Read the settings from the file, the environment and the flags.
 
-    `flags` maps a dotted key to the text of its flag, or to None where the flag was not given. `warn` is told
-    of each `GPUTOP_*` variable that is not a setting.
+    `flags` maps a dotted key to the text of its flag, or to None where the flag was not given. `warn` is
+    called for each `GPUTOP_*` variable that is not a setting.
     """
-    chosen = path or environ.get(PREFIX + "CONFIG")
-    file = Path(chosen) if chosen else default_path(environ)
-    root = _read_file(file) if chosen or os.path.isfile(file) else _Given({}, "")
-    for keys, given in _variables(environ, warn):
-        root = _overlay(root, keys, given)
+    named_path = path or environ.get(PREFIX + "CONFIG")
+    file = Path(named_path) if named_path else default_path(environ)
+    root = _read_file(file) if named_path or os.path.isfile(file) else _RawValue({}, "")
+    for keys, raw in _read_variables(environ, warn):
+        root = _overlay(root, keys, raw)
     for key, text in flags.items():
         if text is not None:
-            root = _overlay(
-                root, key.split("."), _Given(text, "--" + key.rpartition(".")[2].replace("_", "-"))
-            )
+            flag = "--" + key.rpartition(".")[2].replace("_", "-")
+            root = _overlay(root, key.split("."), _RawValue(text, flag))
     settings: Settings = _convert(Settings, root, "")
     return settings
 
 
-def _read_file(path: Path) -> _Given:
+def _read_file(path: Path) -> _RawValue:
     data = read_bytes(path, f"The settings file {path}", MAX_FILE_BYTES)
     node = compose_document(decode_text(data, str(path)), str(path))
-    root = _Given(None, "") if node is None else _from_yaml(node, str(path))
+    root = _RawValue(None, "") if node is None else _from_yaml(node, str(path))
     if root.value is not None and not isinstance(root.value, dict):
-        raise InputError(f"{root.place}: the settings must be keys with values, such as `interval: 2s`.")
-    return _Given(root.value or {}, root.place)
+        raise InputError(f"{root.location}: the settings must be keys with values, such as `interval: 2s`.")
+    return _RawValue(root.value or {}, root.location)
 
 
-def _from_yaml(node: yaml.Node, file: str) -> _Given:
-    place = f"{file}:{node.start_mark.line + 1}"
+def _from_yaml(node: yaml.Node, file: str) -> _RawValue:
+    location = f"{file}:{node.start_mark.line + 1}"
     if isinstance(node, yaml.SequenceNode):
-        return _Given([_from_yaml(item, file) for item in node.value], place)
+        return _RawValue([_from_yaml(item, file) for item in node.value], location)
     if not isinstance(node, yaml.MappingNode):
-        return _Given(None if node.tag.endswith(":null") else node.value, place)
-    merged: dict[str, _Given] = {}
-    entries: dict[str, _Given] = {}
+        return _RawValue(None if node.tag.endswith(":null") else node.value, location)
+    merged: dict[str, _RawValue] = {}
+    entries: dict[str, _RawValue] = {}
     for key, value in node.value:
-        at, given = f"{file}:{key.start_mark.line + 1}", _from_yaml(value, file)
+        key_location, raw = f"{file}:{key.start_mark.line + 1}", _from_yaml(value, file)
         if not isinstance(key, yaml.ScalarNode):
-            raise InputError(f"{at}: a key must be a word.")
-        if key.tag.endswith(":merge") and isinstance(given.value, dict):
-            merged |= given.value
+            raise InputError(f"{key_location}: a key must be a string, not a list or a map.")
+        if key.tag.endswith(":merge") and isinstance(raw.value, dict):
+            merged |= raw.value
         elif key.value in entries:
             raise InputError(
-                f"{at}: {excerpt(key.value)} is also set at {entries[key.value].key_place}. Keep one."
+                f"{key_location}: {excerpt(key.value)} is also set at "
+                f"{entries[key.value].key_location}. Keep one."
             )
         else:
-            entries[key.value] = given._replace(key_place=at)
-    return _Given(merged | entries, place)
+            entries[key.value] = raw._replace(key_location=key_location)
+    return _RawValue(merged | entries, location)
 
 
 @cache
@@ -118,6 +122,7 @@ def _is_section(kind: object) -> bool:
 
 
 def leaf_keys(struct: type = Settings, under: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:
+    """Yield the key path of every setting, such as `("targets", "oom", "max")`."""
     for name, kind in _fields(struct).items():
         if _is_section(kind):
             yield from leaf_keys(kind, (*under, name))
@@ -125,140 +130,149 @@ def leaf_keys(struct: type = Settings, under: tuple[str, ...] = ()) -> Iterator[
             yield (*under, name)
 
 
-def _variables(
+def _read_variables(
     environ: Mapping[str, str], warn: Callable[[str], object]
-) -> Iterator[tuple[tuple[str, ...], _Given]]:
-    """`targets.oom.max` is GPUTOP_TARGETS_OOM_MAX. The exporter's may leave out their section."""
+) -> Iterator[tuple[tuple[str, ...], _RawValue]]:
+    """Yield the key path and value of each setting in the environment, and warn of unknown ones.
+
+    `targets.oom.max` is GPUTOP_TARGETS_OOM_MAX. The `exporter` settings may leave out their section's name.
+    """
     known = {PREFIX + "_".join(keys).upper(): keys for keys in leaf_keys()}
     known |= {PREFIX + keys[1].upper(): keys for keys in leaf_keys() if keys[0] == "exporter"}
     for name, text in sorted(environ.items()):
         if not name.startswith(PREFIX) or name == PREFIX + "CONFIG" or _SERVICE_LINK.search(name) or not text:
             continue
         if name in known:
-            yield known[name], _Given(text, name)
+            yield known[name], _RawValue(text, name)
             continue
         # An image or a CI job may set a variable such as GPUTOP_VERSION for its own use.
         nearest = closest(
-            name.removeprefix(PREFIX), (each.removeprefix(PREFIX) for each in known), cutoff=0.7
+            name.removeprefix(PREFIX), (variable.removeprefix(PREFIX) for variable in known), cutoff=0.7
         )
         hint = f" Did you mean '{PREFIX}{nearest}'?" if nearest else ""
         warn(f"Unknown setting {printable(name)[:100]} is ignored.{hint}")
 
 
-def _overlay(base: _Given | None, keys: typing.Sequence[str], given: _Given) -> _Given:
+def _overlay(base: _RawValue | None, keys: typing.Sequence[str], raw: _RawValue) -> _RawValue:
+    """Return `base` with the value at the key path replaced."""
     if not keys:
-        return given
+        return raw
     if base is not None and not isinstance(base.value, dict | None):
-        return base  # It is wrong as it stands, and will be reported with its place.
+        return base  # It is invalid, and `_convert` will report it with its location.
     entries = dict(base.value) if base is not None and isinstance(base.value, dict) else {}
-    entries[keys[0]] = _overlay(entries.get(keys[0]), keys[1:], given)
-    return (base or given)._replace(value=entries)
+    entries[keys[0]] = _overlay(entries.get(keys[0]), keys[1:], raw)
+    return (base or raw)._replace(value=entries)
 
 
-def _refuse(given: _Given, path: str, complaint: str) -> InputError:
-    return InputError(f"{given.place}: {printable(path)[:200]}: {complaint}")
+def _setting_error(raw: _RawValue, path: str, problem: str) -> InputError:
+    return InputError(f"{raw.location}: {printable(path)[:200]}: {problem}")
 
 
-def _convert(kind: Any, given: _Given, path: str) -> Any:
+def _convert(kind: Any, raw: _RawValue, path: str) -> Any:
+    """Convert a raw value to the type `kind`. `path` is its dotted key, for error messages."""
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
     if origin in (types.UnionType, typing.Union):
-        return None if given.value is None else _convert(arguments[0], given, path)
+        return None if raw.value is None else _convert(arguments[0], raw, path)
     if _is_section(kind):
-        return _section(kind, given, path)
+        return _convert_section(kind, raw, path)
     if origin is dict:
-        return {
-            _convert(arguments[0], _Given(key, entry.key_place), path): _convert(
-                arguments[1], entry, f"{path}.{key}"
-            )
-            for key, entry in _entries(given, path).items()
-        }
+        converted = {}
+        for key, entry in _map_entries(raw, path).items():
+            typed_key = _convert(arguments[0], _RawValue(key, entry.key_location), path)
+            converted[typed_key] = _convert(arguments[1], entry, f"{path}.{key}")
+        return converted
     if origin is tuple:
-        items = given.value
+        items = raw.value
         if isinstance(items, str):
-            items = [_Given(part.strip(), given.place) for part in items.split(",")]
+            items = [_RawValue(part.strip(), raw.location) for part in items.split(",")]
         if not isinstance(items, list):
-            raise _refuse(given, path, "must be a list.")
+            raise _setting_error(raw, path, "must be a list.")
         return tuple(_convert(arguments[0], item, path) for item in items)
-    if not isinstance(given.value, str):
-        raise _refuse(given, path, "needs a value." if given.value is None else "must be one value.")
+    if not isinstance(raw.value, str):
+        raise _setting_error(
+            raw,
+            path,
+            "needs a value." if raw.value is None else "must be a single value, not a list or a map.",
+        )
     try:
-        return _scalar(kind, given.value.strip())
+        return _parse_scalar(kind, raw.value.strip())
     except InputError as error:
-        raise _refuse(given, path, str(error)) from None
+        raise _setting_error(raw, path, str(error)) from None
 
 
-def _entries(given: _Given, path: str) -> dict[str, _Given]:
-    """A variable gives a map as `a=1,b=2`."""
-    if isinstance(given.value, str) and all("=" in part for part in given.value.split(",")):
-        pairs = (part.partition("=") for part in given.value.split(","))
-        return {key.strip(): _Given(value, given.place, given.place) for key, _, value in pairs}
-    if not isinstance(given.value, dict | None):
-        raise _refuse(given, path, "must be keys with values.")
-    return given.value or {}
+def _map_entries(raw: _RawValue, path: str) -> dict[str, _RawValue]:
+    """Return the entries of a map setting. A variable writes them as `a=1,b=2`."""
+    if isinstance(raw.value, str) and all("=" in part for part in raw.value.split(",")):
+        pairs = (part.partition("=") for part in raw.value.split(","))
+        return {key.strip(): _RawValue(value, raw.location, raw.location) for key, _, value in pairs}
+    if not isinstance(raw.value, dict | None):
+        raise _setting_error(raw, path, "must be keys with values.")
+    return raw.value or {}
 
 
-def _section(kind: type, given: _Given, path: str) -> object:
+def _convert_section(kind: type, raw: _RawValue, path: str) -> object:
+    """Build one settings section, and reject unknown keys. A section with a `url` may be just that URL."""
     fields, values = _fields(kind), {}
-    if isinstance(given.value, str) and "url" in fields:
-        return kind(url=given.value)
-    if not isinstance(given.value, dict | None):
-        raise _refuse(given, path, f"must have keys under it: {', '.join(fields)}.")
-    for key, entry in (given.value or {}).items():
+    if isinstance(raw.value, str) and "url" in fields:
+        return kind(url=raw.value)
+    if not isinstance(raw.value, dict | None):
+        raise _setting_error(raw, path, f"must have keys under it: {', '.join(fields)}.")
+    for key, entry in (raw.value or {}).items():
         dotted = f"{path}.{key}".lstrip(".")
         if key not in fields:
             elsewhere = [".".join(keys) for keys in leaf_keys() if key in (keys[-1], ".".join(keys[-2:]))]
-            near = f" Did you mean '{elsewhere[0]}'?" if len(elsewhere) == 1 else suggestion(key, fields)
-            raise InputError(
-                f"{entry.key_place}: {excerpt(dotted)} is no "
-                f"setting.{near or ' Known here: ' + ', '.join(fields) + '.'}"
-            )
+            hint = f" Did you mean '{elsewhere[0]}'?" if len(elsewhere) == 1 else suggestion(key, fields)
+            hint = hint or f" Valid keys here: {', '.join(fields)}."
+            raise InputError(f"{entry.key_location}: Unknown setting {excerpt(dotted)}.{hint}")
         if entry.value is not None:
             values[key] = _convert(fields[key], entry, dotted)
     section = kind(**values)
-    least, most = values.get("min"), getattr(section, "max", None)
-    if least is not None and most is not None and least > most:
-        raise _refuse(given, path, f"min ({least}) is above max ({most}).")
+    minimum, maximum = values.get("min"), getattr(section, "max", None)
+    if minimum is not None and maximum is not None and minimum > maximum:
+        raise _setting_error(raw, path, f"min ({minimum}) is above max ({maximum}).")
     return section
 
 
-def _scalar(kind: Any, text: str) -> object:
+def _parse_scalar(kind: Any, text: str) -> object:
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
     if origin is Annotated:
-        return {"ratio": _ratio, "duration": _duration, "size": parse_memory}[arguments[1]](text)
+        return {"ratio": _parse_ratio, "duration": _parse_duration_setting, "size": parse_memory}[
+            arguments[1]
+        ](text)
     if origin is Literal:
         if text not in arguments:
             raise InputError(
-                f"{excerpt(text)} is none of {', '.join(arguments)}.{suggestion(text, arguments)}"
+                f"{excerpt(text)} is not one of {', '.join(arguments)}.{suggestion(text, arguments)}"
             )
     elif kind is bool:
-        if text.lower() not in _TRUTH:
+        if text.lower() not in _BOOLEANS:
             raise InputError(f"{excerpt(text)} is neither true nor false.")
-        return _TRUTH[text.lower()]
+        return _BOOLEANS[text.lower()]
     elif kind is int:
         if not re.fullmatch(r"[0-9]{1,9}", text):
-            raise InputError(f"{excerpt(text)} is not a whole number from 0 up.")
+            raise InputError(f"{excerpt(text)} is not a whole number of 0 or more.")
         return int(text)
-    return _number(text) if kind is float else text
+    return _parse_number(text) if kind is float else text
 
 
-def _number(text: str) -> float:
+def _parse_number(text: str) -> float:
     try:
         number = float(text)
     except ValueError:
         number = math.nan
     if not 0 <= number < math.inf:
-        raise InputError(f"{excerpt(text)} is not a number from 0 up.")
+        raise InputError(f"{excerpt(text)} is not a number of 0 or more.")
     return number
 
 
-def _ratio(text: str) -> float:
-    ratio = _number(text[:-1]) / 100 if text.endswith("%") else _number(text)
+def _parse_ratio(text: str) -> float:
+    ratio = _parse_number(text[:-1]) / 100 if text.endswith("%") else _parse_number(text)
     if ratio > 1:
-        raise InputError(f"{excerpt(text)} is above 1. Write a share like 0.8 or 80%.")
+        raise InputError(f"{excerpt(text)} is above 1. Write a ratio like 0.8 or 80%.")
     return ratio
 
 
-def _duration(text: str) -> float:
+def _parse_duration_setting(text: str) -> float:
     seconds = parse_duration(text)
     if not 0.001 <= seconds <= 366 * 86400:
         raise InputError(f"{excerpt(text)} is not between 1ms and a year.")

@@ -59,7 +59,7 @@ def test_a_flag_beats_a_variable_which_beats_the_file(load):
     assert (settings.targets.utilization.min, settings.targets.utilization.window) == (0.5, 1800)
 
 
-def test_the_variables_that_kubernetes_sets_for_a_service_are_passed_over(load):
+def test_the_variables_that_kubernetes_sets_for_a_service_are_ignored(load):
     links = ("SERVICE_HOST", "EXPORTER_SERVICE_PORT_GPUTOP", "PORT", "CLUSTER_PORT_9450_TCP_ADDR")
     assert load("", **{f"GPUTOP_{name}": "x" for name in links}) == Settings()
 
@@ -69,9 +69,9 @@ def test_the_variables_that_kubernetes_sets_for_a_service_are_passed_over(load):
     [
         (
             "targets:\n  utilisation: {min: 0.5}",
-            r"config.yaml:2: 'targets.utilisation' is no setting. Did you mean 'utilization'\?",
+            r"config.yaml:2: Unknown setting 'targets.utilisation'. Did you mean 'utilization'\?",
         ),
-        ("listen: ':1'", r":1: 'listen' is no setting. Did you mean 'exporter.listen'\?"),
+        ("listen: ':1'", r":1: Unknown setting 'listen'. Did you mean 'exporter.listen'\?"),
         ("targets:\n  utilization:\n    min: 80", r":3: targets.utilization.min: '80' is above 1"),
         ("targets: {sessions: {min: 9}}", r"min \(9\) is above max \(8\)"),
         ("targets: {sessions: {max: 4.5}}", "not a whole number"),
@@ -85,7 +85,7 @@ def test_the_variables_that_kubernetes_sets_for_a_service_are_passed_over(load):
         ("a: [", "line"),
     ],
 )
-def test_a_wrong_key_or_value_is_refused_with_its_place(load, text, message):
+def test_a_wrong_key_or_value_is_refused_with_its_location(load, text, message):
     with pytest.raises(InputError, match=message):
         load(text)
 

@@ -1,4 +1,4 @@
-"""An answer as people read it, on the command line and on the screen."""
+"""Paragraphs and tables that make up the output of the advice commands, in the CLI and in the TUI."""
 
 import textwrap
 from collections.abc import Iterable, Iterator
@@ -13,6 +13,8 @@ Style = Severity | Literal["heading", "command"]
 
 
 class Paragraph(NamedTuple):
+    """A paragraph of text with a style and an indent. An empty one is a blank line."""
+
     text: str = ""
     style: Style = Severity.NONE
     indent: int = 0
@@ -22,10 +24,12 @@ Block = Paragraph | Table
 
 
 def heading(text: str) -> list[Block]:
+    """A heading with a blank line above it."""
     return [Paragraph(), Paragraph(text, "heading")]
 
 
 def demo_mark(demo: bool) -> list[Block]:
+    """The banner that marks simulated data, or nothing for a real cluster."""
     return [Paragraph("DEMO (simulated data)", Severity.WARNING), Paragraph()] if demo else []
 
 
@@ -51,7 +55,7 @@ def lay_out(
 
 
 def with_cluster_flags(ref: ClusterRef, blocks: Iterable[Block]) -> Iterator[Block]:
-    """Point every command in the blocks at the cluster that they describe."""
+    """Add the flags that select the cluster to every command in the blocks."""
     for block in blocks:
         if isinstance(block, Table):
             yield block

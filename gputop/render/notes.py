@@ -1,4 +1,4 @@
-"""What is worth saying of a node, a card or a pod, in a few words. The screen and `status` share it."""
+"""Short notes on the problems and state of a node, a GPU or a pod, for the TUI and `status`."""
 
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
@@ -19,10 +19,12 @@ _GPU_TOOLS = ("nvidia-", "gpu-feature-discovery", "dcgm", "gputop", "hami-")
 
 
 class Note(NamedTuple):
+    """A few words about a node, a GPU or a pod, with a severity."""
+
     severity: Severity
     text: str
     subject: Literal["node", "part"] = "part"
-    """`node` for what none of the node's cards and pods shows by itself."""
+    """`node` for a note on the node itself, and `part` for one that comes from a GPU or a pod."""
 
 
 def worst_first(notes: Iterator[Note]) -> list[Note]:
@@ -30,12 +32,16 @@ def worst_first(notes: Iterator[Note]) -> list[Note]:
 
 
 def limit_of(view: NodeView, name: str, own: Thresholds) -> float:
-    """The exporter's threshold where there is one, so that the screen and the alerts agree."""
-    theirs = view.snapshot.thresholds if view.snapshot else {}
-    return theirs[name] if name in theirs else float(getattr(own, name))
+    """Return the threshold called `name`: the node exporter's if it has one, or else the local setting.
+
+    Preferring the exporter's keeps the TUI and the alerts in agreement.
+    """
+    from_exporter = view.snapshot.thresholds if view.snapshot else {}
+    return from_exporter[name] if name in from_exporter else float(getattr(own, name))
 
 
 def node_state(view: NodeView) -> str:
+    """The node's Ready condition and whether it is cordoned, such as `NotReady,Cordoned`."""
     node = view.node
     if node is None:
         return DASH
@@ -45,19 +51,25 @@ def node_state(view: NodeView) -> str:
 
 
 def gpu_models(view: NodeView) -> str:
-    """Such as `2×A10`: by the readings, else by the labels."""
+    """The count and model of a node's GPUs, such as `2×A10`, from its readings or else its labels."""
     models = {short_model(gpu.model or view.inventory.model) for gpu in view.last_gpus}
     if models:
         return f"{len(view.last_gpus)}×{'mixed' if len(models) > 1 else models.pop() or 'GPU'}"
-    cards, model = view.inventory.cards, short_model(view.inventory.model)
-    return f"{cards}×{model or 'GPU'}" if cards else f"?×{model}" if model else DASH
+    gpu_count, model = view.inventory.cards, short_model(view.inventory.model)
+    if gpu_count:
+        return f"{gpu_count}×{model or 'GPU'}"
+    return f"?×{model}" if model else DASH
 
 
 def can_reach_gpu(pod: Pod) -> Literal["yes", "maybe", "no"]:
-    """Whether a pod that asks for no slice is handed the cards anyway. An image can set the variable too."""
+    """Whether a pod that requests no GPU is given access to the GPUs anyway.
+
+    The answer is `maybe` for a pod with NVIDIA's runtime class whose spec does not set
+    NVIDIA_VISIBLE_DEVICES, because its image can set it.
+    """
     kind, name = pod.workload
-    tool = kind in ("DaemonSet", "ClusterPolicy") and any(word in name for word in _GPU_TOOLS)
-    if pod.wants_gpu or pod.finished or tool:
+    is_gpu_tool = kind in ("DaemonSet", "ClusterPolicy") and any(word in name for word in _GPU_TOOLS)
+    if pod.wants_gpu or pod.finished or is_gpu_tool:
         return "no"
     values = [container.variable(VISIBLE_DEVICES) for container in pod.spec.containers]
     if any(value not in (None, "", "void", "none") for value in values):
@@ -66,6 +78,7 @@ def can_reach_gpu(pod: Pod) -> Literal["yes", "maybe", "no"]:
 
 
 def pod_notes(gpu: Gpu, use: PodUse) -> Iterator[Note]:
+    """Yield the notes on one pod's use of one GPU."""
     if use.over_budget_bytes and use.budget_kind == "explicit":
         yield Note(Severity.ERROR, "over budget")
     elif use.over_budget_bytes:
@@ -73,15 +86,14 @@ def pod_notes(gpu: Gpu, use: PodUse) -> Iterator[Note]:
             Severity.WARNING if (gpu.fill_around(use.mig) or 0) > 0.9 else Severity.INFO, "over fair share"
         )
     if gpu.seconds_to_full is not None and gpu.seconds_to_full < SOON_SECONDS and gpu.fastest_grower is use:
-        yield Note(Severity.ERROR, f"card full in about {format_duration(gpu.seconds_to_full)}")
+        yield Note(Severity.ERROR, f"GPU full in about {format_duration(gpu.seconds_to_full)}")
     if rate := use.memory_growth_bytes_per_second:
         yield Note(Severity.WARNING, f"growing {rate * 60 / MIB:.0f} MiB/min")
     if not use.holds_slice:
-        yield (
-            Note(Severity.INFO, "holds no slice (allowed)")
-            if use.allowed
-            else Note(Severity.WARNING, "holds no slice")
-        )
+        if use.allowed:
+            yield Note(Severity.INFO, "holds no slice (allowed)")
+        else:
+            yield Note(Severity.WARNING, "holds no slice")
     elif use.state == "idle":
         yield Note(Severity.WARNING, f"idle for {format_duration(use.quiet_seconds)}")
     if use.unhealthy_slices:
@@ -90,19 +102,21 @@ def pod_notes(gpu: Gpu, use: PodUse) -> Iterator[Note]:
         yield Note(Severity.INFO, "streaming")
 
 
-def _memory_notes(gpu: Gpu, full: float) -> Iterator[Note]:
-    for one in gpu.instances:
-        shared = gpu.shared or sum(use.mig == one.id for use in gpu.pods) > 1
-        if shared and (fill := gpu.fill_around(one.id) or 0) > full:
-            yield Note(Severity.ERROR, f"VRAM of MIG {one.id} {percent(fill)} full")
-    if (gpu.fill_ratio or 0) > full and not gpu.partitioned:
+def _memory_notes(gpu: Gpu, full_ratio: float) -> Iterator[Note]:
+    for instance in gpu.instances:
+        shared = gpu.shared or sum(use.mig == instance.id for use in gpu.pods) > 1
+        if shared and (fill := gpu.fill_around(instance.id) or 0) > full_ratio:
+            yield Note(Severity.ERROR, f"VRAM of MIG {instance.id} {percent(fill)} full")
+    if (gpu.fill_ratio or 0) > full_ratio and not gpu.partitioned:
         yield Note(Severity.INFO if gpu.may_fill else Severity.ERROR, f"VRAM {percent(gpu.fill_ratio)} full")
     elif gpu.seconds_to_full is not None and gpu.seconds_to_full < SOON_SECONDS:
         yield Note(Severity.ERROR, f"full in about {format_duration(gpu.seconds_to_full)}")
 
 
 def gpu_notes(view: NodeView, gpu: Gpu, own: Thresholds) -> Iterator[Note]:
-    def over(value: float | None, name: str) -> bool:
+    """Yield the notes on one GPU. `own` is the local thresholds, used where the exporter gives none."""
+
+    def exceeds(value: float | None, name: str) -> bool:
         return value is not None and value > limit_of(view, name, own)
 
     if gpu.suspect:
@@ -110,14 +124,14 @@ def gpu_notes(view: NodeView, gpu: Gpu, own: Thresholds) -> Iterator[Note]:
     yield from _memory_notes(gpu, limit_of(view, "memory_full", own))
     if (sessions := gpu.target("sessions")) and sessions.state == "missed":
         yield Note(Severity.ERROR, f"{gpu.sessions} sessions")
-    if over(gpu.encoder_utilization_ratio, "encoder_saturated"):
+    if exceeds(gpu.encoder_utilization_ratio, "encoder_saturated"):
         yield Note(Severity.ERROR, "encoder saturated")
-    if over(gpu.temperature_celsius, "temperature"):
+    if exceeds(gpu.temperature_celsius, "temperature"):
         yield Note(Severity.WARNING, f"hot, {gpu.temperature_celsius:.0f} °C")
-    if slowed := [reason for reason in gpu.throttles or () if reason != "power_cap"]:
-        yield Note(Severity.WARNING, "throttled: " + ", ".join(slowed))
+    if reasons := [reason for reason in gpu.throttles or () if reason != "power_cap"]:
+        yield Note(Severity.WARNING, "throttled: " + ", ".join(reasons))
     if gpu.blind:
-        yield Note(Severity.WARNING, "process list is blind")
+        yield Note(Severity.WARNING, "cannot see processes (needs hostPID)")
     for xid in gpu.xids:
         if xid.kind != "hardware":
             yield Note(
@@ -129,18 +143,19 @@ def gpu_notes(view: NodeView, gpu: Gpu, own: Thresholds) -> Iterator[Note]:
 
 
 def node_notes(view: NodeView, own: Thresholds) -> list[Note]:
+    """Return the notes on a node, its GPUs and its pods, worst first."""
     return worst_first(_node_notes(view, own))
 
 
-def _node_notes(view: NodeView, own: Thresholds) -> Iterator[Note]:
-    yield from (note._replace(subject="node") for note in _own_notes(view))
+def _node_notes(view: NodeView, thresholds: Thresholds) -> Iterator[Note]:
+    yield from (note._replace(subject="node") for note in _node_level_notes(view))
     for gpu in view.gpus:
-        where = f"{gpu.title}: " if len(view.gpus) > 1 else ""
-        yield from (Note(note.severity, where + note.text) for note in gpu_notes(view, gpu, own))
+        prefix = f"{gpu.title}: " if len(view.gpus) > 1 else ""
+        yield from (Note(note.severity, prefix + note.text) for note in gpu_notes(view, gpu, thresholds))
     yield from _pods_notes(view)
 
 
-def _own_notes(view: NodeView) -> Iterator[Note]:
+def _node_level_notes(view: NodeView) -> Iterator[Note]:
     if view.node and (cordon := cordon_note(view.node)):
         yield Note(Severity.WARNING, f"cordoned {cordon}")
     if view.foreign:
@@ -164,7 +179,7 @@ def _allocation_notes(view: NodeView) -> Iterator[Note]:
     if slices and (slices.used or 0) > slices.allocatable:
         yield Note(Severity.ERROR, "oversubscribed")
     if view.gpus and inventory.cards and len(view.gpus) < inventory.cards:
-        yield Note(Severity.ERROR, f"{len(view.gpus)} of {inventory.cards} cards seen")
+        yield Note(Severity.ERROR, f"{len(view.gpus)} of {inventory.cards} GPUs seen")
     if rejected := sum(pod.wants_gpu and pod.rejected for pod in view.pods):
         yield Note(Severity.WARNING, f"{plural(rejected, 'pod')} rejected by the kubelet")
     if inventory.warning:
@@ -176,8 +191,10 @@ def _allocation_notes(view: NodeView) -> Iterator[Note]:
 
 
 def _pods_notes(view: NodeView) -> Iterator[Note]:
+    """Yield one note for each kind of pod problem on the node, with the pod's name or a count."""
     uses = [use for gpu in view.gpus for use in gpu.pods]
     measured = bool(view.gpus) and all(gpu.blind is False for gpu in view.gpus)
+    with_access = set() if measured else {pod.key for pod in view.pods if can_reach_gpu(pod) == "yes"}
     groups: dict[tuple[Severity, str], set[str]] = {
         (Severity.ERROR, "over budget"): {
             use.key for use in uses if use.over_budget_bytes and use.budget_kind == "explicit"
@@ -186,9 +203,7 @@ def _pods_notes(view: NodeView) -> Iterator[Note]:
             use.key for use in uses if not use.holds_slice and not use.allowed
         },
         (Severity.INFO, "idle"): {use.key for use in uses if use.holds_slice and use.state == "idle"},
-        (Severity.WARNING, "can reach a card without a slice"): set()
-        if measured
-        else {pod.key for pod in view.pods if can_reach_gpu(pod) == "yes"},
+        (Severity.WARNING, "can reach a GPU without a slice"): with_access,
     }
     for (severity, what), keys in groups.items():
         if keys:
@@ -196,7 +211,7 @@ def _pods_notes(view: NodeView) -> Iterator[Note]:
 
 
 def other_memory(gpu: Gpu) -> str:
-    """The part of a card's memory that is no pod's."""
+    """Describe the VRAM that belongs to no pod: host, unattributed and reserved memory."""
     parts = {
         "host": gpu.host_memory_bytes,
         "unattributed": gpu.unattributed_memory_bytes,

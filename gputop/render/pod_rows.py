@@ -1,4 +1,4 @@
-"""The fleet's GPU pods as rows: each pod on each card, and the totals of each namespace."""
+"""Table rows for GPU pods: one for each pod on each GPU, and one with each namespace's totals."""
 
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -14,7 +14,10 @@ from gputop.util.windows import known_sum
 
 
 class PodRow(NamedTuple):
-    """A pod that no reading places on a card has no `gpu`, and a `use` with only its request."""
+    """One pod on one GPU, as a table row.
+
+    For a pod that appears in no reading, `gpu` is None and `use` holds only its request.
+    """
 
     view: NodeView
     gpu: Gpu | None
@@ -27,18 +30,18 @@ class PodRow(NamedTuple):
 
     @property
     def card(self) -> str:
+        """The GPU's index, with the MIG instance if there is one, such as `0/mig3`."""
         if self.gpu is None or self.gpu.index < 0:
             return DASH
         return str(self.gpu.index) if self.use.mig is None else f"{self.gpu.index}/mig{self.use.mig}"
 
     @property
     def slices(self) -> str:
-        """Replica numbers where there are any, else how many are held."""
+        """The pod's replica numbers if it has any, or else `whole` or how many slices it holds."""
         use = self.use
         if use.slices:
-            return ",".join(map(str, use.slices[:4])) + (
-                f" +{len(use.slices) - 4}" if len(use.slices) > 4 else ""
-            )
+            more = f" +{len(use.slices) - 4}" if len(use.slices) > 4 else ""
+            return ",".join(map(str, use.slices[:4])) + more
         if (
             self.gpu is not None
             and use.slice_count
@@ -52,32 +55,28 @@ class PodRow(NamedTuple):
         if self.gpu is not None:
             return worst_first(pod_notes(self.gpu, self.use))
         if self.pod is not None and not self.pod.wants_gpu:
-            sure = can_reach_gpu(self.pod) == "yes"
-            return [
-                Note(Severity.WARNING, "can reach a card without a slice")
-                if sure
-                else Note(Severity.INFO, "may reach a card without a slice")
-            ]
+            if can_reach_gpu(self.pod) == "yes":
+                return [Note(Severity.WARNING, "can reach a GPU without a slice")]
+            return [Note(Severity.INFO, "may reach a GPU without a slice")]
         return [Note(Severity.INFO, "not started")] if self.pod and self.pod.status.phase == "Pending" else []
 
 
 def pod_rows(view: NodeView, namespace: str | None = None) -> Iterator[PodRow]:
-    """From the node's last readings, stale or not, and then the pods that those do not name."""
+    """Yield a row for each pod in the node's last readings, stale or not, and then for its other GPU pods."""
     by_key = {pod.key: pod for pod in view.pods}
-    placed = set()
+    uids_with_row = set()
     for gpu in view.last_gpus:
         for use in gpu.pods:
             pod = by_key.get(use.key)
             pod = pod if pod is not None and is_use_of(use, pod) else None
-            placed.add(pod.uid if pod else "")
+            uids_with_row.add(pod.uid if pod else "")
             if namespace in (None, use.namespace):
                 yield PodRow(view, gpu, use, pod)
-    # Where the driver lists processes, it decides who uses a card, and what a pod could reach is beside the
-    # point.
+    # If the driver lists processes, we know which pods use a GPU, so those that merely could are left out.
     measured = bool(view.last_gpus) and all(gpu.blind is False for gpu in view.last_gpus)
     for pod in view.pods:
         shown = view.gives_card_to(pod) or (not measured and can_reach_gpu(pod) != "no")
-        if shown and pod.uid not in placed and namespace in (None, pod.namespace):
+        if shown and pod.uid not in uids_with_row and namespace in (None, pod.namespace):
             count = sum(pod.gpu_requests.values()) or (None if pod.wants_gpu else 0)
             yield PodRow(
                 view,
@@ -88,13 +87,15 @@ def pod_rows(view: NodeView, namespace: str | None = None) -> Iterator[PodRow]:
 
 
 class NamespaceRow(NamedTuple):
+    """The totals of one namespace's GPU pods, as a table row."""
+
     name: str
     pods: int
     slices: int
     idle_slices: int | None
     streaming: int | None
     busy_cards: float | None
-    """Utilisation added up: 1 is one card's whole time."""
+    """The sum of the pods' utilisation, where 1 is one fully busy GPU."""
     memory_used_bytes: float | None
     encoders: float | None
     unmeasured: int
@@ -111,14 +112,16 @@ def namespace_rows(rows: Iterable[PodRow]) -> list[NamespaceRow]:
 def _totals(name: str, rows: list[PodRow]) -> NamespaceRow:
     current = [row.use for row in rows if not row.view.stale]
     names = {row.use.name for row in rows}
-    judged = [use for use in current if use.state != "unknown"]
-    told = [use for use in current if use.streaming is not None]
+    state_known = [use for use in current if use.state != "unknown"]
+    streaming_known = [use for use in current if use.streaming is not None]
     return NamespaceRow(
         name=name,
         pods=len(names),
         slices=sum(row.use.slice_count or 0 for row in rows),
-        idle_slices=sum(use.slice_count or 0 for use in judged if use.state == "idle") if judged else None,
-        streaming=len({use.name for use in told if use.streaming}) if told else None,
+        idle_slices=sum(use.slice_count or 0 for use in state_known if use.state == "idle")
+        if state_known
+        else None,
+        streaming=len({use.name for use in streaming_known if use.streaming}) if streaming_known else None,
         busy_cards=known_sum(use.utilization_ratio for use in current),
         memory_used_bytes=known_sum(use.memory_used_bytes for use in current),
         encoders=known_sum(use.encoder_utilization_ratio for use in current),

@@ -1,4 +1,4 @@
-"""The utilisation and sessions targets: for one card, and over the fleet."""
+"""Judge the utilisation and sessions targets, for one GPU and for the fleet."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -15,124 +15,152 @@ from gputop.util.units import format_duration, percent
 from gputop.util.windows import known_mean
 
 
-def _above(value: float | None, least: float | None) -> TargetState:
-    if value is None or least is None:
+def _state_against_minimum(value: float | None, minimum: float | None) -> TargetState:
+    """The state of a target that a ratio must exceed. A ratio of 1 always meets it."""
+    if value is None or minimum is None:
         return "unknown"
-    return "met" if round(value, 6) > round(least, 6) or value >= 1 else "missed"
+    return "met" if round(value, 6) > round(minimum, 6) or value >= 1 else "missed"
 
 
 def judged_ratio(gpu: Gpu) -> float | None:
-    """MIG has no utilisation. Graphics engine activity, weighted by instance size, stands in."""
+    """The ratio that the utilisation target is judged on.
+
+    A GPU in MIG mode reports no utilisation, so its graphics engine activity is used, weighted by instance
+    size.
+    """
     return gpu.engine_activity_ratio if gpu.mig_enabled else gpu.utilization_ratio
 
 
 def judge_gpu(gpu: Gpu, mean: float | None, covered_seconds: float, targets: Targets) -> tuple[Verdict, ...]:
-    """The sessions target applies to shared cards alone."""
-    least = targets.min_utilization(gpu.model)
+    """Return one GPU's utilisation verdict, and its sessions verdict if the GPU is shared."""
+    minimum = targets.min_utilization(gpu.model)
     utilization = Verdict(
         name="utilization",
-        state=_above(mean, least),
+        state=_state_against_minimum(mean, minimum),
         value=mean,
-        min=least,
+        min=minimum,
         window_seconds=targets.utilization.window,
         covered_seconds=covered_seconds,
         detail=MIG_MEASURE if gpu.mig_enabled else "",
     )
     if not gpu.shared:
         return (utilization,)
-    fewest, most = targets.session_range(gpu.model)
-    state: TargetState = "unknown" if gpu.sessions is None else "missed" if gpu.sessions > most else "met"
-    return utilization, Verdict(name="sessions", state=state, value=gpu.sessions, min=fewest, max=most)
+    min_sessions, max_sessions = targets.session_range(gpu.model)
+    state: TargetState = "unknown"
+    if gpu.sessions is not None:
+        state = "missed" if gpu.sessions > max_sessions else "met"
+    return utilization, Verdict(
+        name="sessions", state=state, value=gpu.sessions, min=min_sessions, max=max_sessions
+    )
 
 
 def judge_utilization(nodes: Sequence[NodeView], targets: Targets) -> Verdict:
-    """The mean over cards, each counted once, against the mean of their own thresholds."""
-    cards = [card for view in nodes for card in view.utilizations]
-    if not cards:
+    """Judge the fleet's utilisation: the unweighted mean over GPUs against the mean of their minimums."""
+    loads = [load for view in nodes for load in view.utilizations]
+    if not loads:
         return Verdict(
             name="utilization",
             min=targets.utilization.min,
             window_seconds=targets.utilization.window,
-            detail="no card reports its utilisation",
+            detail="no GPU reports its utilisation",
         )
-    means, leasts, seconds, encoders, is_mig, *_ = zip(*cards, strict=True)
-    value, least, encoder = fmean(means), known_mean(leasts), known_mean(encoders)
-    covered, migs = fmean(seconds), sum(is_mig)
-    # Rounded to its goal, a figure would seem to contradict its verdict.
-    shown = f"{value:.1%}" if value != least and percent(value) == percent(least) else percent(value)
-    unjudged = sum(len(view.gpus) for view in nodes) - len(cards)
-    below = (card for card in sorted(cards, key=itemgetter(0)) if card.verdict.state == "missed")
+    means, minimums, seconds, encoders, is_mig, *_ = zip(*loads, strict=True)
+    value, minimum, encoder = fmean(means), known_mean(minimums), known_mean(encoders)
+    covered, mig_count = fmean(seconds), sum(is_mig)
+    # A value that rounds to the goal would seem to contradict its verdict, so it gets a decimal.
+    shown = f"{value:.1%}" if value != minimum and percent(value) == percent(minimum) else percent(value)
+    period = f"over {format_duration(covered)}" if covered >= 1 else "from one reading"
+    detail = f"mean of {plural(len(loads), 'GPU')}, allocated or not, {period}"
+    if mig_count:
+        detail += f"; {mig_count} MIG by engine activity"
+    if unmeasured := sum(len(view.gpus) for view in nodes) - len(loads):
+        detail += f"; {unmeasured} with no value left out"
+    below = (load for load in sorted(loads, key=itemgetter(0)) if load.verdict.state == "missed")
     return Verdict(
         name="utilization",
-        state=_above(value, least),
+        state=_state_against_minimum(value, minimum),
         value=round(value, 6),
-        min=None if least is None else round(least, 6),
-        window_seconds=cards[0].verdict.window_seconds,
+        min=None if minimum is None else round(minimum, 6),
+        window_seconds=loads[0].verdict.window_seconds,
         covered_seconds=round(covered, 3),
         summary=shown if encoder is None else f"{shown} (enc {percent(encoder)})",
-        detail=f"mean of {plural(len(cards), 'card')}, held or not, "
-        + (f"over {format_duration(covered)}" if covered >= 1 else "from one reading")
-        + (f"; {migs} MIG by engine activity" if migs else "")
-        + (f"; {unjudged} with no figure left out" if unjudged else ""),
+        detail=detail,
         offenders=tuple(
             Offender(
-                subject=f"{card.node} GPU {card.gpu.index}",
-                detail=f"{percent(card.mean)} {'engine activity' if card.mig else 'busy'}, "
-                f"encoder {percent(card.encoder)}",
-                node=card.node,
+                subject=f"{load.node} GPU {load.gpu.index}",
+                detail=f"{percent(load.mean)} {'engine activity' if load.mig else 'busy'}, "
+                f"encoder {percent(load.encoder)}",
+                node=load.node,
             )
-            for card in islice(below, MAX_OFFENDERS)
+            for load in islice(below, MAX_OFFENDERS)
         ),
     )
 
 
 def _sessions_on(view: NodeView, targets: Targets) -> list[tuple[Verdict, str, Gpu | None]]:
-    """A verdict for each shared card. Without readings, a node with one card still has a count."""
+    """Return the sessions verdict, node name and reading of each shared GPU on a node.
+
+    Without readings, the verdict is inferred from the node's pods. The count is then known only if the node
+    has one GPU or no GPU pods.
+    """
     if view.gpus:
         return view.session_verdicts
     inventory = view.inventory
     if not inventory.sharing.traits.is_shared:
         return []
-    fewest, most = targets.session_range(inventory.model)
-    cards, pods = inventory.cards or 1, len(view.gpu_pods)
-    verdict = Verdict(name="sessions", min=fewest, max=most)
+    min_sessions, max_sessions = targets.session_range(inventory.model)
+    gpu_count, pod_count = inventory.cards or 1, len(view.gpu_pods)
+    verdict = Verdict(name="sessions", min=min_sessions, max=max_sessions)
     if view.pods_complete and inventory.cards:
         state: TargetState = "unknown"
-        if pods > most * cards:
+        if pod_count > max_sessions * gpu_count:
             state = "missed"
-        elif min(pods, inventory.replicas or pods) <= most:
+        elif min(pod_count, inventory.replicas or pod_count) <= max_sessions:
             state = "met"
-        exact = cards == 1 or pods == 0
-        verdict = Verdict(name="sessions", state=state, value=pods if exact else None, min=fewest, max=most)
-    return [(verdict, view.name, None)] * cards
+        sessions = pod_count if gpu_count == 1 or pod_count == 0 else None
+        verdict = Verdict(name="sessions", state=state, value=sessions, min=min_sessions, max=max_sessions)
+    return [(verdict, view.name, None)] * gpu_count
 
 
 def judge_sessions(nodes: Sequence[NodeView], targets: Targets) -> Verdict:
-    """Missed when any shared card has more than its maximum. The value is the fullest card's count."""
-    cards = [card for view in nodes for card in _sessions_on(view, targets)]
-    verdicts = Counter(map(itemgetter(0), cards))
-    over = [card for card in cards if card[0].state == "missed"]
+    """Judge the fleet's sessions target, which is missed if any shared GPU is over its maximum.
+
+    The verdict's value is the highest session count of any GPU.
+    """
+    shared_gpus = [entry for view in nodes for entry in _sessions_on(view, targets)]
+    verdicts = Counter(map(itemgetter(0), shared_gpus))
+    over = [entry for entry in shared_gpus if entry[0].state == "missed"]
     met = spare = 0
     ranges: Counter[tuple[float | None, float | None]] = Counter()
     for verdict, count in verdicts.items():
         ranges[verdict.min, verdict.max] += count
         if verdict.state == "met":
             met += count
-            spare += count * (verdict.value is not None and verdict.value < (verdict.min or 0))
-    unknown = len(cards) - len(over) - met
-    fewest, most = max(ranges, key=ranges.__getitem__, default=(targets.sessions.min, targets.sessions.max))
+            if verdict.value is not None and verdict.value < (verdict.min or 0):
+                spare += count
+    unknown = len(shared_gpus) - len(over) - met
+    min_sessions, max_sessions = max(
+        ranges, key=ranges.__getitem__, default=(targets.sessions.min, targets.sessions.max)
+    )
     parts = {"not over": met, "of them with room to spare": spare, "over": len(over), "unknown": unknown}
+    if shared_gpus:
+        counts = ", ".join(f"{count} {what}" for what, count in parts.items() if count)
+        detail = f"{plural(len(shared_gpus), 'shared GPU')}: {counts}"
+    else:
+        detail = "no GPU is known to be shared"
+    state: TargetState = "unknown"
+    if over:
+        state = "missed"
+    elif met:
+        state = "met"
     return Verdict(
         name="sessions",
-        state="missed" if over else "met" if met else "unknown",
+        state=state,
         value=max((verdict.value for verdict in verdicts if verdict.value is not None), default=None),
-        min=fewest,
-        max=most,
-        summary=f"{met}/{len(cards)} GPUs" if met or over else "",
-        detail=f"{plural(len(cards), 'shared card')}: "
-        + ", ".join(f"{count} {what}" for what, count in parts.items() if count)
-        if cards
-        else "no card is known to be shared",
+        min=min_sessions,
+        max=max_sessions,
+        summary=f"{met}/{len(shared_gpus)} GPUs" if met or over else "",
+        detail=detail,
         offenders=tuple(
             Offender(
                 subject=node if gpu is None else f"{node} GPU {gpu.index}",

@@ -1,4 +1,7 @@
-"""The two targets that need only pods: OOM kills and scheduling latency. Times are Unix seconds."""
+"""Judge the two targets that need only Pod objects: OOM kills and scheduling latency.
+
+Times are Unix seconds.
+"""
 
 import math
 from collections import deque
@@ -15,26 +18,30 @@ MAX_OFFENDERS = 200
 
 
 class WatchCoverage:
-    """How much of a trailing window was watched."""
+    """A record of when the pod watch was connected, to tell how much of a window it covered."""
 
     def __init__(self) -> None:
-        self._spells: deque[list[float]] = deque(maxlen=1000)
+        self._periods: deque[list[float]] = deque(maxlen=1000)
         self._watching = False
 
     def mark(self, now: float, watching: bool) -> None:
-        """`now` comes from a clock that does not jump."""
+        """Record whether the watch is connected at `now`, which comes from a monotonic clock."""
         if watching and self._watching:
-            self._spells[-1][1] = now
+            self._periods[-1][1] = now
         elif watching:
-            self._spells.append([now, now])
+            self._periods.append([now, now])
         self._watching = watching
 
     def seconds(self, now: float, window: float) -> float:
-        return round(sum(max(end - max(start, now - window), 0) for start, end in self._spells), 3)
+        """How many of the last `window` seconds were watched."""
+        return round(sum(max(end - max(start, now - window), 0) for start, end in self._periods), 3)
 
 
 class OomTracker:
-    """OOM kills of GPU pods. A pod's status repeats a kill for long, so each container id counts once."""
+    """A record of the OOM kills of GPU pods within the target's window.
+
+    A pod's status keeps showing a kill for a long time, so each container ID counts once.
+    """
 
     def __init__(self, target: OomTarget) -> None:
         self._target = target
@@ -42,13 +49,13 @@ class OomTracker:
 
     def observe(self, pod: Pod, now: float) -> list[OomKill]:
         """Return the kills inside the window that this pod shows for the first time."""
-        new = []
+        new_kills = []
         for status in pod.all_statuses():
-            for ended in (status.last_state.terminated, status.state.terminated):
-                if ended is None or ended.reason != "OOMKilled":
+            for terminated in (status.last_state.terminated, status.state.terminated):
+                if terminated is None or terminated.reason != "OOMKilled":
                     continue
-                at = ended.finished_at.timestamp() if ended.finished_at else now
-                key = ended.container_id or f"{pod.uid}/{status.name}/{ended.finished_at}"
+                at = terminated.finished_at.timestamp() if terminated.finished_at else now
+                key = terminated.container_id or f"{pod.uid}/{status.name}/{terminated.finished_at}"
                 if key not in self._kills and at > now - self._target.window:
                     self._kills[key] = OomKill(
                         namespace=pod.namespace,
@@ -57,18 +64,24 @@ class OomTracker:
                         node=pod.spec.node_name,
                         at=at,
                     )
-                    new.append(self._kills[key])
-        return new
+                    new_kills.append(self._kills[key])
+        return new_kills
 
     def kills(self, now: float) -> list[OomKill]:
+        """Return the kills inside the window, newest first, and forget the older ones."""
         self._kills = {key: kill for key, kill in self._kills.items() if kill.at > now - self._target.window}
         return sorted(self._kills.values(), key=lambda kill: -kill.at)
 
     def verdict(self, now: float, covered_seconds: float) -> Verdict:
+        """Judge the OOM target. It is met only once almost all of the window has been watched."""
         kills, target = self.kills(now), self._target
         # A watch's reconnections cost moments, which must not keep the target unknown for a day.
-        whole = covered_seconds >= 0.99 * target.window
-        state: TargetState = "missed" if len(kills) > target.max else "met" if whole else "unknown"
+        fully_watched = covered_seconds >= 0.99 * target.window
+        state: TargetState = "unknown"
+        if len(kills) > target.max:
+            state = "missed"
+        elif fully_watched:
+            state = "met"
         return Verdict(
             name="oom",
             state=state,
@@ -85,6 +98,7 @@ class OomTracker:
 
 
 def oom_summary(kills: float, state: TargetState, covered_seconds: float) -> str:
+    """The kill count for the header. While the verdict is unknown, it also says how long was watched."""
     return f"{kills:g} in {format_duration(covered_seconds)}" if state == "unknown" else f"{kills:g}"
 
 
@@ -104,29 +118,32 @@ def oom_offenders(kills: Sequence[OomKill], now: float) -> tuple[Offender, ...]:
 
 
 class SchedulingTracker:
-    """How long GPU pods wait for a node. The API's timestamps are whole seconds, and so are these."""
+    """A record of how long GPU pods wait to be scheduled.
+
+    Latencies are whole seconds, as the API's timestamps are.
+    """
 
     def __init__(self, target: SchedulingTarget) -> None:
         self._target = target
-        self._waiting: dict[str, Pod] = {}
-        self._ungated: dict[str, int] = {}
-        self._settled: set[str] = set()
+        self._pending: dict[str, Pod] = {}
+        self._ungated_at: dict[str, int] = {}
+        self._bound_uids: set[str] = set()
         self._latencies: list[tuple[float, int, str, str]] = []  # bound at, seconds, pod, node
 
     def observe(self, pod: Pod, now: float) -> tuple[float, int] | None:
         """Return when the pod was bound and how long it waited, the first time that it is seen bound."""
-        if pod.uid in self._settled or pod.mirror:
+        if pod.uid in self._bound_uids or pod.mirror:
             return None
-        before = self._waiting.pop(pod.uid, None)
-        if before is not None and before.spec.scheduling_gates and not pod.spec.scheduling_gates:
-            self._ungated[pod.uid] = int(now)
+        previous = self._pending.pop(pod.uid, None)
+        if previous is not None and previous.spec.scheduling_gates and not pod.spec.scheduling_gates:
+            self._ungated_at[pod.uid] = int(now)
         if not pod.spec.node_name:
             if not pod.finished and not pod.terminating:
-                self._waiting[pod.uid] = pod
+                self._pending[pod.uid] = pod
             return None
-        self._settled.add(pod.uid)
-        start, bound = self._start(pod), pod.condition("PodScheduled")
-        self._ungated.pop(pod.uid, None)
+        self._bound_uids.add(pod.uid)
+        start, bound = self._wait_start(pod), pod.condition("PodScheduled")
+        self._ungated_at.pop(pod.uid, None)
         # Binding sets the node and the condition together. A pod without it was created with its node.
         if start is None or bound is None or bound.status != "True" or bound.last_transition_time is None:
             return None
@@ -137,19 +154,21 @@ class SchedulingTracker:
         return at, seconds
 
     def forget(self, pod: Pod) -> None:
-        self._waiting.pop(pod.uid, None)
-        self._ungated.pop(pod.uid, None)
-        self._settled.discard(pod.uid)
+        """Drop a deleted pod. A latency that was already recorded for it stays."""
+        self._pending.pop(pod.uid, None)
+        self._ungated_at.pop(pod.uid, None)
+        self._bound_uids.discard(pod.uid)
 
-    def _start(self, pod: Pod) -> float | None:
+    def _wait_start(self, pod: Pod) -> float | None:
+        """When the pod's wait began: when its last scheduling gate was removed, or else at its creation."""
         created = pod.metadata.creation_timestamp
-        return self._ungated.get(pod.uid) or (created.timestamp() if created else None)
+        return self._ungated_at.get(pod.uid) or (created.timestamp() if created else None)
 
     def waiting(self, now: float) -> list[PendingPod]:
-        """Longest first."""
+        """Return the Pending pods that have no node yet, longest wait first."""
         pods = []
-        for pod in self._waiting.values():
-            start, condition = self._start(pod), pod.condition("PodScheduled")
+        for pod in self._pending.values():
+            start, condition = self._wait_start(pod), pod.condition("PodScheduled")
             reason = (condition.message or condition.reason) if condition else ""
             pods.append(
                 PendingPod(
@@ -165,15 +184,16 @@ class SchedulingTracker:
         return sorted(pods, key=lambda pod: (-(pod.waiting_seconds or 0), pod.key))
 
     def verdict(self, now: float, covered_seconds: float) -> Verdict:
+        """Judge the scheduling target on the p95 latency or the longest current wait, whichever is higher."""
         target = self._target
         self._latencies = [entry for entry in self._latencies if entry[0] > now - target.window]
         ranked = sorted(self._latencies, key=lambda entry: entry[1])
         p95 = ranked[math.ceil(0.95 * len(ranked)) - 1][1] if ranked else None
         waits = [(pod.waiting_seconds or 0, pod) for pod in self.waiting(now) if not pod.gated]
         longest = waits[0][0] if waits else None
-        value = max((figure for figure in (p95, longest) if figure is not None), default=None)
+        value = max((seconds for seconds in (p95, longest) if seconds is not None), default=None)
         offenders = [
-            Offender(subject=pod.key, detail=f"waiting {format_duration(seconds)}: {pod.reason}")
+            Offender(subject=pod.key, detail=f"Pending for {format_duration(seconds)}: {pod.reason}")
             for seconds, pod in waits[:MAX_OFFENDERS]
             if seconds > target.max
         ] + [
@@ -181,10 +201,10 @@ class SchedulingTracker:
             for _, seconds, key, node in reversed(ranked[-MAX_OFFENDERS:])
             if seconds > target.max
         ]
-        placed = (
+        latency_text = (
             f"p95 {format_duration(p95)} over {plural(len(ranked), 'pod')}"
             if ranked
-            else "no GPU pod was placed"
+            else "no GPU pod was scheduled"
         )
         return Verdict(
             name="scheduling",
@@ -194,6 +214,6 @@ class SchedulingTracker:
             window_seconds=target.window,
             covered_seconds=covered_seconds,
             summary=scheduling_summary(value),
-            detail=f"{placed} in the last {format_duration(target.window)}; {len(waits)} waiting",
+            detail=f"{latency_text} in the last {format_duration(target.window)}; {len(waits)} Pending",
             offenders=tuple(offenders[:MAX_OFFENDERS]),
         )

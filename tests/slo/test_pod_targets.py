@@ -25,7 +25,7 @@ def test_each_kill_of_a_real_watch_counts_once_and_for_a_day():
     assert tracker.observe(pods[-1], KILLED + DAY) == []
 
 
-def test_no_kill_in_ten_minutes_does_not_vouch_for_a_day():
+def test_ten_minutes_without_a_kill_leave_the_daily_target_unknown():
     verdict = OomTracker(OomTarget()).verdict(KILLED, 600)
     assert (verdict.state, verdict.summary) == ("unknown", "0 in 10 min")
 
