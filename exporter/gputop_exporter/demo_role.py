@@ -1,4 +1,4 @@
-"""Both roles of a whole simulated fleet on one page, for trying out rules and dashboards."""
+"""The exporter of a simulated fleet, for trying out rules and dashboards."""
 
 from collections.abc import Callable
 
@@ -10,7 +10,10 @@ from gputop_exporter.node_metrics import write_node
 
 
 class DemoRole:
-    """`/snapshot` is that of the named node, or of the first."""
+    """A `Role` that exports the cluster metrics and every node's metrics of a simulated fleet at once.
+
+    `/snapshot` serves the named node, or else the first one.
+    """
 
     def __init__(
         self, read: Callable[[], list[tuple[NodeSnapshot, Counters]]], cluster: ClusterRole, node: str
@@ -36,4 +39,4 @@ class DemoRole:
             write_node(page, snapshot, counters)
 
     async def aclose(self) -> None:
-        """Nothing is open."""
+        """Do nothing, since nothing is open."""

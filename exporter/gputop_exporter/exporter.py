@@ -1,4 +1,4 @@
-"""Run a role's rounds, and hold the last one's results, so that a scrape never waits on a source."""
+"""The exporter's collection loop."""
 
 import msgspec
 
@@ -12,6 +12,8 @@ _FIRST_ROUND_TIMEOUT_SECONDS = 3
 
 
 class Exporter:
+    """Runs a role's collection rounds and keeps the latest results, so a scrape never waits for a source."""
+
     def __init__(
         self, role: Role, name: str, interval: float, *, demo: bool = False, clock: Clock = SYSTEM_CLOCK
     ) -> None:
@@ -26,13 +28,16 @@ class Exporter:
 
     @property
     def ready(self) -> bool:
+        """True once the first round has finished."""
         return self._snapshot is not None
 
     async def round(self, timeout: float | None) -> None:
+        """Collect once, waiting no longer than `timeout` for any source."""
         self._snapshot = await self._role.round(timeout)
         self._taken_at, self._metrics = self._clock.monotonic(), None
 
     async def run(self) -> None:
+        """Collect once per interval, until cancelled."""
         await self.round(_FIRST_ROUND_TIMEOUT_SECONDS)
         due = self._clock.monotonic()
         while True:
@@ -41,17 +46,18 @@ class Exporter:
             await self.round(self._interval / 2)
 
     def metrics(self) -> bytes:
-        """Rendered once a round at most, however often it is asked for."""
+        """Return the /metrics output. It is rendered at most once per round."""
         if self._metrics is None:
-            page = MetricsWriter()
-            page.add(
+            writer = MetricsWriter()
+            writer.add(
                 "build_info", labels(role=self.name, version=__version__, demo=str(self.demo).lower()), 1
             )
-            self._role.write(page)
-            self._metrics = page.render()
+            self._role.write(writer)
+            self._metrics = writer.render()
         return self._metrics
 
     def snapshot(self) -> bytes | None:
+        """Return the latest snapshot as JSON with its current age, or None before the first round."""
         if self._snapshot is None:
             return None
         age = round(self._clock.monotonic() - self._taken_at, 3)

@@ -26,24 +26,35 @@ from gputop_exporter.server import serve
 
 
 @click.command(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
-@click.option("--listen", metavar="HOST:PORT", help="Where to serve. Default: :9450.")
+@click.option("--listen", metavar="HOST:PORT", help="The address to listen on. Default: :9450.")
 @click.option(
-    "--role", metavar="node|cluster", help="This node's cards and pods (default), or the cluster's state."
+    "--role",
+    metavar="node|cluster",
+    help="Export this node's GPUs and pods (default), or the cluster's state.",
 )
-@click.option("--node-name", metavar="NAME", help="This node. Default: $NODE_NAME, then the host's name.")
-@click.option("--interval", metavar="SECONDS", help="Between readings. Default: 2.")
-@click.option("--dcgm", metavar="URL|auto", help="dcgm-exporter's page; auto finds its pod on this node.")
-@click.option("--pod-resources", metavar="SOCKET", help="The kubelet's socket. Default: the usual paths.")
+@click.option("--node-name", metavar="NAME", help="This node's name. Default: $NODE_NAME, then the hostname.")
+@click.option("--interval", metavar="SECONDS", help="The time between readings. Default: 2.")
+@click.option(
+    "--dcgm", metavar="URL|auto", help="dcgm-exporter's metrics URL; auto finds its pod on this node."
+)
+@click.option(
+    "--pod-resources", metavar="SOCKET", help="The kubelet's pod-resources socket. Default: the usual paths."
+)
 @click.option("--proc-root", metavar="DIR", help="The host's /proc. Default: /proc.")
-@click.option("--kubeconfig", metavar="FILE", help="Default: as kubectl, then the pod's service account.")
-@click.option("--config", metavar="FILE", help="Settings. Default: ~/.config/gputop/config.yaml.")
-@click.option("--once", is_flag=True, help="Print one page of metrics and exit.")
+@click.option(
+    "--kubeconfig",
+    metavar="FILE",
+    help="The kubeconfig. Default: as for kubectl, then the pod's service account.",
+)
+@click.option("--config", metavar="FILE", help="The settings file. Default: ~/.config/gputop/config.yaml.")
+@click.option("--once", is_flag=True, help="Print the metrics once and exit.")
 @click.option("--demo", is_flag=True, help="Serve a simulated fleet.")
 @click.version_option(__version__, message="gputop-exporter %(version)s")
 def main(kubeconfig: str | None, config: str | None, once: bool, demo: bool, **flags: str | None) -> None:
-    """Export GPU use per card, per pod and per time-slice to Prometheus.
+    """Export usage per GPU, per pod and per time-slice to Prometheus.
 
-    Serves /metrics, /snapshot, /healthz and /readyz. Each setting is also a variable, such as GPUTOP_LISTEN.
+    Serves /metrics, /snapshot, /healthz and /readyz. Each setting can also be an environment variable, such
+    as GPUTOP_LISTEN.
 
     \b
     Examples:
@@ -54,8 +65,8 @@ def main(kubeconfig: str | None, config: str | None, once: bool, demo: bool, **f
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("gputop").setLevel(logging.WARNING if once else logging.INFO)
     try:
-        keyed = {key if key == "interval" else f"exporter.{key}": text for key, text in flags.items()}
-        settings = load_settings(config, keyed, warn=logging.getLogger("gputop").warning)
+        flags_by_key = {key if key == "interval" else f"exporter.{key}": text for key, text in flags.items()}
+        settings = load_settings(config, flags_by_key, warn=logging.getLogger("gputop").warning)
         asyncio.run(_run(settings, kubeconfig, once=once, demo=demo))
     except GputopError as error:
         click.echo(f"error: {printable_lines(str(error))}", err=True)
@@ -80,7 +91,10 @@ def _real_role(settings: Settings, kubeconfig: str | None) -> tuple[Role, ApiCli
         name = settings.exporter.node_name or os.environ.get("NODE_NAME") or socket.gethostname().lower()
         return NodeRole(name, settings, api), api
     if api is None:
-        raise GputopError("The cluster role needs a cluster. Run it in a pod, or give --kubeconfig.")
+        raise GputopError(
+            "The cluster exporter needs a cluster, but found no kubeconfig. "
+            "Run it in a pod, or pass --kubeconfig."
+        )
     return ClusterRole(ClusterInformer(api, settings.targets), settings.interval), api
 
 
@@ -89,10 +103,15 @@ async def _run(settings: Settings, kubeconfig: str | None, *, once: bool, demo: 
     exporter = Exporter(role, settings.exporter.role, settings.interval, demo=demo)
     work = asyncio.create_task(_print_once(exporter) if once else _serve(exporter, settings.exporter.listen))
     watching = asyncio.create_task(role.watch())
-    # A watch runs for ever. If a bug ends it, we must not go on serving what it last saw.
-    watching.add_done_callback(lambda task: task.cancelled() or task.exception() is None or work.cancel())
-    for number in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(number, work.cancel)
+
+    def stop_if_failed(task: asyncio.Task[None]) -> None:
+        # A watch runs for ever. If a bug ends it, we must not go on serving what it last saw.
+        if not task.cancelled() and task.exception() is not None:
+            work.cancel()
+
+    watching.add_done_callback(stop_if_failed)
+    for signal_number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(signal_number, work.cancel)
     try:
         with contextlib.suppress(asyncio.CancelledError):
             await work

@@ -1,4 +1,7 @@
-"""The node role's metrics, made afresh from each snapshot, so that what has gone is absent."""
+"""The node exporter's metrics.
+
+They are rebuilt from each snapshot, so the series of a GPU or pod that has gone disappear.
+"""
 
 import re
 
@@ -8,84 +11,85 @@ from gputop.model.snapshot import Gpu, NodeSnapshot, PodUse
 from gputop.node.attribution.counters import Counters
 from gputop_exporter.metrics_writer import MetricsWriter, labels
 
-_CARD = metrics.fields_with(metrics.GPU_LABELS)
-_SILENT_CARD = [metric for metric in _CARD if metric.field != "up"]
-_MIG = metrics.fields_with(metrics.MIG_LABELS)
-_POD = metrics.fields_with(metrics.POD_LABELS)
-_SLICE = metrics.fields_with(metrics.SLICE_LABELS)
+_GPU_FIELDS = metrics.fields_with(metrics.GPU_LABELS)
+_SILENT_GPU_FIELDS = [metric for metric in _GPU_FIELDS if metric.field != "up"]
+_MIG_FIELDS = metrics.fields_with(metrics.MIG_LABELS)
+_POD_FIELDS = metrics.fields_with(metrics.POD_LABELS)
+_SLICE_FIELDS = metrics.fields_with(metrics.SLICE_LABELS)
 
 
 def write_node(page: MetricsWriter, snapshot: NodeSnapshot, counters: Counters) -> None:
+    """Write all the metrics of one node."""
     node = labels(node=snapshot.node)
     page.add("node_exporter_info", labels(node, node_uid=snapshot.node_uid), 1)
     page.add("node_encoder_session_limit", node, snapshot.encoder_session_limit)
     page.add("node_driver_released", node, any(problem.kind == "released" for problem in snapshot.problems))
     page.add_sources(labels(node, role="node"), snapshot.sources)
-    cards = {
+    labels_by_uuid = {
         gpu.uuid: labels(node, gpu=gpu.index if gpu.index >= 0 else None, uuid=gpu.uuid)
         for gpu in snapshot.gpus
     }
     for gpu in snapshot.gpus:
-        card = cards[gpu.uuid]
-        _card(page, card, gpu)
-        _health(page, card, gpu)
-        _limits(page, card, gpu, snapshot.thresholds)
-        few = (gpu.replicas or 0) <= metrics.MAX_REPLICAS_WITH_SLICE_SERIES
+        gpu_labels = labels_by_uuid[gpu.uuid]
+        _write_gpu(page, gpu_labels, gpu)
+        _write_health(page, gpu_labels, gpu)
+        _write_targets(page, gpu_labels, gpu, snapshot.thresholds)
+        with_slices = (gpu.replicas or 0) <= metrics.MAX_REPLICAS_WITH_SLICE_SERIES
         for use in gpu.pods:
-            _pod(page, _pod_labels(card, use), use, with_slices=few)
-    _counters(page, node, cards, counters)
+            _write_pod(page, _pod_labels(gpu_labels, use), use, with_slices=with_slices)
+    _write_counters(page, node, labels_by_uuid, counters)
 
 
-def _card(page: MetricsWriter, card: str, gpu: Gpu) -> None:
-    page.add("gpu_info", labels(card, model=gpu.model, sharing=gpu.sharing, driver=gpu.driver), 1)
+def _write_gpu(writer: MetricsWriter, gpu_labels: str, gpu: Gpu) -> None:
+    writer.add("gpu_info", labels(gpu_labels, model=gpu.model, sharing=gpu.sharing, driver=gpu.driver), 1)
     modes = labels(
-        card,
+        gpu_labels,
         virtualization=gpu.virtualization,
         compute_mode=gpu.compute_mode,
-        persistence=_word(gpu.persistence_mode),
-        geforce=_word(gpu.geforce),
-        unified_memory=_word(gpu.unified_memory),
+        persistence=_bool_label(gpu.persistence_mode),
+        geforce=_bool_label(gpu.geforce),
+        unified_memory=_bool_label(gpu.unified_memory),
     )
-    page.add("gpu_mode_info", modes, 1)
-    page.add_fields(_SILENT_CARD if gpu.silent else _CARD, card, gpu)
-    page.add("gpu_other_memory_bytes", card + ',owner="host"', gpu.host_memory_bytes)
-    page.add("gpu_other_memory_bytes", card + ',owner="unattributed"', gpu.unattributed_memory_bytes)
+    writer.add("gpu_mode_info", modes, 1)
+    writer.add_fields(_SILENT_GPU_FIELDS if gpu.silent else _GPU_FIELDS, gpu_labels, gpu)
+    writer.add("gpu_other_memory_bytes", gpu_labels + ',owner="host"', gpu.host_memory_bytes)
+    writer.add("gpu_other_memory_bytes", gpu_labels + ',owner="unattributed"', gpu.unattributed_memory_bytes)
     for state, count in gpu.slices.items():
-        page.add("gpu_slices", labels(card, state=state), count)
+        writer.add("gpu_slices", labels(gpu_labels, state=state), count)
     for instance in gpu.instances:
-        mig = labels(card, mig=instance.id)
-        page.add("mig_info", labels(mig, profile=instance.profile), 1)
-        page.add_fields(_MIG, mig, instance)
+        mig = labels(gpu_labels, mig=instance.id)
+        writer.add("mig_info", labels(mig, profile=instance.profile), 1)
+        writer.add_fields(_MIG_FIELDS, mig, instance)
     for vgpu in gpu.vgpus:
-        guest = labels(card, vgpu=vgpu.uuid, profile=vgpu.profile)
-        page.add("vgpu_memory_used_bytes", guest, vgpu.memory_used_bytes)
-        page.add("vgpu_memory_total_bytes", guest, vgpu.memory_total_bytes)
+        guest = labels(gpu_labels, vgpu=vgpu.uuid, profile=vgpu.profile)
+        writer.add("vgpu_memory_used_bytes", guest, vgpu.memory_used_bytes)
+        writer.add("vgpu_memory_total_bytes", guest, vgpu.memory_total_bytes)
 
 
-def _word(truth: bool | None) -> str:
-    return "" if truth is None else str(truth).lower()
+def _bool_label(value: bool | None) -> str:
+    return "" if value is None else str(value).lower()
 
 
-def _health(page: MetricsWriter, card: str, gpu: Gpu) -> None:
-    page.add("gpu_suspect", card, bool(gpu.suspect))
+def _write_health(writer: MetricsWriter, gpu_labels: str, gpu: Gpu) -> None:
+    writer.add("gpu_suspect", gpu_labels, bool(gpu.suspect))
     if gpu.throttles is not None:
         for reason in THROTTLE_BITS:
-            page.add("gpu_throttled", labels(card, reason=reason), reason in gpu.throttles)
-    page.add("gpu_ecc_errors_total", card + ',kind="corrected"', gpu.ecc_corrected_errors)
-    page.add("gpu_ecc_errors_total", card + ',kind="uncorrected"', gpu.ecc_uncorrected_errors)
+            writer.add("gpu_throttled", labels(gpu_labels, reason=reason), reason in gpu.throttles)
+    writer.add("gpu_ecc_errors_total", gpu_labels + ',kind="corrected"', gpu.ecc_corrected_errors)
+    writer.add("gpu_ecc_errors_total", gpu_labels + ',kind="uncorrected"', gpu.ecc_uncorrected_errors)
     for xid in gpu.xids:
-        series = labels(card, **{"xid": xid.code, "class": xid.kind})
-        page.add("gpu_xid_info", series, 1)
-        page.add("gpu_xid_errors_total", series, xid.count)
-        page.add("gpu_xid_last_timestamp_seconds", series, xid.last_seen)
+        series = labels(gpu_labels, **{"xid": xid.code, "class": xid.kind})
+        writer.add("gpu_xid_info", series, 1)
+        writer.add("gpu_xid_errors_total", series, xid.count)
+        writer.add("gpu_xid_last_timestamp_seconds", series, xid.last_seen)
 
 
-def _limits(page: MetricsWriter, card: str, gpu: Gpu, thresholds: dict[str, float]) -> None:
+def _write_targets(writer: MetricsWriter, gpu_labels: str, gpu: Gpu, thresholds: dict[str, float]) -> None:
     for verdict in gpu.targets:
-        target = labels(card, target=verdict.name)
-        page.add("gpu_target_met", target, None if verdict.state == "unknown" else verdict.state == "met")
-        page.add("gpu_target_value", target, verdict.value)
-        page.add(
+        target = labels(gpu_labels, target=verdict.name)
+        writer.add("gpu_target_met", target, None if verdict.state == "unknown" else verdict.state == "met")
+        writer.add("gpu_target_value", target, verdict.value)
+        writer.add(
             "gpu_target_covered_seconds", target, verdict.covered_seconds if verdict.window_seconds else None
         )
         for bound, value in (
@@ -93,47 +97,53 @@ def _limits(page: MetricsWriter, card: str, gpu: Gpu, thresholds: dict[str, floa
             ("max", verdict.max),
             ("window", verdict.window_seconds or None),
         ):
-            page.add("gpu_threshold", labels(card, name=verdict.name, bound=bound), value)
+            writer.add("gpu_threshold", labels(gpu_labels, name=verdict.name, bound=bound), value)
     for name, value in thresholds.items():
-        page.add("gpu_threshold", f'{card},name="{name}",bound="max"', value)
+        writer.add("gpu_threshold", f'{gpu_labels},name="{name}",bound="max"', value)
 
 
-def _pod_labels(card: str, use: PodUse) -> str:
-    return labels(card, mig=use.mig, namespace=use.namespace, pod=use.name)
+def _pod_labels(gpu_labels: str, use: PodUse) -> str:
+    return labels(gpu_labels, mig=use.mig, namespace=use.namespace, pod=use.name)
 
 
-def _pod(page: MetricsWriter, pod: str, use: PodUse, *, with_slices: bool) -> None:
-    page.add_fields(_POD, pod, use)
-    page.add("pod_gpu_idle", pod, None if use.state == "unknown" else use.state == "idle")
-    page.add("pod_gpu_allowed_without_slice", pod, None if use.holds_slice else use.allowed)
-    page.add("pod_gpu_memory_budget_bytes", f'{pod},kind="{use.budget_kind}"', use.memory_budget_bytes)
-    for held in use.slice_use if with_slices else ():
-        series = labels(pod, slice=held.number, container=held.container)
-        page.add("slice_info", series, 1)
-        page.add_fields(_SLICE, series, held)
+def _write_pod(writer: MetricsWriter, pod: str, use: PodUse, *, with_slices: bool) -> None:
+    writer.add_fields(_POD_FIELDS, pod, use)
+    writer.add("pod_gpu_idle", pod, None if use.state == "unknown" else use.state == "idle")
+    writer.add("pod_gpu_allowed_without_slice", pod, None if use.holds_slice else use.allowed)
+    writer.add("pod_gpu_memory_budget_bytes", f'{pod},kind="{use.budget_kind}"', use.memory_budget_bytes)
+    if not with_slices:
+        return
+    for slice_use in use.slice_use:
+        series = labels(pod, slice=slice_use.number, container=slice_use.container)
+        writer.add("slice_info", series, 1)
+        writer.add_fields(_SLICE_FIELDS, series, slice_use)
 
 
-def _counters(page: MetricsWriter, node: str, cards: dict[str, str], counters: Counters) -> None:
-    for uuid, card in cards.items():
+def _write_counters(
+    writer: MetricsWriter, node: str, labels_by_uuid: dict[str, str], counters: Counters
+) -> None:
+    for uuid, gpu_labels in labels_by_uuid.items():
         totals = counters.cards[uuid]
-        page.add("gpu_busy_seconds_total", card, totals.busy_seconds)
-        page.add("gpu_observed_seconds_total", card, totals.observed_seconds)
-        page.add("gpu_energy_joules_total", card, totals.energy_joules)
+        writer.add("gpu_busy_seconds_total", gpu_labels, totals.busy_seconds)
+        writer.add("gpu_observed_seconds_total", gpu_labels, totals.observed_seconds)
+        writer.add("gpu_energy_joules_total", gpu_labels, totals.energy_joules)
     # A pod's info stays for as long as its counters do, so that reports can join the two.
     newest: dict[str, PodUse] = {}
-    for (uuid, *_), kept in sorted(counters.pods.items(), key=lambda item: item[1].seen_at):
-        if uuid not in cards:
+    for (uuid, *_), pod_counters in sorted(counters.pods.items(), key=lambda item: item[1].seen_at):
+        if uuid not in labels_by_uuid:
             continue
-        newest[kept.use.key] = kept.use
-        pod = _pod_labels(cards[uuid], kept.use)
-        page.add("pod_gpu_busy_seconds_total", pod, kept.busy_seconds)
-        for state, seconds in kept.slice_seconds.items():
-            page.add("pod_gpu_slice_seconds_total", f'{pod},state="{state}"', seconds)
+        newest[pod_counters.use.key] = pod_counters.use
+        pod = _pod_labels(labels_by_uuid[uuid], pod_counters.use)
+        writer.add("pod_gpu_busy_seconds_total", pod, pod_counters.busy_seconds)
+        for state, seconds in pod_counters.slice_seconds.items():
+            writer.add("pod_gpu_slice_seconds_total", f'{pod},state="{state}"', seconds)
     for use in newest.values():
-        chosen = {
+        custom_labels = {
             "label_" + re.sub(r"\W", "_", key, flags=re.ASCII): value for key, value in use.labels.items()
         }
-        named = labels(node, namespace=use.namespace, pod=use.name, uid=use.uid)
-        page.add(
-            "pod_info", labels(named, workload_kind=use.workload_kind, workload=use.workload, **chosen), 1
+        identity = labels(node, namespace=use.namespace, pod=use.name, uid=use.uid)
+        writer.add(
+            "pod_info",
+            labels(identity, workload_kind=use.workload_kind, workload=use.workload, **custom_labels),
+            1,
         )

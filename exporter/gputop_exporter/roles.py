@@ -1,4 +1,4 @@
-"""What the server needs of a role, and the node role."""
+"""The interface of an exporter role, and the node exporter's implementation of it."""
 
 import asyncio
 import contextlib
@@ -15,37 +15,42 @@ from gputop_exporter.node_metrics import write_node
 
 
 class Role(Protocol):
+    """What an exporter collects and exports: the node, cluster or demo role."""
+
     async def watch(self) -> None:
-        """Whatever runs beside the rounds."""
+        """Run background work, such as API watches, alongside the collection rounds."""
 
     async def round(self, timeout: float | None) -> Snapshot:
         """Read the sources, waiting no longer than `timeout` for any."""
 
     def write(self, page: MetricsWriter) -> None:
-        """The metrics of the last round."""
+        """Write the metrics of the last round."""
 
     async def aclose(self) -> None: ...
 
 
 async def wait_for(event: asyncio.Event, timeout: float | None) -> None:
+    """Wait until the event is set or the timeout passes. A timeout is not an error."""
     with contextlib.suppress(TimeoutError):
         await asyncio.wait_for(event.wait(), timeout)
 
 
 class NodeRole:
+    """The `Role` of the node exporter: this node's GPUs, and the pods that use them."""
+
     def __init__(self, name: str, settings: Settings, api: ApiClient | None) -> None:
-        self._objects = WatchedNode(api, name) if api else None
-        self._sampler = Sampler(name, settings, self._objects, settings.exporter.pod_resources)
+        self._watched_node = WatchedNode(api, name) if api else None
+        self._sampler = Sampler(name, settings, self._watched_node, settings.exporter.pod_resources)
         self._snapshot: NodeSnapshot | None = None
 
     async def watch(self) -> None:
-        if self._objects is not None:
-            await self._objects.run()
+        if self._watched_node is not None:
+            await self._watched_node.run()
 
     async def round(self, timeout: float | None) -> Snapshot:
-        if self._objects is not None and self._snapshot is None:
-            await wait_for(self._objects.tried, timeout)
-        # The kubelet may make its socket after we have started.
+        if self._watched_node is not None and self._snapshot is None:
+            await wait_for(self._watched_node.tried, timeout)
+        # The kubelet may create its socket after we have started.
         if not self._sampler.has_kubelet and (socket := find_socket()):
             self._sampler.use_kubelet(socket)
         self._snapshot = await self._sampler.sample(timeout)

@@ -1,4 +1,7 @@
-"""The HTTP routes, and a cap on connections so that a client that floods or stalls cannot grow us."""
+"""The exporter's HTTP server.
+
+It limits connections, so that a flooding or stalled client cannot exhaust its memory.
+"""
 
 import asyncio
 import contextlib
@@ -22,15 +25,16 @@ from gputop_exporter.metrics_writer import CONTENT_TYPE
 
 MAX_CONNECTIONS = 128
 MAX_REQUEST_BYTES = 32 << 10
-"""What a connection may send in all. aiohttp alone would keep a megabyte of headers, and queue requests."""
+"""The most that one connection may send. aiohttp alone would buffer 1 MB of headers, and queue requests."""
 _RENEW_BYTES = 8 << 10
-"""A connection that has sent this much is closed with its answer, so a scraper never meets the limit."""
-_ACCEPTS_PER_TURN = 4
-"""So few that a scrape is answered before a flood of newer connections can push it out."""
+"""A connection that has sent this much is closed after the response, so a scraper never hits the limit."""
+_ACCEPTS_PER_ITERATION = 4
+"""Connections accepted per event loop iteration. It is low so that a scrape is answered before a flood of
+newer connections can push it out."""
 
 log = logging.getLogger("gputop")
-_unheard = logging.getLogger("gputop.http")
-_unheard.disabled = True  # aiohttp logs each malformed request, with what the client sent.
+_disabled_log = logging.getLogger("gputop.http")
+_disabled_log.disabled = True  # aiohttp logs each malformed request, with what the client sent.
 
 _INDEX = """<!doctype html><title>gputop-exporter</title>
 <h1>gputop-exporter {version}</h1><p>Role: {role}{demo}
@@ -40,6 +44,7 @@ _INDEX = """<!doctype html><title>gputop-exporter</title>
 
 
 def parse_listen(text: str) -> tuple[str | None, int]:
+    """Parse `HOST:PORT` into a host, or None for all interfaces, and a port."""
     found = re.fullmatch(r"(?:\[([0-9a-fA-F:.]+)\]|([\w.-]{0,253})):([0-9]{1,5})", text, re.ASCII)
     if found is None or int(found[3]) > 65535:
         raise InputError(
@@ -49,26 +54,27 @@ def parse_listen(text: str) -> tuple[str | None, int]:
 
 
 @lru_cache(maxsize=2)
-def _zipped(body: bytes) -> bytes:
+def _gzipped(body: bytes) -> bytes:
     return gzip.compress(body, compresslevel=1)
 
 
-def _page(request: web.Request, body: bytes, content_type: str) -> web.Response:
+def _body_response(request: web.Request, body: bytes, content_type: str) -> web.Response:
+    """Build a response, compressed with gzip if the client accepts that."""
     if "gzip" in request.headers.get("Accept-Encoding", ""):
         return web.Response(
-            body=_zipped(body), headers={"Content-Type": content_type, "Content-Encoding": "gzip"}
+            body=_gzipped(body), headers={"Content-Type": content_type, "Content-Encoding": "gzip"}
         )
     return web.Response(body=body, headers={"Content-Type": content_type})
 
 
-def _answer(exporter: Exporter, request: web.Request) -> web.Response:
+def _route(exporter: Exporter, request: web.Request) -> web.Response:
     match request.path:
         case "/metrics":
-            return _page(request, exporter.metrics(), CONTENT_TYPE)
+            return _body_response(request, exporter.metrics(), CONTENT_TYPE)
         case "/snapshot" if (snapshot := exporter.snapshot()) is not None:
-            return _page(request, snapshot, "application/json")
+            return _body_response(request, snapshot, "application/json")
         case "/snapshot" | "/readyz" if not exporter.ready:
-            return web.Response(status=503, text="The first reading is under way.\n")
+            return web.Response(status=503, text="Not ready: the first reading is still in progress.\n")
         case "/":
             demo = ". DEMO: all data is simulated." if exporter.demo else ""
             return web.Response(
@@ -79,11 +85,16 @@ def _answer(exporter: Exporter, request: web.Request) -> web.Response:
 
 
 class _Connection(asyncio.Protocol):
-    """Stands before aiohttp's protocol. At the cap, the client with most connections loses its quietest."""
+    """A wrapper around aiohttp's protocol that enforces the connection and request size limits.
 
-    def __init__(self, inner: asyncio.Protocol, open_: dict["_Connection", asyncio.Transport]) -> None:
+    Above `MAX_CONNECTIONS`, it closes the longest-idle connection of the client that has the most.
+    """
+
+    def __init__(
+        self, inner: asyncio.Protocol, open_connections: dict["_Connection", asyncio.Transport]
+    ) -> None:
         self._inner = inner
-        self._open = open_
+        self._open = open_connections
         self.client = ""
         self.received_bytes = 0
 
@@ -91,8 +102,12 @@ class _Connection(asyncio.Protocol):
         self._open[self] = cast(asyncio.Transport, transport)
         self.client = (transport.get_extra_info("peername") or ("",))[0]
         if len(self._open) > MAX_CONNECTIONS:
-            [(greediest, _)] = Counter(one.client for one in self._open).most_common(1)
-            self._open.pop(next(one for one in self._open if one.client == greediest)).abort()
+            [(busiest_client, _)] = Counter(connection.client for connection in self._open).most_common(1)
+            # `data_received` moves a connection to the end, so the first one has been idle the longest.
+            longest_idle = next(
+                connection for connection in self._open if connection.client == busiest_client
+            )
+            self._open.pop(longest_idle).abort()
         self._inner.connection_made(transport)
 
     def data_received(self, data: bytes) -> None:
@@ -120,11 +135,11 @@ class _Connection(asyncio.Protocol):
 
 
 class _Routes:
-    """A bug in making a page is logged when it begins, and not at each scrape."""
+    """The request handler. It logs a route's failure once, when it begins, and not at every scrape."""
 
     def __init__(self, exporter: Exporter) -> None:
         self._exporter = exporter
-        self._broken: set[str] = set()
+        self._failing_paths: set[str] = set()
 
     async def answer(self, request: web.Request) -> web.Response:
         await asyncio.sleep(0)  # A client that pipelines its requests takes turns with the others.
@@ -136,40 +151,43 @@ class _Routes:
 
     def _respond(self, request: web.Request) -> web.Response:
         try:
-            response = _answer(self._exporter, request)
+            response = _route(self._exporter, request)
         except Exception:
-            if request.path not in self._broken:
-                log.exception("%s fails, which is a bug in gputop", request.path)
-            self._broken.add(request.path)
-            return web.Response(status=500, text="The page cannot be made. Read the exporter's log.\n")
-        if request.path in self._broken:
+            if request.path not in self._failing_paths:
+                log.exception("%s failed, which is a bug in gputop", request.path)
+            self._failing_paths.add(request.path)
+            return web.Response(status=500, text="Internal error. See the exporter's log.\n")
+        if request.path in self._failing_paths:
             log.info("%s is back", request.path)
-            self._broken.remove(request.path)
+            self._failing_paths.remove(request.path)
         return response
 
 
 @contextlib.asynccontextmanager
 async def serve(exporter: Exporter, listen: str) -> AsyncIterator[None]:
+    """Serve the exporter's routes on the `listen` address for the duration of the context."""
     host, port = parse_listen(listen)
     answer = _Routes(exporter).answer
     app = web.Application(client_max_size=1024)
     app.add_routes(web.get(path, answer) for path in ("/", "/metrics", "/snapshot", "/healthz", "/readyz"))
-    runner = web.AppRunner(app, access_log=None, logger=_unheard, shutdown_timeout=1, read_bufsize=4096)
+    runner = web.AppRunner(app, access_log=None, logger=_disabled_log, shutdown_timeout=1, read_bufsize=4096)
     await runner.setup()
     handler, connections = runner.server, dict[_Connection, asyncio.Transport]()
     assert handler is not None
     try:
         server = await asyncio.get_running_loop().create_server(
-            lambda: _Connection(handler(), connections), host, port, backlog=_ACCEPTS_PER_TURN
+            lambda: _Connection(handler(), connections), host, port, backlog=_ACCEPTS_PER_ITERATION
         )
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
         raise GputopError(
             f"Cannot listen on {listen}: {cause}. Choose another address with --listen."
         ) from None
-    for listener in server.sockets:  # asyncio takes its `backlog` for the kernel's queue too.
-        with listener.dup() as same:
-            same.listen(socket.SOMAXCONN)
+    for (
+        listener
+    ) in server.sockets:  # asyncio also uses `backlog` as the kernel's queue length, so raise that.
+        with listener.dup() as duplicate:
+            duplicate.listen(socket.SOMAXCONN)
     log.info("listening on %s:%s", *server.sockets[0].getsockname()[:2])
     try:
         yield

@@ -44,7 +44,7 @@ def test_oom_kills_count_once_and_not_again_after_a_restart(api_server, tmp_path
         exporter.expect("gputop_pod_oom_kills_total", "pod", {"oom-loop": 3})
         exporter.expect("gputop_cluster_target_met", "target", {"oom": 0, "scheduling": 1})
         shown = status("--exporter", exporter.url, "--kubeconfig", api_server.kubeconfig)
-        assert shown["targets"][2]["value"] == 3, "the pod's status by now tells of one kill alone"
+        assert shown["targets"][2]["value"] == 3, "by now the pod's status shows only one kill"
     with start(api_server, tmp_path) as exporter:
         exporter.expect("gputop_pod_oom_kills_total", "pod", {"oom-loop": 0})
         assert list(exporter.values("gputop_pod_last_oom_kill_timestamp_seconds", "pod", "node")) == [
@@ -52,7 +52,7 @@ def test_oom_kills_count_once_and_not_again_after_a_restart(api_server, tmp_path
         ]
 
 
-def test_a_waiting_pod_misses_the_target_and_is_timed_once_it_is_placed(cluster, tmp_path):
+def test_a_pending_pod_misses_the_target_and_is_timed_once_it_is_scheduled(cluster, tmp_path):
     with start(cluster, tmp_path, GPUTOP_TARGETS_SCHEDULING_MAX="1s") as exporter:
         cluster.add_pod("desk")
         cluster.add_pod("web", gpus=0)

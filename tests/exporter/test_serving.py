@@ -14,36 +14,36 @@ from tests.lab.tools import tool
 
 
 @pytest.fixture(scope="module")
-def demo_page():
+def demo_metrics():
     return run("gputop-exporter", "--demo", "--once", check=True).stdout
 
 
-def test_promtool_is_silent_on_the_demos_page(demo_page):
+def test_promtool_accepts_the_demo_metrics(demo_metrics):
     linted = subprocess.run(
-        [tool("promtool"), "check", "metrics"], input=demo_page, capture_output=True, text=True
+        [tool("promtool"), "check", "metrics"], input=demo_metrics, capture_output=True, text=True
     )
     assert (linted.returncode, linted.stdout + linted.stderr) == (0, "")
-    assert values(demo_page, "gputop_build_info", "demo") == {"true": 1}
+    assert values(demo_metrics, "gputop_build_info", "demo") == {"true": 1}
 
 
-def test_each_series_is_there_once_and_has_only_declared_labels(demo_page):
-    found = samples(demo_page)
-    assert len({(one.name, *one.labels.items()) for one in found}) == len(found)
-    for one in found:
-        if not one.name.startswith("gputop_scheduling_latency_seconds"):
-            assert set(one.labels) <= set(METRICS[one.name].labels), one
+def test_each_series_is_there_once_and_has_only_declared_labels(demo_metrics):
+    found = samples(demo_metrics)
+    assert len({(sample.name, *sample.labels.items()) for sample in found}) == len(found)
+    for sample in found:
+        if not sample.name.startswith("gputop_scheduling_latency_seconds"):
+            assert set(sample.labels) <= set(METRICS[sample.name].labels), sample
 
 
 def test_label_values_survive_the_librarys_parser():
-    page, nasty = MetricsWriter(), 'a"b\\c\nd{}=,é'
-    page.add("gpu_up", labels(node=nasty, gpu=0, uuid=None), True)
-    page.add("gpu_power_watts", labels(node="n"), None)
-    assert [(one.name, one.labels, one.value) for one in samples(page.render().decode())] == [
+    writer, nasty = MetricsWriter(), 'a"b\\c\nd{}=,é'
+    writer.add("gpu_up", labels(node=nasty, gpu=0, uuid=None), True)
+    writer.add("gpu_power_watts", labels(node="n"), None)
+    assert [(sample.name, sample.labels, sample.value) for sample in samples(writer.render().decode())] == [
         ("gputop_gpu_up", {"node": nasty, "gpu": "0"}, 1)
     ]
 
 
-def test_a_workstation_with_no_cluster_serves_its_cards_and_stops_on_sigterm(tmp_path):
+def test_a_workstation_with_no_cluster_serves_its_gpus_and_stops_on_sigterm(tmp_path):
     driver, proc = Driver(tmp_path), ProcTree(tmp_path / "proc")
     driver.set([Card(processes=[Process(7, memory_mib=400, sm=9)], used_mib=420)])
     proc.add(7, name="Xorg")
@@ -81,7 +81,7 @@ def test_slice_series_are_left_out_above_64_replicas(api_server, tmp_path):
         assert "gputop_slice_" not in exporter.page()
 
 
-def test_the_driver_is_let_go_while_the_operator_changes_it(api_server, tmp_path):
+def test_the_driver_is_released_while_the_operator_changes_it(api_server, tmp_path):
     def label(value):
         patch = {"metadata": {"labels": {"nvidia.com/gpu.deploy.dcgm-exporter": value}}}
         api_server.request("PATCH", "/api/v1/nodes/gpu-1", patch)
