@@ -1,1 +1,1 @@
-"""Talk to the API server: credentials, list and watch, writes."""
+"""The Kubernetes API client: authentication, list and watch, and writes."""

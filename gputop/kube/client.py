@@ -1,4 +1,4 @@
-"""Requests to the API server, decoded straight into the caller's structs."""
+"""The API server client. It decodes responses straight into the caller's structs."""
 
 import asyncio
 import builtins
@@ -30,7 +30,7 @@ Params = Mapping[str, str | int] | None
 
 CONNECT_SECONDS = 10.0
 READ_SECONDS = 65.0
-"""Just over the minute after which the server itself gives up on a request."""
+"""Just over the API server's own request timeout of one minute."""
 MAX_THROTTLED_RETRIES = 4
 MAX_RETRY_AFTER_SECONDS = 10.0
 MAX_LIST_RESTARTS = 2
@@ -42,23 +42,31 @@ _log = logging.getLogger(__name__)
 
 
 class _ListMeta(msgspec.Struct, rename="camel"):
+    """The metadata of a list response."""
+
     resource_version: str = ""
     next_page: str | None = field(default=None, name="continue")
 
 
 class _List(msgspec.Struct):
+    """A list response whose items are not decoded yet, so that one bad item does not fail the rest."""
+
     items: list[Raw] | None
     metadata: _ListMeta = field(default_factory=_ListMeta)
 
 
 class ListPage(NamedTuple, Generic[T]):
+    """One page of a paginated list, with the list's resourceVersion."""
+
     items: list[T]
     version: str
     first: bool
-    """Also true when the list starts over, which voids the pages before it."""
+    """True for the first page. It is true again if the list restarts: discard the earlier pages then."""
 
 
 class _Call(NamedTuple):
+    """The description of one API request, from which each attempt is built."""
+
     method: str
     path: str
     params: Params = None
@@ -74,7 +82,7 @@ class _Call(NamedTuple):
 
 
 class ApiClient:
-    """One cluster, as one user. Every failure is an `ApiError`."""
+    """A client for one cluster, authenticated as one user. Every failure raises an `ApiError`."""
 
     def __init__(
         self,
@@ -91,20 +99,21 @@ class ApiClient:
         self.is_live = True
         """False for the in-memory server behind `--objects` and `--demo`."""
         self.terminal: Terminal = nullcontext
-        """Entered around a login that needs a person; the screen sets it to its `suspend`."""
+        """A context manager entered around an interactive login. The TUI sets it to its `suspend`."""
         self.skipped: dict[str, str] = {}
-        """For each resource with an object that could not be decoded and was left out, the last cause."""
+        """By resource, the latest reason why one of its objects could not be decoded and was skipped."""
         self._config = config
         self._credentials = Credentials(config)
-        self._given = transport
+        self._custom_transport = transport
         self._transports = Transports(config)
 
     async def get(self, path: str, type: type[T], params: Params = None) -> T:
-        return await self._decoded(_Call("GET", path, params), type)
+        return await self._read_decoded(_Call("GET", path, params), type)
 
     async def list(
         self, path: str, type: type[T], params: Params = None, *, chunk_size: int = 500
     ) -> builtins.list[T]:
+        """Return all the items of a collection, reading it in pages of `chunk_size`."""
         items: list[T] = []
         async for page in self.pages(path, type, params, chunk_size=chunk_size):
             if page.first:
@@ -115,16 +124,17 @@ class ApiClient:
     async def pages(
         self, path: str, type: type[T], params: Params = None, *, chunk_size: int = 500
     ) -> AsyncIterator[ListPage[T]]:
+        """Yield a collection page by page. The list restarts if its continue token expires."""
         token, restarts = "", 0
         while True:
             query = {**(params or {}), "limit": chunk_size, **({"continue": token} if token else {})}
             try:
-                page = await self._decoded(_Call("GET", path, query, "list"), _List)
+                page = await self._read_decoded(_Call("GET", path, query, "list"), _List)
             except ApiError as error:
                 if error.status != 410 or not token or restarts >= MAX_LIST_RESTARTS:
                     raise
                 token, restarts = "", restarts + 1
-                # A link too slow to page before the token expires gets the last try in one piece.
+                # The link may be too slow to finish before the token expires, so the last try is unpaged.
                 chunk_size = 0 if restarts == MAX_LIST_RESTARTS else chunk_size
                 continue
             items = (self.decode_item(path, raw, type) for raw in page.items or ())
@@ -135,14 +145,14 @@ class ApiClient:
                 return
 
     def decode_item(self, path: str, raw: Raw, type: type[T]) -> T | None:
-        """Decode one of many objects; note it in `skipped` if that cannot be done."""
+        """Decode one object of a list or watch. On failure, record the cause in `skipped` and return None."""
         try:
             return _decode(raw, type)
         except _UNDECODABLE as error:
             resource = parse_path(path).rbac_resource
             if resource not in self.skipped:
                 _log.warning(
-                    "Left out one of the %s, which cannot be read: %s", resource, printable(str(error))
+                    "Skipped one of the %s because it cannot be decoded: %s", resource, printable(str(error))
                 )
             self.skipped[resource] = printable(str(error))
             return None
@@ -172,7 +182,10 @@ class ApiClient:
         params: Params = None,
         content_type: str = "",
     ) -> Any:
-        """Write, once. A PATCH is a merge patch unless `content_type` says otherwise."""
+        """Send a write request, which is not retried once the server may have acted on it.
+
+        A PATCH is a merge patch unless `content_type` says otherwise.
+        """
         method = method.upper()
         call = _Call(method, path, params, _VERBS.get(method, method.lower()))
         body = with_dry_run(method, params, msgspec.to_builtins(body))
@@ -184,26 +197,26 @@ class ApiClient:
                 reason="ReadOnly",
             )
         if body is not None:
-            usual = "application/merge-patch+json" if method == "PATCH" else "application/json"
-            call = call._replace(content=msgspec.json.encode(body), content_type=content_type or usual)
-        return await self._decoded(call, type)
+            default_type = "application/merge-patch+json" if method == "PATCH" else "application/json"
+            call = call._replace(content=msgspec.json.encode(body), content_type=content_type or default_type)
+        return await self._read_decoded(call, type)
 
     async def fetch(self, path: str, params: Params = None, *, timeout: float, limit_bytes: int) -> bytes:
-        """Read a page through the pod or service proxy, whole within `timeout` seconds or not at all."""
+        """GET a body through the pod or service proxy. Fail unless all of it arrives within `timeout` s."""
         call = _Call("GET", path, params, accept="*/*", read_seconds=timeout + 1)
-        await self._identity()  # A login does not count against the page's time.
+        await self._identity()  # Time spent logging in does not count against the timeout.
         try:
             async with asyncio.timeout(timeout):
-                return await self._body(call, limit_bytes)
+                return await self._read_bytes(call, limit_bytes)
         except TimeoutError:
-            message = f"Cannot {describe('get', call.target)}: no whole answer within {timeout:g} s."
+            message = f"Cannot {describe('get', call.target)}: no complete response within {timeout:g} s."
             raise ApiError(message, reason="Timeout") from None
 
     @asynccontextmanager
     async def stream(
         self, path: str, params: Params, *, idle_seconds: float
     ) -> AsyncIterator[AsyncIterator[bytes]]:
-        """Open a watch, and give its body as it arrives."""
+        """Open a watch, and yield an iterator over the chunks of its body."""
         async with self._open(_Call("GET", path, params, "watch", read_seconds=idle_seconds)) as response:
             yield response.aiter_bytes()
 
@@ -217,7 +230,7 @@ class ApiClient:
         namespace: str = "",
         name: str = "",
     ) -> bool:
-        """Ask the server whether we have a right; with no namespace, in all of them."""
+        """Ask the server whether the user has an RBAC permission. An empty namespace means all of them."""
         attributes = {"verb": verb, "resource": resource, "group": group, "subresource": subresource}
         spec = {"resourceAttributes": attributes | {"namespace": namespace, "name": name}}
         review = {"apiVersion": "authorization.k8s.io/v1", "kind": "SelfSubjectAccessReview", "spec": spec}
@@ -225,7 +238,7 @@ class ApiClient:
         return bool(answer.get("status", {}).get("allowed"))
 
     async def whoami(self) -> str:
-        """Our name as the server sees it; before Kubernetes 1.28, as the kubeconfig has it."""
+        """Return the user name as the server sees it, or before Kubernetes 1.28 as the kubeconfig has it."""
         review = {"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"}
         try:
             answer = await self.send("POST", "/apis/authentication.k8s.io/v1/selfsubjectreviews", review)
@@ -238,7 +251,10 @@ class ApiClient:
         return printable(name or self._config.user.as_user or (entry.name if entry else self.context))
 
     async def bearer_token(self) -> str | None:
-        """The current token, for a service that trusts the cluster's logins; None with a certificate."""
+        """Return the current token, for a service that accepts the cluster's tokens.
+
+        Returns None if the user authenticates another way, such as with a client certificate.
+        """
         scheme, _, token = (await self._identity()).authorization.partition(" ")
         return token if scheme == "Bearer" else None
 
@@ -249,8 +265,8 @@ class ApiClient:
     async def _identity(self) -> Identity:
         return await self._credentials.current(self.terminal)
 
-    async def _decoded(self, call: _Call, type: type[T]) -> T:
-        body = await self._body(call, MAX_BODY_BYTES)
+    async def _read_decoded(self, call: _Call, type: type[T]) -> T:
+        body = await self._read_bytes(call, MAX_BODY_BYTES)
         try:
             return _decode(body if body or call.method == "GET" else b"{}", type)
         except _UNDECODABLE as error:
@@ -261,7 +277,7 @@ class ApiClient:
                 reason="Undecodable",
             ) from None
 
-    async def _body(self, call: _Call, limit_bytes: int) -> bytes:
+    async def _read_bytes(self, call: _Call, limit_bytes: int) -> bytes:
         async with self._open(call) as response:
             body = await read_body(response, limit_bytes)
         if len(body) > limit_bytes:
@@ -274,7 +290,7 @@ class ApiClient:
     @asynccontextmanager
     async def _open(self, call: _Call) -> AsyncIterator[httpx.Response]:
         try:
-            response = await self._succeed(call)
+            response = await self._send_with_retry(call)
             try:
                 yield response
             finally:
@@ -282,8 +298,11 @@ class ApiClient:
         except (httpx.HTTPError, httpx.InvalidURL, OSError, SOCKSError) as error:
             raise unreachable(error, self.server, wrote=call.method != "GET") from None
 
-    async def _succeed(self, call: _Call) -> httpx.Response:
-        """Only a read is sent again, and a write that the server turned away before it looked at it."""
+    async def _send_with_retry(self, call: _Call) -> httpx.Response:
+        """Return a successful response, or raise an `ApiError`.
+
+        Only reads are retried, and writes that the server rejected with 401 before processing them.
+        """
         throttled, renewed = 0, False
         while True:
             identity = await self._identity()
@@ -293,39 +312,39 @@ class ApiClient:
             if response.is_success:
                 return response
             try:
-                said = await read_body(response, 1 << 20)
+                error_body = await read_body(response, 1 << 20)
             finally:
                 await response.aclose()
-            status = read_status(without_secrets(said, [identity.authorization]))
+            status = read_status(without_secrets(error_body, [identity.authorization]))
             retry_after = response.headers.get("Retry-After", "")
             error = error_from_status(
                 response.status_code, status, call.verb, call.target, self.context, retry_after
             )
-            # Through the proxy, a 401 may be the pod's own.
+            # Through the proxy, a 401 may come from the pod and not from the API server.
             if error.status == 401 and not renewed and (status.kind or call.target.subresource != "proxy"):
                 renewed = True
                 self._credentials.reject(identity)
                 if await self._identity() != identity:
                     continue
             wait = 1.0 if error.retry_after is None else error.retry_after
-            patient = throttled < MAX_THROTTLED_RETRIES and wait <= MAX_RETRY_AFTER_SECONDS
+            may_retry = throttled < MAX_THROTTLED_RETRIES and wait <= MAX_RETRY_AFTER_SECONDS
             # A watch has its own back-off.
-            if error.status != 429 or call.method != "GET" or call.verb == "watch" or not patient:
+            if error.status != 429 or call.method != "GET" or call.verb == "watch" or not may_retry:
                 raise error
             throttled += 1
             await asyncio.sleep(wait)
 
     async def _exchange(self, call: _Call, identity: Identity) -> httpx.Response:
-        transport = self._given or await self._transports.showing(identity.key_pair)
+        transport = self._custom_transport or await self._transports.showing(identity.key_pair)
         try:
-            return await transport.handle_async_request(self._request(call, identity))
+            return await transport.handle_async_request(self._build_request(call, identity))
         except (httpx.RemoteProtocolError, httpx.ReadError, httpx.WriteError):
             if call.method != "GET":
                 raise
-            # A kept connection may have been closed just as it was used again.
-            return await transport.handle_async_request(self._request(call, identity))
+            # The server may have closed a keep-alive connection just as it was reused.
+            return await transport.handle_async_request(self._build_request(call, identity))
 
-    def _request(self, call: _Call, identity: Identity) -> httpx.Request:
+    def _build_request(self, call: _Call, identity: Identity) -> httpx.Request:
         headers = {
             "User-Agent": f"gputop/{__version__}",
             "Accept": call.accept,
@@ -345,6 +364,7 @@ class ApiClient:
 
 
 def _decode(data: bytes | Raw, type: type[T]) -> T:
+    """Decode JSON. If it does not fit the type, try again with its nulls removed."""
     try:
         return msgspec.json.decode(data, type=type)
     except msgspec.ValidationError:

@@ -1,4 +1,4 @@
-"""What goes wrong between gputop and the API server, in words that name the remedy."""
+"""Errors from API server requests, with messages that name the cause and the fix."""
 
 import ssl
 from collections.abc import Iterable
@@ -13,12 +13,14 @@ from gputop.util.text import printable
 
 
 class Cause(Wire, frozen=True):
+    """One entry of a Status object's `details.causes`."""
+
     reason: str = ""
     message: str = ""
 
 
 class ApiError(GputopError):
-    """A request that failed. `status` is the HTTP status, or 0 when no answer came."""
+    """A failed API server request. `status` is the HTTP status, or 0 if there was no response."""
 
     def __init__(
         self,
@@ -42,18 +44,22 @@ class ApiError(GputopError):
 
 
 class LoginError(ApiError):
-    """No credentials could be had, so the request was not sent."""
+    """A failure to get credentials. The request was not sent."""
 
     def __init__(self, message: str) -> None:
         super().__init__(message, reason="LoginFailed")
 
 
 class _Details(Wire, frozen=True):
+    """The `details` field of a Status object."""
+
     causes: tuple[Cause, ...] | None = None
     retry_after_seconds: int | None = None
 
 
 class Status(Wire, frozen=True):
+    """The Status object that the API server returns when a request fails."""
+
     kind: str = ""
     code: int = 0
     reason: str = ""
@@ -62,7 +68,11 @@ class Status(Wire, frozen=True):
 
 
 def read_status(body: bytes | msgspec.Raw) -> Status:
-    """Read the body of a failure. Proxies and the server's own throttling answer in plain text or HTML."""
+    """Parse the body of an error response.
+
+    Proxies and the server's own throttling respond in plain text, which becomes the message, or in HTML,
+    which is dropped.
+    """
     try:
         status = msgspec.json.decode(body, type=Status)
         if status.kind == "Status" or status.message:
@@ -76,46 +86,47 @@ def read_status(body: bytes | msgspec.Raw) -> Status:
 def error_from_status(
     code: int, status: Status, verb: str, target: ResourcePath, context: str, retry_after: str = ""
 ) -> ApiError:
-    """Turn an answer other than success into an error."""
-    said = printable(status.message)[:500]
+    """Build the `ApiError` for an unsuccessful HTTP response."""
+    server_message = printable(status.message)[:500]
     details = status.details or _Details()
     if code == 401 and (status.kind or target.subresource != "proxy"):
         message = f"The API server did not accept the credentials of context {context}. Log in again."
-    elif code == 403 and " cannot impersonate " in said:
+    elif code == 403 and " cannot impersonate " in server_message:
         message = (
-            f"Context {context} may not act as another user: {said}. Ask for 'impersonate', or drop --as."
+            f"Context {context} may not impersonate another user: {server_message}. "
+            "Ask for the 'impersonate' RBAC permission, or drop --as."
         )
-    elif code == 403 and target.resource and f" cannot {verb} " in said:
+    elif code == 403 and target.resource and f" cannot {verb} " in server_message:
         where = f"in namespace {target.namespace}" if target.namespace else "across the cluster"
         message = (
-            f"Context {context} lacks the right to '{verb}' on '{target.rbac_resource}' {where}. "
-            "Ask for it, or use a context that has it."
+            f"Forbidden: context {context} is missing the RBAC permission to '{verb}' on "
+            f"'{target.rbac_resource}' {where}. Ask for it, or use a context that has it."
         )
     else:
         phrase = httpx.codes.get_reason_phrase(code)
-        cause = said.rstrip(".") or phrase or "no reason given"
+        cause = server_message.rstrip(".") or phrase or "no reason given"
         message = f"Cannot {describe(verb, target)}: {cause} (HTTP {code})."
     return ApiError(
         message,
         status=code,
         reason=printable(status.reason),
         causes=(Cause(printable(cause.reason), printable(cause.message)) for cause in details.causes or ()),
-        server_message=said,
+        server_message=server_message,
         retry_after=float(retry_after[:9]) if retry_after.isdecimal() else details.retry_after_seconds,
     )
 
 
 def describe(verb: str, target: ResourcePath) -> str:
-    """For example `get pods/proxy monitoring/dcgm:9400`."""
+    """Describe a request for an error message, such as `get pods/proxy monitoring/dcgm:9400`."""
     name = "/".join(filter(None, (target.namespace, target.name))) if target.name else ""
     return printable(f"{verb} {target.rbac_resource or 'from the API server'} {name}".strip())
 
 
 def unreachable(error: Exception, server: str, *, wrote: bool = False) -> ApiError:
-    """Turn a failure of the connection into an error."""
+    """Build the `ApiError` for a connection failure. `wrote` is true if the request was a write."""
     root: BaseException = error
-    while not isinstance(root, ssl.SSLError) and (below := root.__cause__ or root.__context__):
-        root = below
+    while not isinstance(root, ssl.SSLError) and (underlying := root.__cause__ or root.__context__):
+        root = underlying
     if isinstance(root, ssl.SSLCertVerificationError):
         return ApiError(
             f"The certificate of {server} is not trusted: {root.verify_message.rstrip('.')}. "

@@ -1,4 +1,4 @@
-"""An API server in memory, over plain dicts, so that a file or the demo can stand where a cluster does."""
+"""An in-memory API server over plain dicts, which replaces the cluster for `--objects` and `--demo`."""
 
 import asyncio
 import re
@@ -22,17 +22,21 @@ from gputop.util.text import excerpt
 Json = dict[str, Any]
 
 KEPT_EVENTS = 5000
-"""A watch that falls further behind gets 410, as from a real server."""
+"""The length of the change log. A watch that falls further behind gets 410, as from a real server."""
 
 _FIELD_TERM = re.compile(r"\s*([\w.]+)\s*(!=|==|=)\s*(.*?)\s*")
 
 
 class _Stored(NamedTuple):
+    """A stored object, both decoded and as JSON."""
+
     value: Json
     encoded: bytes
 
 
 class _Change(NamedTuple):
+    """One entry in the change log that watches replay."""
+
     collection: tuple[str, str]
     old: _Stored | None
     new: _Stored
@@ -40,15 +44,17 @@ class _Change(NamedTuple):
 
 
 def status_response(code: int, reason: str, message: str, **details: object) -> httpx.Response:
-    """A failure as the API server words it."""
+    """Build an error response with a Status body, as the API server does."""
     return httpx.Response(code, json=_status(code, reason, message) | {"details": details})
 
 
 class InMemoryApiServer(httpx.AsyncBaseTransport):
-    """Serves gets, lists and watches. Change it from the event loop's thread only.
+    """An httpx transport that serves get, list and watch requests from objects in memory.
 
-    A kind of which it never held an object is not found, so that callers can tell "none" from "not
-    in the file". Nodes, pods and the kinds given to `serve` are always there.
+    Change it only from the event loop's thread.
+
+    A kind of which it has never held an object returns 404, so that callers can tell "none" from "not in the
+    file". Nodes, pods and the kinds given to `serve` are always served.
     """
 
     def __init__(self, objects: Iterable[Json] = ()) -> None:
@@ -62,54 +68,58 @@ class InMemoryApiServer(httpx.AsyncBaseTransport):
             self.put(obj)
 
     def api(self, context_name: str, readonly: bool = False, *, path: str | None = None) -> ApiClient:
-        """A client of this server. `path` is the file that the objects came from."""
+        """Return a client of this server. `path` is the file that the objects came from."""
         config = ClusterConfig(context_name, "http://memory.invalid", ref=ClusterRef(objects=path))
         client = ApiClient(config, readonly=readonly, transport=self)
         client.is_live = False
         return client
 
     def serve(self, api_version: str, kind: str) -> None:
+        """Serve a kind even if there is no object of it, so that listing it does not return 404."""
         self._collections.setdefault(_collection(api_version, kind), {})
 
     def put(self, obj: Json) -> Json:
         """Add or replace an object. Returns it with its uid and new resourceVersion; a copy is kept."""
-        collection, key = _place(obj)
-        held = self._collections.setdefault(collection, {})
-        old = held.get(key)
+        collection, key = _storage_key(obj)
+        by_key = self._collections.setdefault(collection, {})
+        old = by_key.get(key)
         uid = obj["metadata"].get("uid")
         if old is not None and uid and uid != old.value["metadata"]["uid"]:
             self.remove(obj)
             old = None
         uid = uid or (old.value["metadata"]["uid"] if old else str(uuid.uuid4()))
         obj = self._stamp(obj, uid=uid)
-        held[key] = _store(obj)
-        self._publish(_Change(collection, old, held[key], False))
+        by_key[key] = _store(obj)
+        self._publish(_Change(collection, old, by_key[key], False))
         return obj
 
     def remove(self, obj: Json) -> None:
         """Remove the object of this kind, namespace and name, if there is one."""
-        collection, key = _place(obj)
+        collection, key = _storage_key(obj)
         if (old := self._collections.get(collection, {}).pop(key, None)) is not None:
             self._publish(_Change(collection, old, _store(self._stamp(old.value)), True))
 
     def objects(self, kind: str) -> list[Json]:
-        """Copies, to be changed and `put` back."""
+        """Return copies of all objects of a kind. To change one, edit the copy and `put` it back."""
         resource = plural_of(kind)
         return [
             msgspec.json.decode(stored.encoded)
-            for (_, name), held in self._collections.items()
+            for (_, name), by_key in self._collections.items()
             if name == resource
-            for stored in held.values()
+            for stored in by_key.values()
         ]
 
     def find(self, target: ResourcePath) -> Json | None:
-        """A copy of the object that a path names (see `parse_path`), whatever its subresource."""
-        held = self._collections.get((target.group, target.resource), {})
-        stored = held.get((target.namespace, target.name))
+        """Return a copy of the object that a path names (see `parse_path`), ignoring any subresource."""
+        by_key = self._collections.get((target.group, target.resource), {})
+        stored = by_key.get((target.namespace, target.name))
         return None if stored is None else msgspec.json.decode(stored.encoded)
 
     async def write(self, request: httpx.Request) -> httpx.Response:
-        """Answer anything but a GET or a review. Access reviews allow writes once this is overridden."""
+        """Handle any request other than a GET or a self-subject review. By default it is refused.
+
+        Access reviews allow writes if a subclass overrides this method.
+        """
         message = "these objects come from a file, which cannot be changed. Use a live cluster"
         return status_response(405, "MethodNotAllowed", message)
 
@@ -127,30 +137,30 @@ class InMemoryApiServer(httpx.AsyncBaseTransport):
         return await self.write(request)
 
     def _get(self, target: ResourcePath, params: httpx.QueryParams) -> httpx.Response:
-        held = self._collections.get((target.group, target.resource))
-        if held is None or target.subresource not in ("", "status"):
+        by_key = self._collections.get((target.group, target.resource))
+        if by_key is None or target.subresource not in ("", "status"):
             return status_response(404, "NotFound", "the server could not find the requested resource")
         if target.name:
-            if (stored := held.get((target.namespace, target.name))) is None:
+            if (stored := by_key.get((target.namespace, target.name))) is None:
                 return status_response(404, "NotFound", f'{target.resource} "{target.name}" not found')
             return httpx.Response(200, content=stored.encoded)
         try:
-            wanted = _matcher(target.namespace, params)
+            matches = _matcher(target.namespace, params)
         except InputError as error:
             return status_response(400, "BadRequest", str(error))
-        found = (held[key].encoded for key in sorted(held) if wanted(held[key].value))
+        found = (by_key[key].encoded for key in sorted(by_key) if matches(by_key[key].value))
         if params.get("watch") not in ("1", "true"):
             body = b'{"metadata":{"resourceVersion":"%d"},"items":[%b]}' % (self._version, b",".join(found))
             return httpx.Response(200, content=body)
-        asked = params.get("resourceVersion", "")
-        if asked.isdecimal():
-            version, start = int(asked), b""
+        requested_version = params.get("resourceVersion", "")
+        if requested_version.isdecimal():
+            version, start = int(requested_version), b""
         else:
             version, start = self._version, b"".join(_event(b"ADDED", encoded) for encoded in found)
-        return httpx.Response(200, content=self._events(target, wanted, version, start))
+        return httpx.Response(200, content=self._events(target, matches, version, start))
 
     async def _events(
-        self, target: ResourcePath, wanted: Callable[[Json], bool], version: int, start: bytes
+        self, target: ResourcePath, matches: Callable[[Json], bool], version: int, start: bytes
     ) -> AsyncIterator[bytes]:
         changed = asyncio.Event()
         self._watchers.add(changed)
@@ -161,7 +171,7 @@ class InMemoryApiServer(httpx.AsyncBaseTransport):
                 version = self._version
                 changes = list(islice(reversed(self._changes), behind))
                 yield b"".join(
-                    _describe(change, wanted)
+                    _watch_event(change, matches)
                     for change in reversed(changes)
                     if change.collection == (target.group, target.resource)
                 )
@@ -181,11 +191,12 @@ class InMemoryApiServer(httpx.AsyncBaseTransport):
 
 
 def _collection(api_version: str, kind: str) -> tuple[str, str]:
-    """Any version of a group answers for the others, as on a real server."""
+    """Return a kind's group and resource. The version is ignored, since a real server converts them."""
     return api_version.rpartition("/")[0], plural_of(kind)
 
 
-def _place(obj: Json) -> tuple[tuple[str, str], tuple[str, str]]:
+def _storage_key(obj: Json) -> tuple[tuple[str, str], tuple[str, str]]:
+    """Return where an object is stored: its (group, resource) and its (namespace, name)."""
     metadata = obj["metadata"]
     key = (metadata.get("namespace") or "", metadata["name"])
     return _collection(obj.get("apiVersion", "v1"), obj["kind"]), key
@@ -204,15 +215,19 @@ def _event(kind: bytes, encoded: bytes) -> bytes:
     return b'{"type":"%b","object":%b}\n' % (kind, encoded)
 
 
-def _describe(change: _Change, wanted: Callable[[Json], bool]) -> bytes:
-    """An object that enters or leaves a watch's selection is added or deleted for that watch."""
-    before = change.old is not None and wanted(change.old.value)
-    if not change.deleted and wanted(change.new.value):
+def _watch_event(change: _Change, matches: Callable[[Json], bool]) -> bytes:
+    """Encode a change as the event for one watch, or as nothing if the watch does not select it.
+
+    An object that enters or leaves the watch's selection is ADDED or DELETED for that watch.
+    """
+    before = change.old is not None and matches(change.old.value)
+    if not change.deleted and matches(change.new.value):
         return _event(b"MODIFIED" if before else b"ADDED", change.new.encoded)
     return _event(b"DELETED", change.new.encoded) if before else b""
 
 
 def _matcher(namespace: str, params: httpx.QueryParams) -> Callable[[Json], bool]:
+    """Return a predicate for a request's namespace, label selector and field selector."""
     labels = parse_selector(params.get("labelSelector", ""))
     fields = [(["metadata", "namespace"], True, namespace)] if namespace else []
     for term in filter(None, params.get("fieldSelector", "").split(",")):
@@ -226,6 +241,7 @@ def _matcher(namespace: str, params: httpx.QueryParams) -> Callable[[Json], bool
 
 
 def _field(value: Any, path: list[str]) -> str:
+    """Return a field's value as the text that a field selector is compared with."""
     for step in path:
         value = value.get(step) if isinstance(value, dict) else None
     if value is None:

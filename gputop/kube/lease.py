@@ -1,4 +1,4 @@
-"""The Lease that lets one rebalance or enforce work at a time. It also keeps enforce's memory."""
+"""The Lease that lets only one rebalance or enforce run at a time. It also stores enforce's history."""
 
 import asyncio
 import math
@@ -17,19 +17,23 @@ from gputop.util.text import printable
 NAMESPACE = "kube-system"
 NAME = "gputop"
 RENEWALS = 8
-"""Within one duration. A rival learns that the holder is alive from its next renewal."""
+"""Renewals per lease duration. Another gputop learns from the next one that the holder is alive."""
 
 _COLLECTION = f"/apis/coordination.k8s.io/v1/namespaces/{NAMESPACE}/leases"
 _PATH = f"{_COLLECTION}/{NAME}"
 
 
 class _Spec(Wire, frozen=True):
+    """The fields of a Lease's spec that gputop reads."""
+
     holder_identity: str = ""
     lease_duration_seconds: int = 0
     renew_time: datetime | None = None
 
 
 class _Lease(KubeObject, frozen=True):
+    """A Lease object as read from the API server."""
+
     spec: _Spec = _Spec()
 
     def seconds_left(self, now: float) -> float:
@@ -40,9 +44,11 @@ class _Lease(KubeObject, frozen=True):
 
 
 class LeaseBusyError(GputopError):
+    """The error raised when another gputop holds the Lease."""
+
     def __init__(self, holder: str) -> None:
         super().__init__(
-            f"Another gputop is at work: {printable(holder)} holds the Lease {NAMESPACE}/{NAME}. "
+            f"Another gputop is running: {printable(holder)} holds the Lease {NAMESPACE}/{NAME}. "
             "Wait until it has finished."
         )
 
@@ -57,27 +63,34 @@ async def _read(api: ApiClient) -> _Lease | None:
 
 
 async def read_annotations(api: ApiClient) -> Mapping[str, str]:
+    """Return the Lease's annotations, which are empty if it does not exist."""
     lease = await _read(api)
     return lease.metadata.annotations if lease else {}
 
 
 class Lease:
+    """A cluster-wide lock, held through the Lease `kube-system/gputop` and renewed in the background."""
+
     def __init__(self, api: ApiClient, holder: str, seconds: float, *, clock: Clock = SYSTEM_CLOCK) -> None:
         self._clock = clock
         self._api = api
         self._holder = holder
         self._seconds = seconds
-        self._turn = asyncio.Lock()
+        self._write_lock = asyncio.Lock()
         self._renewing: asyncio.Task[None] | None = None
         self._renewed_at = 0.0
 
     async def acquire(self) -> None:
-        """A holder that has died is waited out. One that renews, or has long to go, is an error."""
+        """Take the Lease and start renewing it.
+
+        If the holder has died, this waits for the Lease to expire. It raises `LeaseBusyError` if the holder
+        renews the Lease, or holds it for a longer duration than ours.
+        """
         first = lease = await _read(self._api)
         deadline = self._clock.monotonic() + self._seconds
         while first and lease and lease.seconds_left(self._clock.time()) > 0:
-            patient = lease.spec.lease_duration_seconds <= math.ceil(self._seconds)
-            if lease.spec != first.spec or not patient:
+            expires_soon = lease.spec.lease_duration_seconds <= math.ceil(self._seconds)
+            if lease.spec != first.spec or not expires_soon:
                 raise LeaseBusyError(lease.spec.holder_identity)
             # The holder's clock may be ahead of ours.
             if self._clock.monotonic() > deadline:
@@ -91,42 +104,46 @@ class Lease:
                 raise
             winner = await _read(self._api)
             raise LeaseBusyError(winner.spec.holder_identity if winner else "another") from None
-        self._renewing = asyncio.create_task(self._keep())
+        self._renewing = asyncio.create_task(self._renew_forever())
 
     async def check(self) -> None:
-        """Call before each write. The Lease must be ours, and for long enough that the write lands in it."""
+        """Raise unless we still hold the Lease. Call this before each write.
+
+        It renews the Lease if over half of its duration has passed, so that it cannot expire during the
+        write.
+        """
         if self._clock.monotonic() - self._renewed_at > self._seconds / 2:
             await self.renew()
         else:
-            await self._ours()
+            await self._read_if_held()
 
     async def renew(self, notes: Mapping[str, str] | None = None) -> None:
-        """`notes` are added to the annotations, which outlast the run."""
-        async with self._turn:
-            await self._write(await self._ours(), self._holder, notes)
+        """Renew the Lease, and add `notes` to its annotations, which outlast the run."""
+        async with self._write_lock:
+            await self._write(await self._read_if_held(), self._holder, notes)
 
     async def release(self) -> None:
-        """Safe to call in any state. A Lease that cannot be given back runs out by itself."""
-        async with self._turn:
+        """Release the Lease. This is safe in any state; if it fails, the Lease expires by itself."""
+        async with self._write_lock:
             if self._renewing is not None:
                 self._renewing.cancel()
             with suppress(GputopError):
-                await self._write(await self._ours(), "")
+                await self._write(await self._read_if_held(), "")
 
-    async def _keep(self) -> None:
+    async def _renew_forever(self) -> None:
         while True:
             await self._clock.sleep(self._seconds / RENEWALS)
             # The next check tells whether a failure here has cost us the Lease.
             with suppress(GputopError):
                 await self.renew()
 
-    async def _ours(self) -> _Lease:
+    async def _read_if_held(self) -> _Lease:
+        """Read the Lease, and raise if we no longer hold it."""
         lease = await _read(self._api)
         if lease is None or lease.spec.holder_identity != self._holder:
-            taker = printable(lease.spec.holder_identity) if lease else ""
-            raise GputopError(
-                f"Lost the Lease {NAMESPACE}/{NAME}{taker and ' to '}{taker}, so nothing more is changed."
-            )
+            new_holder = printable(lease.spec.holder_identity) if lease else ""
+            to_whom = f" to {new_holder}" if new_holder else ""
+            raise GputopError(f"Lost the Lease {NAMESPACE}/{NAME}{to_whom}, so nothing more is changed.")
         return lease
 
     async def _write(self, old: _Lease | None, holder: str, notes: Mapping[str, str] | None = None) -> None:

@@ -1,4 +1,4 @@
-"""Lists from the API server that a check can do without."""
+"""List resources that a check can do without, returning the reason for a failure instead of raising."""
 
 from typing import Generic, NamedTuple, TypeVar
 
@@ -10,16 +10,19 @@ T = TypeVar("T")
 
 
 class OptionalList(NamedTuple, Generic[T]):
+    """The items of a list request, or the reason why there are none."""
+
     items: list[T]
     missing: str = ""
-    """Why the list could not be had."""
+    """Why the list failed. Empty if it succeeded."""
     absent: bool = False
-    """The cluster, or the file, has no such kind."""
+    """True if the cluster, or the `--objects` file, has no such kind."""
 
 
 async def list_optional(
     api: ApiClient | None, path: str, type: type[T], params: Params = None
 ) -> OptionalList[T]:
+    """List a collection. If that fails, or there is no cluster, return no items and the reason."""
     if api is None:
         return OptionalList([], "there is no cluster")
     try:

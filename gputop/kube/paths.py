@@ -1,9 +1,11 @@
-"""What a path of the API server refers to."""
+"""Parse API server URL paths into group, version, namespace, resource and name."""
 
 from typing import NamedTuple
 
 
 class ResourcePath(NamedTuple):
+    """The parts of an API server path. A part that the path lacks is empty."""
+
     group: str = ""
     version: str = ""
     namespace: str = ""
@@ -14,12 +16,13 @@ class ResourcePath(NamedTuple):
 
     @property
     def rbac_resource(self) -> str:
-        """As `kubectl auth can-i` takes it: `pods/proxy`, `leases.coordination.k8s.io`."""
+        """The resource as `kubectl auth can-i` takes it: `pods/proxy`, `leases.coordination.k8s.io`."""
         resource = f"{self.resource}.{self.group}" if self.group else self.resource
         return f"{resource}/{self.subresource}" if self.subresource else resource
 
 
 def parse_path(path: str) -> ResourcePath:
+    """Split an `/api` or `/apis` path into its parts. Any other path gives an empty `ResourcePath`."""
     match path.partition("?")[0].strip("/").split("/"):
         case ["api", version, *rest]:
             group = ""
@@ -34,7 +37,7 @@ def parse_path(path: str) -> ResourcePath:
 
 
 def plural_of(kind: str) -> str:
-    """The resource name of a kind, by the rule that all built-in kinds follow."""
+    """Return the resource name of a kind, by the rule that all built-in kinds follow."""
     word = kind.lower()
     if word == "endpoints":
         return word

@@ -1,4 +1,4 @@
-"""Read the budgets, volumes and owners of some pods. What cannot be read is left unknown."""
+"""Read the PodDisruptionBudgets, volumes and owners of pods. What cannot be read is left unknown."""
 
 import asyncio
 from collections.abc import Iterable, Sequence
@@ -24,34 +24,37 @@ T = TypeVar("T", bound=KubeObject)
 _Key = tuple[str, str, str]
 
 MAX_SINGLE_READS = 12
-"""Past this many owners of a kind, one list is cheaper."""
+"""Above this many owners of one kind, one list request is cheaper than a GET for each."""
 
 
 async def read_pod_dependencies(api: ApiClient, pods: Sequence[Pod]) -> PodDependencies:
-    """Volumes are read only if one of the pods has a claim."""
+    """Read the objects that evicting these pods depends on. Storage is read only if a pod has a PVC."""
     namespaces = sorted({pod.namespace for pod in pods})
-    stored = any(v.persistent_volume_claim or v.ephemeral for pod in pods for v in pod.spec.volumes)
+    has_pvcs = any(
+        volume.persistent_volume_claim or volume.ephemeral for pod in pods for volume in pod.spec.volumes
+    )
 
     async def storage(group: str, resource: str, type: type[T], within: Sequence[str]) -> dict[str, T] | None:
-        return await _by_key(api, group, resource, type, within) if stored else None
+        return await _list_by_key(api, group, resource, type, within) if has_pvcs else None
 
-    owners = _Owners(api)
-    budgets, claims, volumes, classes, labelled, _ = await asyncio.gather(
-        _by_key(api, "policy/v1", "poddisruptionbudgets", PodDisruptionBudget, namespaces),
+    owners = _OwnerReader(api)
+    pdbs, pvcs, volumes, classes, namespace_objects, _ = await asyncio.gather(
+        _list_by_key(api, "policy/v1", "poddisruptionbudgets", PodDisruptionBudget, namespaces),
         storage("v1", "persistentvolumeclaims", PersistentVolumeClaim, namespaces),
         storage("v1", "persistentvolumes", PersistentVolume, ()),
         storage("storage.k8s.io/v1", "storageclasses", StorageClass, ()),
-        _by_key(api, "v1", "namespaces", KubeObject, ()),
+        _list_by_key(api, "v1", "namespaces", KubeObject, ()),
         owners.read(pods),
     )
+    namespace_labels = None
+    if namespace_objects is not None:
+        namespace_labels = {key: namespace.metadata.labels for key, namespace in namespace_objects.items()}
     return PodDependencies(
-        budgets=None if budgets is None else tuple(budgets.values()),
-        claims=claims,
+        budgets=None if pdbs is None else tuple(pdbs.values()),
+        claims=pvcs,
         volumes=volumes,
         storage_classes=classes,
-        namespaces=None
-        if labelled is None
-        else {key: each.metadata.labels for key, each in labelled.items()},
+        namespaces=namespace_labels,
         workloads=owners.found,
         forbidden=frozenset(owners.forbidden),
     )
@@ -62,10 +65,13 @@ def _path(version: str, resource: str, namespace: str = "") -> str:
     return f"{root}/namespaces/{namespace}/{resource}" if namespace else f"{root}/{resource}"
 
 
-async def _by_key(
+async def _list_by_key(
     api: ApiClient, version: str, resource: str, type: type[T], namespaces: Sequence[str]
 ) -> dict[str, T] | None:
-    """Without the right to list across the cluster, each namespace may still allow it."""
+    """List a resource and index it by key. Return None if it is forbidden or not served.
+
+    If listing across the cluster is forbidden, this tries each of `namespaces`, where RBAC may allow it.
+    """
     for scopes in ([""], namespaces):
         try:
             lists = [await api.list(_path(version, resource, scope), type) for scope in scopes]
@@ -79,7 +85,9 @@ async def _by_key(
     return None
 
 
-class _Owners:
+class _OwnerReader:
+    """A reader of the workloads that own pods, and of the owners of the ReplicaSets among them."""
+
     def __init__(self, api: ApiClient) -> None:
         self.found: dict[_Key, Workload | None] = {}
         self.forbidden: set[_Key] = set()
@@ -87,16 +95,19 @@ class _Owners:
 
     async def read(self, pods: Iterable[Pod]) -> None:
         await self._read_owners(pods)
-        await self._read_owners([each for key, each in self.found.items() if each and key[0] == "ReplicaSet"])
+        replica_sets = [owner for key, owner in self.found.items() if owner and key[0] == "ReplicaSet"]
+        await self._read_owners(replica_sets)
 
     async def _read_owners(self, objects: Iterable[KubeObject]) -> None:
-        keys = {owner_key(each) for each in objects}
+        keys = {owner_key(obj) for obj in objects}
         for kind in WORKLOAD_VERSIONS:
             wanted = sorted(key for key in keys if key[0] == kind)
             listed = None
             if len(wanted) > MAX_SINGLE_READS:
-                spaces = sorted({key[1] for key in wanted})
-                listed = await _by_key(self._api, WORKLOAD_VERSIONS[kind], plural_of(kind), Workload, spaces)
+                namespaces = sorted({key[1] for key in wanted})
+                listed = await _list_by_key(
+                    self._api, WORKLOAD_VERSIONS[kind], plural_of(kind), Workload, namespaces
+                )
             for key in wanted:
                 if listed is None:
                     await self._read_one(key)
@@ -113,6 +124,6 @@ class _Owners:
                 self.forbidden.add(key)
             elif error.status != 404:
                 raise
-            # A file without this kind answers 404 too, but does not name the object.
+            # An `--objects` file without this kind also gives 404, but its message does not name the object.
             elif f'"{name}"' in error.server_message:
                 self.found[key] = None

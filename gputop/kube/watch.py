@@ -1,4 +1,4 @@
-"""A live copy of one collection: one paged list, then watches."""
+"""Keep a local copy of a collection up to date, with a paginated list followed by watches."""
 
 import asyncio
 import random
@@ -17,16 +17,18 @@ from gputop.util.errors import GputopError
 T = TypeVar("T", bound=KubeObject)
 
 WATCH_SECONDS = (60, 80)
-"""The server ends each watch in this range, so a longer silence means a dead connection."""
+"""The range of a watch's `timeoutSeconds`. A longer silence means that the connection is dead."""
 IDLE_SECONDS = 90.0
 FIRST_PAUSE_SECONDS = 0.5
 LONGEST_PAUSE_SECONDS = 15.0
 STEADY_SECONDS = 5.0
-"""A watch that lasted this long was a good one, and the back-off starts afresh."""
+"""A watch that lasts this long counts as healthy, and resets the back-off."""
 MAX_EVENT_BYTES = 16 << 20
 
 
 class _Event(msgspec.Struct, gc=False):
+    """A watch event whose object is not decoded yet."""
+
     type: str
     object: msgspec.Raw
 
@@ -35,7 +37,11 @@ _decode_event = msgspec.json.Decoder(_Event).decode
 
 
 class Watch(Generic[T]):
-    """`on_change(old, new)` is called after `items` has changed; None stands for absent."""
+    """A local copy of one collection, kept up to date by list and watch.
+
+    `on_change(old, new)` is called after `items` has changed. `old` is None for an added object, and `new` is
+    None for a deleted one.
+    """
 
     def __init__(
         self,
@@ -47,22 +53,23 @@ class Watch(Generic[T]):
         on_change: Callable[[T | None, T | None], None] | None = None,
     ) -> None:
         self.items: dict[str, T] = {}
-        """By uid. Kept through outages."""
+        """The objects by UID. They are kept during an outage."""
         self.synced = asyncio.Event()
         """Set after the first complete list."""
         self.error: GputopError | None = None
-        """The current trouble; None while healthy."""
+        """The current error, or None while the watch is healthy."""
         self._api = api
         self.path = path
-        """May be changed while the watch does not run. `list_once` must follow."""
+        """The collection's path. Change it only while the watch is stopped, then call `list_once`."""
         self._type = type
         self._params = dict(params or {})
         self._on_change = on_change or (lambda old, new: None)
         self._version: str | None = None
-        self._opened: float | None = None
+        self._opened_at: float | None = None
         self._empty_watches = 0
 
     async def list_once(self) -> None:
+        """List the collection into `items` without watching it. A failure is raised and kept in `error`."""
         try:
             await self._list()
         except GputopError as error:
@@ -75,33 +82,38 @@ class Watch(Generic[T]):
         """Keep `items` current until cancelled."""
         pause = 0.0
         while True:
-            asked = 0.0
+            retry_after = 0.0
             try:
                 await self._list_and_follow()
             except ApiError as error:
-                self.error, asked = error, min(error.retry_after or 0, 60)
-            if self._opened is not None and time.monotonic() - self._opened >= STEADY_SECONDS:
+                self.error, retry_after = error, min(error.retry_after or 0, 60)
+            if self._opened_at is not None and time.monotonic() - self._opened_at >= STEADY_SECONDS:
                 pause = 0.0
-            await asyncio.sleep(max(asked, pause * random.uniform(0.5, 1)))
+            await asyncio.sleep(max(retry_after, pause * random.uniform(0.5, 1)))
             pause = min(max(pause * 2, FIRST_PAUSE_SECONDS), LONGEST_PAUSE_SECONDS)
 
     async def _list_and_follow(self) -> None:
-        self._opened = None
+        self._opened_at = None
         if self._version is not None:
-            trouble = self.error
+            earlier_error = self.error
             try:
                 await self._follow()
                 return
             except ApiError as error:
                 if error.status != 410 and not error.has_cause("ResourceVersionTooLarge"):
                     raise
-            # Routine, so it costs no pause. After an outage the items are stale until the list is in.
-            self._version, self.error = None, trouble
+            # An expired resourceVersion is routine, so list again without a back-off. Keep any earlier
+            # error, because after an outage the items are stale until the list has finished.
+            self._version, self.error = None, earlier_error
         await self.list_once()
         await self._follow()
 
     async def _list(self) -> None:
-        """The first list shows page by page. A later one takes effect at once, so nothing counts twice."""
+        """List the collection into `items`.
+
+        The first list is applied page by page. A later one is applied all at once, so that a deleted object
+        and its replacement are never both counted.
+        """
         listed: dict[str, T] = {}
         version = ""
         async for page in self._api.pages(self.path, self._type, self._params):
@@ -110,8 +122,8 @@ class Watch(Generic[T]):
             version = page.version
             for item in page.items:
                 key = _key(item)
-                known = self.items.get(key)
-                listed[key] = known if known is not None and known == item else item
+                cached = self.items.get(key)
+                listed[key] = cached if cached is not None and cached == item else item
                 if not self.synced.is_set():
                     self._put(item)
         for key in [key for key in self.items if key not in listed]:
@@ -130,12 +142,12 @@ class Watch(Generic[T]):
             "timeoutSeconds": random.randint(*WATCH_SECONDS),
         }
         async with self._api.stream(self.path, params, idle_seconds=IDLE_SECONDS) as chunks:
-            self.error, self._opened = None, time.monotonic()
+            self.error, self._opened_at = None, time.monotonic()
             await self._read(chunks)
-            empty = self._version == version and time.monotonic() - self._opened < STEADY_SECONDS
+            empty = self._version == version and time.monotonic() - self._opened_at < STEADY_SECONDS
         self._empty_watches = self._empty_watches + 1 if empty else 0
         if self._empty_watches >= 3:
-            raise self._broken("keeps ending at once")
+            raise self._stream_error("keeps closing immediately")
 
     async def _read(self, chunks: AsyncIterator[bytes]) -> None:
         rest = b""
@@ -145,7 +157,7 @@ class Watch(Generic[T]):
                 if line.strip():
                     self._apply(line)
             if len(rest) > MAX_EVENT_BYTES:
-                raise self._broken("sent something other than events")
+                raise self._stream_error("sent something other than events")
         if rest.strip():
             self._apply(rest)
 
@@ -153,7 +165,7 @@ class Watch(Generic[T]):
         try:
             event = _decode_event(line)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-            raise self._broken("sent something other than events") from None
+            raise self._stream_error("sent something other than events") from None
         if event.type == "ERROR":
             status = read_status(event.object)
             raise error_from_status(
@@ -162,18 +174,21 @@ class Watch(Generic[T]):
         item = None
         if event.type != "BOOKMARK":
             item = self._api.decode_item(self.path, event.object, self._type)
-        # Of a bookmark or an unreadable object, the metadata still tells how far we are.
-        known = item or self._api.decode_item(self.path, event.object, KubeObject)
-        if known is None:
+        # A bookmark or an undecodable object still has metadata with the resourceVersion to resume from.
+        decoded = item or self._api.decode_item(self.path, event.object, KubeObject)
+        if decoded is None:
             return
-        if item is not None and (event.type != "DELETED" or self._ends_differently(item)):
+        if item is not None and (event.type != "DELETED" or self._final_state_differs(item)):
             self._put(item)
-        if event.type == "DELETED" and _key(known) in self.items:
-            self._on_change(self.items.pop(_key(known)), None)
-        self._version = known.metadata.resource_version or self._version
+        if event.type == "DELETED" and _key(decoded) in self.items:
+            self._on_change(self.items.pop(_key(decoded)), None)
+        self._version = decoded.metadata.resource_version or self._version
 
-    def _ends_differently(self, final: T) -> bool:
-        """A deletion always has a new resourceVersion, which alone is no news."""
+    def _final_state_differs(self, final: T) -> bool:
+        """True if a deleted object's final state differs from the cached one.
+
+        The resourceVersion is ignored, because a deletion always changes it.
+        """
         old = self.items.get(_key(final))
         if old is None:
             return True
@@ -187,7 +202,7 @@ class Watch(Generic[T]):
             self.items[key] = item
             self._on_change(old, item)
 
-    def _broken(self, symptom: str) -> ApiError:
+    def _stream_error(self, symptom: str) -> ApiError:
         return ApiError(
             f"The watch of {parse_path(self.path).rbac_resource} {symptom}. "
             "Check any proxy in front of the API server.",

@@ -23,14 +23,14 @@ def pod_path(pod: Pod) -> str:
     return f"/api/v1/namespaces/{pod.namespace}/pods/{pod.name}"
 
 
-def _dry(dry_run: bool) -> dict[str, str]:
+def _dry_run_params(dry_run: bool) -> dict[str, str]:
     return {"dryRun": "All"} if dry_run else {}
 
 
 async def _edit_node(
     api: ApiClient, name: str, edit: Callable[[Node], Patch | None], params: dict[str, str]
 ) -> bool:
-    """Read, change and write, again if someone else wrote meanwhile. Return whether anything was sent."""
+    """Read a node and apply the patch that `edit` returns, retrying on conflict. True if it was patched."""
     path, conflicts = f"/api/v1/nodes/{name}", 0
     while True:
         node = await api.get(path, Node)
@@ -51,28 +51,37 @@ async def _edit_node(
 async def set_cordon(
     api: ApiClient, shown: Node, record: CordonRecord | None, *, dry_run: bool = False
 ) -> bool:
-    """Cordon with a record, or uncordon without. False if the node was so already."""
+    """Cordon a node with `record`, or uncordon it if that is None. Return False if it already was.
+
+    `shown` is the node as the preview showed it. It is an error if the node has since been replaced or, when
+    uncordoning, cordoned again.
+    """
 
     def edit(node: Node) -> Patch | None:
         if node.uid != shown.uid:
-            raise GputopError(f"Node {node.name} has been replaced since the preview. Look at it again.")
+            raise GputopError(f"Node {node.name} has been replaced since the preview. Check it and retry.")
         if node.spec.unschedulable == (record is not None):
             return None
-        note = node.metadata.annotations.get(CORDON_ANNOTATION)
-        if record is None and note != shown.metadata.annotations.get(CORDON_ANNOTATION):
-            raise GputopError(f"Node {node.name} has been cordoned anew since the preview. Look at it again.")
+        annotation = node.metadata.annotations.get(CORDON_ANNOTATION)
+        if record is None and annotation != shown.metadata.annotations.get(CORDON_ANNOTATION):
+            raise GputopError(f"Node {node.name} was cordoned again since the preview. Check it and retry.")
         return {
             "metadata": {"annotations": {CORDON_ANNOTATION: record.encode() if record else None}},
             "spec": {"unschedulable": True if record else None},
         }
 
-    return await _edit_node(api, shown.name, edit, {"fieldManager": CORDON_MANAGER} | _dry(dry_run))
+    return await _edit_node(
+        api, shown.name, edit, {"fieldManager": CORDON_MANAGER} | _dry_run_params(dry_run)
+    )
 
 
 async def edit_taints(
     api: ApiClient, name: str, drop: Callable[[Taint], bool], add: Sequence[Taint] = ()
 ) -> bool:
-    """A patch replaces the whole list, so it carries the version that the list was read at."""
+    """Remove the taints that `drop` selects and append `add`. Return whether the node was changed.
+
+    A patch replaces the whole list, so it carries the resourceVersion that the list was read at.
+    """
 
     def edit(node: Node) -> Patch | None:
         taints = (*(taint for taint in node.spec.taints if not drop(taint)), *add)
@@ -88,12 +97,14 @@ async def edit_taints(
 
 def _delete_options(pod: Pod, grace_period: int) -> Patch:
     # A StatefulSet reuses names; without the UID, a stale plan would remove the replacement.
-    return {"preconditions": {"uid": pod.uid}} | (
-        {"gracePeriodSeconds": grace_period} if grace_period >= 0 else {}
-    )
+    options: Patch = {"preconditions": {"uid": pod.uid}}
+    if grace_period >= 0:
+        options["gracePeriodSeconds"] = grace_period
+    return options
 
 
 async def evict(api: ApiClient, pod: Pod, *, grace_period: int = -1, dry_run: bool = False) -> None:
+    """Evict a pod through the Eviction API. A negative `grace_period` means the pod's own."""
     eviction = {
         "apiVersion": "policy/v1",
         "kind": "Eviction",
@@ -104,11 +115,14 @@ async def evict(api: ApiClient, pod: Pod, *, grace_period: int = -1, dry_run: bo
 
 
 async def delete(api: ApiClient, pod: Pod, *, grace_period: int = -1, dry_run: bool = False) -> None:
-    await api.send("DELETE", pod_path(pod), _delete_options(pod, grace_period), params=_dry(dry_run))
+    """Delete a pod, bypassing any PodDisruptionBudget. A negative `grace_period` means the pod's own."""
+    await api.send(
+        "DELETE", pod_path(pod), _delete_options(pod, grace_period), params=_dry_run_params(dry_run)
+    )
 
 
 async def refetch_pod(api: ApiClient, pod: Pod) -> Pod | None:
-    """None once the pod is gone, even if another has its name."""
+    """Return the pod's current state, or None if it is gone, even if another pod has its name."""
     try:
         current = await api.get(pod_path(pod), Pod)
     except ApiError as error:
@@ -121,6 +135,7 @@ async def refetch_pod(api: ApiClient, pod: Pod) -> Pod | None:
 async def create_event(
     api: ApiClient, about: Node | Pod, reason: str, message: str, *, clock: Clock = SYSTEM_CLOCK
 ) -> None:
+    """Record a Kubernetes Event of type Normal about a node or pod."""
     now = clock.utc_now().strftime("%Y-%m-%dT%H:%M:%SZ")
     namespace = about.namespace or "default"
     event = {

@@ -11,7 +11,7 @@ from gputop.model.k8s.objects import Pod
 
 @pytest.fixture
 async def connect():
-    """Make an Api from a kubeconfig or a mock's URL; it is closed after the test."""
+    """Make an ApiClient from a kubeconfig or a mock's URL; it is closed after the test."""
     opened = []
 
     def connect(where, *, impersonate=None, **options):

@@ -1,4 +1,4 @@
-"""Answers that a real API server does not give on demand."""
+"""Responses that a real API server does not give on demand."""
 
 import ssl
 
@@ -17,7 +17,7 @@ PODS = "/api/v1/pods"
 THROTTLED = (429, {"Retry-After": "0"}, b"Too many requests, please try again later.\n")
 
 
-def in_turn(*replies):
+def serve_in_order(*replies):
     left = iter(replies)
     return serve(lambda request: next(left))
 
@@ -28,21 +28,21 @@ def page(*names, token=""):
 
 async def test_a_list_starts_over_when_its_token_expires(connect):
     gone = (410, {}, {"kind": "Status", "reason": "Expired"})
-    with in_turn(page("stale", token="1"), gone, page("a", token="2"), page("b")) as server:
+    with serve_in_order(page("stale", token="1"), gone, page("a", token="2"), page("b")) as server:
         assert [pod.name for pod in await connect(server.url).list(PODS, Pod)] == ["a", "b"]
     assert [request.query.get("continue") for request in server.requests] == [None, "1", None, "2"]
 
 
 async def test_one_bad_item_costs_that_item_alone_and_a_null_costs_nothing(connect):
     items = [{"metadata": {"name": "a", "labels": None}}, {"spec": 7}, {"metadata": {"name": "b"}}]
-    with in_turn({"items": items}) as server:
+    with serve_in_order({"items": items}) as server:
         api = connect(server.url)
         assert [pod.name for pod in await api.list(PODS, Pod)] == ["a", "b"]
     assert "$.spec" in api.skipped["pods"]
 
 
 async def test_a_read_is_tried_again_when_throttled_but_not_for_ever(connect):
-    with in_turn(THROTTLED, None, page("a")) as server:
+    with serve_in_order(THROTTLED, None, page("a")) as server:
         assert len(await connect(server.url).list(PODS, Pod)) == 1
     with serve(lambda request: THROTTLED) as server, pytest.raises(ApiError, match="Too many") as caught:
         await connect(server.url).list(PODS, Pod)
@@ -70,7 +70,7 @@ async def test_a_write_is_sent_once(connect, reply, message):
         ((200, {"Content-Encoding": "gzip"}, b"not gzip"), "Lost the connection"),
     ],
 )
-async def test_a_foreign_answer_is_a_plain_error(connect, reply, message):
+async def test_an_unexpected_response_is_a_plain_error(connect, reply, message):
     with serve(lambda request: reply) as server, pytest.raises(ApiError, match=message):
         await connect(server.url).list(PODS, Pod)
 
@@ -101,7 +101,7 @@ async def test_no_token_is_sent_across_a_network_in_the_clear():
 @pytest.mark.parametrize(
     ("cluster", "user", "message"),
     [
-        ({}, {"token": "SECRET\nmore"}, "characters that no token has"),
+        ({}, {"token": "SECRET\nmore"}, "has invalid characters"),
         ({}, {"tokenFile": "missing"}, "missing cannot be read"),
         ({}, {"client-certificate-data": "SECRET!"}, "not base64"),
         ({}, {"client-certificate-data": "YWJj", "client-key-data": "YWJj"}, "matching pair"),
@@ -120,5 +120,5 @@ async def test_unusable_credentials_are_named_and_never_quoted(connect, tmp_path
 
 
 async def test_an_old_server_leaves_the_name_to_the_kubeconfig(connect):
-    with in_turn((404, {}, b"")) as server:
+    with serve_in_order((404, {}, b"")) as server:
         assert await connect(server.url).whoami() == "lab"

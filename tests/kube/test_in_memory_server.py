@@ -7,7 +7,7 @@ from gputop.kube.in_memory_server import InMemoryApiServer
 from gputop.model.k8s.objects import KubeObject, Pod
 from tests.lab.processes import eventually
 
-BUDGETS = "/apis/policy/v1/poddisruptionbudgets"
+PDBS = "/apis/policy/v1/poddisruptionbudgets"
 
 
 def pod(name, node="gpu-1", **meta):
@@ -58,12 +58,12 @@ async def test_a_kind_that_is_not_held_is_not_found_until_it_is_declared():
     server = InMemoryApiServer()
     api = server.api("file")
     assert await api.list("/api/v1/nodes", KubeObject) == []
-    for path in (BUDGETS, "/api/v1/nodes/absent", "/api/v1/namespaces/a/pods/b/proxy/metrics", "/version"):
+    for path in (PDBS, "/api/v1/nodes/absent", "/api/v1/namespaces/a/pods/b/proxy/metrics", "/version"):
         with pytest.raises(ApiError) as caught:
             await api.get(path, dict)
         assert caught.value.status == 404
     server.serve("policy/v1", "PodDisruptionBudget")
-    assert await api.list(BUDGETS, KubeObject) == []
+    assert await api.list(PDBS, KubeObject) == []
 
 
 async def test_a_file_refuses_writes_and_a_subclass_may_take_them():
@@ -75,9 +75,9 @@ async def test_a_file_refuses_writes_and_a_subclass_may_take_them():
     with pytest.raises(ApiError, match="come from a file, which cannot be changed"):
         await file.send("PATCH", "/api/v1/nodes/a", {})
     assert await demo.send("PATCH", "/api/v1/nodes/a", {}) == {"took": "PATCH"}
-    rights = [
+    permissions = [
         await file.can("list", "pods"),
         await file.can("patch", "nodes"),
         await demo.can("patch", "nodes"),
     ]
-    assert rights == [True, False, True]
+    assert permissions == [True, False, True]

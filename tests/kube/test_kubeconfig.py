@@ -83,8 +83,8 @@ def test_server_addresses(tmp_path, written, used):
     ("text", "message"),
     [
         ("", "defines no context"),
-        ("just words", "holds something else"),
-        ("kind: Pod", "holds something else"),
+        ("just words", "is not of kind Config"),
+        ("kind: Pod", "is not of kind Config"),
         ("users: 3", "'users' must be a list"),
         ("users:\n- user: {token: SECRET\n", "line 3, column 1"),
         ("current-context: a\ncontexts: [{name: a, context: {cluster: b}}]", "no cluster 'b'"),

@@ -1,4 +1,4 @@
-"""Exec plugins and OIDC."""
+"""Exec credential plugins and OIDC."""
 
 import asyncio
 import base64
@@ -48,7 +48,7 @@ def login(tmp_path):
 
 @pytest.fixture
 def at_terminal(connect, monkeypatch):
-    """An Api whose `suspensions` has an entry for each time that it gave the terminal back."""
+    """An ApiClient whose `suspensions` has an entry for each time that it gave the terminal back."""
     monkeypatch.setattr(exec_plugin, "has_terminal", lambda: True)
 
     def at_terminal(kubeconfig):
@@ -102,7 +102,7 @@ async def test_a_token_is_renewed_on_401_but_not_in_a_storm(login, connect, monk
         ("issue ''", {}, "printed no ExecCredential"),
         ("", {"command": "./absent", "installHint": "Get it\nhere."}, "absent was not found. Get it here"),
         ("", {"command": "./config"}, "cannot be run: Permission denied"),
-        ("issue t", {"interactiveMode": "Always"}, "needs a person at a terminal"),
+        ("issue t", {"interactiveMode": "Always"}, "is interactive. Start gputop in a terminal"),
     ],
 )
 async def test_a_failed_login_is_explained_and_nothing_is_sent(

@@ -83,7 +83,7 @@ WRONG = {
     "is empty": " \n",
     "a table from kubectl": "NAMESPACE   NAME   READY\na   b   1/1\n",
     "kubectl describe": "Name:         gpu-1\nRoles:  <none>\n",
-    "a metrics page": 'DCGM_FI_DEV_GPU_UTIL{gpu="0"} 1\n',
+    "is /metrics output": 'DCGM_FI_DEV_GPU_UTIL{gpu="0"} 1\n',
     "a message from kubectl": "error: You must be logged in to the server",
     "a kubeconfig": "kind: Config\napiVersion: v1",
     "an error from the API server: 'no'": '{"kind": "Status", "message": "no"}',

@@ -18,7 +18,7 @@ def drip(request):
         yield b"."
 
 
-def pages(request):
+def respond(request):
     return {
         "/metrics": f"heat {request.query.get('q')}".encode(),
         "/slow": drip(request),
@@ -32,7 +32,7 @@ def pages(request):
 async def api(api_server):
     api_server.add_pod("exporter", "gpu-1", ip="192.0.2.10")
     api = ApiClient(load_config(api_server.kubeconfig))
-    with serve(pages, "192.0.2.10", 9400):
+    with serve(respond, "192.0.2.10", 9400):
         yield api
         await api.aclose()
 
@@ -53,21 +53,25 @@ async def test_the_service_proxy_reaches_it_too(api, api_server):
 
 
 @pytest.mark.parametrize(
-    ("page", "timeout", "message"),
+    ("path", "timeout", "message"),
     [
-        ("slow", 0.5, "no whole answer within 0.5 s"),
+        ("slow", 0.5, "no complete response within 0.5 s"),
         ("endless", 60, "is over 1 MiB"),
         ("endless-failure", 60, "HTTP 500"),
         ("private", 60, r"who are you \(HTTP 401\)"),
     ],
 )
-async def test_a_bad_page_ends_with_its_cause(api, page, timeout, message):
+async def test_a_bad_response_fails_with_its_cause(api, path, timeout, message):
     with pytest.raises(ApiError, match=message):
-        await api.fetch(f"{POD}/{page}", timeout=timeout, limit_bytes=1 << 20)
+        await api.fetch(f"{POD}/{path}", timeout=timeout, limit_bytes=1 << 20)
 
 
-async def test_a_user_who_may_not_proxy_is_told_the_right(api, api_server):
+async def test_a_user_who_may_not_proxy_is_told_the_missing_permission(api, api_server):
     limited = ApiClient(load_config(api_server.kubeconfig_for("viewer")))
-    with pytest.raises(ApiError, match="'get' on 'pods/proxy' in namespace default"):
+    message = (
+        f"Forbidden: context {limited.context} is missing the RBAC permission to 'get' on 'pods/proxy' "
+        "in namespace default. Ask for it, or use a context that has it."
+    )
+    with pytest.raises(ApiError, match=message):
         await limited.fetch(f"{POD}/metrics", timeout=60, limit_bytes=100)
     await limited.aclose()

@@ -93,7 +93,7 @@ async def test_impersonation_from_the_kubeconfig_and_the_flag(api_server, connec
     assert (await connect(path).whoami(), await connect(path).can("delete", "nodes")) == ("ann", True)
     limited = connect(api_server.kubeconfig, impersonate="bob")
     assert (await limited.whoami(), await limited.can("delete", "nodes")) == ("bob", False)
-    with pytest.raises(ApiError, match="may not act as another user"):
+    with pytest.raises(ApiError, match="may not impersonate another user"):
         await connect(api_server.kubeconfig_for("eve"), impersonate="admin").list(PODS, Pod)
 
 
@@ -127,7 +127,7 @@ async def test_a_plugin_may_give_a_certificate_and_then_another(api_server, conn
         assert await api.whoami() == name
 
 
-async def test_a_limited_user_gets_what_is_allowed_and_the_missing_right(api_server, connect):
+async def test_a_limited_user_gets_what_is_allowed_and_the_missing_permission(api_server, connect):
     api_server.add_pod("mine", "gpu-1", namespace="team")
     api_server.grant("ann", "list", "pods", namespace="team")
     api = connect(api_server.kubeconfig_for("ann"))
@@ -150,10 +150,8 @@ async def test_a_list_comes_in_pages(api_server, connect):
 
 async def test_a_refused_eviction_carries_its_cause(api_server, connect):
     api_server.add_pod("web", "gpu-1")
-    budget = {"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": "keep"}}
-    api_server.apply(
-        budget | {"spec": {"selector": {}, "minAvailable": 1}, "status": {"observedGeneration": 1}}
-    )
+    pdb = {"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": "keep"}}
+    api_server.apply(pdb | {"spec": {"selector": {}, "minAvailable": 1}, "status": {"observedGeneration": 1}})
     with pytest.raises(ApiError) as caught:
         await connect(api_server.kubeconfig).send(
             "POST", f"{PODS}/web/eviction", {"metadata": {"name": "web"}}
@@ -240,7 +238,7 @@ async def test_watches_outlive_a_restart_and_list_again_when_their_version_is_go
     assert watch.story().count((None, "stays")) == 1
 
 
-async def test_the_memory_server_selects_what_the_real_one_does(api_server, connect):
+async def test_the_in_memory_server_selects_what_the_real_one_does(api_server, connect):
     api_server.add_pod("a", "gpu-1", labels={"app": "web", "tier": "1"})
     api_server.add_pod("b", "gpu-2", labels={"app": "db"}, namespace="team", status={"phase": "Failed"})
     api_server.add_pod("c")

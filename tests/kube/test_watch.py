@@ -111,7 +111,7 @@ async def test_an_unreadable_object_is_passed_over_and_can_still_be_deleted(conn
 @pytest.mark.parametrize(
     ("reply", "message"),
     [
-        (b"", "keeps ending at once"),
+        (b"", "keeps closing immediately"),
         (b"Too many requests\n", "something other than events"),
         ((429, {}, b"Too many requests"), "HTTP 429"),
         (event("ERROR", {"kind": "Status", "code": 500, "message": "etcd is down"}), "etcd is down"),

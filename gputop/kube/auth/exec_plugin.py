@@ -1,4 +1,4 @@
-"""Run a kubeconfig's exec plugin: out of sight if it can, on the terminal if it needs a person."""
+"""Run a kubeconfig's exec credential plugin: in the background, or on the terminal if it needs input."""
 
 import asyncio
 import base64
@@ -23,10 +23,10 @@ from gputop.util.text import printable, without_secrets
 
 SILENT_SECONDS = 60.0
 PROMPT_SECONDS = 3.0
-"""A plugin that has printed something and still runs this long after is waiting for a person."""
+"""A plugin that is still running this long after it wrote to standard error is waiting for the user."""
 INTERACTIVE_SECONDS = 300.0
 ASK_AGAIN_SECONDS = 300.0
-"""After a failed login, retries in the background leave the terminal alone for this long."""
+"""After a failed interactive login, retries do not take over the terminal for this long."""
 
 _SECRET_NAME = re.compile("secret|token|password|key", re.IGNORECASE)
 
@@ -34,50 +34,65 @@ Terminal = Callable[[], AbstractContextManager[None]]
 
 
 class ExecCredentialStatus(Redacted, frozen=True, rename="camel"):
+    """The credentials that a plugin issues: the `status` of its ExecCredential."""
+
     token: str | None = None
     client_certificate_data: str | None = None
     client_key_data: str | None = None
     expiration_timestamp: datetime | None = None
 
 
-class _Reply(Wire, frozen=True):
+class _ExecCredential(Wire, frozen=True):
+    """The ExecCredential that a plugin prints."""
+
     status: ExecCredentialStatus
 
 
 class _Outcome(Redacted, frozen=True):
+    """The result of one plugin run: its standard output, or a phrase that says how it failed."""
+
     output: bytes = b""
     failure: str = ""
 
 
 def has_terminal() -> bool:
+    """True if standard input and standard error are both terminals."""
     return os.isatty(0) and os.isatty(2)
 
 
 class ExecPluginRunner:
+    """The runner of one user's exec credential plugin."""
+
     def __init__(self, plugin: ExecConfig, cluster: KubeconfigCluster) -> None:
         self._plugin = plugin
         self._cluster = cluster
-        self._name = f"The login plugin {printable(os.path.basename(plugin.command))}"
-        self._ask_from = 0.0
+        self._name = f"The exec credential plugin {printable(os.path.basename(plugin.command))}"
+        self._next_prompt_at = 0.0
 
     async def run(self, terminal: Terminal) -> ExecCredentialStatus:
+        """Run the plugin and return its credentials, or raise `LoginError`.
+
+        Unless `interactiveMode` is `Always`, it runs in the background first. `terminal` is entered around an
+        interactive run.
+        """
         mode = self._plugin.interactive_mode
-        may_ask = has_terminal() and time.monotonic() >= self._ask_from
+        may_prompt = has_terminal() and time.monotonic() >= self._next_prompt_at
         if mode == "Always":
-            if not may_ask:
-                raise LoginError(f"{self._name} needs a person at a terminal. Start gputop in one to log in.")
-            outcome = self._on_terminal(terminal)
+            if not may_prompt:
+                raise LoginError(f"{self._name} is interactive. Start gputop in a terminal to log in.")
+            outcome = self._run_on_terminal(terminal)
         else:
-            outcome, prompted = await self._out_of_sight(stop_at_prompt=may_ask)
-            # One that never reads input may still need to show a link and a code.
-            if outcome.failure and may_ask and (prompted or mode != "Never"):
-                outcome = self._on_terminal(terminal, outcome.failure)
+            outcome, prompted = await self._run_in_background(stop_at_prompt=may_prompt)
+            # A plugin that never reads input may still need to show a link and a code.
+            if outcome.failure and may_prompt and (prompted or mode != "Never"):
+                outcome = self._run_on_terminal(terminal, outcome.failure)
         if outcome.failure:
             raise LoginError(f"{self._name} {outcome.failure}. Log in again; kubectl must work first.")
         return self._read(outcome.output)
 
-    async def _out_of_sight(self, *, stop_at_prompt: bool) -> tuple[_Outcome, bool]:
-        # In a session of its own it cannot open /dev/tty and draw over the screen.
+    async def _run_in_background(self, *, stop_at_prompt: bool) -> tuple[_Outcome, bool]:
+        """Run the plugin without a terminal. Return the outcome, and whether it was stopped at a prompt."""
+        # In its own session, the plugin cannot open /dev/tty and draw over the TUI.
         process = self._start(False, stderr=subprocess.PIPE, start_new_session=True)
         deadline = time.monotonic() + SILENT_SECONDS
         prompt_deadline = None
@@ -86,24 +101,24 @@ class ExecPluginRunner:
                 output, errors, ended = await asyncio.to_thread(_collect, process)
                 errors = without_secrets(errors, _secrets_of(self._plugin))
                 if ended:
-                    return _outcome(process, output, _last_words(errors)), False
+                    return _outcome(process, output, _stderr_tail(errors)), False
                 now = time.monotonic()
                 if errors and stop_at_prompt:
                     prompt_deadline = prompt_deadline or now + PROMPT_SECONDS
                 if now > min(deadline, prompt_deadline or deadline):
-                    return _Outcome(failure=f"did not finish in time{_last_words(errors)}"), bool(errors)
+                    return _Outcome(failure=f"did not finish in time{_stderr_tail(errors)}"), bool(errors)
         finally:
             if process.poll() is None:
                 with suppress(OSError):
                     os.killpg(process.pid, signal.SIGKILL)
                 process.wait()
 
-    def _on_terminal(self, terminal: Terminal, earlier_failure: str = "") -> _Outcome:
-        """Blocks the event loop on purpose: a suspended screen must not draw."""
-        self._ask_from = time.monotonic() + ASK_AGAIN_SECONDS
+    def _run_on_terminal(self, terminal: Terminal, earlier_failure: str = "") -> _Outcome:
+        """Run the plugin interactively. This blocks the event loop so that the suspended TUI cannot draw."""
+        self._next_prompt_at = time.monotonic() + ASK_AGAIN_SECONDS
         result: _Outcome | LoginError
         with terminal():
-            # An exception through this block would leave the screen suspended.
+            # An exception through this block would leave the TUI suspended.
             try:
                 result = self._wait(self._start(self._plugin.interactive_mode != "Never"))
             except LoginError as error:
@@ -111,9 +126,9 @@ class ExecPluginRunner:
         if isinstance(result, LoginError):
             raise result
         if result.failure:
-            self._ask_from = time.monotonic() + ASK_AGAIN_SECONDS
+            self._next_prompt_at = time.monotonic() + ASK_AGAIN_SECONDS
             return _Outcome(failure=earlier_failure or result.failure)
-        self._ask_from = 0.0
+        self._next_prompt_at = 0.0
         return result
 
     def _wait(self, process: subprocess.Popen[bytes]) -> _Outcome:
@@ -167,7 +182,7 @@ class ExecPluginRunner:
 
     def _read(self, output: bytes) -> ExecCredentialStatus:
         try:
-            issued = msgspec.json.decode(output, type=_Reply).status
+            issued = msgspec.json.decode(output, type=_ExecCredential).status
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
             issued = ExecCredentialStatus()
         if not (issued.token or (issued.client_certificate_data and issued.client_key_data)):
@@ -179,7 +194,10 @@ class ExecPluginRunner:
 
 
 def _secrets_of(plugin: ExecConfig) -> list[str]:
-    """A plugin that fails may quote its arguments, and its last words go into logs."""
+    """Return the values of the plugin's arguments and environment variables that look like secrets.
+
+    A plugin that fails may quote them, and the end of its standard error goes into logs.
+    """
     words = [word for argument in plugin.args for word in str(argument).split("=", 1)]
     named = [(name, value) for name, value in pairwise(words) if name[:1] == "-" and value[:1] != "-"]
     named += [(variable.name, variable.value) for variable in plugin.env]
@@ -187,22 +205,25 @@ def _secrets_of(plugin: ExecConfig) -> list[str]:
 
 
 def _collect(process: subprocess.Popen[bytes]) -> tuple[bytes, bytes, bool]:
-    """Wait a moment; return all output so far, and whether the plugin has ended."""
+    """Wait briefly, then return the stdout and stderr so far, and whether the plugin has exited."""
     ended = process.poll() is not None
     try:
         output, errors = process.communicate(timeout=0.2)
-    except subprocess.TimeoutExpired as waiting:
-        # A browser that the plugin opened keeps the pipes open after it.
-        return waiting.stdout or b"", waiting.stderr or b"", ended
+    except subprocess.TimeoutExpired as expired:
+        # A browser that the plugin opened keeps the pipes open after the plugin exits.
+        return expired.stdout or b"", expired.stderr or b"", ended
     return output, errors or b"", True
 
 
-def _outcome(process: subprocess.Popen[bytes], output: bytes, last_words: str) -> _Outcome:
+def _outcome(process: subprocess.Popen[bytes], output: bytes, stderr_tail: str) -> _Outcome:
     if process.returncode == 0:
         return _Outcome(output)
-    return _Outcome(failure=f"failed with exit code {process.returncode}{last_words}")
+    return _Outcome(failure=f"failed with exit code {process.returncode}{stderr_tail}")
 
 
-def _last_words(errors: bytes) -> str:
+def _stderr_tail(errors: bytes) -> str:
+    """Return the last two lines of standard error as a `: ...` suffix for a message, or an empty string."""
     lines = [line.strip() for line in errors[-2000:].decode(errors="replace").splitlines() if line.strip()]
-    return ": " + printable(" ".join(lines[-2:]))[:300].rstrip(".") if lines else ""
+    if not lines:
+        return ""
+    return ": " + printable(" ".join(lines[-2:]))[:300].rstrip(".")

@@ -1,4 +1,4 @@
-"""Find the cluster and the user as kubectl does: from kubeconfig files, else from the pod that we run in."""
+"""Find the cluster and user as kubectl does: from kubeconfig files, or else the pod's service account."""
 
 import os
 from pathlib import Path
@@ -22,7 +22,7 @@ T = TypeVar("T")
 
 
 class Redacted(msgspec.Struct, frozen=True, rename="kebab"):
-    """Crash reports print local variables, so these show no field."""
+    """A struct whose repr shows no fields, because crash reports print local variables."""
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(…)"
@@ -32,6 +32,8 @@ class Redacted(msgspec.Struct, frozen=True, rename="kebab"):
 
 
 class KubeconfigCluster(Redacted, frozen=True):
+    """The `cluster` of a kubeconfig entry: the API server's address, and how to connect to it."""
+
     server: str = ""
     certificate_authority: str = ""
     certificate_authority_data: str = ""
@@ -43,11 +45,15 @@ class KubeconfigCluster(Redacted, frozen=True):
 
 
 class ExecEnvVar(Redacted, frozen=True):
+    """An environment variable for an exec credential plugin."""
+
     name: str
     value: str = ""
 
 
 class ExecConfig(Redacted, frozen=True, rename="camel"):
+    """A kubeconfig user's `exec` section: how to run its exec credential plugin."""
+
     command: str
     api_version: str = "client.authentication.k8s.io/v1beta1"
     args: tuple[str | int, ...] = ()
@@ -58,11 +64,15 @@ class ExecConfig(Redacted, frozen=True, rename="camel"):
 
 
 class AuthProvider(Redacted, frozen=True):
+    """A kubeconfig user's `auth-provider` section."""
+
     name: str = ""
     config: dict[str, str] = {}
 
 
 class KubeconfigUser(Redacted, frozen=True):
+    """The `user` of a kubeconfig entry: its credentials, and whom to impersonate."""
+
     token: str = ""
     token_file: str = field(default="", name="tokenFile")
     client_certificate: str = ""
@@ -80,6 +90,8 @@ class KubeconfigUser(Redacted, frozen=True):
 
 
 class _Context(msgspec.Struct, frozen=True):
+    """The `context` of a kubeconfig entry: the names of a cluster, a user and a namespace."""
+
     cluster: str = ""
     user: str = ""
     namespace: str = ""
@@ -94,7 +106,7 @@ class NamedEntry(Redacted, frozen=True):
 
 
 class ClusterConfig(msgspec.Struct, frozen=True):
-    """One context, resolved: all paths in it are absolute."""
+    """A resolved kubeconfig context, with its cluster and user. All file paths in it are absolute."""
 
     context: str
     server: str
@@ -109,8 +121,11 @@ class ClusterConfig(msgspec.Struct, frozen=True):
 def load_config(
     kubeconfig: str | None = None, context: str | None = None, impersonate: str | None = None
 ) -> ClusterConfig | None:
-    """Return None when there is no kubeconfig and we are not in a cluster."""
-    files = _Files(kubeconfig)
+    """Resolve the given or current context, or else the in-cluster configuration.
+
+    Returns None if there is no kubeconfig and gputop is not running in a pod.
+    """
+    files = _MergedKubeconfig(kubeconfig)
     name = context or files.current
     if name:
         config: ClusterConfig | None = _resolve(files, name)
@@ -132,10 +147,11 @@ def load_config(
 
 
 def list_contexts(kubeconfig: str | None = None) -> list[str]:
-    return sorted(_Files(kubeconfig).entries["context"])
+    return sorted(_MergedKubeconfig(kubeconfig).entries["context"])
 
 
 def k3s_hint() -> str | None:
+    """Return a sentence that points to k3s's kubeconfig, or None if this machine has none."""
     if not os.path.exists(K3S_KUBECONFIG):
         return None
     access = "" if os.access(K3S_KUBECONFIG, os.R_OK) else " (only root may read it)"
@@ -143,18 +159,19 @@ def k3s_hint() -> str | None:
 
 
 def read_kubeconfig(path: Path) -> dict[str, Any]:
+    """Parse one kubeconfig file, without validating its entries."""
     from gputop.util.yamlsafe import load_documents
 
     what = f"The kubeconfig {printable(str(path))}"
     data = read_bytes(path, what, MAX_KUBECONFIG_BYTES)
     document = next(iter(load_documents(decode_text(data, what), what)), {})
     if not isinstance(document, dict) or (document.get("kind") or "Config") != "Config":
-        raise InputError(f"{what} holds something else. A kubeconfig has clusters, users and contexts.")
+        raise InputError(f"{what} is not of kind Config. A kubeconfig has clusters, users and contexts.")
     return document
 
 
 def without_nulls(value: Any) -> Any:
-    """Go reads null as an absent field, and writes it for an empty one."""
+    """Remove nulls recursively. Go reads null as an absent field, and writes it for an empty one."""
     if isinstance(value, dict):
         return {key: without_nulls(item) for key, item in value.items() if item is not None}
     if isinstance(value, list):
@@ -162,15 +179,15 @@ def without_nulls(value: Any) -> Any:
     return value
 
 
-class _Files:
-    """Kubeconfig files, merged: the first to set a name or the current context wins."""
+class _MergedKubeconfig:
+    """The merged kubeconfig files. The first file to set a name or the current context wins."""
 
     def __init__(self, explicit: str | None) -> None:
         if explicit:
             paths = [os.path.expanduser(explicit)]
         else:
             listed = os.environ.get("KUBECONFIG") or "~/.kube/config"
-            paths = [path for path in map(os.path.expanduser, listed.split(os.pathsep)) if _present(path)]
+            paths = [path for path in map(os.path.expanduser, listed.split(os.pathsep)) if _should_read(path)]
         self.names = printable("The kubeconfig " + os.pathsep.join(paths)) if paths else ""
         self.chosen_path: str | None = None
         """The one file that the flag or $KUBECONFIG names. Another shell may not have that variable."""
@@ -197,15 +214,16 @@ class _Files:
         return "one of: " + printable(", ".join(names[:8])) + (", …" if len(names) > 8 else "")
 
     def read(self, kind: str, name: str, type: type[T]) -> tuple[T, NamedEntry]:
-        """Only the entries in use are checked, so that a broken one spoils no other context."""
+        """Validate and return one cluster, user or context, with its entry.
+
+        Only the entries in use are validated, so that a broken one does not affect other contexts.
+        """
         known = self.entries[kind]
         if not self.names:
             raise InputError(f"There is no kubeconfig to find context {excerpt(name)} in. Pass --kubeconfig.")
         if name not in known:
-            remedy = f" Choose {self.choices()}." if kind == "context" and known else " Add it."
-            raise InputError(
-                f"{self.names} has no {kind} {excerpt(name)}.{suggestion(name, known) or remedy}"
-            )
+            fix = f" Choose {self.choices()}." if kind == "context" and known else " Add it."
+            raise InputError(f"{self.names} has no {kind} {excerpt(name)}.{suggestion(name, known) or fix}")
         entry = known[name]
         try:
             return msgspec.convert(entry.body, type), entry
@@ -213,8 +231,11 @@ class _Files:
             raise InputError(f"In the kubeconfig {entry.file}, {kind} {excerpt(name)}: {error}.") from None
 
 
-def _present(path: str) -> bool:
-    """A file that exists but is out of reach is not skipped: the next one may name another cluster."""
+def _should_read(path: str) -> bool:
+    """True if the path should be read as a kubeconfig.
+
+    An inaccessible file in $KUBECONFIG is not skipped, because the next one may name another cluster.
+    """
     try:
         os.stat(path)
     except OSError as error:
@@ -223,16 +244,16 @@ def _present(path: str) -> bool:
     return True
 
 
-def _resolve(files: _Files, name: str) -> ClusterConfig:
+def _resolve(files: _MergedKubeconfig, name: str) -> ClusterConfig:
     context, _ = files.read("context", name, _Context)
     cluster, cluster_entry = files.read("cluster", context.cluster, KubeconfigCluster)
-    cluster = _anchor(cluster, cluster_entry, "certificate_authority")
+    cluster = _with_absolute_paths(cluster, cluster_entry, "certificate_authority")
     user, user_entry = KubeconfigUser(), None
     if context.user:
         user, user_entry = files.read("user", context.user, KubeconfigUser)
-        user = _anchor(user, user_entry, "token_file", "client_certificate", "client_key")
+        user = _with_absolute_paths(user, user_entry, "token_file", "client_certificate", "client_key")
         if user.exec and os.sep in user.exec.command:
-            user = replace(user, exec=_anchor(user.exec, user_entry, "command"))
+            user = replace(user, exec=_with_absolute_paths(user.exec, user_entry, "command"))
     server = _server_url(cluster, user, cluster_entry)
     return ClusterConfig(printable(name), server, context.namespace or "default", cluster, user, user_entry)
 
@@ -240,8 +261,8 @@ def _resolve(files: _Files, name: str) -> ClusterConfig:
 S = TypeVar("S", bound=Redacted)
 
 
-def _anchor(part: S, entry: NamedEntry, *fields: str) -> S:
-    """A relative path belongs to the file that holds it."""
+def _with_absolute_paths(part: S, entry: NamedEntry, *fields: str) -> S:
+    """Make the paths in `fields` absolute, relative to the kubeconfig file that defines the entry."""
     paths = {name: str(entry.file.parent / value) for name in fields if (value := getattr(part, name))}
     return replace(part, **paths)
 
@@ -271,6 +292,7 @@ def _server_url(cluster: KubeconfigCluster, user: KubeconfigUser, entry: NamedEn
 
 
 def _in_cluster() -> ClusterConfig | None:
+    """Return the configuration for the pod's service account, or None outside a pod."""
     host = os.environ.get("KUBERNETES_SERVICE_HOST")
     port = os.environ.get("KUBERNETES_SERVICE_PORT")
     if not (host and port and os.path.exists(SERVICE_ACCOUNT / "token")):

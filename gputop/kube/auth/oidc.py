@@ -1,4 +1,4 @@
-"""The kubeconfig's `auth-provider: oidc`. The `kubernetes` package renews the token; we keep it."""
+"""The kubeconfig's `auth-provider: oidc`. The `kubernetes` package renews the token; gputop saves it."""
 
 import asyncio
 import base64
@@ -21,12 +21,14 @@ from gputop.util.text import excerpt, printable
 
 RENEW_SECONDS = 30.0
 _EXPIRED = "e30.eyJleHAiOjF9.x"
-"""A token whose claims are {"exp":1}: the package renews nothing but an expired one."""
+"""A token whose claims are {"exp":1}: the package only renews a token that has expired."""
 
 _log = logging.getLogger(__name__)
 
 
 class OidcLogin:
+    """One user's OIDC ID token, which is renewed when it expires and saved back to the kubeconfig."""
+
     def __init__(self, provider: AuthProvider, entry: NamedEntry | None) -> None:
         self._name = provider.name
         self._settings = dict(provider.config)
@@ -35,6 +37,7 @@ class OidcLogin:
         self._renewal: Future[bool] | None = None
 
     async def token(self) -> str:
+        """Return an ID token that has not expired, renewing it if needed, or raise `LoginError`."""
         if self._name != "oidc":
             raise LoginError(
                 f"The kubeconfig's auth-provider {excerpt(self._name)} was removed in Kubernetes 1.26. "
@@ -42,14 +45,17 @@ class OidcLogin:
             )
         if _has_expired(self._settings.get("id-token", "")):
             with suppress(TimeoutError):
-                if await asyncio.wait_for(asyncio.wrap_future(self._renewing()), RENEW_SECONDS):
+                if await asyncio.wait_for(asyncio.wrap_future(self._start_or_join_renewal()), RENEW_SECONDS):
                     return self._settings["id-token"]
             issuer = printable(self._settings.get("idp-issuer-url", "its issuer"))
             raise LoginError(f"The OIDC token has expired and {issuer} did not renew it. Log in again.")
         return self._settings["id-token"]
 
-    def _renewing(self) -> Future[bool]:
-        """One at a time: an issuer that gets a refresh token twice may revoke the whole login."""
+    def _start_or_join_renewal(self) -> Future[bool]:
+        """Return the renewal in progress, or start one.
+
+        Only one runs at a time, because an issuer that gets a refresh token twice may revoke the whole login.
+        """
         if self._renewal is None or self._renewal.done():
             done = self._renewal = Future()
             done.set_running_or_notify_cancel()
@@ -58,14 +64,14 @@ class OidcLogin:
         return self._renewal
 
     def _renew(self) -> bool:
-        # kubectl may have spent our refresh token meanwhile, and saved the next.
+        # kubectl may have used the refresh token in the meantime, and saved a new one.
         if (saved := self._read_saved()) != self._saved:
             self._settings, self._saved = dict(saved), saved
             if not _has_expired(saved.get("id-token", "")):
                 return True
         try:
             renewed = _ask_issuer(self._settings, self._entry)
-        except Exception:  # The package lets through those of four libraries, some of which quote tokens.
+        except Exception:  # The package leaks the exceptions of four libraries, and some quote tokens.
             return False
         if renewed["id-token"] == _EXPIRED:
             return False
@@ -82,7 +88,10 @@ class OidcLogin:
         return self._saved
 
     def _save(self) -> None:
-        """An issuer may accept a refresh token only once, and then kubectl needs the new one."""
+        """Write the renewed tokens to the kubeconfig.
+
+        An issuer may accept a refresh token only once, and then kubectl needs the new one.
+        """
         if self._entry is None:
             return
         path = self._entry.file.resolve()
@@ -104,22 +113,23 @@ class OidcLogin:
 
 
 def _ask_issuer(settings: dict[str, str], entry: NamedEntry | None) -> dict[str, str]:
+    """Renew the tokens with the `kubernetes` package, and return the updated provider settings."""
     from kubernetes.client import Configuration
     from kubernetes.config.kube_config import KubeConfigLoader
 
-    # kubectl takes an empty field for an absent one, and an issuer with a final slash; the package neither.
+    # Unlike kubectl, the package accepts neither an empty field nor an issuer URL with a trailing slash.
     config = {"client-secret": ""} | {name: text for name, text in settings.items() if text}
     config |= {"id-token": _EXPIRED, "idp-issuer-url": config["idp-issuer-url"].rstrip("/")}
-    # Given no authority, the package would not check the issuer's certificate at all.
+    # Without a CA, the package would not check the issuer's certificate at all.
     authority = config.get("idp-certificate-authority") or os.environ.get("SSL_CERT_FILE") or certifi.where()
     config["idp-certificate-authority"] = str(entry.file.parent / authority) if entry else authority
-    only: dict[str, Any] = {
+    kubeconfig: dict[str, Any] = {
         "current-context": "it",
         "contexts": [{"name": "it", "context": {"cluster": "it", "user": "it"}}],
         "clusters": [{"name": "it", "cluster": {}}],
         "users": [{"name": "it", "user": {"auth-provider": {"name": "oidc", "config": config}}}],
     }
-    KubeConfigLoader(only).load_and_set(Configuration())
+    KubeConfigLoader(kubeconfig).load_and_set(Configuration())
     return config
 
 

@@ -1,4 +1,4 @@
-"""The connection to a cluster: whom to trust, which certificate to show, which proxy to go through."""
+"""HTTP transports to the API server: trusted CAs, the client certificate and the proxy."""
 
 import base64
 import socket
@@ -16,12 +16,12 @@ from gputop.kube.errors import LoginError
 from gputop.util.addresses import is_loopback
 from gputop.util.errors import cause_of
 
-# A watch is silent for long, so only probes notice a dead network: within 25 s with these.
+# A watch can be silent for long, so only TCP keep-alive probes detect a dead network. These take 25 s.
 _KEEPALIVE = {"TCP_KEEPIDLE": 10, "TCP_KEEPALIVE": 10, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3}
 
 
-class _NamedContext(ssl.SSLContext):
-    """Applies tls-server-name. httpx's own setting for it is lost in an HTTP proxy's tunnel."""
+class _ServerNameContext(ssl.SSLContext):
+    """An SSL context that applies tls-server-name. httpx's own setting is lost in an HTTP proxy's tunnel."""
 
     server_name = ""
 
@@ -32,9 +32,11 @@ class _NamedContext(ssl.SSLContext):
 
 
 def read_material(data: str, path: str, field: str) -> bytes:
-    """Return what a kubeconfig gives either inline, as `FIELD-data`, or as a file."""
+    """Return a certificate or key that a kubeconfig gives inline, as `FIELD-data`, or as a file."""
     try:
-        return base64.b64decode(data) if data else Path(path).read_bytes() if path else b""
+        if data:
+            return base64.b64decode(data)
+        return Path(path).read_bytes() if path else b""
     except OSError as error:
         raise LoginError(f"Cannot read {field} {path}: {error.strerror}. Check the kubeconfig.") from None
     except ValueError:
@@ -42,20 +44,24 @@ def read_material(data: str, path: str, field: str) -> bytes:
 
 
 def read_authority(cluster: KubeconfigCluster) -> bytes:
+    """Return the cluster's CA certificates, or empty bytes if the kubeconfig has none."""
     return read_material(
         cluster.certificate_authority_data, cluster.certificate_authority, "certificate-authority"
     )
 
 
 class Transports:
-    """A new client certificate needs new connections. Requests under way finish on the previous ones."""
+    """The HTTP transports to one cluster, one for each of the last two client certificates.
+
+    A new client certificate needs new connections, while requests in flight finish on the previous ones.
+    """
 
     def __init__(self, config: ClusterConfig) -> None:
         self._config = config
         self._open: dict[bytes, httpx.AsyncBaseTransport] = {}
 
     async def showing(self, key_pair: bytes) -> httpx.AsyncBaseTransport:
-        """`key_pair` is the client's certificate and key as PEM, or empty."""
+        """Return the transport that presents `key_pair`: the client certificate and key as PEM, or empty."""
         transport = self._open.pop(key_pair, None) or _new_transport(self._config, key_pair)
         self._open[key_pair] = transport
         if len(self._open) > 2:
@@ -75,7 +81,7 @@ def _new_transport(config: ClusterConfig, key_pair: bytes) -> httpx.AsyncBaseTra
         if hasattr(socket, name)
     ]
     return httpx.AsyncHTTPTransport(
-        verify=_tls(config.cluster, key_pair) if config.server.startswith("https:") else False,
+        verify=_ssl_context(config.cluster, key_pair) if config.server.startswith("https:") else False,
         proxy=_proxy(config),
         # Each watch holds a connection, and must never keep a request waiting for one.
         limits=httpx.Limits(max_connections=None, max_keepalive_connections=20, keepalive_expiry=30),
@@ -83,11 +89,11 @@ def _new_transport(config: ClusterConfig, key_pair: bytes) -> httpx.AsyncBaseTra
     )
 
 
-def _tls(cluster: KubeconfigCluster, key_pair: bytes) -> ssl.SSLContext:
+def _ssl_context(cluster: KubeconfigCluster, key_pair: bytes) -> ssl.SSLContext:
     # Not create_default_context: from Python 3.13 it is strict, and rejects the CAs of older clusters.
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     if cluster.tls_server_name:
-        context = _NamedContext(ssl.PROTOCOL_TLS_CLIENT)
+        context = _ServerNameContext(ssl.PROTOCOL_TLS_CLIENT)
         context.server_name = cluster.tls_server_name
     context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
     if cluster.insecure_skip_tls_verify:
@@ -104,7 +110,7 @@ def _tls(cluster: KubeconfigCluster, key_pair: bytes) -> ssl.SSLContext:
         import certifi
 
         context.load_default_certs()
-        # Python from python.org sees none of macOS's own authorities.
+        # Python from python.org does not see the CAs in macOS's trust store.
         context.load_verify_locations(certifi.where())
     if key_pair:
         _load_key_pair(context, key_pair)
@@ -113,7 +119,7 @@ def _tls(cluster: KubeconfigCluster, key_pair: bytes) -> ssl.SSLContext:
 
 def _load_key_pair(context: ssl.SSLContext, key_pair: bytes) -> None:
     try:
-        # OpenSSL takes a key from a file alone; this one is private and is gone before any request.
+        # OpenSSL loads a key only from a file. This one is private, and is deleted before any request.
         with tempfile.NamedTemporaryFile() as file:
             file.write(key_pair)
             file.flush()
