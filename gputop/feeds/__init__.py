@@ -1,1 +1,1 @@
-"""Keep a live Fleet from the cluster and the feeds."""
+"""Build a live Fleet from the cluster's nodes and pods and from the feeds' GPU readings."""

@@ -7,23 +7,24 @@ from gputop.util.errors import GputopError
 
 
 class Feed:
-    """A source of readings. Unless it knows better, it reads everything once an interval."""
+    """The base class for suppliers of GPU readings. By default it reads everything once per interval."""
 
     name = ""
-    """For the header."""
+    """The name shown in the header."""
 
     def __init__(self) -> None:
         self.tried = asyncio.Event()
-        """Set when the first round has ended, well or not."""
+        """Set when the first round has ended, whether or not it succeeded."""
         self.error: GputopError | None = None
-        """Why the last round gave nothing."""
+        """Why the last round failed, or None if it succeeded."""
         self._lock = asyncio.Lock()
 
     async def read(self, store: ReadingStore) -> None:
-        """Put one round of readings on the board, or raise GputopError."""
+        """Put one round of readings in the store, or raise GputopError."""
         raise NotImplementedError
 
     async def refresh(self, store: ReadingStore) -> None:
+        """Read one round, and record a failure in `error` instead of raising it."""
         async with self._lock:
             try:
                 await self.read(store)
@@ -34,9 +35,11 @@ class Feed:
             self.tried.set()
 
     def interval(self, store: ReadingStore) -> float:
+        """Return the seconds between rounds."""
         return store.settings.interval
 
     async def run(self, store: ReadingStore) -> None:
+        """Refresh the readings until cancelled."""
         while True:
             started = store.clock.monotonic()
             await self.refresh(store)
@@ -44,7 +47,7 @@ class Feed:
             await store.clock.sleep(max(interval - (store.clock.monotonic() - started), interval / 4))
 
     async def backfill(self, store: ReadingStore, node: str) -> None:
-        """Fill a node's graphs with the past, once, where the feed has one."""
+        """Fill a node's graphs with past readings, once, if the feed has history."""
 
     async def aclose(self) -> None:
-        """Close what the feed holds open."""
+        """Close the feed's connections and other resources."""

@@ -1,4 +1,4 @@
-"""dcgm-exporter's readings, put through the ledger here since no gputop exporter has done so."""
+"""Feeds that read dcgm-exporter. They do the attribution themselves, since no gputop exporter has."""
 
 import math
 import os
@@ -22,7 +22,7 @@ from gputop.util.http import HttpFetcher, parse_url, redact_url
 
 
 class DcgmAttributor:
-    """An accountant for each node."""
+    """A converter from dcgm-exporter readings to snapshots, with a `UsageTracker` for each node."""
 
     def __init__(self) -> None:
         self._nodes: dict[str, tuple[UsageTracker, FreezeCheck]] = {}
@@ -31,6 +31,7 @@ class DcgmAttributor:
         return node in self._nodes
 
     def tracker(self, node: str, store: ReadingStore) -> UsageTracker:
+        """Return the node's usage tracker, creating it on first use."""
         if node not in self._nodes:
             self._nodes[node] = UsageTracker(node, store.settings), FreezeCheck()
         return self._nodes[node][0]
@@ -44,14 +45,15 @@ class DcgmAttributor:
         expiry_seconds: float = 0,
         age: float = 0,
     ) -> None:
+        """Attribute a reading to the node's pods and store the snapshot. Raise if its values are frozen."""
         tracker, now = self.tracker(node, store), store.clock.monotonic()
         self._nodes[node][1].check(reading, now)
         node_object, pods, complete = store.objects_of(node)
         inputs = NodeInputs(dcgm=reading, node=node_object, pods=pods, pods_complete=complete)
         longest_gap = max(expiry_seconds, 2 * store.settings.expiry_seconds)
         snapshot = tracker.account(inputs, now, store.clock.time(), longest_gap)
-        # The Node's UID came from the cluster, so it is no evidence of whose readings these are.
-        uids = tuple(claim.uid for card in reading.cards for claim in card.claims if claim.uid)
+        # The Node's UID came from the cluster, so it cannot show which cluster the readings are from.
+        uids = tuple(pod_label.uid for gpu in reading.cards for pod_label in gpu.claims if pod_label.uid)
         store.put(
             replace(snapshot, node_uid="", pod_uids=uids, age_seconds=age),
             feed,
@@ -64,10 +66,14 @@ class DcgmAttributor:
 
 
 def node_of(reading: DcgmReading, cluster: ClusterInformer | None, address: str, fallback: str) -> str:
-    """The host label names the node, unless the cluster knows better: the label may be a pod's name."""
+    """Return the name of the node that a reading belongs to.
+
+    The host label usually names the node, but it may be a pod's name. So if no node has that name, the node
+    is looked up in the cluster by hostname, and then by pod name, UID or IP.
+    """
     host = reading.host
     if cluster is not None and host not in cluster.nodes:
-        uids = {claim.uid for card in reading.cards for claim in card.claims}
+        uids = {pod_label.uid for gpu in reading.cards for pod_label in gpu.claims}
         addresses = {address, host.rpartition(":")[0]} - {"", "127.0.0.1"}
         for name, node in cluster.nodes.items():
             if host and host in (node.metadata.labels.get("kubernetes.io/hostname"), name.partition(".")[0]):
@@ -82,15 +88,18 @@ def node_of(reading: DcgmReading, cluster: ClusterInformer | None, address: str,
 
 
 def is_file(address: str) -> bool:
+    """True if a `--dcgm` argument names a file and not a URL or HOST:PORT."""
     return "://" not in address and (os.path.exists(address) or not re.fullmatch(r"[^/]+:\d+(/.*)?", address))
 
 
 class DcgmFeed(Feed):
+    """A feed that reads one dcgm-exporter by its address."""
+
     name = "dcgm"
 
     def __init__(self, address: str) -> None:
         super().__init__()
-        self._page = HttpFetcher(
+        self._fetcher = HttpFetcher(
             parse_url(address, "/metrics"), limit_bytes=MAX_PAGE_BYTES, timeout=TIMEOUT_SECONDS
         )
         self._attributor = DcgmAttributor()
@@ -98,25 +107,27 @@ class DcgmFeed(Feed):
 
     async def read(self, store: ReadingStore) -> None:
         await store.objects_ready()
-        url = self._page.url
-        readings = parse_page(await self._page.read(), redact_url(url))
+        url = self._fetcher.url
+        readings = parse_page(await self._fetcher.read(), redact_url(url))
         empty = not readings[0].cards
         store.note(
             EMPTY_PAGE + redact_url(url), f"{redact_url(url)} answers, but with 0 samples." if empty else None
         )
         if empty:
-            readings *= len(self._nodes)
+            readings *= len(self._nodes)  # Post the empty reading for each node seen before.
         else:
-            self._nodes = [node_of(one, store.cluster, url.host, url.netloc.decode()) for one in readings]
+            self._nodes = [
+                node_of(reading, store.cluster, url.host, url.netloc.decode()) for reading in readings
+            ]
         for node, reading in zip(self._nodes, readings, strict=True):
             self._attributor.post(node, reading, store, "dcgm")
 
     async def aclose(self) -> None:
-        await self._page.aclose()
+        await self._fetcher.aclose()
 
 
 def read_saved_page(path: Path, limit_bytes: int) -> bytes:
-    """An empty file is an error, although a live exporter may serve an empty page."""
+    """Read saved /metrics output. An empty file is an error, although a live exporter may serve nothing."""
     data = read_bytes(path, str(path), limit_bytes)
     if not data.strip():
         raise InputError(f"{path} is empty. Check the command that saved it.")
@@ -124,7 +135,7 @@ def read_saved_page(path: Path, limit_bytes: int) -> bytes:
 
 
 class DcgmFileFeed(Feed):
-    """A saved page. It is one moment, so it is read once and never goes stale."""
+    """A feed that reads saved dcgm-exporter /metrics output. It is read once and never goes stale."""
 
     name = "dcgm file"
 
@@ -139,10 +150,10 @@ class DcgmFileFeed(Feed):
         for number, reading in enumerate(readings):
             if not reading.cards:
                 store.note(
-                    EMPTY_PAGE + str(self._path), f"{self._path} is a dcgm-exporter page with 0 samples."
+                    EMPTY_PAGE + str(self._path), f"{self._path} is dcgm-exporter output with 0 samples."
                 )
                 continue
             node = node_of(reading, store.cluster, "", self._path.stem + (f"-{number}" if number else ""))
             if node in store.readings:
-                raise InputError(f"{self._path} is a second page for the node {node}, and is left out.")
+                raise InputError(f"{self._path} is ignored: node {node} already has a reading.")
             DcgmAttributor().post(node, reading, store, "dcgm", math.inf)

@@ -1,4 +1,4 @@
-"""The default feed: for each node the first source that answers, read through the API server's pod proxy."""
+"""The default feed, which finds each node's exporters and reads them through the API server's pod proxy."""
 
 import asyncio
 import contextlib
@@ -25,25 +25,29 @@ from gputop.util.errors import GputopError
 TIMEOUT_SECONDS = 10
 LARGE_FLEET = 100
 _RETRY_SECONDS = 15
-_CLUSTER_ROLE = ""
-"""The cluster role takes its turn among the nodes, under this name."""
+_CLUSTER_EXPORTER = ""
+"""The name under which the cluster exporter is polled among the nodes."""
 
 
 def exporter_port(pod: Pod) -> int | None:
-    """The port of a gputop exporter, be it a pod of its own or a sidecar; None for any other pod."""
+    """Return the port of the gputop exporter in a pod, standalone or sidecar, or None if it has none."""
     named = (port for container in pod.all_containers() for port in container.ports if port.name == "gputop")
     labelled = pod.metadata.labels.get("app.kubernetes.io/name") == "gputop-exporter"
     return next((port.container_port for port in named), 9450 if labelled else None)
 
 
 def is_cluster_role(pod: Pod) -> bool:
+    """True if the pod is the cluster exporter."""
     return (
         pod.metadata.labels.get("app.kubernetes.io/component") == "cluster" and exporter_port(pod) is not None
     )
 
 
 def _sources(pods: Iterable[Pod]) -> dict[str, Pod]:
-    """A node's exporters by kind, the best first. During a roll-out, the pod that stays is the one."""
+    """Return a node's exporter pods by kind, in order of preference.
+
+    During a rollout, a pod that is not Terminating is preferred.
+    """
     serving = sorted((pod for pod in pods if pod.status.phase == "Running"), key=lambda pod: pod.terminating)
     found = {
         "exporter": next((pod for pod in serving if exporter_port(pod) and not is_cluster_role(pod)), None),
@@ -54,24 +58,29 @@ def _sources(pods: Iterable[Pod]) -> dict[str, Pod]:
 
 
 class DiscoveryFeed(Feed):
+    """A feed that discovers exporter pods, and reads each node from the first source that responds.
+
+    The order is the node exporter, dcgm-exporter, and then the local GPUs if this machine is the node.
+    """
+
     def __init__(self, cluster: ClusterInformer) -> None:
         super().__init__()
         self._cluster = cluster
         self._changed = cluster.changes()
         self._scheduler = PollScheduler(cluster.clock)
         self._sources: dict[str, dict[str, Pod]] = {}
-        self._cluster_roles: dict[str, Pod] = {}
+        self._cluster_exporters: dict[str, Pod] = {}
         self._failed_at: dict[str, dict[str, float]] = {}
-        """By node and kind, while another source stands in."""
+        """When each source last failed, by node and kind. It is kept while a fallback source works."""
         self._attributor = DcgmAttributor()
         self._local = LocalFeed()
         self._local_node: str | None = None
-        self._forbidden: dict[str, float] = {}
-        """When the proxy was last refused, by namespace."""
+        self._forbidden_at: dict[str, float] = {}
+        """When the pod proxy last returned 403, by namespace."""
 
     async def run(self, store: ReadingStore) -> None:
         await store.objects_ready()
-        self._survey(store)
+        self._discover(store)
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self.refresh(store))
             tasks.create_task(
@@ -79,14 +88,14 @@ class DiscoveryFeed(Feed):
             )
             while True:
                 await store.clock.sleep(min(self.interval(store), 1))
-                self._survey(store)
+                self._discover(store)
 
     async def read(self, store: ReadingStore) -> None:
         await store.objects_ready()
-        self._survey(store)
+        self._discover(store)
         await self._scheduler.poll_all()
 
-    def _survey(self, store: ReadingStore) -> None:
+    def _discover(self, store: ReadingStore) -> None:
         """Find the exporters on the nodes that have changed."""
         cluster, changed = self._cluster, sorted(self._changed - {""})
         self._changed.clear()
@@ -96,20 +105,23 @@ class DiscoveryFeed(Feed):
             self._local_node = this_node(store)
         for name in changed:
             found, node = _sources(cluster.pods_of(name)), cluster.nodes.get(name)
-            self._cluster_roles.pop(name, None)
+            self._cluster_exporters.pop(name, None)
             if "cluster" in found:
-                self._cluster_roles[name] = found.pop("cluster")
+                self._cluster_exporters[name] = found.pop("cluster")
             if node is None and (cluster.nodes_complete or not found):
                 self._drop(name, store)
                 continue
             self._sources[name] = found
-            of_interest = node is None or is_gpu_node(node)
-            if of_interest and (found or name == self._local_node):
+            may_have_gpus = node is None or is_gpu_node(node)
+            if may_have_gpus and (found or name == self._local_node):
                 self._scheduler.add(name)
             else:
                 self._scheduler.remove(name)
-                store.fail(name, "no gputop exporter or dcgm-exporter runs here" if of_interest else "")
-        (self._scheduler.add if self._cluster_roles else self._scheduler.remove)(_CLUSTER_ROLE)
+                store.fail(name, "no gputop exporter or dcgm-exporter runs here" if may_have_gpus else "")
+        if self._cluster_exporters:
+            self._scheduler.add(_CLUSTER_EXPORTER)
+        else:
+            self._scheduler.remove(_CLUSTER_EXPORTER)
         count = sum(map(bool, self._sources.values()))
         large = f"{count} nodes are slow to read one by one. Try --prometheus."
         store.note("large", large if count > LARGE_FLEET else None)
@@ -122,15 +134,16 @@ class DiscoveryFeed(Feed):
         store.forget(name)
 
     async def _read(self, store: ReadingStore, name: str) -> None:
-        if name != _CLUSTER_ROLE:
+        if name != _CLUSTER_EXPORTER:
             await self._read_node(name, store)
             return
-        pod = min(self._cluster_roles.values(), key=lambda pod: pod.terminating)
-        with contextlib.suppress(GputopError):  # The screen's own trackers stand in.
+        pod = min(self._cluster_exporters.values(), key=lambda pod: pod.terminating)
+        with contextlib.suppress(GputopError):  # On failure, the informer's own trackers are used.
             data = await self._fetch(pod, exporter_port(pod), "snapshot", MAX_SNAPSHOT_BYTES, store)
             store_snapshot(parse_snapshot(data, pod.key), store)
 
     async def _read_node(self, name: str, store: ReadingStore) -> None:
+        """Read a node from its first working source. A recently failed one is skipped, unless it is last."""
         found, failed_at = self._sources[name], self._failed_at.setdefault(name, {})
         errors = []
         for kind, pod in found.items():
@@ -156,20 +169,20 @@ class DiscoveryFeed(Feed):
         expiry = 2.5 * self._scheduler.round_seconds(name)
         if kind == "dcgm":
             data = await self._fetch(pod, dcgm_port(pod), "metrics", MAX_PAGE_BYTES, store)
-            self._attributor.post(name, parse_page(data, "the page")[0], store, "dcgm", expiry)
+            self._attributor.post(name, parse_page(data, "the response")[0], store, "dcgm", expiry)
             return
         data = await self._fetch(pod, exporter_port(pod), "snapshot", MAX_SNAPSHOT_BYTES, store)
-        snapshot = parse_snapshot(data, "the page")
+        snapshot = parse_snapshot(data, "the response")
         if isinstance(snapshot, NodeSnapshot):
             if not last and not any(gpu.up and not gpu.silent for gpu in snapshot.gpus):
-                raise GputopError("it reads no card.")
+                raise GputopError("it cannot read any GPU.")
             snapshot = replace(snapshot, node=name)
         store_snapshot(snapshot, store, expiry)
 
     async def _fetch(
         self, pod: Pod, port: int | None, path: str, limit_bytes: int, store: ReadingStore
     ) -> bytes:
-        if store.clock.monotonic() - self._forbidden.get(pod.namespace, -_RETRY_SECONDS) < _RETRY_SECONDS:
+        if store.clock.monotonic() - self._forbidden_at.get(pod.namespace, -_RETRY_SECONDS) < _RETRY_SECONDS:
             raise GputopError("the pod proxy is forbidden.")
         await self._scheduler.request()
         url = f"/api/v1/namespaces/{pod.namespace}/pods/{pod.name}:{port}/proxy/{path}"
@@ -177,7 +190,7 @@ class DiscoveryFeed(Feed):
             data = await self._cluster.api.fetch(url, timeout=TIMEOUT_SECONDS, limit_bytes=limit_bytes)
         except ApiError as error:
             if error.status == 403:
-                self._forbidden[pod.namespace] = store.clock.monotonic()
+                self._forbidden_at[pod.namespace] = store.clock.monotonic()
                 store.note(f"proxy {pod.namespace}", f"Readings are missing. {error}")
             raise
         store.note(f"proxy {pod.namespace}", None)

@@ -1,4 +1,4 @@
-"""Read `/snapshot` from a gputop exporter, which may be older or newer than we are."""
+"""Read `/snapshot` from a gputop exporter, whose version may be older or newer than this gputop's."""
 
 import msgspec
 
@@ -16,37 +16,43 @@ TIMEOUT_SECONDS = 10
 CLUSTER_EXPIRY_SECONDS = 120
 
 
-class _Head(msgspec.Struct):
+class _SnapshotHeader(msgspec.Struct):
+    """The fields of a snapshot that say how to decode the rest."""
+
     version: int
     role: str = "node"
 
 
 def parse_snapshot(data: bytes, what: str) -> NodeSnapshot | ClusterSnapshot:
+    """Decode a node or cluster exporter's `/snapshot`. `what` names its origin in error messages."""
     try:
-        head = msgspec.json.decode(data, type=_Head)
+        header = msgspec.json.decode(data, type=_SnapshotHeader)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
         hint = "Read dcgm-exporter with --dcgm." if b"DCGM_" in data else "Give the exporter's address alone."
         raise InputError(f"{what} is not a gputop exporter's snapshot, or is cut short. {hint}") from None
     try:
-        if head.role == "cluster":
+        if header.role == "cluster":
             return decode_snapshot(data, ClusterSnapshot)
         return decode_snapshot(data, NodeSnapshot)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-        remedy = "Upgrade gputop." if head.version > SNAPSHOT_VERSION else "Upgrade the exporter."
-        raise InputError(f"{what} (version {head.version}) cannot be read: {error}. {remedy}") from None
+        fix = "Upgrade gputop." if header.version > SNAPSHOT_VERSION else "Upgrade the exporter."
+        raise InputError(f"{what} (version {header.version}) cannot be read: {error}. {fix}") from None
 
 
 def store_snapshot(
     snapshot: NodeSnapshot | ClusterSnapshot, store: ReadingStore, expiry_seconds: float = 0
 ) -> None:
+    """Put an exporter's snapshot in the store. `expiry_seconds` applies only to a node's snapshot."""
     if isinstance(snapshot, ClusterSnapshot):
-        store.note("newer", f"The cluster role: {NEWER}" if snapshot.version > SNAPSHOT_VERSION else None)
+        store.note("newer", f"Cluster: {NEWER}" if snapshot.version > SNAPSHOT_VERSION else None)
         store.put_cluster(snapshot, CLUSTER_EXPIRY_SECONDS)
     else:
         store.put(snapshot, "exporter", expiry_seconds, capabilities=EXPORTER)
 
 
 class ExporterFeed(Feed):
+    """A feed that reads one gputop exporter by its address."""
+
     name = "exporters"
 
     def __init__(self, address: str) -> None:
@@ -54,10 +60,10 @@ class ExporterFeed(Feed):
         url = parse_url(address, "/snapshot")
         if url.path.endswith("/metrics") or not url.path.endswith("snapshot"):
             url = url.copy_with(path=url.path.removesuffix("/metrics").rstrip("/") + "/snapshot")
-        self._page = HttpFetcher(url, limit_bytes=MAX_SNAPSHOT_BYTES, timeout=TIMEOUT_SECONDS)
+        self._fetcher = HttpFetcher(url, limit_bytes=MAX_SNAPSHOT_BYTES, timeout=TIMEOUT_SECONDS)
 
     async def read(self, store: ReadingStore) -> None:
-        store_snapshot(parse_snapshot(await self._page.read(), redact_url(self._page.url)), store)
+        store_snapshot(parse_snapshot(await self._fetcher.read(), redact_url(self._fetcher.url)), store)
 
     async def aclose(self) -> None:
-        await self._page.aclose()
+        await self._fetcher.aclose()

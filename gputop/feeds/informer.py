@@ -1,4 +1,4 @@
-"""The cluster's nodes and pods, kept current by watches, and the trackers that follow them."""
+"""A cache of the cluster's nodes and pods, kept current by watches, with OOM and scheduling trackers."""
 
 import asyncio
 import contextlib
@@ -17,12 +17,18 @@ from gputop.util.errors import GputopError
 
 _RETRY_SECONDS = 3
 _LONGEST_RECHECK_SECONDS = 60
-"""Between tries of a list that is forbidden. Each refusal is a line in the cluster's audit log."""
+"""The longest wait between retries of a forbidden list. Each one adds a line to the cluster's audit log."""
 _NODES, _PODS = "/api/v1/nodes", "/api/v1/pods"
 
 
 class ClusterInformer:
-    """A user who may not list everything gets what is permitted: the pods of `namespace`, and no nodes."""
+    """A cache of the cluster's nodes and pods that watches keep current, like a client-go informer.
+
+    It also passes pod changes to the trackers of the OOM kill and scheduling targets.
+
+    If RBAC forbids listing nodes, it runs without them. If it forbids listing all pods, it watches only those
+    in `namespace`. `refusals` says so, until the permission is granted.
+    """
 
     def __init__(
         self, api: ApiClient, targets: Targets, *, namespace: str = "", clock: Clock = SYSTEM_CLOCK
@@ -37,11 +43,11 @@ class ClusterInformer:
         self.on_kill: Callable[[OomKill], None] = lambda kill: None
         self.on_bound: Callable[[float, int], None] = lambda at, seconds: None
         self.tried = asyncio.Event()
-        """Set when the first attempt to list has ended, well or not."""
+        """Set when the first attempt to list has ended, whether or not it succeeded."""
         self.list_seconds: float | None = None
         self.refusals: dict[str, str] = {}
-        """What may not be listed, with the sentence that names the missing right."""
-        self._readers: list[set[str]] = []
+        """For each resource that may not be listed, a notice that names the missing RBAC permission."""
+        self._change_sets: list[set[str]] = []
         self._targets = targets
         self._namespace = namespace
         self._coverage = WatchCoverage()
@@ -50,6 +56,7 @@ class ClusterInformer:
 
     @property
     def watches(self) -> list[Watch[Any]]:
+        """The watches in use. The node watch is left out while listing nodes is forbidden."""
         return [self._pods] if "nodes" in self.refusals else [self._nodes, self._pods]
 
     @property
@@ -58,47 +65,54 @@ class ClusterInformer:
 
     @property
     def loaded(self) -> bool:
+        """True once every watch in use has finished its first list."""
         return all(watch.synced.is_set() for watch in self.watches)
 
     @property
     def nodes_complete(self) -> bool:
+        """True once all nodes have been listed."""
         return self._nodes.synced.is_set()
 
     @property
     def pods_complete(self) -> bool:
+        """True once the pods of all namespaces have been listed."""
         return self._pods.synced.is_set() and "pods" not in self.refusals
 
     def changes(self) -> set[str]:
-        """A set that gains the name of each node whose object or pods change. Its reader empties it."""
-        self._readers.append(set())
-        return self._readers[-1]
+        """Return a new set, to which the name of a node is added whenever it or its pods change.
 
-    def _touch(self, node: str) -> None:
-        for changed in self._readers:
+        The caller clears the set after reading it.
+        """
+        self._change_sets.append(set())
+        return self._change_sets[-1]
+
+    def _mark_changed(self, node: str) -> None:
+        for changed in self._change_sets:
             changed.add(node)
 
-    def _touch_all(self) -> None:
-        """What is known of each node depends on whether the lists are whole."""
+    def _mark_all_changed(self) -> None:
+        """Mark every node as changed. What is known of each depends on whether the lists are complete."""
         for name in self.nodes.keys() | self.pods_on.keys():
-            self._touch(name)
+            self._mark_changed(name)
 
     def pods_of(self, node: str) -> list[Pod]:
         return list(self.pods_on.get(node, {}).values())
 
     async def run(self) -> None:
+        """List the nodes and pods, then watch them until cancelled."""
         started = self.clock.monotonic()
         while not self.loaded:
             await asyncio.gather(self._list_nodes(), self._list_pods())
             self.list_seconds = self.clock.monotonic() - started
-            self._touch_all()
+            self._mark_all_changed()
             self.tried.set()
             if not self.loaded:
                 await self.clock.sleep(_RETRY_SECONDS)
-        await asyncio.gather(self._note_coverage(), self._follow_nodes(), self._follow_pods())
+        await asyncio.gather(self._track_coverage(), self._follow_nodes(), self._follow_pods())
 
     async def _follow_nodes(self) -> None:
         if "nodes" in self.refusals:
-            await self._until_allowed(_NODES)
+            await self._wait_until_allowed(_NODES)
             await self._lift_refusal("nodes", self._nodes)
         await self._nodes.run()
 
@@ -106,14 +120,17 @@ class ClusterInformer:
         if "pods" in self.refusals:
             async with asyncio.TaskGroup() as tasks:
                 in_namespace = tasks.create_task(self._pods.run())
-                await self._until_allowed(_PODS)
+                await self._wait_until_allowed(_PODS)
                 in_namespace.cancel()
             self._pods.path = _PODS
             await self._lift_refusal("pods", self._pods)
         await self._pods.run()
 
-    async def _until_allowed(self, path: str) -> None:
-        """A right can come after we have started, and a server that is starting refuses everybody."""
+    async def _wait_until_allowed(self, path: str) -> None:
+        """Wait until listing `path` succeeds.
+
+        A permission may be granted after gputop starts, and an API server that is starting refuses everybody.
+        """
         pause = 1
         while True:
             await self.clock.sleep(pause)
@@ -129,30 +146,33 @@ class ClusterInformer:
                 break
             await self.clock.sleep(_RETRY_SECONDS)
         del self.refusals[kind]
-        self._touch_all()
+        self._mark_all_changed()
 
     async def _list_nodes(self) -> None:
         if self._nodes.synced.is_set() or "nodes" in self.refusals:
             return
-        if refusal := await _refused(self._nodes):
+        if refusal := await _try_list(self._nodes):
             self.refusals["nodes"] = f"Node state and slice counts are missing. {refusal}"
 
     async def _list_pods(self) -> None:
         if self._pods.synced.is_set():
             return
-        refusal = await _refused(self._pods)
+        refusal = await _try_list(self._pods)
         if refusal and self._namespace and "pods" not in self.refusals:
-            self.refusals["pods"] = f"Only pods of the namespace {self._namespace} are seen. {refusal}"
+            self.refusals["pods"] = f"Only pods of the namespace {self._namespace} are visible. {refusal}"
             self._pods.path = f"/api/v1/namespaces/{self._namespace}/pods"
-            await _refused(self._pods)
+            await _try_list(self._pods)
 
-    async def _note_coverage(self) -> None:
+    async def _track_coverage(self) -> None:
         while True:
             self._coverage.mark(self.clock.monotonic(), self._pods.error is None and self.pods_complete)
             await self.clock.sleep(1)
 
     def verdicts(self) -> tuple[Verdict, Verdict]:
-        """OOM kills and scheduling. Neither can be met on the word of some pods, or of old ones."""
+        """Return the verdicts for the OOM kill and scheduling targets.
+
+        Neither counts as met if only some pods are visible, or if the pod cache is out of date.
+        """
         now, monotonic, targets = self.clock.time(), self.clock.monotonic(), self._targets
         oom = self.oom.verdict(now, self._coverage.seconds(monotonic, targets.oom.window))
         scheduling = self.scheduling.verdict(
@@ -170,24 +190,24 @@ class ClusterInformer:
     def _node_changed(self, old: Node | None, new: Node | None) -> None:
         if new is not None:
             self.nodes[new.name] = new
-            self._touch(new.name)
+            self._mark_changed(new.name)
         elif old is not None and self.nodes.get(old.name) is old:
             del self.nodes[old.name]
-            self._touch(old.name)
+            self._mark_changed(old.name)
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         if old is not None:
-            place = old.spec.node_name
-            del self.pods_on[place][old.uid]
-            if not self.pods_on[place]:
-                del self.pods_on[place]
-            self._touch(place)
+            node_name = old.spec.node_name
+            del self.pods_on[node_name][old.uid]
+            if not self.pods_on[node_name]:
+                del self.pods_on[node_name]
+            self._mark_changed(node_name)
             if new is None:
                 self.scheduling.forget(old)
         if new is None:
             return
         self.pods_on.setdefault(new.spec.node_name, {})[new.uid] = new
-        self._touch(new.spec.node_name)
+        self._mark_changed(new.spec.node_name)
         if new.wants_gpu:
             now = self.clock.time()
             for kill in self.oom.observe(new, now):
@@ -197,11 +217,12 @@ class ClusterInformer:
 
 
 def unknown_verdict(like: Verdict, why: str) -> Verdict:
+    """Return an unknown verdict with the name, bounds and window of `like`, and `why` as its detail."""
     return Verdict(name=like.name, min=like.min, max=like.max, window_seconds=like.window_seconds, detail=why)
 
 
-async def _refused(watch: Watch[Any]) -> str:
-    """List once, and return the refusal if it is forbidden. The watch keeps any other error."""
+async def _try_list(watch: Watch[Any]) -> str:
+    """List once, and return the error message if that is forbidden. The watch keeps any other error."""
     try:
         await watch.list_once()
     except GputopError as error:

@@ -1,4 +1,4 @@
-"""This machine's cards, read as the exporter reads them, and without root."""
+"""The feed for this machine's GPUs. It reads them as the node exporter does, and does not need root."""
 
 import contextlib
 import os
@@ -16,22 +16,31 @@ from gputop.util.errors import GputopError
 
 
 def this_node(store: ReadingStore) -> str | None:
-    """The node that this machine is. Clones share a machine id, so it counts only where it is unique."""
+    """Return the name of the cluster node that this machine is, or None.
+
+    Cloned machines share a machine ID, so a match on that alone counts only if it is unique.
+    """
     nodes = store.cluster.nodes if store.cluster else {}
-    machine = ""
+    machine_id = ""
     with contextlib.suppress(OSError):
-        machine = Path("/etc/machine-id").read_text().strip()
+        machine_id = Path("/etc/machine-id").read_text().strip()
     for name in (store.settings.exporter.node_name, socket.gethostname().lower()):
         if name in nodes:
-            theirs = nodes[name].status.node_info.machine_id
-            if name == store.settings.exporter.node_name or not (machine and theirs) or theirs == machine:
+            node_machine_id = nodes[name].status.node_info.machine_id
+            if (
+                name == store.settings.exporter.node_name
+                or not (machine_id and node_machine_id)
+                or node_machine_id == machine_id
+            ):
                 return name
-    same = [name for name, node in nodes.items() if machine and node.status.node_info.machine_id == machine]
-    return same[0] if len(same) == 1 else None
+    matching = [
+        name for name, node in nodes.items() if machine_id and node.status.node_info.machine_id == machine_id
+    ]
+    return matching[0] if len(matching) == 1 else None
 
 
-class _Objects:
-    """This node's part of the cluster that the screen watches anyway."""
+class _NodeObjects:
+    """This node and its pods for the `Sampler`, taken from the informer that is already running."""
 
     def __init__(self, store: ReadingStore, name: str) -> None:
         self._store = store
@@ -51,10 +60,12 @@ class _Objects:
 
 
 class LocalFeed(Feed):
+    """A feed that samples the GPUs of this machine."""
+
     name = "local"
 
     def __init__(self, advice: str = "") -> None:
-        """`advice` goes before the error when there is no driver."""
+        """Create the feed. `advice` is put before the error message when there is no driver."""
         super().__init__()
         self._advice = advice
         self._sampler: Sampler | None = None
@@ -68,12 +79,12 @@ class LocalFeed(Feed):
             path = options.pod_resources or find_socket()
             usable = path and (options.pod_resources or os.access(path, os.W_OK))
             self._sampler = Sampler(
-                name, store.settings, _Objects(store, name), path if usable else None, store.clock
+                name, store.settings, _NodeObjects(store, name), path if usable else None, store.clock
             )
         snapshot = await self._sampler.sample(None if first else store.settings.interval)
         if not snapshot.gpus:
             cause = next(
-                (source.error for source in snapshot.sources if source.error), "The driver lists no card."
+                (source.error for source in snapshot.sources if source.error), "The driver lists no GPU."
             )
             raise GputopError(self._advice + cause)
         store.put(snapshot, self.name, capabilities=LOCAL)

@@ -1,4 +1,4 @@
-"""A live Fleet: the cluster's watches and the feeds, run together."""
+"""The Monitor, which runs the cluster's watches and the feeds, and combines them into a Fleet."""
 
 import asyncio
 from collections import deque
@@ -23,7 +23,12 @@ MAX_EVENTS = 1000
 
 
 class Monitor:
-    """Use it as an async context manager. Each source fails alone, and the Fleet's notices say which."""
+    """The live view of the fleet that the TUI and the commands read.
+
+    It runs the cluster informer and the feeds in the background, and `fleet()` combines their latest data.
+    Each of them can fail without stopping the others, and the Fleet's notices say which did. Use it as an
+    async context manager.
+    """
 
     def __init__(
         self,
@@ -42,9 +47,9 @@ class Monitor:
         self.store = ReadingStore(settings, cluster, clock)
         self._cluster = cluster
         self._views = NodeViews(self.store)
-        self._actions: deque[FleetEvent] = deque(maxlen=MAX_EVENTS)
+        self._action_events: deque[FleetEvent] = deque(maxlen=MAX_EVENTS)
         self._tasks: list[asyncio.Future[Any]] = []
-        self._judged: tuple[tuple[NodeView, ...], tuple[Verdict, Verdict]] | None = None
+        self._cached_verdicts: tuple[tuple[NodeView, ...], tuple[Verdict, Verdict]] | None = None
 
     @property
     def history(self) -> GraphHistory:
@@ -58,9 +63,10 @@ class Monitor:
         return self.api.ref if self.api else ClusterRef()
 
     def start(self) -> Self:
-        runs = [feed.run(self.store) for feed in self.feeds] + (
-            [self._cluster.run()] if self._cluster else []
-        )
+        """Start the informer and the feeds as background tasks. `aclose` stops them."""
+        runs = [feed.run(self.store) for feed in self.feeds]
+        if self._cluster:
+            runs.append(self._cluster.run())
         self._tasks = [asyncio.create_task(run) for run in runs]
         return self
 
@@ -79,8 +85,8 @@ class Monitor:
             await self.api.aclose()
 
     async def settled(self) -> Fleet:
-        """Wait for the first lists and readings. Raises when no source has anything to give."""
-        await self._unless_broken(
+        """Wait for the first lists and readings, and return the Fleet. Raise if all of them failed."""
+        await self._wait_or_raise(
             asyncio.gather(self.store.objects_ready(), *(feed.tried.wait() for feed in self.feeds))
         )
         cluster, store = self._cluster, self.store
@@ -91,47 +97,48 @@ class Monitor:
         return self.fleet()
 
     async def refresh(self) -> Fleet:
-        """Read the feeds again now."""
-        await self._unless_broken(asyncio.gather(*(feed.refresh(self.store) for feed in self.feeds)))
+        """Read the feeds again immediately, and return the Fleet."""
+        await self._wait_or_raise(asyncio.gather(*(feed.refresh(self.store) for feed in self.feeds)))
         return self.fleet()
 
     async def backfill(self, node: str) -> None:
+        """Fill a node's graphs with past readings from the feeds that have history."""
         for feed in self.feeds:
             await feed.backfill(self.store, node)
 
     def record(self, event: FleetEvent) -> None:
-        self._actions.append(event)
+        """Add an event about an action to the Fleet's events."""
+        self._action_events.append(event)
 
     def prefer(self, nodes: Iterable[str]) -> None:
-        """Name the nodes on screen, so that they are read first."""
+        """Set the nodes that are visible in the TUI, so that they are read first."""
         self.store.visible = frozenset(nodes)
 
     def fleet(self) -> Fleet:
+        """Return the current Fleet, built from the data already read."""
         self._check_tasks()
         store, cluster = self.store, self._cluster
         monotonic, now = self.clock.monotonic(), (cluster.clock if cluster else self.clock).time()
         nodes, others = self._views.current(monotonic)
         error = cluster.error if cluster else None
         events = sorted(
-            [*self._actions, *fleet_events(store, nodes, now)], key=lambda one: (-(one.at or 0), one.subject)
+            [*self._action_events, *fleet_events(store, nodes, now)],
+            key=lambda event: (-(event.at or 0), event.subject),
         )
-        notices = [
-            *([str(error)] if error else ()),
-            *(cluster.refusals.values() if cluster else ()),
-            *(
-                f"Some {what} cannot be read, and are left out."
-                for what in (self.api.skipped if self.api else ())
-            ),
-            *(str(feed.error) for feed in self.feeds if feed.error),
-            *store.notices.values(),
-            *node_notices(nodes),
-        ]
+        notices = [str(error)] if error else []
+        if cluster:
+            notices += cluster.refusals.values()
+        if self.api:
+            notices += [f"Some {resource} cannot be read, and are left out." for resource in self.api.skipped]
+        notices += [str(feed.error) for feed in self.feeds if feed.error]
+        notices += store.notices.values()
+        notices += node_notices(nodes)
+        snapshots = (store.cluster_snapshot, *(view.snapshot for view in nodes))
         return Fleet(
             now=now,
             monotonic=monotonic,
             context=self.api.context if self.api else "",
-            demo=self.demo
-            or any(one and one.demo for one in (store.cluster_snapshot, *(view.snapshot for view in nodes))),
+            demo=self.demo or any(snapshot and snapshot.demo for snapshot in snapshots),
             feed=describe_feed(nodes, [feed.name for feed in self.feeds]),
             loading=not all(feed.tried.is_set() for feed in self.feeds)
             or bool(cluster and not cluster.tried.is_set()),
@@ -141,24 +148,29 @@ class Monitor:
             other_nodes=others,
             unbound=tuple(cluster.pods_of("")) if cluster else (),
             pending=tuple(cluster.scheduling.waiting(now)) if cluster else (),
-            targets=(*self._card_verdicts(nodes), *cluster_verdicts(store)),
+            targets=(*self._gpu_verdicts(nodes), *cluster_verdicts(store)),
             events=tuple(events[:MAX_EVENTS]),
             notices=tuple(dict.fromkeys(notices)),
         )
 
-    def _card_verdicts(self, nodes: tuple[NodeView, ...]) -> tuple[Verdict, Verdict]:
-        if self._judged is None or self._judged[0] is not nodes:
+    def _gpu_verdicts(self, nodes: tuple[NodeView, ...]) -> tuple[Verdict, Verdict]:
+        """Return the utilisation and sessions verdicts, cached until the node views change."""
+        if self._cached_verdicts is None or self._cached_verdicts[0] is not nodes:
             targets = self.settings.targets
-            self._judged = nodes, (judge_utilization(nodes, targets), judge_sessions(nodes, targets))
-        return self._judged[1]
+            self._cached_verdicts = nodes, (judge_utilization(nodes, targets), judge_sessions(nodes, targets))
+        return self._cached_verdicts[1]
 
     def _check_tasks(self) -> None:
-        """The tasks run for ever. If a bug has ended one, its last picture must not pass for current."""
+        """Re-raise the exception of any background task that has crashed.
+
+        The tasks run for ever. If a bug has ended one, its last data must not pass for current.
+        """
         for task in self._tasks:
             if task.done() and not task.cancelled():
                 task.result()
 
-    async def _unless_broken(self, work: Awaitable[object]) -> None:
+    async def _wait_or_raise(self, work: Awaitable[object]) -> None:
+        """Wait for `work`, but raise as soon as a background task crashes."""
         waiting = asyncio.ensure_future(work)
         try:
             await asyncio.wait([waiting, *self._tasks], return_when=asyncio.FIRST_COMPLETED)

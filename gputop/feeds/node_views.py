@@ -1,4 +1,4 @@
-"""Join the cluster's objects with the board's readings, node by node, redoing only what has changed."""
+"""Join the cluster's nodes and pods with the stored readings, node by node."""
 
 from gputop.feeds.store import ReadingStore
 from gputop.model.fleet import NodeView
@@ -8,34 +8,41 @@ from gputop.model.snapshot import NodeSnapshot
 
 
 class NodeViews:
+    """A cache of each node's `NodeView`, which rebuilds only the views of nodes that have changed."""
+
     def __init__(self, store: ReadingStore) -> None:
         self._store = store
-        self._in_cluster = store.cluster.changes() if store.cluster else set()
-        self._gpu: dict[str, NodeView] = {}
-        self._other: dict[str, NodeView] = {}
+        self._changed_in_cluster = store.cluster.changes() if store.cluster else set()
+        self._gpu_views: dict[str, NodeView] = {}
+        self._other_views: dict[str, NodeView] = {}
         self._sorted: tuple[tuple[NodeView, ...], tuple[NodeView, ...]] = ((), ())
 
     def current(self, monotonic: float) -> tuple[tuple[NodeView, ...], tuple[NodeView, ...]]:
-        """The GPU nodes and the others, each by name. They are the same tuples while nothing changes."""
+        """Return the GPU nodes and the other nodes, each sorted by name.
+
+        The same tuple objects are returned for as long as nothing changes.
+        """
         store = self._store
-        changed = store.changed | self._in_cluster
+        changed = store.changed | self._changed_in_cluster
         store.changed.clear()
-        self._in_cluster.clear()
+        self._changed_in_cluster.clear()
         changed.update(
             name
             for name, reading in store.readings.items()
-            if monotonic > reading.expires_at and name in self._gpu and not self._gpu[name].stale
+            if monotonic > reading.expires_at and name in self._gpu_views and not self._gpu_views[name].stale
         )
         for name in changed - {""}:
-            self._gpu.pop(name, None)
-            self._other.pop(name, None)
+            self._gpu_views.pop(name, None)
+            self._other_views.pop(name, None)
             view = self._view(name, monotonic)
             if view.snapshot or (is_gpu_node(view.node) if view.node else view.gpu_pods):
-                self._gpu[name] = view
+                self._gpu_views[name] = view
             elif view.node or view.pods:
-                self._other[name] = view
+                self._other_views[name] = view
         if changed:
-            gpu, other = (tuple(views[name] for name in sorted(views)) for views in (self._gpu, self._other))
+            gpu, other = (
+                tuple(views[name] for name in sorted(views)) for views in (self._gpu_views, self._other_views)
+            )
             self._sorted = gpu, other
         return self._sorted
 
@@ -44,7 +51,7 @@ class NodeViews:
         node = cluster.nodes.get(name) if cluster else None
         pods = tuple(sorted(cluster.pods_of(name), key=lambda pod: pod.key)) if cluster else ()
         reading = store.readings.get(name)
-        judged = (
+        can_compare = (
             reading is not None and cluster is not None and cluster.nodes_complete and cluster.pods_complete
         )
         return NodeView(
@@ -57,18 +64,21 @@ class NodeViews:
             declared_capabilities=reading.capabilities if reading else None,
             read_at=reading.read_at if reading else None,
             stale=reading is not None and monotonic > reading.expires_at,
-            foreign=judged and reading is not None and _is_foreign(reading.snapshot, node, pods),
+            foreign=can_compare and reading is not None and _is_foreign(reading.snapshot, node, pods),
             error=store.errors.get(name, ""),
         )
 
 
 def _is_foreign(snapshot: NodeSnapshot, node: Node | None, pods: tuple[Pod, ...]) -> bool:
-    """Node names repeat from one cluster to the next, and UIDs do not."""
+    """True if the snapshot seems to come from another cluster.
+
+    It compares UIDs, because node names can repeat from one cluster to the next.
+    """
     if node is None:
         return True
     if snapshot.node_uid:
         return snapshot.node_uid != node.uid
-    named = snapshot.pod_uids or [use.uid for gpu in snapshot.gpus for use in gpu.pods if use.uid]
+    snapshot_uids = snapshot.pod_uids or [use.uid for gpu in snapshot.gpus for use in gpu.pods if use.uid]
     running = [pod for pod in pods if pod.wants_gpu and pod.status.phase == "Running"]
-    # A feed that lags behind a node whose pods have all been replaced looks the same, and is no safer.
-    return bool(named and running) and not any(pod.uid in named for pod in pods)
+    # A lagging feed looks the same if all the node's pods were replaced, and is just as unsafe to act on.
+    return bool(snapshot_uids and running) and not any(pod.uid in snapshot_uids for pod in pods)

@@ -1,4 +1,4 @@
-"""Whose turn it is to be read, among many nodes and within a budget of requests."""
+"""Schedule the polling of many nodes within a request rate limit."""
 
 import asyncio
 import itertools
@@ -14,6 +14,8 @@ SLOW_SECONDS = 2.5
 
 @dataclass
 class _PollState:
+    """The polling state of one node."""
+
     due: float = 0
     read_from: float = -1
     """When the last finished read began."""
@@ -21,13 +23,17 @@ class _PollState:
 
 
 class PollScheduler:
-    """Nodes on screen get every other turn. Slow ones get half the places at most, and so delay no other."""
+    """A round-robin scheduler that decides which node to poll next, within a request rate limit.
+
+    Nodes that are visible in the TUI have priority for every second poll. Slow nodes get at most half of the
+    concurrent polls, so that they do not delay the others.
+    """
 
     def __init__(self, clock: Clock = SYSTEM_CLOCK) -> None:
         self._clock = clock
         self._queue: dict[str, _PollState] = {}
-        """The one that has waited longest comes first."""
-        self._reading: dict[str, asyncio.Task[None]] = {}
+        """The nodes by name. The one that has waited longest comes first."""
+        self._in_flight: dict[str, asyncio.Task[None]] = {}
         self._next_request = 0.0
 
     def add(self, name: str) -> None:
@@ -35,67 +41,66 @@ class PollScheduler:
 
     def remove(self, name: str) -> None:
         self._queue.pop(name, None)
-        if name in self._reading:
-            self._reading.pop(name).cancel()
+        if name in self._in_flight:
+            self._in_flight.pop(name).cancel()
 
     def round_seconds(self, name: str) -> float:
-        """The longest that a node has to wait for its next reading."""
+        """Return the longest time that a node has to wait for its next reading."""
         slow = name in self._queue and self._queue[name].slow
         return 2 * len(self._queue) / REQUESTS_PER_SECOND + (2 * SLOW_SECONDS if slow else 0)
 
     async def request(self) -> None:
-        """Wait until the budget allows one."""
+        """Wait until the rate limit allows one more request."""
         now = self._clock.monotonic()
         slot = max(self._next_request, now)
         self._next_request = slot + 1 / REQUESTS_PER_SECOND
         await self._clock.sleep(slot - now)
 
     async def poll_all(self) -> None:
-        """Make every node due, and wait until each has had its turn."""
+        """Make every node due, and wait until `run` has polled each of them."""
         began = self._clock.monotonic()
-        for turn in self._queue.values():
-            turn.due = min(turn.due, began)
-        while any(turn.read_from < began for turn in self._queue.values()):
+        for state in self._queue.values():
+            state.due = min(state.due, began)
+        while any(state.read_from < began for state in self._queue.values()):
             await self._clock.sleep(0.02)
 
     async def run(
         self, read: Callable[[str], Awaitable[None]], visible: Callable[[], Collection[str]], interval: float
     ) -> None:
+        """Call `read` for each node, at most once per `interval`, until cancelled."""
         try:
             for count in itertools.count():
                 await self._clock.sleep(max(self._next_request - self._clock.monotonic(), 0))
-                for name in [name for name, task in self._reading.items() if task.done()]:
-                    self._reading.pop(name).result()
-                on_screen = sorted(
+                for name in [name for name, task in self._in_flight.items() if task.done()]:
+                    self._in_flight.pop(name).result()
+                visible_nodes = sorted(
                     (name for name in visible() if name in self._queue),
                     key=lambda name: self._queue[name].due,
                 )
-                chosen = self._first_due(itertools.chain(() if count % 2 else on_screen, self._queue))
+                preferred = visible_nodes if count % 2 == 0 else []
+                chosen = self._first_due(itertools.chain(preferred, self._queue))
                 if chosen is None:
                     await self._clock.sleep(0.1)
                     continue
-                turn = self._queue[chosen] = self._queue.pop(chosen)
-                turn.due = self._clock.monotonic() + interval
-                self._reading[chosen] = asyncio.create_task(self._take(chosen, turn, read))
-                await asyncio.sleep(0)  # It books its request before the next turn is chosen.
+                state = self._queue[chosen] = self._queue.pop(chosen)
+                state.due = self._clock.monotonic() + interval
+                self._in_flight[chosen] = asyncio.create_task(self._poll(chosen, state, read))
+                await asyncio.sleep(0)  # Let the task reserve its request before the next node is chosen.
         finally:
-            for task in self._reading.values():
+            for task in self._in_flight.values():
                 task.cancel()
-            await asyncio.gather(*self._reading.values(), return_exceptions=True)
+            await asyncio.gather(*self._in_flight.values(), return_exceptions=True)
 
     def _first_due(self, names: Iterable[str]) -> str | None:
-        now, busy = self._clock.monotonic(), len(self._reading)
+        now, busy = self._clock.monotonic(), len(self._in_flight)
         for name in names:
-            turn = self._queue[name]
-            if (
-                turn.due <= now
-                and name not in self._reading
-                and busy < MAX_CONCURRENT_POLLS / (2 if turn.slow else 1)
-            ):
+            state = self._queue[name]
+            limit = MAX_CONCURRENT_POLLS / 2 if state.slow else MAX_CONCURRENT_POLLS
+            if state.due <= now and name not in self._in_flight and busy < limit:
                 return name
         return None
 
-    async def _take(self, name: str, turn: _PollState, read: Callable[[str], Awaitable[None]]) -> None:
+    async def _poll(self, name: str, state: _PollState, read: Callable[[str], Awaitable[None]]) -> None:
         started = self._clock.monotonic()
         await read(name)
-        turn.read_from, turn.slow = started, self._clock.monotonic() - started > SLOW_SECONDS
+        state.read_from, state.slow = started, self._clock.monotonic() - started > SLOW_SECONDS

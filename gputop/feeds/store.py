@@ -1,4 +1,4 @@
-"""Where feeds leave their readings, and what a feed is."""
+"""The store that feeds write their readings to, and that the Monitor builds the Fleet from."""
 
 from typing import NamedTuple
 
@@ -11,10 +11,12 @@ from gputop.model.snapshot import ClusterSnapshot, NodeSnapshot
 from gputop.util.clock import SYSTEM_CLOCK, Clock
 
 EMPTY_PAGE = "empty_page "
-"""The start of the key of a notice that a dcgm-exporter page has no samples."""
+"""The key prefix of the notice that dcgm-exporter's /metrics output has no samples."""
 
 
 class StoredReading(NamedTuple):
+    """A node's latest snapshot, the feed that gave it, and its monotonic read and expiry times."""
+
     snapshot: NodeSnapshot
     feed: str
     read_at: float
@@ -23,6 +25,8 @@ class StoredReading(NamedTuple):
 
 
 class ReadingStore:
+    """The latest reading and error of each node, with the feeds' notices and the graph history."""
+
     def __init__(
         self, settings: Settings, cluster: ClusterInformer | None, clock: Clock = SYSTEM_CLOCK
     ) -> None:
@@ -32,12 +36,12 @@ class ReadingStore:
         self.history = GraphHistory()
         self.readings: dict[str, StoredReading] = {}
         self.errors: dict[str, str] = {}
-        """By node."""
+        """The latest error, by node name."""
         self.notices: dict[str, str] = {}
-        """By any key of the feed's own choosing."""
+        """Notices for the user, under keys that the feeds choose."""
         self.changed: set[str] = set()
         self.visible: frozenset[str] = frozenset()
-        """The nodes on screen, which a feed that cannot read all at once reads first."""
+        """The nodes visible in the TUI. A feed that cannot read all nodes at once reads these first."""
         self._cluster_snapshot: tuple[ClusterSnapshot, float] | None = None
 
     def put(
@@ -48,40 +52,52 @@ class ReadingStore:
         *,
         capabilities: FeedCapabilities | None = None,
     ) -> None:
-        """A reading lasts a few of our and its exporter's intervals, or `expiry_seconds` if longer."""
+        """Store a node's snapshot, add it to the graphs and clear the node's error.
+
+        The reading goes stale after a few of gputop's and its exporter's intervals, or after `expiry_seconds`
+        if that is longer.
+        """
         name, now = snapshot.node, self.clock.monotonic()
         read_at = now - max(snapshot.age_seconds, 0)
-        lasts = max(expiry_seconds, self.settings.expiry_seconds + 2 * snapshot.interval_seconds)
-        before = self.readings.get(name)
-        self.readings[name] = StoredReading(snapshot, feed, read_at, read_at + lasts, capabilities)
-        unbroken = before is not None and now <= before.expires_at
-        if now <= read_at + lasts:
-            self.history.record(name, snapshot.gpus, now, now - before.read_at if before and unbroken else 0)
+        lifetime = max(expiry_seconds, self.settings.expiry_seconds + 2 * snapshot.interval_seconds)
+        previous = self.readings.get(name)
+        self.readings[name] = StoredReading(snapshot, feed, read_at, read_at + lifetime, capabilities)
+        continuous = previous is not None and now <= previous.expires_at
+        if now <= read_at + lifetime:
+            self.history.record(
+                name, snapshot.gpus, now, now - previous.read_at if previous and continuous else 0
+            )
         self.errors.pop(name, None)
         self.changed.add(name)
 
     def fail(self, node: str, error: str) -> None:
-        """A reading that was to last through a long round does not last through a failure."""
-        if (held := self.readings.get(node)) is not None and error:
-            expires_at = min(held.expires_at, self.clock.monotonic() + self.settings.expiry_seconds)
-            self.readings[node] = held._replace(expires_at=expires_at)
+        """Record why a node could not be read.
+
+        If its reading was given a longer expiry to last through a slow round, this cuts it to the normal one.
+        """
+        if (reading := self.readings.get(node)) is not None and error:
+            expires_at = min(reading.expires_at, self.clock.monotonic() + self.settings.expiry_seconds)
+            self.readings[node] = reading._replace(expires_at=expires_at)
         if self.errors.get(node) != error:
             self.errors[node] = error
             self.changed.add(node)
 
     def forget(self, node: str) -> None:
+        """Remove a node's reading, error and graphs."""
         self.readings.pop(node, None)
         self.errors.pop(node, None)
         self.history.forget(node)
         self.changed.add(node)
 
     def note(self, key: str, notice: str | None) -> None:
+        """Set the notice under `key`, or clear it if `notice` is None or empty."""
         if notice:
             self.notices[key] = notice
         else:
             self.notices.pop(key, None)
 
     def put_cluster(self, snapshot: ClusterSnapshot, expiry_seconds: float) -> None:
+        """Store the cluster exporter's snapshot."""
         self._cluster_snapshot = (
             snapshot,
             self.clock.monotonic() - max(snapshot.age_seconds, 0) + expiry_seconds,
@@ -89,16 +105,22 @@ class ReadingStore:
 
     @property
     def cluster_snapshot(self) -> ClusterSnapshot | None:
-        held = self._cluster_snapshot
-        return held[0] if held and self.clock.monotonic() <= held[1] else None
+        """The cluster exporter's snapshot, or None if there is none or it has expired."""
+        if self._cluster_snapshot is None:
+            return None
+        snapshot, expires_at = self._cluster_snapshot
+        return snapshot if self.clock.monotonic() <= expires_at else None
 
     async def objects_ready(self) -> None:
-        """Readings that are joined with pods here must not be read before the pods."""
+        """Wait for the first attempt to list nodes and pods.
+
+        A feed that joins its readings with pods must call this before it reads.
+        """
         if self.cluster is not None:
             await self.cluster.tried.wait()
 
     def objects_of(self, name: str) -> tuple[Node | None, list[Pod] | None, bool]:
-        """The node, its pods, and whether those are all."""
+        """Return the node, its pods, and whether that list of pods is complete."""
         cluster = self.cluster
         if cluster is None or not cluster.loaded or not (name in cluster.nodes or name in cluster.pods_on):
             return None, None, False

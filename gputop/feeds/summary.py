@@ -1,4 +1,4 @@
-"""What is said of the fleet as a whole: its feed, its notices, its events and its cluster-wide targets."""
+"""Fleet-wide summaries: the feed description, notices, events and the verdicts on cluster targets."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -12,9 +12,9 @@ from gputop.model.snapshot import SNAPSHOT_VERSION, ClusterSnapshot, Verdict
 from gputop.model.xids import xid_meaning
 from gputop.util.text import plural
 
-NEWER = "its exporter is newer than this gputop, so some figures may be missing. Upgrade gputop."
+NEWER = "its exporter is newer than this gputop, so some metrics may be missing. Upgrade gputop."
 
-_FAULTS = {
+_XID_KINDS = {
     "application": "application fault",
     "hardware": "hardware fault",
     "warning": "look into it",
@@ -23,7 +23,7 @@ _FAULTS = {
 
 
 def describe_feed(nodes: Sequence[NodeView], chosen: Sequence[str]) -> str:
-    """Such as `exporters 10/12` or `exporters 3 + dcgm 9/12`."""
+    """Say how many nodes each feed covers, such as `exporters 10/12` or `exporters 3 + dcgm 9/12`."""
     counts = Counter(view.feed for view in nodes if view.snapshot and not view.stale)
     if not counts:
         return f"{chosen[0]} 0/{len(nodes)}" if chosen and chosen[0] else "allocation only"
@@ -35,29 +35,33 @@ def describe_feed(nodes: Sequence[NodeView], chosen: Sequence[str]) -> str:
 
 
 def node_notices(nodes: Sequence[NodeView]) -> Iterator[str]:
-    """Each complaint once, however many nodes have it."""
-    who: dict[str, list[str]] = {}
+    """Yield one notice for each distinct problem, with the node's name or the number of nodes affected."""
+    nodes_by_problem: dict[str, list[str]] = {}
     for view in nodes:
-        for complaint in _complaints(view):
-            who.setdefault(complaint, []).append(view.name)
-    for complaint, names in who.items():
-        yield f"{names[0] if len(names) == 1 else plural(len(names), 'node')}: {complaint}"
+        for problem in _node_problems(view):
+            nodes_by_problem.setdefault(problem, []).append(view.name)
+    for problem, names in nodes_by_problem.items():
+        yield f"{names[0] if len(names) == 1 else plural(len(names), 'node')}: {problem}"
 
 
-def _complaints(view: NodeView) -> Iterator[str]:
+def _node_problems(view: NodeView) -> Iterator[str]:
     if view.foreign:
-        yield "the readings are not of this cluster's nodes and pods, so no action will use them."
+        yield "the readings do not match this cluster's nodes and pods, so no action will use them."
     if view.error and not view.gpus:
         yield f"no readings: {view.error}"
     if view.snapshot and not view.stale:
-        yield from (f"{one.name} is down. {one.error}".strip() for one in view.snapshot.sources if not one.up)
+        yield from (
+            f"{source.name} is down. {source.error}".strip()
+            for source in view.snapshot.sources
+            if not source.up
+        )
         yield from (problem.message for problem in view.snapshot.problems)
         if view.snapshot.version > SNAPSHOT_VERSION:
             yield NEWER
 
 
-def _remote(store: ReadingStore) -> ClusterSnapshot | None:
-    """The cluster role's snapshot, if it is this cluster's."""
+def _cluster_exporter_snapshot(store: ReadingStore) -> ClusterSnapshot | None:
+    """Return the cluster exporter's snapshot, unless it comes from another cluster."""
     snapshot, cluster = store.cluster_snapshot, store.cluster
     if snapshot is None or cluster is None or not snapshot.node_uids or not cluster.nodes_complete:
         return snapshot
@@ -65,35 +69,45 @@ def _remote(store: ReadingStore) -> ClusterSnapshot | None:
 
 
 def cluster_verdicts(store: ReadingStore) -> list[Verdict]:
-    """The cluster role's, for its thresholds and its longer memory; our own where there is none."""
+    """Return the verdicts for the OOM kill and scheduling targets.
+
+    The cluster exporter's are preferred, for its thresholds and its longer history. The informer's are used
+    where there are none.
+    """
     targets = store.settings.targets
     if store.cluster is not None:
-        own = list(store.cluster.verdicts())
+        local_verdicts = list(store.cluster.verdicts())
     else:
-        own = [
+        local_verdicts = [
             unknown_verdict(
                 Verdict(name=name, max=target.max, window_seconds=target.window), "there is no cluster"
             )
             for name, target in (("oom", targets.oom), ("scheduling", targets.scheduling))
         ]
-    remote = _remote(store)
-    theirs = {verdict.name: verdict for verdict in remote.targets} if remote else {}
-    return [_better(verdict, theirs.get(verdict.name)) for verdict in own]
+    remote = _cluster_exporter_snapshot(store)
+    remote_verdicts = {verdict.name: verdict for verdict in remote.targets} if remote else {}
+    return [_choose_verdict(verdict, remote_verdicts.get(verdict.name)) for verdict in local_verdicts]
 
 
-def _better(own: Verdict, theirs: Verdict | None) -> Verdict:
-    if theirs is None:
-        return own
-    alike = (own.max, own.window_seconds) == (theirs.max, theirs.window_seconds)
-    if alike and (own.covered_seconds > theirs.covered_seconds or (own.state == "missed" != theirs.state)):
-        return own
-    return (
-        theirs if theirs.offenders or theirs.state != "missed" else replace(theirs, offenders=own.offenders)
-    )
+def _choose_verdict(local: Verdict, remote: Verdict | None) -> Verdict:
+    """Choose between the informer's verdict and the cluster exporter's.
+
+    The informer's wins only if it judges the same target, and either covers more time or alone saw a miss.
+    """
+    if remote is None:
+        return local
+    same_target = (local.max, local.window_seconds) == (remote.max, remote.window_seconds)
+    only_local_missed = local.state == "missed" and remote.state != "missed"
+    if same_target and (local.covered_seconds > remote.covered_seconds or only_local_missed):
+        return local
+    if remote.state == "missed" and not remote.offenders:
+        return replace(remote, offenders=local.offenders)
+    return remote
 
 
 def fleet_events(store: ReadingStore, nodes: Sequence[NodeView], wall: float) -> Iterator[FleetEvent]:
-    remote = _remote(store)
+    """Yield an event for each OOM kill and each XID. `wall` is the current Unix time."""
+    remote = _cluster_exporter_snapshot(store)
     for kill in {
         *(store.cluster.oom.kills(wall) if store.cluster else ()),
         *(remote.oom_kills if remote else ()),
@@ -116,7 +130,7 @@ def fleet_events(store: ReadingStore, nodes: Sequence[NodeView], wall: float) ->
                     kind="xid",
                     subject=f"{view.name} {gpu.title}",
                     message=(
-                        f"XID {xid.code}{times}: {xid_meaning(xid.code)} ({_FAULTS[xid.kind]}). On it: "
+                        f"XID {xid.code}{times}: {xid_meaning(xid.code)} ({_XID_KINDS[xid.kind]}). On it: "
                         f"{sharers}"
                     ),
                     node=view.name,

@@ -1,4 +1,4 @@
-"""Check a snapshot from an exporter or from Prometheus before anything is drawn or planned from it."""
+"""Validate a snapshot from an exporter or Prometheus before anything is displayed or planned from it."""
 
 from typing import Any, TypeVar
 
@@ -12,7 +12,7 @@ from gputop.util.units import MIB
 S = TypeVar("S", bound=Snapshot)
 
 IMPOSSIBLE = Problem(
-    kind="impossible", message="Its exporter sent impossible figures, which count as unknown. Read its log."
+    kind="impossible", message="Its exporter sent impossible values, which count as unknown. Check its log."
 )
 
 
@@ -43,11 +43,14 @@ def _with_consistent_memory(snapshot: S, *, impossible: bool) -> S:
 
 
 def _memory_is_possible(gpu: Gpu) -> bool:
-    """A GPU that holds far more than it has, or less than its pods do, must not get anyone evicted."""
+    """False if a GPU uses far more VRAM than it has, or less than its pods do.
+
+    Such a reading must not get a pod evicted.
+    """
     used, total = gpu.memory_used_bytes, gpu.memory_total_bytes
     if used is None:
         return True
-    # `used` is at least the sum of the processes. They are read a moment apart, so it can pass the total.
+    # `used` is at least the sum of the processes. They are read a moment apart, so it can exceed the total.
     return (
         used <= 1.25 * (total or used) and sum(pod.memory_used_bytes or 0 for pod in gpu.pods) <= used + MIB
     )

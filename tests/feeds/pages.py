@@ -1,22 +1,23 @@
-"""A dcgm-exporter page, in the form with rows per pod, that tells what a simulated node does."""
+"""Helpers that render a simulated node as dcgm-exporter's /metrics output, and compare feeds."""
 
 
 def dcgm_page(node, host=None):
+    """Return dcgm-exporter's /metrics output for a simulated node, with series per pod."""
     lines = []
-    for index, card in enumerate(node.cards):
-        device = f'gpu="{index}",UUID="{card.uuid}",modelName="{card.model}",Hostname="{host or node.name}"'
-        used = sum(process.memory_mib for process in card.processes)
-        figures = {
-            "GPU_UTIL": sum(process.sm for process in card.processes),
-            "ENC_UTIL": sum(process.encoder for process in card.processes),
+    for index, gpu in enumerate(node.cards):
+        device = f'gpu="{index}",UUID="{gpu.uuid}",modelName="{gpu.model}",Hostname="{host or node.name}"'
+        used = sum(process.memory_mib for process in gpu.processes)
+        values = {
+            "GPU_UTIL": sum(process.sm for process in gpu.processes),
+            "ENC_UTIL": sum(process.encoder for process in gpu.processes),
             "FB_USED": used,
-            "FB_FREE": card.total_mib - card.reserved_mib - used,
-            "FB_RESERVED": card.reserved_mib,
+            "FB_FREE": gpu.total_mib - gpu.reserved_mib - used,
+            "FB_RESERVED": gpu.reserved_mib,
         }
-        lines += [f"DCGM_FI_DEV_{name}{{{device}}} {value}" for name, value in figures.items()]
+        lines += [f"DCGM_FI_DEV_{name}{{{device}}} {value}" for name, value in values.items()]
         for held in node.holdings:
             uuid, _, replica = held.device_id.partition("::")
-            if uuid == card.uuid:
+            if uuid == gpu.uuid:
                 uid, process = node.running[f"{held.namespace}/{held.pod}"]
                 pod = f'{device},container="main",namespace="{held.namespace}",pod="{held.pod}"'
                 pod += f',pod_uid="{uid}",vgpu="{replica}"'
@@ -26,8 +27,8 @@ def dcgm_page(node, host=None):
 
 
 def figures(shown):
-    """Of a node in `status -o json`: what every feed knows."""
-    card = (
+    """Return the values that every feed provides, from a node in `status -o json`."""
+    gpu_fields = (
         "uuid",
         "utilization_ratio",
         "encoder_utilization_ratio",
@@ -35,7 +36,7 @@ def figures(shown):
         "memory_total_bytes",
         "sessions",
     )
-    pod = (
+    pod_fields = (
         "namespace",
         "name",
         "uid",
@@ -45,6 +46,7 @@ def figures(shown):
         "memory_budget_bytes",
     )
     return [
-        {key: gpu[key] for key in card} | {"pods": [{key: one[key] for key in pod} for one in gpu["pods"]]}
+        {key: gpu[key] for key in gpu_fields}
+        | {"pods": [{key: pod[key] for key in pod_fields} for pod in gpu["pods"]]}
         for gpu in shown["gpus"]
     ]

@@ -9,7 +9,7 @@ from gputop.util.units import MIB
 from tests.cases import CASES, case, fleet_of
 
 
-async def cards(name, **more):
+async def gpus_of(name, **more):
     [view] = (await case(name, **more)).nodes
     return view.gpus
 
@@ -18,7 +18,7 @@ def mib(amount):
     return None if amount is None else amount / MIB
 
 
-def figures(gpu):
+def values(gpu):
     return (
         gpu.utilization_ratio,
         gpu.encoder_utilization_ratio,
@@ -31,28 +31,28 @@ def pods(gpu):
     return {use.key: (use.slices, mib(use.memory_used_bytes), use.utilization_ratio) for use in gpu.pods}
 
 
-def page(name):
+def saved_metrics(name):
     return (CASES / "dcgm" / f"{name}.prom").read_bytes()
 
 
 async def test_blank_codes_are_unknown_and_a_large_real_counter_is_kept():
-    [gpu] = await cards("blank-sentinels-2x")
-    assert figures(gpu) == (0.12, 0, 2048, 2048 + 13061)
+    [gpu] = await gpus_of("blank-sentinels-2x")
+    assert values(gpu) == (0.12, 0, 2048, 2048 + 13061)
     assert (gpu.temperature_celsius, gpu.power_watts, gpu.energy_joules) == (44, 27.5, 61_000_000)
     assert (gpu.memory_temperature_celsius, gpu.sm_activity_ratio) == (None, None)
-    assert parse_page(page("blank-sentinels-2x"), "it")[0].blank_values == 4
+    assert parse_page(saved_metrics("blank-sentinels-2x"), "it")[0].blank_values == 4
 
 
 async def test_engine_activity_does_not_pass_for_utilisation_nor_a_pods_name_for_a_nodes():
     [view] = (await case("no-gpu-util-2x")).nodes
     [gpu] = view.gpus
-    assert (figures(gpu), gpu.engine_activity_ratio, gpu.pods) == ((None, 0.18, 9000, 15109), 0.63, ())
+    assert (values(gpu), gpu.engine_activity_ratio, gpu.pods) == ((None, 0.18, 9000, 15109), 0.63, ())
     assert view.name == "no-gpu-util-2x"
 
 
 async def test_legacy_names():
-    [gpu] = await cards("legacy-names")
-    assert (figures(gpu), gpu.temperature_celsius, gpu.power_watts, gpu.pods) == (
+    [gpu] = await gpus_of("legacy-names")
+    assert (values(gpu), gpu.temperature_celsius, gpu.power_watts, gpu.pods) == (
         (0.55, 0.09, 4096, 14912),
         58,
         48.25,
@@ -61,15 +61,15 @@ async def test_legacy_names():
 
 
 async def test_nothing_is_charged_to_the_exporters_own_pod():
-    first, second = await cards("exported-pod-3x")
+    first, second = await gpus_of("exported-pod-3x")
     assert (first.utilization_ratio, mib(first.memory_used_bytes)) == (0.64, 12000)
     assert pods(first) == {"research/jupyter-user1": ((), None, None)}
     assert (second.utilization_ratio, mib(second.memory_used_bytes), second.pods) == (0, 1, ())
 
 
-async def test_the_one_pod_that_gke_names_is_not_charged_the_card():
-    [gpu] = await cards("gke-one-pod-of-four-3x", nodes="gke-time-sharing")
-    assert (figures(gpu), gpu.fill_ratio) == ((0.88, None, 9216, 15360), 0.6)
+async def test_the_one_pod_that_gke_names_is_not_charged_the_whole_gpu():
+    [gpu] = await gpus_of("gke-one-pod-of-four-3x", nodes="gke-time-sharing")
+    assert (values(gpu), gpu.fill_ratio) == ((0.88, None, 9216, 15360), 0.6)
     assert (gpu.temperature_celsius, gpu.power_watts, gpu.sessions, gpu.slices["free"]) == (None, None, 4, 0)
     assert pods(gpu) == {f"media/worker-6d5f7c9b8-p{n}": ((), None, None) for n in range(4)}
 
@@ -84,11 +84,14 @@ async def test_a_sticky_xid_is_one_application_fault_at_an_unknown_time():
     assert [(event.at, event.serious) for event in fleet.events] == [(None, False)]
 
 
-async def test_mig_instances_sit_under_their_card_and_power_counts_once():
+async def test_mig_instances_sit_under_their_gpu_and_power_counts_once():
     [view] = (await case("mig-rows-4x")).nodes
     split, whole = view.gpus
     assert view.last_load.power_watts == 510
-    assert [(one.id, one.activity_ratio, mib(one.memory_used_bytes)) for one in split.instances] == [
+    assert [
+        (instance.id, instance.activity_ratio, mib(instance.memory_used_bytes))
+        for instance in split.instances
+    ] == [
         (1, 0.8, 30000),
         (2, 0.1, None),
     ]
@@ -109,12 +112,12 @@ async def test_text_as_a_value_costs_that_line_alone():
     [instance] = gpu.instances
     assert (instance.id, instance.profile, gpu.temperature_celsius) == (3, "2g.12gb", 47)
     assert (mib(instance.memory_used_bytes), mib(instance.memory_total_bytes)) == (3000, 3000 + 9032)
-    assert fleet.notices == ("gpu-10: Skipped 2 unreadable lines of dcgm-exporter's page.",)
+    assert fleet.notices == ("gpu-10: Skipped 2 unreadable lines of dcgm-exporter's metrics.",)
 
 
-async def test_a_cards_value_copied_to_its_pods_is_charged_to_none():
-    [gpu] = await cards("vgpu-copied-values-4x")
-    assert (figures(gpu), gpu.power_watts, mib(gpu.unattributed_memory_bytes)) == (
+async def test_a_gpus_value_copied_to_its_pods_is_charged_to_none():
+    [gpu] = await gpus_of("vgpu-copied-values-4x")
+    assert (values(gpu), gpu.power_watts, mib(gpu.unattributed_memory_bytes)) == (
         (0.72, 0.4, 9000, 15360),
         61.5,
         9000,
@@ -126,7 +129,7 @@ async def test_a_cards_value_copied_to_its_pods_is_charged_to_none():
     }
 
 
-async def test_an_empty_page_is_said_to_be_empty_and_the_node_keeps_its_inventory():
+async def test_empty_metrics_are_reported_and_the_node_keeps_its_inventory():
     fleet = await case("vgpu-idle-empty-4x", nodes="gke-time-sharing")
     assert "0 samples" in fleet.notices[0]
     assert (fleet.nodes[0].gpus, fleet.nodes[0].inventory.cards, fleet.target("utilization").state) == (
@@ -137,9 +140,9 @@ async def test_an_empty_page_is_said_to_be_empty_and_the_node_keeps_its_inventor
 
 
 @pytest.mark.parametrize("name", ["per-process-rows-4x", "ratio-names-49"])
-async def test_rows_per_pod_count_once_beside_the_cards_own(name):
-    [gpu] = await cards(name)
-    assert (figures(gpu), mib(gpu.unattributed_memory_bytes)) == ((0.8, 0.35, 11800, 23034), 2300)
+async def test_rows_per_pod_count_once_beside_the_gpus_own(name):
+    [gpu] = await gpus_of(name)
+    assert (values(gpu), mib(gpu.unattributed_memory_bytes)) == ((0.8, 0.35, 11800, 23034), 2300)
     assert pods(gpu) == {
         "serving/llm-0": ((0,), 8000, 0.55),
         "research/jupyter-user2": ((1, 2), 1500, 0.1),
@@ -171,13 +174,13 @@ async def test_unified_memory_has_no_vram_and_no_memory_temperature():
     ],
     ids=["BOM and CRLF", "UTF-16", "UTF-16 without a BOM", "every line twice", "no last newline"],
 )
-def test_a_page_reads_the_same_however_it_was_saved(save):
-    original = page("per-process-rows-4x")
+def test_metrics_read_the_same_however_they_were_saved(save):
+    original = saved_metrics("per-process-rows-4x")
     assert parse_page(save(original.decode()), "it") == parse_page(original, "it")
 
 
 @pytest.mark.parametrize(
-    ("field", "value", "figure"),
+    ("field", "value", "attribute"),
     [
         *(("GPU_UTIL", value, "utilization_ratio") for value in ("101", "-1", "NaN", "+Inf", "2147483632")),
         ("GPU_UTIL_RATIO", "80", "utilization_ratio"),
@@ -187,10 +190,10 @@ def test_a_page_reads_the_same_however_it_was_saved(save):
         ("POWER_USAGE", "-3", "power_watts"),
     ],
 )
-def test_an_impossible_reading_is_unknown(field, value, figure):
+def test_an_impossible_reading_is_unknown(field, value, attribute):
     text = f'DCGM_FI_DEV_FB_TOTAL{{UUID="GPU-a"}} 15360\nDCGM_FI_DEV_{field}{{UUID="GPU-a"}} {value}\n'
-    [card] = parse_page(text.encode(), "it")[0].cards
-    assert (getattr(card, figure), card.memory_total_bytes) == (None, 15360 * MIB)
+    [gpu] = parse_page(text.encode(), "it")[0].cards
+    assert (getattr(gpu, attribute), gpu.memory_total_bytes) == (None, 15360 * MIB)
 
 
 @pytest.mark.parametrize(
@@ -218,8 +221,8 @@ async def test_a_file_past_the_size_limit_is_refused(tmp_path):
         await fleet_of(dcgm=(str(tmp_path / "page"),))
 
 
-def test_a_page_whose_energy_stands_still_for_minutes_is_frozen():
-    [reading], check = parse_page(page("blank-sentinels-2x"), "it"), FreezeCheck()
+def test_metrics_whose_energy_stands_still_for_minutes_are_frozen():
+    [reading], check = parse_page(saved_metrics("blank-sentinels-2x"), "it"), FreezeCheck()
     check.check(reading, 0)
     check.check(reading, 180)
     with pytest.raises(Exception, match="frozen"):

@@ -40,7 +40,7 @@ def busy_node(stack, cluster, tmp_path, name):
     return node
 
 
-def test_one_node_gives_the_same_figures_through_every_feed(api_server, netns, tmp_path):
+def test_one_node_gives_the_same_values_through_every_feed(api_server, netns, tmp_path):
     with ExitStack() as stack:
         node = busy_node(stack, api_server, tmp_path, "a")
         exporter = node.start(host="192.0.2.10", port=9450)
@@ -159,7 +159,9 @@ async def test_a_large_fleet_is_read_whole_and_prometheus_is_suggested(api_serve
     )
 
 
-def test_limited_users_get_what_is_permitted_and_the_name_of_the_missing_right(api_server, netns, tmp_path):
+def test_limited_users_get_what_is_permitted_and_the_name_of_the_missing_permission(
+    api_server, netns, tmp_path
+):
     with ExitStack() as stack:
         busy_node(stack, api_server, tmp_path, "a")
         announce(api_server, "a", OPERATOR, 11)
@@ -181,7 +183,7 @@ def test_limited_users_get_what_is_permitted_and_the_name_of_the_missing_right(a
     assert ("Only pods of the namespace vdi" in notices, "nodes" in notices, "list" in notices) == (True,) * 3
 
 
-async def test_the_screen_keeps_its_picture_through_a_restart_of_the_api_server(api_server, netns, tmp_path):
+async def test_the_tui_keeps_its_data_through_a_restart_of_the_api_server(api_server, netns, tmp_path):
     with ExitStack() as stack:
         node = busy_node(stack, api_server, tmp_path, "a")
         node.start(host="192.0.2.10", port=9450)
@@ -198,8 +200,8 @@ async def test_the_screen_keeps_its_picture_through_a_restart_of_the_api_server(
 def test_readings_of_another_cluster_are_marked(api_server, netns, tmp_path):
     with ExitStack() as stack:
         node = busy_node(stack, api_server, tmp_path, "a")
-        page = dcgm_page(node).replace(b'pod_uid="', b'pod_uid="other-')
-        dcgm = stack.enter_context(serve(lambda _: page))
+        metrics = dcgm_page(node).replace(b'pod_uid="', b'pod_uid="other-')
+        dcgm = stack.enter_context(serve(lambda _: metrics))
         shown = status("--dcgm", dcgm.url, "--kubeconfig", api_server.kubeconfig)
     assert "not of this cluster" in shown["nodes"][0]["notes"]
     assert {pod["memory_used_bytes"] for pod in shown["nodes"][0]["gpus"][0]["pods"]} == {None}

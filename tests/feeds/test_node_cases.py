@@ -12,7 +12,7 @@ def notes(view):
 
 
 @pytest.mark.parametrize(
-    ("name", "node", "slices", "cards", "replicas"),
+    ("name", "node", "slices", "gpus", "replicas"),
     [
         ("shared-rename-pending", "gpu-21", (12, 12, 2, 10), "2×A10G", 6),
         ("replicas-label-stale", "gpu-22", (20, 20, 3, 17), "1×A10G", 20),
@@ -25,13 +25,13 @@ def notes(view):
         ("python-client-traps", "gpu-31", (4, 4, 1, 3), "1×T4", 4),
     ],
 )
-async def test_capacity_allocatable_used_and_free(name, node, slices, cards, replicas):
+async def test_capacity_allocatable_used_and_free(name, node, slices, gpus, replicas):
     view = (await case(nodes=name)).by_name[node]
-    assert (astuple(view.slices), gpu_models(view), view.inventory.replicas) == (slices, cards, replicas)
+    assert (astuple(view.slices), gpu_models(view), view.inventory.replicas) == (slices, gpus, replicas)
     assert (node_state(view), view.gpus) == ("Ready", ())
 
 
-async def test_the_zero_left_by_a_rename_is_no_fault_and_the_pod_that_asks_for_it_waits():
+async def test_the_zero_left_by_a_rename_is_no_fault_and_the_pod_that_asks_for_it_is_pending():
     fleet = await case(nodes="shared-rename-pending")
     assert notes(fleet.nodes[0]) == []
     assert astuple(fleet.nodes[0].resources["nvidia.com/gpu"]) == (0, 0, 0, 0)
@@ -44,25 +44,25 @@ async def test_the_zero_left_by_a_rename_is_no_fault_and_the_pod_that_asks_for_i
 async def test_labels_that_disagree_with_the_capacity_are_warned_of():
     [stale] = (await case(nodes="replicas-label-stale")).nodes
     assert notes(stale) == [
-        "labels say 1 × 1, but the capacity is 20: feature discovery is not reading the device "
+        "labels say 1 × 1, but the capacity is 20: GPU Feature Discovery is not reading the device "
         "plugin's config"
     ]
     [mixed] = (await case(nodes="mixed-gpu-models")).nodes
-    assert "suggests 3 cards" in notes(mixed)[0]
+    assert "suggests 3 GPUs" in notes(mixed)[0]
     assert (mixed.inventory.cards, mixed.inventory.memory_total_bytes) == (None, None)
 
 
 async def test_ready_nodes_with_unhealthy_slices_are_flagged():
-    one, other = (await case(nodes="unhealthy-slices")).nodes
-    assert (notes(one), notes(other)) == (["1 unhealthy slice"], ["4 unhealthy slices", "oversubscribed"])
+    first, second = (await case(nodes="unhealthy-slices")).nodes
+    assert (notes(first), notes(second)) == (["1 unhealthy slice"], ["4 unhealthy slices", "oversubscribed"])
 
 
-async def test_only_pods_that_can_reach_the_card_without_a_request_are_flagged():
+async def test_only_pods_that_can_reach_the_gpu_without_a_request_are_flagged():
     [view] = (await case(nodes="gpu-without-request")).nodes
     assert {row.use.name: [note.text for note in row.notes] for row in pod_rows(view)} == {
         "llm-59c4-a": [],
-        "camera-7f5d-a": ["can reach a card without a slice"],
-        "notebook-zero": ["may reach a card without a slice"],
+        "camera-7f5d-a": ["can reach a GPU without a slice"],
+        "notebook-zero": ["may reach a GPU without a slice"],
     }
 
 

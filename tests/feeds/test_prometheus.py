@@ -45,9 +45,9 @@ def snapshots():
 @pytest.fixture(scope="module")
 def prometheus(tmp_path_factory, snapshots):
     """Several clusters in one server, each scraped in its own awkward way."""
-    folder, page = tmp_path_factory.mktemp("prometheus"), MetricsWriter()
+    folder, writer = tmp_path_factory.mktemp("prometheus"), MetricsWriter()
     for snapshot, counters in snapshots:
-        write_node(page, snapshot, counters)
+        write_node(writer, snapshot, counters)
     target = {"pod": "exporter-1", "namespace": "monitoring", "container": "exporter"}
 
     def job(name, server, *label_sets, honor=False):
@@ -57,14 +57,14 @@ def prometheus(tmp_path_factory, snapshots):
         return {"job_name": name, "honor_labels": honor, "static_configs": groups}
 
     with ExitStack() as stack:
-        ours = stack.enter_context(serve(lambda _: page.render()))
-        theirs = stack.enter_context(serve(lambda _: (CASES / "dcgm/per-process-rows-4x.prom").read_bytes()))
+        gputop = stack.enter_context(serve(lambda _: writer.render()))
+        dcgm = stack.enter_context(serve(lambda _: (CASES / "dcgm/per-process-rows-4x.prom").read_bytes()))
         demo = stack.enter_context(Exporter(folder, "--demo", "--role", "cluster"))
         jobs = [
-            job("plain", ours, {}, honor=True),
-            job("replicas", ours, {"replica": "a"} | target, {"replica": "b"} | target, honor=True),
-            job("renamed", ours, target | {"node": "other"}),
-            job("dcgm", theirs, {"replica": "a"} | target, {"replica": "b"} | target),
+            job("plain", gputop, {}, honor=True),
+            job("replicas", gputop, {"replica": "a"} | target, {"replica": "b"} | target, honor=True),
+            job("renamed", gputop, target | {"node": "other"}),
+            job("dcgm", dcgm, {"replica": "a"} | target, {"replica": "b"} | target),
             job("role", demo, {}, honor=True),
         ]
         config = {"global": {"scrape_interval": "3s"}, "scrape_configs": jobs}
@@ -79,12 +79,12 @@ async def test_snapshots_come_back_from_prometheus_as_they_went_in(prometheus, s
     assert (len(fleet.nodes), fleet.notices) == (len(snapshots), ())
     for snapshot, _ in snapshots:
         back = fleet.by_name[snapshot.node].snapshot
-        for ours, theirs in zip(snapshot.gpus, back.gpus, strict=True):
-            ours, theirs = (comparable(msgspec.to_builtins(gpu)) for gpu in (ours, theirs))
-            for tree in (ours, theirs):
+        for sent, received in zip(snapshot.gpus, back.gpus, strict=True):
+            sent, received = (comparable(msgspec.to_builtins(gpu)) for gpu in (sent, received))
+            for tree in (sent, received):
                 tree["targets"].sort(key=lambda verdict: verdict["name"])
                 tree["pods"].sort(key=lambda pod: pod["name"])
-            assert theirs == ours, snapshot.node
+            assert received == sent, snapshot.node
         assert (back.thresholds, back.encoder_session_limit) == (
             snapshot.thresholds,
             snapshot.encoder_session_limit,
@@ -102,7 +102,7 @@ async def test_dcgms_series_with_exported_pod_and_doubled_by_replicas_count_once
     assert [use.key for use in gpu.pods] == ["serving/llm-0", "research/jupyter-user2", "vdi/vdi-7"]
 
 
-async def test_the_cluster_roles_verdicts_and_kills_come_through(prometheus):
+async def test_the_cluster_exporters_verdicts_and_kills_come_through(prometheus):
     fleet = await fleet_of(prometheus=prometheus.url, prometheus_selector="cluster=role")
     assert [(fleet.target(name).state, fleet.target(name).max) for name in ("oom", "scheduling")] == [
         ("missed", 0),
@@ -147,8 +147,8 @@ async def test_a_backfilled_past_fills_the_graphs_and_the_hours_mean(tmp_path):
         pytest.approx(0.8, abs=0.04),
         pytest.approx(3600, abs=60),
     )
-    for figure, wanted in {"gpu": (1, 0.2), "vram": (0.75, 0.25), "encoder": (0.3, 0)}.items():
-        points = monitor.history.series("n", figure, fleet.monotonic, 300)
+    for metric, wanted in {"gpu": (1, 0.2), "vram": (0.75, 0.25), "encoder": (0.3, 0)}.items():
+        points = monitor.history.series("n", metric, fleet.monotonic, 300)
         assert (points[0], points[-20]) == wanted
 
 

@@ -15,9 +15,9 @@ EMPTY = {"status": "success", "data": {"resultType": "vector", "result": []}}
 
 
 def connections_accepted(server):
-    page = server.client.get("/metrics").text
+    metrics = server.client.get("/metrics").text
     (line,) = (
-        each for each in page.splitlines() if each.startswith("net_conntrack_listener_conn_accepted_total")
+        line for line in metrics.splitlines() if line.startswith("net_conntrack_listener_conn_accepted_total")
     )
     return int(line.split()[-1])
 
@@ -68,7 +68,7 @@ async def test_a_rotated_token_is_sent_with_the_next_query(tmp_path):
         for token in ("first", "second"):
             (tmp_path / "token").write_text(token)
             await prometheus.query("up")
-        assert [each.headers["Authorization"] for each in server.requests] == [
+        assert [request.headers["Authorization"] for request in server.requests] == [
             "Bearer first",
             "Bearer second",
         ]

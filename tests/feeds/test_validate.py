@@ -20,8 +20,8 @@ def unbounded(kind, path):
             for field in kind.fields:
                 yield from unbounded(field.type, f"{kind.cls.__name__}.{field.name}")
         case inspect.UnionType():
-            for each in kind.types:
-                yield from unbounded(each, path)
+            for member in kind.types:
+                yield from unbounded(member, path)
         case inspect.CollectionType():
             yield from unbounded(kind.item_type, path)
         case inspect.DictType():

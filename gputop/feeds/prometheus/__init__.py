@@ -1,1 +1,1 @@
-"""Everything that speaks PromQL."""
+"""Read current and past GPU metrics from Prometheus."""

@@ -1,4 +1,4 @@
-"""Prometheus, Thanos or Mimir, by URL or through the API server's service proxy."""
+"""A client for Prometheus, Thanos or Mimir, reached by URL or through the API server's service proxy."""
 
 import asyncio
 import contextlib
@@ -41,18 +41,23 @@ _MATCHER = r'\s*[A-Za-z_]\w*\s*(?:=~|!~|!=|=)\s*"(?:[^"\\\n]|\\.)*"\s*'
 
 
 class Series(NamedTuple):
+    """One time series in the result of a range query."""
+
     labels: dict[str, str]
     points: list[tuple[float, float]]
     """Unix seconds and value."""
 
 
 def quoted(text: str) -> str:
-    """A PromQL string that holds this text and nothing else."""
+    """Quote and escape text as a PromQL string literal."""
     return msgspec.json.encode(text).decode()
 
 
 def parse_matchers(text: str) -> str:
-    """Check `cluster="eu"`, and take the shorter `cluster=eu` too."""
+    """Validate label matchers such as `cluster="eu"`, and return them without braces.
+
+    The shorter form `cluster=eu` is accepted too.
+    """
     inner = text.strip().removeprefix("{").removesuffix("}").strip()
     if re.fullmatch(r"\w+=[\w.:/-]+(?:,\w+=[\w.:/-]+)*", inner, re.ASCII):
         inner = re.sub(r"=([^,]+)", r'="\1"', inner)
@@ -62,16 +67,18 @@ def parse_matchers(text: str) -> str:
 
 
 class Prometheus:
+    """An async client for one Prometheus-compatible server, built on prometheus-api-client."""
+
     def __init__(self, settings: PrometheusSettings, api: ApiClient | None) -> None:
         self.settings = settings
         self.warnings: set[str] = set()
-        """The server's, such as of a partial answer. The reader empties it."""
+        """Warnings from the server, such as for a partial response. The caller clears the set."""
         self._api = api
-        # The client's `timeout` is its socket's. Without this one, the server works on at what we gave up.
-        self._deadline = {"timeout": settings.timeout + 1.0}
+        # The library's `timeout` only covers its socket. This one stops the server's work on the query too.
+        self._timeout_param = {"timeout": settings.timeout + 1.0}
         self._matchers = parse_matchers(settings.selector)
         self._service = _SERVICE.fullmatch(settings.url)
-        self._login = (settings.username, settings.password) if settings.username else None
+        self._basic_auth = (settings.username, settings.password) if settings.username else None
         self._header_token = settings.bearer_token or settings.bearer_token_file or settings.use_kube_token
         if self._service:
             namespace, service, prefix = self._service.groups("")
@@ -80,7 +87,7 @@ class Prometheus:
             self._url = f"http://proxy.invalid/api/v1/namespaces/{namespace}/services/{service}/proxy{prefix}"
         else:
             url = parse_url(settings.url, "/")
-            self._login = self._login or ((url.username, url.password) if url.username else None)
+            self._basic_auth = self._basic_auth or ((url.username, url.password) if url.username else None)
             self.where = self._url = redact_url(url).rstrip("/")
         for path in filter(None, (settings.ca_file, settings.cert_file, settings.key_file)):
             read_bytes(Path(path), path, MAX_CERTIFICATE_BYTES)
@@ -96,44 +103,47 @@ class Prometheus:
             raise InputError(
                 f"{self.settings.url} names a Service, which needs a cluster. Give a kubeconfig or a URL."
             )
-        if self._login or self._header_token or self.settings.headers:
+        if self._basic_auth or self._header_token or self.settings.headers:
             raise InputError(
                 "Credentials and headers do not pass the service proxy. Give Prometheus's URL instead."
             )
 
     def select(self, name: str = "", *matchers: str) -> str:
-        """A selector for a metric, narrowed to the chosen cluster."""
+        """Return a PromQL selector for a metric, with the configured selector's matchers added."""
         return f"{name}{{{','.join(filter(None, (*matchers, self._matchers)))}}}"
 
     async def query(self, promql: str, at: float | None = None) -> list[Sample]:
-        params = self._deadline | ({} if at is None else {"time": at})
+        """Run an instant query at the Unix time `at`, or else at the current time."""
+        params = self._timeout_param | ({} if at is None else {"time": at})
         rows = await self._call(lambda client: client.custom_query(promql, params))
-        with self._readable():
+        with self._parsing_response():
             return [
                 Sample(row["metric"].pop("__name__", ""), row["metric"], float(row["value"][1]))
                 for row in rows
             ]
 
     async def query_range(self, promql: str, start: float, end: float, step: int) -> list[Series]:
+        """Run a range query. `start` and `end` are Unix times, and `step` is in seconds."""
         first, last = datetime.fromtimestamp(start, UTC), datetime.fromtimestamp(end, UTC)
         rows = await self._call(
-            lambda client: client.custom_query_range(promql, first, last, str(step), self._deadline)
+            lambda client: client.custom_query_range(promql, first, last, str(step), self._timeout_param)
         )
-        with self._readable():
+        with self._parsing_response():
             return [
                 Series(row["metric"], [(float(at), float(value)) for at, value in row["values"]])
                 for row in rows
             ]
 
     @contextlib.contextmanager
-    def _readable(self) -> Iterator[None]:
+    def _parsing_response(self) -> Iterator[None]:
+        """Turn the exceptions that a malformed response causes into a GputopError."""
         try:
             yield
         except (KeyError, TypeError, ValueError, IndexError, AttributeError, PrometheusApiClientException):
             raise GputopError(f"{self.where} sent an answer that is not a query's result.") from None
 
     async def _token(self) -> str | None:
-        """Asked for at each query, since tokens rotate."""
+        """Return the bearer token, if any. It is read for each query, because tokens rotate."""
         settings = self.settings
         if settings.use_kube_token:
             token = await self._api.bearer_token() if self._api else None
@@ -160,8 +170,8 @@ class Prometheus:
             self._url,
             headers=settings.headers,
             retry=Retry(0, read=False),
-            # Without any `auth`, `requests` would put a login from ~/.netrc in place of our header.
-            auth=self._login or (bearer_auth if self._header_token or settings.headers else None),
+            # Without any `auth`, `requests` would put a ~/.netrc login in place of the configured header.
+            auth=self._basic_auth or (bearer_auth if self._header_token or settings.headers else None),
             session=session,
             timeout=settings.timeout,
         )
@@ -169,15 +179,15 @@ class Prometheus:
             session.mount(self._url, ServiceProxyAdapter(self._api, settings.timeout))
         return client, session
 
-    async def _call(self, ask: Callable[[Any], T]) -> T:
+    async def _call(self, call: Callable[[Any], T]) -> T:
         """Run one call of the client library, which blocks, on a thread."""
         query = RunningQuery(asyncio.get_running_loop(), await self._token())
 
         def work() -> T:
             running_query.set(query)
             try:
-                with self._readable():
-                    return ask(self._client)
+                with self._parsing_response():
+                    return call(self._client)
             except requests.RequestException as error:
                 raise self._unreachable(error) from None
 

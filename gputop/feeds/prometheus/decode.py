@@ -1,4 +1,4 @@
-"""Put snapshots together again from the series that gputop's exporters made of them."""
+"""Rebuild snapshots from the Prometheus series that gputop's exporters publish."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -20,7 +20,7 @@ Labels = Mapping[str, str]
 _FIELDS = {
     metric.name.removeprefix(metrics.PREFIX): metric for metric in metrics.METRICS.values() if metric.field
 }
-_JOINED = (
+_OTHER_NODE_SERIES = (
     *("node_exporter_info", "node_encoder_session_limit", "source_up", "pod_info"),
     *("gpu_info", "gpu_mode_info", "gpu_suspect", "gpu_other_memory_bytes", "gpu_slices", "gpu_throttled"),
     *("gpu_ecc_errors_total", "gpu_xid_info", "gpu_xid_errors_total", "gpu_xid_last_timestamp_seconds"),
@@ -28,43 +28,54 @@ _JOINED = (
     *("vgpu_memory_used_bytes", "vgpu_memory_total_bytes", "slice_info"),
     *("pod_gpu_idle", "pod_gpu_allowed_without_slice", "pod_gpu_memory_budget_bytes"),
 )
-NODE_SERIES = (*_FIELDS, *_JOINED)
+NODE_SERIES = (*_FIELDS, *_OTHER_NODE_SERIES)
 CLUSTER_SERIES = (
     *("cluster_target_met", "cluster_target_value", "cluster_target_covered_seconds", "cluster_threshold"),
     "pod_last_oom_kill_timestamp_seconds",
 )
-_VERDICT = {"met": "state", "value": "value", "covered_seconds": "covered_seconds"}
+_VERDICT_FIELDS = {"met": "state", "value": "value", "covered_seconds": "covered_seconds"}
 _BOUNDS = {"min": "min", "max": "max", "window": "window_seconds"}
 
 
 def as_exported(sample: Sample) -> Sample:
-    """Without honor_labels, Prometheus renames our labels where its target has the same."""
-    renamed = {key[9:]: value for key, value in sample.labels.items() if key.startswith("exported_")}
+    """Return the sample with its labels as the exporter set them.
+
+    Without honor_labels, Prometheus renames a label to `exported_NAME` if the scrape target has it too.
+    """
+    renamed = {
+        key.removeprefix("exported_"): value
+        for key, value in sample.labels.items()
+        if key.startswith("exported_")
+    }
     return sample._replace(labels={**sample.labels, **renamed}) if renamed else sample
 
 
 def _entry(table: Tree, key: Any, **start: object) -> Tree:
+    """Return `table[key]`, creating it from `start` if it is missing."""
     found: Tree = table[key] if key in table else table.setdefault(key, start)
     return found
 
 
-def _verdict(verdicts: Tree, name: str, labels: Labels, value: float) -> None:
-    """Take in a `*_target_*` or `*_threshold` series."""
+def _add_to_verdict(verdicts: Tree, name: str, labels: Labels, value: float) -> None:
+    """Add a sample of a `*_target_*` or `*_threshold` series to its verdict."""
     if name.endswith("_threshold"):
         _entry(verdicts, labels["name"], name=labels["name"])[_BOUNDS[labels["bound"]]] = value
         return
-    field = _VERDICT[name.partition("_target_")[2]]
+    field = _VERDICT_FIELDS[name.partition("_target_")[2]]
     state: TargetState = "met" if value else "missed"
     _entry(verdicts, labels["target"], name=labels["target"])[field] = state if field == "state" else value
 
 
 class NodeSnapshotBuilder:
+    """A builder that collects one node's samples and turns them into a `NodeSnapshot`."""
+
     def __init__(self, node: str) -> None:
         self._node: Tree = {"node": node, "thresholds": {}, "sources": []}
-        self._cards: Tree = {}
+        self._gpus: Tree = {}
         self._pods: Tree = {}
 
     def add(self, sample: Sample) -> None:
+        """Add one sample. Raises KeyError or ValueError if a label is missing or invalid."""
         name, labels = sample.name.removeprefix(metrics.PREFIX), sample.labels
         if not math.isfinite(sample.value):
             return
@@ -72,27 +83,28 @@ class NodeSnapshotBuilder:
         if "uuid" not in labels:
             self._add_to_node(name, labels, value)
             return
-        card = self._cards.get(labels["uuid"]) or self._new_card(labels)
+        gpu = self._gpus.get(labels["uuid"]) or self._new_gpu(labels)
         if name.startswith(("pod_", "slice_")):
-            self._add_to_pod(card, name, labels, value)
+            self._add_to_pod(gpu, name, labels, value)
         elif name.startswith("mig_"):
-            instance = _entry(card["instances"], labels["mig"], id=labels["mig"])
-            instance |= (
-                {"profile": labels.get("profile", "")} if name == "mig_info" else {_FIELDS[name].field: value}
-            )
+            instance = _entry(gpu["instances"], labels["mig"], id=labels["mig"])
+            if name == "mig_info":
+                instance["profile"] = labels.get("profile", "")
+            else:
+                instance[_FIELDS[name].field] = value
         elif name in _FIELDS:
-            card[_FIELDS[name].field] = value
+            gpu[_FIELDS[name].field] = value
         elif name == "gpu_threshold" and labels["name"] not in ("utilization", "sessions"):
             self._node["thresholds"][labels["name"]] = value
         elif name.startswith(("gpu_target_", "gpu_threshold")):
-            _verdict(card["targets"], name, labels, value)
+            _add_to_verdict(gpu["targets"], name, labels, value)
         else:
-            self._add_to_card(card, name, labels, value)
+            self._add_to_gpu(gpu, name, labels, value)
 
-    def _new_card(self, labels: Labels) -> Tree:
+    def _new_gpu(self, labels: Labels) -> Tree:
         parts: Tree = {part: {} for part in ("pods", "instances", "vgpus", "xids", "targets", "slices")}
         return _entry(
-            self._cards, labels["uuid"], uuid=labels["uuid"], index=int(labels.get("gpu", -1)), **parts
+            self._gpus, labels["uuid"], uuid=labels["uuid"], index=int(labels.get("gpu", -1)), **parts
         )
 
     def _add_to_node(self, name: str, labels: Labels, value: float) -> None:
@@ -108,43 +120,47 @@ class NodeSnapshotBuilder:
                     "uid": labels.get("uid"),
                     "workload_kind": labels.get("workload_kind", ""),
                     "workload": labels.get("workload", ""),
-                    "labels": {key[6:]: text for key, text in labels.items() if key.startswith("label_")},
+                    "labels": {
+                        key.removeprefix("label_"): text
+                        for key, text in labels.items()
+                        if key.startswith("label_")
+                    },
                 }
 
-    def _add_to_card(self, card: Tree, name: str, labels: Labels, value: float) -> None:
+    def _add_to_gpu(self, gpu: Tree, name: str, labels: Labels, value: float) -> None:
         match name:
             case "gpu_info":
-                card |= {key: labels[key] for key in ("model", "sharing", "driver") if key in labels}
+                gpu |= {key: labels[key] for key in ("model", "sharing", "driver") if key in labels}
             case "gpu_mode_info":
-                card |= {key: labels.get(key) for key in ("virtualization", "compute_mode", "geforce")}
-                card["persistence_mode"] = labels.get("persistence")
-                card["unified_memory"] = labels.get("unified_memory") == "true"
+                gpu |= {key: labels.get(key) for key in ("virtualization", "compute_mode", "geforce")}
+                gpu["persistence_mode"] = labels.get("persistence")
+                gpu["unified_memory"] = labels.get("unified_memory") == "true"
             case "gpu_suspect":
-                card["suspect"] = "its exporter reports a fault" if value else ""
+                gpu["suspect"] = "its exporter reports a fault" if value else ""
             case "gpu_other_memory_bytes":
-                card[f"{labels['owner']}_memory_bytes"] = value
+                gpu[f"{labels['owner']}_memory_bytes"] = value
             case "gpu_slices":
-                card["slices"][labels["state"]] = value
+                gpu["slices"][labels["state"]] = value
             case "gpu_throttled":
-                known = value and labels["reason"] in THROTTLE_BITS
-                card["throttles"] = card.get("throttles", []) + ([labels["reason"]] if known else [])
+                active = value and labels["reason"] in THROTTLE_BITS
+                throttles = gpu.setdefault("throttles", [])
+                if active:
+                    throttles.append(labels["reason"])
             case "gpu_ecc_errors_total":
-                card[f"ecc_{labels['kind']}_errors"] = value
+                gpu[f"ecc_{labels['kind']}_errors"] = value
             case "vgpu_memory_used_bytes" | "vgpu_memory_total_bytes":
                 vgpu = _entry(
-                    card["vgpus"], labels["vgpu"], uuid=labels["vgpu"], profile=labels.get("profile", "")
+                    gpu["vgpus"], labels["vgpu"], uuid=labels["vgpu"], profile=labels.get("profile", "")
                 )
                 vgpu[name.removeprefix("vgpu_")] = value
             case "gpu_xid_info" | "gpu_xid_errors_total" | "gpu_xid_last_timestamp_seconds":
-                xid = _entry(card["xids"], labels["xid"], code=labels["xid"], kind=labels["class"])
+                xid = _entry(gpu["xids"], labels["xid"], code=labels["xid"], kind=labels["class"])
                 if name != "gpu_xid_info":
                     xid["count" if name == "gpu_xid_errors_total" else "last_seen"] = value
 
-    def _add_to_pod(self, card: Tree, name: str, labels: Labels, value: float) -> None:
+    def _add_to_pod(self, gpu: Tree, name: str, labels: Labels, value: float) -> None:
         namespace, pod, mig = labels["namespace"], labels["pod"], labels.get("mig")
-        use = _entry(
-            card["pods"], (namespace, pod, mig), namespace=namespace, name=pod, mig=mig, slice_use={}
-        )
+        use = _entry(gpu["pods"], (namespace, pod, mig), namespace=namespace, name=pod, mig=mig, slice_use={})
         if name.startswith("slice_"):
             number = int(labels["slice"])
             use = _entry(use["slice_use"], number, number=number, container=labels.get("container", ""))
@@ -158,22 +174,21 @@ class NodeSnapshotBuilder:
             use |= {"memory_budget_bytes": value, "budget_kind": labels["kind"]}
 
     def build(self, age_seconds: float, demo: bool) -> NodeSnapshot:
-        gpus = sorted(
-            map(self._finish_card, self._cards.values()), key=lambda card: (card["index"], card["uuid"])
-        )
-        problems = [msgspec.to_builtins(BLIND)] if any(card.get("blind") for card in gpus) else []
+        """Return the validated snapshot of the samples added so far."""
+        gpus = sorted(map(self._finish_gpu, self._gpus.values()), key=lambda gpu: (gpu["index"], gpu["uuid"]))
+        problems = [msgspec.to_builtins(BLIND)] if any(gpu.get("blind") for gpu in gpus) else []
         tree = self._node | {"gpus": gpus, "problems": problems, "age_seconds": age_seconds, "demo": demo}
         return convert_snapshot(tree, NodeSnapshot, strict=False)
 
-    def _finish_card(self, card: Tree) -> Tree:
+    def _finish_gpu(self, gpu: Tree) -> Tree:
         pods = [
             use
             | self._pods.get(f"{use['namespace']}/{use['name']}", {})
             | {
                 "slices": sorted(use["slice_use"]),
-                "slice_use": [one for _, one in sorted(use["slice_use"].items())],
+                "slice_use": [slice_use for _, slice_use in sorted(use["slice_use"].items())],
             }
-            for use in card["pods"].values()
+            for use in gpu["pods"].values()
         ]
         pods.sort(
             key=lambda use: (
@@ -183,29 +198,30 @@ class NodeSnapshotBuilder:
                 use["name"],
             )
         )
-        if card["instances"] and "utilization" in card["targets"]:
-            card["targets"]["utilization"]["detail"] = MIG_MEASURE
+        if gpu["instances"] and "utilization" in gpu["targets"]:
+            gpu["targets"]["utilization"]["detail"] = MIG_MEASURE
         return (
-            card
-            | {part: list(card[part].values()) for part in ("instances", "vgpus", "xids", "targets")}
-            | {"pods": pods, "silent": "up" not in card, "mig_enabled": bool(card["instances"])}
-            | {"replicas": sum(card["slices"].values()) or None}
+            gpu
+            | {part: list(gpu[part].values()) for part in ("instances", "vgpus", "xids", "targets")}
+            | {"pods": pods, "silent": "up" not in gpu, "mig_enabled": bool(gpu["instances"])}
+            | {"replicas": sum(gpu["slices"].values()) or None}
         )
 
 
 def build_cluster(samples: Iterable[Sample], now: float) -> ClusterSnapshot | None:
+    """Rebuild the cluster exporter's snapshot from its samples. Return None if they hold no verdict."""
     verdicts: Tree = {}
     kills = set()
     for name, labels, value in samples:
         if name.endswith("_timestamp_seconds"):
-            who = {key: labels.get(key, "") for key in ("namespace", "pod", "container", "node")}
-            kills.add(OomKill(**who, at=value))
+            identity = {key: labels.get(key, "") for key in ("namespace", "pod", "container", "node")}
+            kills.add(OomKill(**identity, at=value))
         else:
-            _verdict(verdicts, name, labels, value)
+            _add_to_verdict(verdicts, name, labels, value)
     newest_first = tuple(sorted(kills, key=lambda kill: -kill.at))
     targets = []
     for tree in verdicts.values():
-        verdict = Verdict(**tree, detail="as the cluster role judges it")
+        verdict = Verdict(**tree, detail="as judged by the cluster exporter")
         if verdict.name == "oom" and verdict.value is not None:
             summary = oom_summary(verdict.value, verdict.state, verdict.covered_seconds)
             verdict = msgspec.structs.replace(

@@ -1,4 +1,4 @@
-"""Readings from Prometheus: gputop's own series where a node has them, else dcgm-exporter's."""
+"""The feed that reads from Prometheus."""
 
 import time
 from collections.abc import Awaitable, Iterator, Sequence
@@ -14,41 +14,47 @@ from gputop.util.clock import Clock
 from gputop.util.errors import GputopError
 
 EXPIRY_SECONDS = 150
-"""Two and a half of Prometheus's default scrape intervals."""
+"""How long a reading stays fresh: 2.5 times Prometheus's default scrape interval."""
 FORGET_SECONDS = 600
-"""How long a node that Prometheus no longer has stays as stale. An autoscaler's nodes never come back."""
+"""How long a node that has left Prometheus is still shown as stale. Autoscaled nodes never come back."""
 REST_FACTOR = 7
-"""For a screen, each piece of work is followed by a rest of this many times its CPU time."""
+"""In a throttled round, each batch is followed by a pause of this many times its CPU time."""
 
-_Kind = GputopSeries | DcgmSeries
+_SeriesReader = GputopSeries | DcgmSeries
 
 
 class PrometheusFeed(Feed):
+    """A feed that reads gputop's series from Prometheus, or dcgm-exporter's for GPUs that have none."""
+
     name = "prometheus"
 
     def __init__(self, prometheus: Prometheus) -> None:
         super().__init__()
         self.prometheus = prometheus
         self._gputop_series, self._dcgm_series = GputopSeries(prometheus), DcgmSeries(prometheus)
-        self._targets: dict[_Kind, list[ScrapeTarget]] = {}
+        self._targets: dict[_SeriesReader, list[ScrapeTarget]] = {}
         self._expiry_seconds: float = EXPIRY_SECONDS
         self._read_at: dict[str, float] = {}
-        self._graphed: set[str] = set()
+        self._backfilled: set[str] = set()
 
     def interval(self, store: ReadingStore) -> float:
         return self.prometheus.settings.interval
 
     async def read(self, store: ReadingStore) -> None:
-        await self._round(store, gently=False)
+        await self._read_round(store, throttled=False)
 
     async def run(self, store: ReadingStore) -> None:
-        """The first round is as quick as can be. Later ones go gently, beside any that an action asks for."""
+        """Read rounds until cancelled.
+
+        The first round runs at full speed. Later ones are throttled, and run alongside any refresh that an
+        action asks for.
+        """
         await self.refresh(store)
         while True:
             await store.clock.sleep(self.interval(store))
             started = store.clock.monotonic()
             try:
-                await self._round(store, gently=True)
+                await self._read_round(store, throttled=True)
             except GputopError as error:
                 self.error = error
                 for node in list(store.readings):
@@ -57,47 +63,52 @@ class PrometheusFeed(Feed):
                 self.error = None
                 self._expiry_seconds = max(EXPIRY_SECONDS, 3 * (store.clock.monotonic() - started))
 
-    async def _round(self, store: ReadingStore, *, gently: bool) -> None:
+    async def _read_round(self, store: ReadingStore, *, throttled: bool) -> None:
         self.prometheus.warnings.clear()
-        ours = await self._gputop_series.survey(store, self._expiry_seconds)
+        gputop_targets = await self._gputop_series.survey(store, self._expiry_seconds)
         await store.objects_ready()
-        self._targets = {self._gputop_series: ours, self._dcgm_series: await self._dcgm_series.survey(store)}
-        every = [(kind, batch) for kind, targets in self._targets.items() for batch in batches(targets)]
+        self._targets = {
+            self._gputop_series: gputop_targets,
+            self._dcgm_series: await self._dcgm_series.survey(store),
+        }
+        all_batches = [
+            (reader, batch) for reader, targets in self._targets.items() for batch in batches(targets)
+        ]
         self._read_at = {
             target.node: self._read_at.get(target.node, 0)
             for targets in self._targets.values()
             for target in targets
         }
-        for kind, batch in every:
-            if len(every) > 1:
-                await self._read_visible(store, gently)
-            await self._read(kind, batch, store, gently)
-        self._note(store)
+        for reader, batch in all_batches:
+            if len(all_batches) > 1:
+                await self._read_visible(store, throttled)
+            await self._read(reader, batch, store, throttled)
+        self._update_notices(store)
         self._forget_departed(store)
 
     def _forget_departed(self, store: ReadingStore) -> None:
-        before = store.clock.monotonic() - FORGET_SECONDS
+        cutoff = store.clock.monotonic() - FORGET_SECONDS
         for node, reading in list(store.readings.items()):
-            if reading.feed == self.name and reading.expires_at < before and node not in self._read_at:
+            if reading.feed == self.name and reading.expires_at < cutoff and node not in self._read_at:
                 store.forget(node)
                 self._dcgm_series.forget(node)
-                self._graphed.discard(node)
+                self._backfilled.discard(node)
 
-    async def _read_visible(self, store: ReadingStore, gently: bool) -> None:
-        """A round of a large fleet takes long, and what is on screen does not wait for it."""
-        before = store.clock.monotonic() - self.interval(store)
-        if due := {node for node in store.visible if self._read_at.get(node, before) < before}:
-            for kind, targets in self._targets.items():
+    async def _read_visible(self, store: ReadingStore, throttled: bool) -> None:
+        """Read the nodes visible in the TUI if they are due, so that they need not wait for a long round."""
+        cutoff = store.clock.monotonic() - self.interval(store)
+        if due := {node for node in store.visible if self._read_at.get(node, cutoff) < cutoff}:
+            for reader, targets in self._targets.items():
                 for batch in batches(target for target in targets if target.node in due):
-                    await self._read(kind, batch, store, gently)
+                    await self._read(reader, batch, store, throttled)
 
     async def _read(
-        self, kind: _Kind, batch: Sequence[ScrapeTarget], store: ReadingStore, gently: bool
+        self, reader: _SeriesReader, batch: Sequence[ScrapeTarget], store: ReadingStore, throttled: bool
     ) -> None:
-        await _work_through(kind.read(batch, store, self._expiry_seconds), gently, store.clock)
+        await _process_result(reader.read(batch, store, self._expiry_seconds), throttled, store.clock)
         self._read_at |= {target.node: store.clock.monotonic() for target in batch}
 
-    def _note(self, store: ReadingStore) -> None:
+    def _update_notices(self, store: ReadingStore) -> None:
         where, warnings = self.prometheus.where, sorted(self.prometheus.warnings)
         found = [target for targets in self._targets.values() for target in targets]
         clusters = sorted({target.cluster for target in found} - {""})
@@ -115,28 +126,28 @@ class PrometheusFeed(Feed):
         self.prometheus.close()
 
     async def backfill(self, store: ReadingStore, node: str) -> None:
-        if node in self._graphed or node not in store.readings:
+        if node in self._backfilled or node not in store.readings:
             return
-        self._graphed.add(node)
+        self._backfilled.add(node)
         uuids = [gpu.uuid for gpu in store.readings[node].snapshot.gpus]
         try:
             for start in range(0, len(uuids), GPUS_PER_QUERY):
-                for figure, promql in graph_queries(
+                for metric, promql in graph_queries(
                     self.prometheus, uuids[start : start + GPUS_PER_QUERY]
                 ).items():
-                    await read_graph(self.prometheus, figure, promql, node, store)
+                    await read_graph(self.prometheus, metric, promql, node, store)
         except GputopError as error:
-            self._graphed.discard(node)
+            self._backfilled.discard(node)
             store.note("history", f"The graphs start empty. {error}")
         else:
             store.note("history", None)
 
 
-async def _work_through(asking: Awaitable[Iterator[None]], gently: bool, clock: Clock) -> None:
-    """Between any two steps the screen gets its turn, so that keys stay quick."""
-    mark = time.process_time()
-    steps = await asking
+async def _process_result(query: Awaitable[Iterator[None]], throttled: bool, clock: Clock) -> None:
+    """Await a query and process its result node by node, yielding in between to keep the TUI responsive."""
+    cpu_start = time.process_time()
+    steps = await query
     for _ in steps:
-        await clock.sleep(0.004 if gently else 0)
-    if gently:
-        await clock.sleep(min(REST_FACTOR * (time.process_time() - mark), 2))
+        await clock.sleep(0.004 if throttled else 0)
+    if throttled:
+        await clock.sleep(min(REST_FACTOR * (time.process_time() - cpu_start), 2))

@@ -1,4 +1,4 @@
-"""gputop's own series in Prometheus, read a few nodes at a time."""
+"""Read the gputop exporters' series from Prometheus, a few nodes at a time."""
 
 import asyncio
 import contextlib
@@ -21,17 +21,20 @@ from gputop.model.feed_capabilities import EXPORTER_IN_PROMETHEUS
 from gputop.model.metrics import METRICS, PREFIX
 from gputop.util.exposition import Sample
 
-_OURS = frozenset(("node", "node_uid", "pod", "namespace", "container", "exported_node"))
+_EXPORTER_LABELS = frozenset(("node", "node_uid", "pod", "namespace", "container", "exported_node"))
 
 
 class _Origin(NamedTuple):
-    """One exporter, as one replica of Prometheus saw it."""
+    """One exporter as scraped by one Prometheus replica, identified by its scrape target's labels."""
 
     labels: Mapping[str, str]
     age_seconds: float
 
-    def sent(self, sample: Sample) -> bool:
-        """With honor_labels, a label of the metric's own hides the target's of that name."""
+    def produced(self, sample: Sample) -> bool:
+        """True if the sample came from this origin.
+
+        With honor_labels, a metric's own label hides the scrape target's label of the same name.
+        """
         return self.labels.items() <= sample.labels.items() or all(
             sample.labels.get(key) == value or key in METRICS[sample.name].labels
             for key, value in self.labels.items()
@@ -43,21 +46,27 @@ def _node_of(sample: Sample) -> str:
 
 
 def _origins(ages: Sequence[Sample], store: ReadingStore) -> dict[str, _Origin]:
-    """Replicas and roll-outs double a node's series. Mixing them would break the ledger, so one is chosen."""
+    """Choose one origin for each node: one with the cluster's node UID if possible, then the freshest.
 
-    def fitness(sample: Sample) -> tuple[bool, float]:
+    Replicas and rollouts duplicate a node's series, and mixing them would break attribution.
+    """
+
+    def preference(sample: Sample) -> tuple[bool, float]:
         node = store.cluster.nodes.get(_node_of(sample)) if store.cluster else None
         return node is not None and node.uid == sample.labels.get("node_uid"), -sample.value
 
     return {
         _node_of(sample): _Origin(
-            {key: value for key, value in sample.labels.items() if key not in _OURS}, max(sample.value, 0)
+            {key: value for key, value in sample.labels.items() if key not in _EXPORTER_LABELS},
+            max(sample.value, 0),
         )
-        for sample in sorted(ages, key=fitness)
+        for sample in sorted(ages, key=preference)
     }
 
 
 class GputopSeries:
+    """A reader that rebuilds snapshots from the gputop exporters' series in Prometheus."""
+
     def __init__(self, prometheus: Prometheus) -> None:
         self._prometheus = prometheus
         self._demo = False
@@ -67,28 +76,30 @@ class GputopSeries:
         return self._prometheus.select("", any_of("__name__", (PREFIX + name for name in names)), *matchers)
 
     async def survey(self, store: ReadingStore, expiry_seconds: float) -> list[ScrapeTarget]:
-        """Find the exporters, and post what the cluster role says."""
+        """Return the node exporters' scrape targets, and store the cluster exporter's snapshot."""
         demo = self._prometheus.select(PREFIX + "build_info", 'demo="true"')
         found = await self._prometheus.query(
             f"{self._series(('node_exporter_info', *CLUSTER_SERIES))} or topk(1, {demo})"
         )
         self._demo = any(sample.name == PREFIX + "build_info" for sample in found)
-        of_cluster = [as_exported(one) for one in found if one.name.removeprefix(PREFIX) in CLUSTER_SERIES]
-        self.has_cluster_role = bool(of_cluster)
+        cluster_samples = [
+            as_exported(sample) for sample in found if sample.name.removeprefix(PREFIX) in CLUSTER_SERIES
+        ]
+        self.has_cluster_role = bool(cluster_samples)
         with contextlib.suppress(KeyError):
-            single = len({sample.labels.get("cluster") for sample in of_cluster}) == 1
-            if single and (cluster := build_cluster(of_cluster, store.clock.time())):
+            single = len({sample.labels.get("cluster") for sample in cluster_samples}) == 1
+            if single and (cluster := build_cluster(cluster_samples, store.clock.time())):
                 store.put_cluster(msgspec.structs.replace(cluster, demo=self._demo), expiry_seconds)
         return [
-            ScrapeTarget(_node_of(one), one.labels.get("node", ""), one.labels.get("cluster", ""))
-            for one in found
-            if one.name == PREFIX + "node_exporter_info"
+            ScrapeTarget(_node_of(sample), sample.labels.get("node", ""), sample.labels.get("cluster", ""))
+            for sample in found
+            if sample.name == PREFIX + "node_exporter_info"
         ]
 
     async def read(
         self, targets: Sequence[ScrapeTarget], store: ReadingStore, expiry_seconds: float
     ) -> Iterator[None]:
-        """Ask for some nodes. Each step through the result posts one."""
+        """Query some nodes, and return an iterator that stores one node's snapshot at each step."""
         nodes = any_of("node", (target.key for target in targets))
         samples, ages = await asyncio.gather(
             self._prometheus.query(self._series(NODE_SERIES, nodes)),
@@ -96,9 +107,9 @@ class GputopSeries:
                 f"time() - timestamp({self._prometheus.select(PREFIX + 'node_exporter_info', nodes)})"
             ),
         )
-        return self._post(samples, _origins(ages, store), store, expiry_seconds)
+        return self._store_snapshots(samples, _origins(ages, store), store, expiry_seconds)
 
-    def _post(
+    def _store_snapshots(
         self,
         samples: Sequence[Sample],
         origins: Mapping[str, _Origin],
@@ -113,10 +124,10 @@ class GputopSeries:
             builder = NodeSnapshotBuilder(node)
             for sample in by_node.get(node, ()):
                 try:
-                    if origin.sent(sample):
+                    if origin.produced(sample):
                         builder.add(as_exported(sample))
                 except (KeyError, ValueError):
-                    continue  # A label was dropped, or is a newer exporter's.
+                    continue  # A label was dropped, or comes from a newer exporter.
             try:
                 snapshot = builder.build(origin.age_seconds, self._demo)
                 store.put(

@@ -1,4 +1,4 @@
-"""Fill the graphs with the past that Prometheus has."""
+"""Backfill the graphs with history from Prometheus."""
 
 from gputop.feeds.prometheus.batches import any_of
 from gputop.feeds.prometheus.client import Prometheus
@@ -13,25 +13,28 @@ _STEP_SECONDS = 3 * STEP_SECONDS
 
 
 def graph_queries(prometheus: Prometheus, uuids: list[str]) -> dict[GraphMetric, str]:
-    def ours(name: str) -> str:
+    """Return the query for each graph of these GPUs: gputop's series, or else dcgm-exporter's."""
+
+    def gputop(name: str) -> str:
         series = prometheus.select(PREFIX + name, any_of("uuid", uuids))
         return f'max by (UUID) (label_replace({series}, "UUID", "$1", "uuid", "(.*)"))'
 
-    def theirs(figure: str) -> str:
-        return dcgm_expression(prometheus, figure, any_of("UUID", uuids))
+    def dcgm(metric: str) -> str:
+        return dcgm_expression(prometheus, metric, any_of("UUID", uuids))
 
-    total, used = ours("gpu_memory_total_bytes"), theirs("used")
-    usable = f"({total} - {ours('gpu_memory_reserved_bytes')} or {total})"
+    total, used = gputop("gpu_memory_total_bytes"), dcgm("used")
+    usable = f"({total} - {gputop('gpu_memory_reserved_bytes')} or {total})"
     return {
-        "gpu": f"{ours('gpu_utilization_ratio')} or {theirs('utilization_ratio')}",
-        "vram": f"{ours('gpu_memory_used_bytes')} / {usable} or {used} / ({used} + {theirs('free')})",
-        "encoder": f"{ours('gpu_encoder_utilization_ratio')} or {theirs('encoder_utilization_ratio')}",
+        "gpu": f"{gputop('gpu_utilization_ratio')} or {dcgm('utilization_ratio')}",
+        "vram": f"{gputop('gpu_memory_used_bytes')} / {usable} or {used} / ({used} + {dcgm('free')})",
+        "encoder": f"{gputop('gpu_encoder_utilization_ratio')} or {dcgm('encoder_utilization_ratio')}",
     }
 
 
 async def read_graph(
     prometheus: Prometheus, figure: GraphMetric, promql: str, node: str, store: ReadingStore
 ) -> None:
+    """Run one graph's range query, and put its points in the node's graph history."""
     end, offset = store.clock.time(), store.clock.monotonic() - store.clock.time()
     for labels, points in await prometheus.query_range(
         promql, end - STEPS * STEP_SECONDS, end, _STEP_SECONDS

@@ -30,14 +30,14 @@ class RunningQuery:
     response: requests.Response | None = None
 
     def abandon(self) -> None:
-        """End the thread's read. The timeout of `requests` never ends an answer that trickles in."""
+        """Interrupt the thread's read. The timeout of `requests` never ends a response that trickles in."""
         if self.response is not None:
             with contextlib.suppress(AttributeError, ValueError, RuntimeError, OSError):
                 self.response.raw.shutdown()
 
 
 running_query: ContextVar[RunningQuery] = ContextVar("running_query")
-"""Set in the thread that runs a query, because the client library passes nothing of ours to the session."""
+"""Set in the thread that runs a query, because the client library passes no context on to the session."""
 
 
 def bearer_auth(request: requests.PreparedRequest) -> requests.PreparedRequest:
@@ -70,7 +70,7 @@ class ServiceProxyAdapter(requests.adapters.BaseAdapter):
 
 
 class PrometheusSession(requests.Session):
-    """The one session for all queries to a server. `warn` is given the warnings in each answer."""
+    """The `requests` session for all queries to one server. `warn` gets each response's warnings."""
 
     def __init__(self, where: str, warn: Callable[[list[str]], None]) -> None:
         super().__init__()
@@ -78,7 +78,10 @@ class PrometheusSession(requests.Session):
         self._warn = warn
 
     def get_redirect_target(self, resp: requests.Response) -> None:
-        """Follow no redirect: it is a login page. `allow_redirects=False` would still read its whole body."""
+        """Follow no redirect, because it leads to a login page.
+
+        `allow_redirects=False` would still read the redirect's whole body.
+        """
 
     def send(self, request: requests.PreparedRequest, **options: Any) -> requests.Response:
         query = running_query.get()
@@ -98,7 +101,7 @@ class PrometheusSession(requests.Session):
         except requests.ConnectionError as error:
             if not (error.args and isinstance(error.args[0], ProtocolError)):
                 raise
-            # The server may have closed a kept connection just as it was used again.
+            # The server may have closed a keep-alive connection just as it was reused.
             return super().send(request, **options)
 
     def _read_body(self, response: requests.Response) -> bytes:
@@ -119,9 +122,8 @@ class PrometheusSession(requests.Session):
         if status == 200 and answer.get("status") == "success":
             return answer
         if status in (401, 403):
-            remedy = "Check the token, the password or the tenant's header."
+            detail = "Check the token, the password or the tenant's header."
         else:
-            remedy = printable(str(answer.get("error", "That is no answer to a query; check the address.")))[
-                :300
-            ]
-        raise GputopError(f"{self._where} answered {status}. {remedy}")
+            error = answer.get("error", "That is not a query result; check the address.")
+            detail = printable(str(error))[:300]
+        raise GputopError(f"{self._where} answered {status}. {detail}")

@@ -1,8 +1,8 @@
-"""How much a counter gained in each stretch of a period.
+"""Compute how much a counter increased in each step of a period.
 
-PromQL's increase() guesses at both ends of a series, which overcharges every short-lived pod, and it drops
-what was counted while Prometheus was away. So gains are taken from the counter's own values, and increase()
-is used only for a stretch with a reset inside it.
+PromQL's increase() extrapolates at both ends of a series, which overcharges every short-lived pod, and it
+drops what was counted while Prometheus was down. So increases are computed from the counter's own values, and
+increase() is used only for a step that contains a reset.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 
 class CounterRange(NamedTuple):
-    """One series in one stretch."""
+    """The lowest and last values of one series in one step, and its increase() if it was reset there."""
 
     lowest: float
     last: float
@@ -20,35 +20,49 @@ class CounterRange(NamedTuple):
 def increase_by_step(
     stretches: Mapping[int, Sequence[CounterRange]], absent_in: int | None = None
 ) -> dict[int, float]:
-    """`stretches` has one counter's runs, by number: several where replicas or labels double the series.
+    """Return one counter's increase in each step, by step number.
 
-    `absent_in` is an earlier stretch in which the exporter was read and lacked it, so that it began at 0.
+    `stretches` holds the counter's ranges by step number. A step has several if Prometheus replicas or
+    changed labels duplicate the series.
+
+    `absent_in` is an earlier step in which the exporter was scraped and did not have the counter, which shows
+    that it started at 0.
     """
-    gains: dict[int, float] = {}
-    before: list[float] = [] if absent_in is None else [0]
+    increases: dict[int, float] = {}
+    earlier_values: list[float] = [] if absent_in is None else [0]
     previous = absent_in or 0
     for number in sorted(stretches):
-        runs = stretches[number]
-        steady = [run for run in runs if run.gain_over_resets is None]
-        within = _covered((run.lowest, run.last) for run in steady)
-        whole = _covered((_start(run, before), run.last) for run in steady)
-        reset = max(run.gain_over_resets or 0 for run in runs)
-        gains[number] = max(within, reset)
-        # What a counter gained out of sight belongs to the whole gap.
-        unseen = range(previous + 1, number) or range(number, number + 1)
-        for missed in unseen if whole > gains[number] else ():
-            gains[missed] = gains.get(missed, 0) + (whole - max(within, reset)) / len(unseen)
-        before, previous = [run.last for run in runs], number
-    return gains
+        ranges = stretches[number]
+        steady = [counter for counter in ranges if counter.gain_over_resets is None]
+        within = _union_length((counter.lowest, counter.last) for counter in steady)
+        since_previous = _union_length(
+            (_start_value(counter, earlier_values), counter.last) for counter in steady
+        )
+        reset = max(counter.gain_over_resets or 0 for counter in ranges)
+        increases[number] = max(within, reset)
+        # An increase that no sample saw is spread evenly over the steps without data, or else added here.
+        gap = range(previous + 1, number) or range(number, number + 1)
+        if since_previous > increases[number]:
+            share = (since_previous - increases[number]) / len(gap)
+            for missed in gap:
+                increases[missed] = increases.get(missed, 0) + share
+        earlier_values, previous = [counter.last for counter in ranges], number
+    return increases
 
 
-def _start(run: CounterRange, before: Sequence[float]) -> float:
-    """Where the run took over. Below all earlier values it is a fresh count; with none, it starts here."""
-    return max((value for value in before if value <= run.lowest), default=0 if before else run.lowest)
+def _start_value(counter: CounterRange, earlier_values: Sequence[float]) -> float:
+    """Return the value that a range continues from: the highest earlier value at or below its lowest.
+
+    If all earlier values are higher, the counter restarted at 0. If there are none, it starts at its lowest.
+    """
+    return max(
+        (value for value in earlier_values if value <= counter.lowest),
+        default=0 if earlier_values else counter.lowest,
+    )
 
 
-def _covered(spans: Iterable[tuple[float, float]]) -> float:
-    """Replicas see the same stretch of a counter, which counts once."""
+def _union_length(spans: Iterable[tuple[float, float]]) -> float:
+    """Return the length of the union of the spans, so that what several replicas saw counts once."""
     total, reached = 0.0, float("-inf")
     for start, end in sorted(spans):
         total += max(end - max(start, reached), 0)

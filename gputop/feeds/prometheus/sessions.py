@@ -1,4 +1,4 @@
-"""What each pod that held a slice took of its card, over some days."""
+"""Query how much of its GPU each pod that held a slice used over a past period."""
 
 import asyncio
 import math
@@ -16,7 +16,7 @@ _SAMPLES = 500
 
 
 class SessionUsage(NamedTuple):
-    """One pod on one card: the p95 of its past, or its present reading."""
+    """One pod's usage of one GPU: either the p95 over a past period, or its current reading."""
 
     uuid: str
     namespace: str
@@ -30,37 +30,42 @@ class SessionUsage(NamedTuple):
 
 
 def exported_label(labels: Mapping[str, str], name: str) -> str:
-    """A job without honor_labels renames our label where its target has the same."""
+    """Return a label's value as the exporter set it.
+
+    Without honor_labels, Prometheus renames it to `exported_NAME` if the scrape target has the same label.
+    """
     return labels.get("exported_" + name) or labels.get(name, "")
 
 
 def pod_key(labels: Mapping[str, str]) -> tuple[str, str]:
+    """Return the namespace and name of the pod that a series is about."""
     return exported_label(labels, "namespace"), exported_label(labels, "pod")
 
 
 async def past_sessions(prometheus: "Prometheus", seconds: float) -> list[SessionUsage]:
+    """Return the usage of each pod that held a slice in the last `seconds`, for each GPU that it used."""
     step = math.ceil(seconds / _SAMPLES)
     window = f"[{max(math.ceil(seconds), step)}s:{step}s]"
 
-    def each(name: str) -> str:
+    def per_pod(name: str) -> str:
         return f"max by (uuid, {POD_GROUPING}) ({prometheus.select(PREFIX + name)})"
 
-    def held(name: str) -> str:
-        return f"({each('pod_gpu_' + name)} and {each('pod_gpu_slices')} > 0){window}"
+    def while_holding_slice(name: str) -> str:
+        return f"({per_pod('pod_gpu_' + name)} and {per_pod('pod_gpu_slices')} > 0){window}"
 
     def by_pod_and_gpu(samples: list[Sample]) -> dict[tuple[str, str, str], float]:
-        return {(one.labels.get("uuid", ""), *pod_key(one.labels)): one.value for one in samples}
+        return {(sample.labels.get("uuid", ""), *pod_key(sample.labels)): sample.value for sample in samples}
 
     info = f"group by (workload, {POD_GROUPING}) ({prometheus.select(PREFIX + 'pod_info')})"
-    named, *figures = await asyncio.gather(
+    pod_infos, *results = await asyncio.gather(
         prometheus.query(f"max_over_time(({info}){window})"),
-        prometheus.query(f"quantile_over_time(0.95, {held('memory_used_bytes')})"),
-        prometheus.query(f"quantile_over_time(0.95, {held('encoder_utilization_ratio')})"),
-        prometheus.query(f"max_over_time({held('encoder_sessions')})"),
-        prometheus.query(f"count_over_time({held('memory_used_bytes')})"),
+        prometheus.query(f"quantile_over_time(0.95, {while_holding_slice('memory_used_bytes')})"),
+        prometheus.query(f"quantile_over_time(0.95, {while_holding_slice('encoder_utilization_ratio')})"),
+        prometheus.query(f"max_over_time({while_holding_slice('encoder_sessions')})"),
+        prometheus.query(f"count_over_time({while_holding_slice('memory_used_bytes')})"),
     )
-    workloads = {pod_key(one.labels): one.labels.get("workload", "") for one in named}
-    memory, encoder, streams, counts = map(by_pod_and_gpu, figures)
+    workloads = {pod_key(sample.labels): sample.labels.get("workload", "") for sample in pod_infos}
+    memory, encoder, streams, counts = map(by_pod_and_gpu, results)
     return [
         SessionUsage(
             uuid=series_key[0],

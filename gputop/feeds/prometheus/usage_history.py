@@ -1,4 +1,4 @@
-"""A period of gputop's series, as the figures that a report is made of."""
+"""Query gputop's series in Prometheus over a past period, for the usage report."""
 
 import asyncio
 import math
@@ -20,11 +20,12 @@ MAX_PROBES = 2100
 
 ByStep = dict[int, float]
 PodKey = tuple[str, str]
+_LabelSet = frozenset[tuple[str, str]]
 
 
 @dataclass(frozen=True)
 class Period:
-    """`count` stretches of `step` seconds. Stretch 0 is the oldest."""
+    """A time range that ends at `end`, divided into `count` steps of `step` seconds. Step 0 is the oldest."""
 
     end: int
     step: int
@@ -32,7 +33,7 @@ class Period:
 
     @classmethod
     def ending(cls, end: float, seconds: float) -> "Period":
-        """The length is rounded up to whole minutes."""
+        """Return the period of `seconds` that ends at `end`, with its length rounded up to whole minutes."""
         whole = 60 * math.ceil(seconds / 60)
         most = max(min(MAX_STEPS, whole // 600), 1)
         count = next(n for n in range(most, 0, -1) if whole % n == 0)
@@ -48,12 +49,12 @@ class Period:
 
     @property
     def probe(self) -> int:
-        """How often it is looked whether there is data."""
+        """The probe interval: the seconds between the points at which data and verdicts are sampled."""
         return 60 * math.ceil(self.seconds / MAX_PROBES / 60)
 
 
 class SeriesKey(NamedTuple):
-    """What a counter is of. A card's own counters are read by `uuid` alone."""
+    """The labels that identify a counter's series. A GPU's own counters have only `uuid`."""
 
     uuid: str = ""
     namespace: str = ""
@@ -64,6 +65,8 @@ class SeriesKey(NamedTuple):
 
 @dataclass
 class UsageHistory:
+    """The usage of GPUs and pods over a period, from which a report is built."""
+
     period: Period
     slice_seconds: dict[SeriesKey, ByStep]
     pod_busy_seconds: dict[SeriesKey, ByStep]
@@ -73,54 +76,56 @@ class UsageHistory:
     card_present_seconds: dict[str, ByStep]
     replicas: dict[str, ByStep]
     slices_held: ByStep
-    """The mean over the part of a stretch that has data."""
+    """The mean number of slices held, over the part of each step that has data."""
     slices_active: ByStep
     pods: dict[PodKey, dict[str, str]]
     """The labels of `pod_info`."""
     peak_memory_bytes: dict[PodKey, float]
     longest_quiet_seconds: dict[PodKey, float]
     oom_kills: dict[PodKey, float] | None
-    """None without the cluster role."""
+    """OOM kills by pod. None without the cluster exporter."""
     verdicts: dict[str, list[float]]
-    """By target: 1 or 0 at each probe at which it was judged."""
+    """By target: 1 (met) or 0 (missed) for each probe at which it had a verdict."""
     probes_with_data: set[int]
     node_probes: dict[str, int]
-    """At how many probes each node had readings: 0 for one that only the cluster role knows."""
+    """By node, the number of probes with readings. It is 0 if only the cluster exporter knows the node."""
     clusters: list[str]
     demo: bool
 
 
 def label_name(key: str) -> str:
-    """As the exporter spells a pod label."""
+    """Return the Prometheus label name under which the exporter publishes a pod label."""
     return "label_" + re.sub(r"\W", "_", key, flags=re.ASCII)
 
 
 class UsageHistoryReader:
+    """A reader that runs the range queries for one period and builds its `UsageHistory`."""
+
     def __init__(self, prometheus: Prometheus, period: Period) -> None:
         self._prometheus = prometheus
         self._period = period
-        self._turns = asyncio.Semaphore(4)
+        self._query_slots = asyncio.Semaphore(4)
 
     async def read(self) -> UsageHistory:
-        period, pick = self._period, self._pick
+        period, select = self._period, self._select
         span, grid = f"[{period.step}s]", f"[{period.step}s:{min(period.probe, period.step)}s]"
-        cards = await self._by_card(f"group by (uuid) (last_over_time({pick('gpu_info')}{span}))")
+        gpus = await self._by_gpu(f"group by (uuid) (last_over_time({select('gpu_info')}{span}))")
         counters = await asyncio.gather(
-            self._counter("pod_gpu_slice_seconds_total", cards),
-            self._counter("pod_gpu_busy_seconds_total", cards),
+            self._counter("pod_gpu_slice_seconds_total", gpus),
+            self._counter("pod_gpu_busy_seconds_total", gpus),
             self._counter("gpu_busy_seconds_total", {}),
             self._counter("gpu_observed_seconds_total", {}),
             self._counter("gpu_energy_joules_total", {}),
         )
-        slices = f"sum by (uuid) (max by (uuid, state) ({pick('gpu_slices')}))"
-        seen = f"group by (uuid) ({pick('gpu_info')})"
-        builds = await self._stretches(
-            f"group by (cluster, demo) (max_over_time({pick('build_info')}{span}))"
+        slices = f"sum by (uuid) (max by (uuid, state) ({select('gpu_slices')}))"
+        seen = f"group by (uuid) ({select('gpu_info')})"
+        builds = await self._query_steps(
+            f"group by (cluster, demo) (max_over_time({select('build_info')}{span}))"
         )
-        present = await self._by_card(
+        present = await self._by_gpu(
             f"count_over_time(({seen}){grid}) / scalar(count_over_time(vector(1){grid}))"
         )
-        info = await self._stretches(f"max_over_time({pick('pod_info')}{span})")
+        info = await self._query_steps(f"max_over_time({select('pod_info')}{span})")
         return UsageHistory(
             period,
             *counters,
@@ -128,32 +133,37 @@ class UsageHistoryReader:
                 uuid: {number: share * period.step for number, share in shares.items()}
                 for uuid, shares in present.items()
             },
-            replicas=await self._by_card(f"avg_over_time(({slices} > 0){grid})"),
+            replicas=await self._by_gpu(f"avg_over_time(({slices} > 0){grid})"),
             slices_held=await self._mean_slices("active|idle|unknown", grid),
             slices_active=await self._mean_slices("active", grid),
-            pods={pod_key(one.labels): one.labels for one in sorted(info, key=lambda one: one.points[-1][0])},
+            pods={
+                pod_key(series.labels): series.labels
+                for series in sorted(info, key=lambda series: series.points[-1][0])
+            },
             peak_memory_bytes=await self._peak("pod_gpu_memory_used_bytes"),
             longest_quiet_seconds=await self._peak("pod_gpu_quiet_seconds"),
             oom_kills=await self._oom_kills(),
             verdicts=await self._verdicts(),
             probes_with_data={
-                int(at) for one in await self._probes(f"group({pick('gpu_info')})") for at, _ in one.points
+                int(at)
+                for series in await self._query_probes(f"group({select('gpu_info')})")
+                for at, _ in series.points
             },
             node_probes=await self._node_probes(),
-            clusters=sorted({one.labels.get("cluster", "") for one in builds} - {""}),
-            demo=any(one.labels.get("demo") == "true" for one in builds),
+            clusters=sorted({series.labels.get("cluster", "") for series in builds} - {""}),
+            demo=any(series.labels.get("demo") == "true" for series in builds),
         )
 
-    def _pick(self, name: str, *matchers: str) -> str:
+    def _select(self, name: str, *matchers: str) -> str:
         return self._prometheus.select(PREFIX + name, *matchers)
 
-    async def _stretches(self, promql: str) -> list[Series]:
-        """The value at the end of each stretch. A series may come in several pieces."""
+    async def _query_steps(self, promql: str) -> list[Series]:
+        """Evaluate a query at the end of each step. A series may be returned in several pieces."""
         period = self._period
 
         async def piece(first: int) -> list[Series]:
             last = min(first + STEPS_PER_QUERY, period.count)
-            async with self._turns:
+            async with self._query_slots:
                 return await self._prometheus.query_range(
                     promql,
                     period.start + (first + 1) * period.step,
@@ -165,75 +175,85 @@ class UsageHistoryReader:
         return [series for found in pieces for series in found]
 
     def _numbered(self, series: Series) -> Iterator[tuple[int, float]]:
+        """Yield the step number and value of each finite point."""
         for at, value in series.points:
             if math.isfinite(value):
                 yield round((at - self._period.start) / self._period.step) - 1, value
 
-    async def _probes(self, promql: str) -> list[Series]:
+    async def _query_probes(self, promql: str) -> list[Series]:
+        """Evaluate a query at each probe."""
         period = self._period
         return await self._prometheus.query_range(
             promql, period.start + period.probe, period.end, period.probe
         )
 
-    async def _counter(self, name: str, cards: dict[str, ByStep]) -> dict[SeriesKey, ByStep]:
-        """`cards` tells when each was read. A pod that comes after that has counted from 0."""
-        span = f"{self._pick(name)}[{self._period.step}s]"
+    async def _counter(self, name: str, gpus: dict[str, ByStep]) -> dict[SeriesKey, ByStep]:
+        """Return a counter's increase in each step, by series.
+
+        `gpus` has the steps in which each GPU was scraped. A pod's counter that first appears after one of
+        those started at 0.
+        """
+        span = f"{self._select(name)}[{self._period.step}s]"
         results = await asyncio.gather(
-            self._stretches(f"min_over_time({span})"),
-            self._stretches(f"last_over_time({span})"),
-            self._stretches(f"increase({span}) and resets({span}) > 0"),
+            self._query_steps(f"min_over_time({span})"),
+            self._query_steps(f"last_over_time({span})"),
+            self._query_steps(f"increase({span}) and resets({span}) > 0"),
         )
-        lowest, last, over_resets = (
-            {
-                (labels, number): value
-                for series in found
-                for labels in [frozenset(pair for pair in series.labels.items() if pair[0] != "__name__")]
-                for number, value in self._numbered(series)
-            }
-            for found in results
-        )
+        lowest, last, over_resets = map(self._by_labels_and_step, results)
         series_keys = {labels: _series_key(dict(labels)) for labels in {labels for labels, _ in last}}
-        runs: dict[SeriesKey, dict[int, list[CounterRange]]] = defaultdict(lambda: defaultdict(list))
+        ranges: dict[SeriesKey, dict[int, list[CounterRange]]] = defaultdict(lambda: defaultdict(list))
         for key, value in last.items():
-            runs[series_keys[key[0]]][key[1]].append(
+            labels, number = key
+            ranges[series_keys[labels]][number].append(
                 CounterRange(lowest.get(key, value), value, over_resets.get(key))
             )
 
         def absent_in(series_key: SeriesKey) -> int | None:
-            first = min(runs[series_key])
-            return max((number for number in cards.get(series_key.uuid, ()) if number < first), default=None)
+            first = min(ranges[series_key])
+            return max((number for number in gpus.get(series_key.uuid, ()) if number < first), default=None)
 
         return {
-            series_key: increase_by_step(stretches, absent_in(series_key))
-            for series_key, stretches in runs.items()
+            series_key: increase_by_step(steps, absent_in(series_key)) for series_key, steps in ranges.items()
         }
 
+    def _by_labels_and_step(self, results: list[Series]) -> dict[tuple[_LabelSet, int], float]:
+        """Index the points by their series' labels, without the metric name, and by step number."""
+        values = {}
+        for series in results:
+            labels = frozenset(pair for pair in series.labels.items() if pair[0] != "__name__")
+            for number, value in self._numbered(series):
+                values[labels, number] = value
+        return values
+
     async def _mean_slices(self, states: str, grid: str) -> ByStep:
-        slices = self._pick("gpu_slices", f'state=~"{states}"')
-        found = await self._stretches(f"avg_over_time(sum(max by (uuid, state) ({slices})){grid})")
+        slices = self._select("gpu_slices", f'state=~"{states}"')
+        found = await self._query_steps(f"avg_over_time(sum(max by (uuid, state) ({slices})){grid})")
         return {number: value for series in found for number, value in self._numbered(series)}
 
-    async def _by_card(self, promql: str) -> dict[str, ByStep]:
+    async def _by_gpu(self, promql: str) -> dict[str, ByStep]:
         found: dict[str, ByStep] = defaultdict(dict)
-        for series in await self._stretches(promql):
+        for series in await self._query_steps(promql):
             found[series.labels.get("uuid", "")].update(self._numbered(series))
         return dict(found)
 
     async def _peak(self, name: str) -> dict[PodKey, float]:
-        promql = f"max by ({POD_GROUPING}) (max_over_time({self._pick(name)}[{self._period.step}s]))"
+        promql = f"max by ({POD_GROUPING}) (max_over_time({self._select(name)}[{self._period.step}s]))"
         peaks: dict[PodKey, float] = {}
-        for series in await self._stretches(promql):
+        for series in await self._query_steps(promql):
             key = pod_key(series.labels)
             for _, value in self._numbered(series):
                 peaks[key] = max(peaks.get(key, 0), value)
         return peaks
 
     async def _oom_kills(self) -> dict[PodKey, float] | None:
-        """The counter misses a kill before its first scrape, and the timestamps one between two probes."""
+        """Return the OOM kills of each pod: the larger of the counts from the counter and the timestamps.
+
+        The counter misses a kill before its first scrape, and the timestamps miss one between two probes.
+        """
         counted = await self._counter("pod_oom_kills_total", {})
-        stamps = self._pick("pod_last_oom_kill_timestamp_seconds")
+        stamps = self._select("pod_last_oom_kill_timestamp_seconds")
         times: dict[PodKey, set[float]] = defaultdict(set)
-        for series in await self._probes(f"max_over_time({stamps}[{self._period.probe}s])"):
+        for series in await self._query_probes(f"max_over_time({stamps}[{self._period.probe}s])"):
             times[pod_key(series.labels)].update(at for _, at in series.points if at > self._period.start)
         kills = {
             (series_key.namespace, series_key.pod): float(round(sum(gains.values())))
@@ -243,20 +263,20 @@ class UsageHistoryReader:
         return kills or None
 
     async def _verdicts(self) -> dict[str, list[float]]:
-        def cards(name: str, *matchers: str) -> str:
-            return f"max by (uuid) ({self._pick(name, *matchers)})"
+        def per_gpu(name: str, *matchers: str) -> str:
+            return f"max by (uuid) ({self._select(name, *matchers)})"
 
-        value = cards("gpu_target_value", 'target="utilization"')
-        least = cards("gpu_threshold", 'name="utilization"', 'bound="min"')
-        sessions = cards("gpu_target_met", 'target="sessions"')
+        value = per_gpu("gpu_target_value", 'target="utilization"')
+        minimum = per_gpu("gpu_threshold", 'name="utilization"', 'bound="min"')
+        sessions = per_gpu("gpu_target_met", 'target="sessions"')
         queries = {
-            "utilization": f"avg({value}) > bool avg({least} and {value})",
+            "utilization": f"avg({value}) > bool avg({minimum} and {value})",
             "sessions": f"min({sessions})",
-            "oom": "min({})".format(self._pick("cluster_target_met", 'target="oom"')),
-            "scheduling": "min({})".format(self._pick("cluster_target_met", 'target="scheduling"')),
+            "oom": "min({})".format(self._select("cluster_target_met", 'target="oom"')),
+            "scheduling": "min({})".format(self._select("cluster_target_met", 'target="scheduling"')),
         }
         return {
-            name: [met for series in await self._probes(promql) for _, met in series.points]
+            name: [met for series in await self._query_probes(promql) for _, met in series.points]
             for name, promql in queries.items()
         }
 
@@ -265,11 +285,11 @@ class UsageHistoryReader:
         grid = f"[{period.step}s:{min(period.probe, period.step)}s]"
 
         def nodes(name: str) -> str:
-            return f"group by (node, exported_node) ({self._pick(name)})"
+            return f"group by (node, exported_node) ({self._select(name)})"
 
         async def count(promql: str) -> dict[str, int]:
             counts: dict[str, int] = defaultdict(int)
-            for series in await self._stretches(f"count_over_time(({promql}){grid})"):
+            for series in await self._query_steps(f"count_over_time(({promql}){grid})"):
                 counts[exported_label(series.labels, "node")] += int(sum(value for _, value in series.points))
             return counts
 
