@@ -1,3 +1,5 @@
+"""Public names stay, and the manual's links, settings and command lines match the program."""
+
 import re
 import shlex
 
@@ -10,10 +12,10 @@ from tests.lab.exporter import Exporter
 from tools.generate.pages import DOCS
 from tools.generate.surface import offered, pinned
 
-PAGES = [DOCS.parent / "README.md", *sorted(DOCS.glob("*.md"))]
+PAGES = [DOCS.parent / "README.md", DOCS.parent / "CONTRIBUTING.md", *sorted(DOCS.glob("*.md"))]
 
 
-def test_no_public_name_goes_and_each_new_one_is_pinned():
+def test_no_public_name_is_removed_and_each_new_one_is_pinned():
     now = offered()
     assert pinned() - now == set(), "programs that use these would break"
     assert now - pinned() == set(), "run `make generate`"
@@ -38,14 +40,14 @@ def test_the_examples_of_settings_load(page, tmp_path):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere_and_commands_have_the_flags_shown(page):
+def test_links_resolve_and_commands_have_the_flags_shown(page):
     text = page.read_text()
     for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text):
         path = page.parent / target if target else page
         assert path.exists(), target
         if anchor:
             headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
-            assert anchor in {re.sub(r"[^\w -]", "", one.lower()).replace(" ", "-") for one in headings}
+            assert anchor in {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in headings}
     for line in re.findall(r"^ *gputop ([^#|>\\\n]*)", text, re.MULTILINE):
         if line.partition(" ")[0] in COMMANDS or line.startswith("-"):
             words = shlex.split(line)
