@@ -1,1 +1,1 @@
-"""The NVIDIA device plugin: its config, and how it is installed."""
+"""The NVIDIA device plugin: finding its installs, validating its config and planning config changes."""

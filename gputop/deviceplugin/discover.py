@@ -1,4 +1,4 @@
-"""Find the device plugin's installs in a cluster, each with its ConfigMap."""
+"""Finds the device plugin's installs in a cluster, each with its ConfigMap."""
 
 import asyncio
 import posixpath
@@ -16,66 +16,89 @@ from gputop.model.fleet import Fleet
 from gputop.model.k8s.objects import EnvVar, KubeObject, Named
 from gputop.model.k8s.scheduling import Toleration
 
-_RELEASE = "meta.helm.sh/release-name"
-_SHARES = re.compile(r"^[\s{\"]*sharing\"?\s*:[\s\S]*replicas", re.MULTILINE | re.IGNORECASE)
+_HELM_RELEASE = "meta.helm.sh/release-name"
+_SHARING_CONFIG = re.compile(r"^[\s{\"]*sharing\"?\s*:[\s\S]*replicas", re.MULTILINE | re.IGNORECASE)
 
 
-class _Choice(Wire, frozen=True):
+class _ConfigRef(Wire, frozen=True):
+    """A ClusterPolicy's `spec.devicePlugin.config`: the ConfigMap and the default profile."""
+
     name: str = ""
     default: str = ""
 
 
 class _PluginSpec(Wire, frozen=True):
+    """A ClusterPolicy's `spec.devicePlugin`."""
+
     enabled: bool = True
-    config: _Choice = _Choice()
+    config: _ConfigRef = _ConfigRef()
 
 
 class _PolicySpec(Wire, frozen=True):
+    """A ClusterPolicy's `spec`."""
+
     device_plugin: _PluginSpec = _PluginSpec()
 
 
 class _PolicyStatus(Wire, frozen=True):
+    """A ClusterPolicy's `status`."""
+
     state: str = ""
     namespace: str = ""
 
 
-class _Policy(KubeObject, frozen=True):
+class _ClusterPolicy(KubeObject, frozen=True):
+    """The GPU Operator's ClusterPolicy resource."""
+
     spec: _PolicySpec = _PolicySpec()
     status: _PolicyStatus = _PolicyStatus()
 
 
-class _Mount(Wire, frozen=True):
+class _VolumeMount(Wire, frozen=True):
+    """An entry of a container's `volumeMounts`."""
+
     name: str = ""
     mount_path: str = ""
     sub_path: str = ""
 
 
 class _Container(Wire, frozen=True):
+    """A container in a DaemonSet's pod template."""
+
     name: str = ""
     image: str = ""
     command: tuple[str, ...] = ()
     args: tuple[str, ...] = ()
     env: tuple[EnvVar, ...] = ()
-    volume_mounts: tuple[_Mount, ...] = ()
+    volume_mounts: tuple[_VolumeMount, ...] = ()
 
     def variable(self, name: str) -> str:
+        """Return the value of an environment variable, or an empty string if it is not set."""
         return next((var.value for var in self.env if var.name == name), "")
 
 
 class _KeyPath(Wire, frozen=True):
+    """The mapping of one ConfigMap key to a file in a volume."""
+
     key: str = ""
     path: str = ""
 
 
-class _MapSource(Named, frozen=True):
+class _ConfigMapSource(Named, frozen=True):
+    """A volume's `configMap`."""
+
     items: tuple[_KeyPath, ...] = ()
 
 
 class _Volume(Named, frozen=True):
-    config_map: _MapSource | None = None
+    """A pod's volume. Only ConfigMap sources are decoded."""
+
+    config_map: _ConfigMapSource | None = None
 
 
 class _PodSpec(Wire, frozen=True):
+    """The pod spec in a DaemonSet's template."""
+
     containers: tuple[_Container, ...] = ()
     init_containers: tuple[_Container, ...] = ()
     volumes: tuple[_Volume, ...] = ()
@@ -83,49 +106,66 @@ class _PodSpec(Wire, frozen=True):
     node_selector: dict[str, str] | None = None
 
 
-class _Template(Wire, frozen=True):
+class _PodTemplate(Wire, frozen=True):
+    """A DaemonSet's `spec.template`."""
+
     spec: _PodSpec = _PodSpec()
 
 
-class _SetSpec(Wire, frozen=True):
-    template: _Template = _Template()
+class _DaemonSetSpec(Wire, frozen=True):
+    """A DaemonSet's `spec`."""
+
+    template: _PodTemplate = _PodTemplate()
 
 
 class _DaemonSet(KubeObject, frozen=True):
-    spec: _SetSpec = _SetSpec()
+    """A DaemonSet, with the fields that show how a device plugin is configured."""
+
+    spec: _DaemonSetSpec = _DaemonSetSpec()
 
 
 class _ConfigMap(KubeObject, frozen=True):
+    """A ConfigMap with its data."""
+
     data: dict[str, str] = {}
 
 
 class PluginInstalls(NamedTuple):
+    """The device plugin installs that were found in a cluster."""
+
     found: list[PluginInstall]
     missing: str = ""
-    """Why there may be more."""
+    """Why the list may be incomplete; empty if it is complete."""
 
 
 async def find_installs(api: ApiClient | None, fleet: Fleet) -> PluginInstalls:
-    policies, sets = await asyncio.gather(
-        list_optional(api, "/apis/nvidia.com/v1/clusterpolicies", _Policy),
+    """Find the installs from the cluster's ClusterPolicy and DaemonSets, and read their ConfigMaps."""
+    policies, daemonsets = await asyncio.gather(
+        list_optional(api, "/apis/nvidia.com/v1/clusterpolicies", _ClusterPolicy),
         list_optional(api, "/apis/apps/v1/daemonsets", _DaemonSet),
     )
-    plugins = [(each, install) for each in sets.items if (install := _from_daemonset(each))]
-    installs = [install for each, install in plugins if not (policies.items and install.by_operator)]
-    own = next((install for _, install in plugins if install.by_operator), None)
+    plugins = [install for daemonset in daemonsets.items if (install := _from_daemonset(daemonset))]
+    installs = [install for install in plugins if not (policies.items and install.by_operator)]
+    operator_install = next((install for install in plugins if install.by_operator), None)
     # The operator obeys one ClusterPolicy, and marks the others as ignored.
-    for policy in sorted(policies.items, key=lambda one: one.status.state == "ignored")[:1]:
-        if policy.spec.device_plugin.enabled:
-            installs = [_from_policy(policy, own, fleet)] + [
-                one for one in installs if own or one.daemonset != PluginInstall.daemonset
-            ]
+    policy = min(policies.items, key=lambda candidate: candidate.status.state == "ignored", default=None)
+    if policy is not None and policy.spec.device_plugin.enabled:
+        installs = [_from_policy(policy, operator_install, fleet)] + [
+            install
+            for install in installs
+            if operator_install or install.daemonset != PluginInstall.daemonset
+        ]
     if on_openshift(fleet.by_name.values()):
-        installs = [replace(one, kind="openshift") if one.by_operator else one for one in installs]
-    missing = sets.missing or ("" if policies.absent else policies.missing)
-    return PluginInstalls([await _with_config_map(api, one) for one in installs] if api else [], missing)
+        installs = [
+            replace(install, kind="openshift") if install.by_operator else install for install in installs
+        ]
+    missing = daemonsets.missing or ("" if policies.absent else policies.missing)
+    return PluginInstalls(
+        [await _with_config_map(api, install) for install in installs] if api else [], missing
+    )
 
 
-def _from_policy(policy: _Policy, running: PluginInstall | None, fleet: Fleet) -> PluginInstall:
+def _from_policy(policy: _ClusterPolicy, running: PluginInstall | None, fleet: Fleet) -> PluginInstall:
     pods = (
         pod for pod in fleet.all_pods() if pod.name.startswith(("gpu-operator-", PluginInstall.daemonset))
     )
@@ -143,12 +183,15 @@ def _from_policy(policy: _Policy, running: PluginInstall | None, fleet: Fleet) -
 
 
 def _from_daemonset(daemonset: _DaemonSet) -> PluginInstall | None:
+    """Return the install that the DaemonSet describes, or None if it is not the device plugin."""
     pod, meta = daemonset.spec.template.spec, daemonset.metadata
-    everything = (*pod.init_containers, *pod.containers)
+    containers = (*pod.init_containers, *pod.containers)
     managers = [
-        each for each in everything if each.variable("CONFIG_FILE_SRCDIR") or "config-manager" in each.command
+        container
+        for container in containers
+        if container.variable("CONFIG_FILE_SRCDIR") or "config-manager" in container.command
     ]
-    plugin = next((each for each in pod.containers if each not in managers), None)
+    plugin = next((container for container in pod.containers if container not in managers), None)
     if plugin is None or not is_plugin_name(meta.name, plugin.name):
         return None
     chart = meta.labels.get("helm.sh/chart", "")
@@ -162,20 +205,24 @@ def _from_daemonset(daemonset: _DaemonSet) -> PluginInstall | None:
         node_selector=pod.node_selector or {},
         tolerations=pod.tolerations,
     )
-    if owner := next((each for each in meta.owner_references if each.kind == "ClusterPolicy"), None):
+    if owner := next((ref for ref in meta.owner_references if ref.kind == "ClusterPolicy"), None):
         install = replace(install, kind="operator", owner=owner.name)
     elif (
         chart.startswith("nvidia-device-plugin") or meta.labels.get("app.kubernetes.io/managed-by") == "Helm"
     ):
-        release = meta.annotations.get(_RELEASE) or meta.labels.get("app.kubernetes.io/instance", meta.name)
+        release = meta.annotations.get(_HELM_RELEASE) or meta.labels.get(
+            "app.kubernetes.io/instance", meta.name
+        )
         install = replace(install, kind="helm", owner=release, chart_version=chart.partition("plugin-")[2])
     if not managers:
         name, key = _mounted(pod, plugin, _config_file(plugin))
-        unreadable = "its config file is in no ConfigMap" if _config_file(plugin) and not name else ""
+        unreadable = (
+            "its config file is not mounted from a ConfigMap" if _config_file(plugin) and not name else ""
+        )
         return replace(install, config_map=name, default=key, unreadable=unreadable)
     manager = managers[0]
     name, _ = _mounted(pod, manager, manager.variable("CONFIG_FILE_SRCDIR") + "/any")
-    name = name or next((each.config_map.name for each in pod.volumes if each.config_map), "")
+    name = name or next((volume.config_map.name for volume in pod.volumes if volume.config_map), "")
     fallbacks = tuple(map(str.strip, manager.variable("FALLBACK_STRATEGIES").split(",")))
     return replace(install, config_map=name, default=manager.variable("DEFAULT_CONFIG"), fallbacks=fallbacks)
 
@@ -186,7 +233,7 @@ def _config_file(plugin: _Container) -> str:
 
 
 def _mounted(pod: _PodSpec, container: _Container, path: str) -> tuple[str, str]:
-    """The ConfigMap and the key that a container sees at a path."""
+    """Return the ConfigMap and the key that are mounted at this path in the container, if any."""
     maps = {volume.name: volume.config_map for volume in pod.volumes}
     for mount in container.volume_mounts:
         source = maps.get(mount.name)
@@ -197,31 +244,39 @@ def _mounted(pod: _PodSpec, container: _Container, path: str) -> tuple[str, str]
 
 
 async def _with_config_map(api: ApiClient, install: PluginInstall) -> PluginInstall:
-    name, namesakes = install.config_map, []
+    """Add the data of the install's ConfigMap. If it has none, look for ConfigMaps meant for it."""
+    name, same_name = install.config_map, []
     if name and not install.namespace:
-        namesakes = await _named(api, name)
+        same_name = await _config_maps_named(api, name)
     if not install.namespace:
-        usual = "nvidia-gpu-operator" if install.kind == "openshift" else "gpu-operator"
-        install = replace(install, namespace=namesakes[0].namespace if namesakes else usual)
-    folder = f"/api/v1/namespaces/{quote(install.namespace, safe='')}/configmaps"
+        default_namespace = "nvidia-gpu-operator" if install.kind == "openshift" else "gpu-operator"
+        install = replace(install, namespace=same_name[0].namespace if same_name else default_namespace)
+    path = f"/api/v1/namespaces/{quote(install.namespace, safe='')}/configmaps"
     if not name:
-        near = (await list_optional(api, folder, _ConfigMap)).items
+        in_namespace = (await list_optional(api, path, _ConfigMap)).items
         return replace(
-            install, strays=tuple(one.key for one in near if any(map(_SHARES.search, one.data.values())))
+            install,
+            strays=tuple(
+                config_map.key
+                for config_map in in_namespace
+                if any(map(_SHARING_CONFIG.search, config_map.data.values()))
+            ),
         )
     try:
-        found = await api.get(f"{folder}/{quote(name, safe='')}", _ConfigMap)
+        found = await api.get(f"{path}/{quote(name, safe='')}", _ConfigMap)
     except ApiError as error:
         if error.status != 404:
             return replace(install, unreadable=str(error))
-        # A file without this kind answers 404 too, but does not name the object.
+        # An --objects file with no ConfigMaps also gives a 404, but its message does not name the object.
         if f'"{name}"' not in error.server_message:
             return replace(install, unreadable=f"{api.context} has no configmaps")
-        return replace(install, strays=tuple(one.key for one in await _named(api, name)))
-    return replace(install, data=found.data, helm_owns_map=_RELEASE in found.metadata.annotations)
+        return replace(
+            install, strays=tuple(config_map.key for config_map in await _config_maps_named(api, name))
+        )
+    return replace(install, data=found.data, helm_owns_map=_HELM_RELEASE in found.metadata.annotations)
 
 
-async def _named(api: ApiClient, name: str) -> list[_ConfigMap]:
+async def _config_maps_named(api: ApiClient, name: str) -> list[_ConfigMap]:
     return (
         await list_optional(api, "/api/v1/configmaps", _ConfigMap, {"fieldSelector": f"metadata.name={name}"})
     ).items

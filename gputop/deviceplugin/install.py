@@ -1,4 +1,4 @@
-"""How the device plugin is installed, which profile a node gets, and the commands that change that."""
+"""A device plugin install: which profile it selects for a node, and the commands that reconfigure it."""
 
 import json
 import re
@@ -15,27 +15,31 @@ from gputop.model.k8s.scheduling import Toleration
 
 CONFIG_LABEL = "nvidia.com/device-plugin.config"
 POLICY_KIND = "clusterpolicy.nvidia.com"
-"""With its group, since Kyverno has a ClusterPolicy too."""
+"""Qualified with its API group, since Kyverno also has a ClusterPolicy."""
 CONFIG_FLAG = re.compile(r"(-config-file[= \0])([^\s\0]+)")
 
 
 class ProfileSelection(NamedTuple):
+    """The profile that the device plugin selects for a node, and why."""
+
     name: str
-    """The profile; empty for none."""
+    """The profile's name; empty if none is selected."""
     reason: str
     broken: bool = False
-    """The config manager exits."""
+    """True if the selection makes the config manager exit."""
 
 
 @dataclass(frozen=True)
 class PluginInstall:
+    """One install of the device plugin, by the GPU Operator, by Helm or as a plain DaemonSet."""
+
     kind: Literal["operator", "openshift", "helm", "plain"]
     namespace: str
     daemonset: str = "nvidia-device-plugin-daemonset"
     owner: str = ""
-    """The ClusterPolicy, or the Helm release."""
+    """The name of the ClusterPolicy or the Helm release."""
     state: str = ""
-    """The ClusterPolicy's."""
+    """The ClusterPolicy's `status.state`."""
     image: str = ""
     container: str = "nvidia-device-plugin-ctr"
     launch: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
@@ -45,15 +49,16 @@ class PluginInstall:
     tolerations: tuple[Toleration, ...] | None = None
     config_map: str = ""
     default: str = ""
-    """The profile of a node without the label; with no config manager, of every node."""
+    """The profile for nodes without the config label, or for all nodes if there is no config manager."""
     fallbacks: tuple[str, ...] | None = None
-    """The config manager's strategies. None without one: then labels select nothing."""
+    """The config manager's fallback strategies. None if there is no config manager to act on labels."""
     data: Mapping[str, str] | None = None
-    """None where the ConfigMap is missing or could not be read."""
+    """The ConfigMap's data. None if it is missing or could not be read."""
     unreadable: str = ""
+    """Why the config could not be read; empty if it could."""
     helm_owns_map: bool = False
     strays: tuple[str, ...] = ()
-    """ConfigMaps that seem meant for the plugin and are out of its reach, as `namespace/name`."""
+    """ConfigMaps that seem meant for the plugin but that it does not read, as `namespace/name`."""
 
     @property
     def by_operator(self) -> bool:
@@ -77,7 +82,7 @@ class PluginInstall:
         }
 
     def select(self, labels: Mapping[str, str]) -> ProfileSelection:
-        """As the config manager does: the label, then the default, then each fallback."""
+        """Select a node's profile as the config manager does: by label, then default, then each fallback."""
         names = list(self.profiles)
         if not self.config_map:
             return ProfileSelection("", "no ConfigMap is set")
@@ -86,7 +91,9 @@ class PluginInstall:
         for name, reason in ((labels.get(CONFIG_LABEL), "node label"), (self.default, "default")):
             if name:
                 return ProfileSelection(name, reason, name not in names)
-        for fallback in self.fallbacks if names else ():
+        if not names:
+            return ProfileSelection("", "no label, no default", broken=True)
+        for fallback in self.fallbacks:
             if fallback == "named" and "default" in names:
                 return ProfileSelection("default", "its name")
             if fallback == "single" and len(names) == 1:
@@ -96,32 +103,37 @@ class PluginInstall:
         return ProfileSelection("", "no label, no default", broken=True)
 
     def profile_of(self, labels: Mapping[str, str]) -> Profile | None:
-        """None where it is unknown, or the plugin would exit."""
+        """Return the profile for a node with these labels. None if it is unknown or the plugin would exit."""
         selection = self.select(labels)
         profile = self.profiles.get(selection.name, Profile(""))
         return profile if profile.loads and not selection.broken and not self.unreadable else None
 
     def command(self, words: str) -> str:
+        """Return a kubectl or oc command line for the install's namespace."""
         return f"{self.tool} -n {quote(self.namespace)} {words}"
 
     def restart(self) -> str:
+        """Return the command that restarts the plugin's pods."""
         return self.command(f"rollout restart daemonset/{quote(self.daemonset)}")
 
     def label(self, nodes: Sequence[str], profile: str) -> str:
+        """Return the command that selects this profile on these nodes."""
         pair = quote(f"{CONFIG_LABEL}={profile}")
         return f"{self.tool} label node {' '.join(map(quote, nodes))} {pair} --overwrite"
 
     def patch_policy(self, spec: object) -> str:
+        """Return the command that merges `spec` into the ClusterPolicy."""
         patch = json.dumps({"spec": spec}, separators=(",", ":"))
         return f"{self.tool} patch {POLICY_KIND} {quote(self.owner)} --type merge -p {quote(patch)}"
 
     def point_at(self, config_map: str, default: str) -> str:
-        """The command that makes the plugin read this ConfigMap, with this default."""
+        """Return the command that makes the plugin read this ConfigMap, with this default profile."""
         if self.by_operator:
             return self.patch_policy({"devicePlugin": {"config": {"name": config_map, "default": default}}})
         if self.kind == "helm":
             values = [f"config.name={config_map}", f"config.default={default}"]
-            values += ["config.map=null"] if self.helm_owns_map and config_map != self.config_map else []
+            if self.helm_owns_map and config_map != self.config_map:
+                values.append("config.map=null")
             version = f" --version {quote(self.chart_version)}" if self.chart_version else ""
             return (
                 f"helm upgrade {quote(self.owner)} nvdp/nvidia-device-plugin{version} "
@@ -138,7 +150,7 @@ class PluginInstall:
             "env": [{"name": "CONFIG_FILE", "value": file}],
             "volumeMounts": [{"name": "gpu-sharing", "mountPath": "/etc/gpu-sharing"}],
         }
-        # The flag wins over the variable, so it has to follow.
+        # The --config-file flag overrides CONFIG_FILE, so it has to be changed too.
         for part, words in self.launch.items():
             if CONFIG_FLAG.search(line := "\0".join(words)):
                 container[part] = CONFIG_FLAG.sub(lambda flag: flag[1] + file, line).split("\0")
@@ -152,24 +164,32 @@ class PluginInstall:
 
 def is_plugin_pod(pod: Pod) -> bool:
     owner = pod.metadata.controller
-    return is_plugin_name(
-        owner.name if owner else pod.name, pod.spec.containers and pod.spec.containers[0].name
-    )
+    container = pod.spec.containers[0].name if pod.spec.containers else ""
+    return is_plugin_name(owner.name if owner else pod.name, container)
 
 
 def is_plugin_name(workload: str, container: object) -> bool:
-    """Feature discovery and the MPS daemon come in the same chart, under the same prefix."""
+    """True if the workload's or the container's name is that of the device plugin.
+
+    GPU Feature Discovery and the MPS daemon are excluded: they come in the same chart, with the same prefix.
+    """
     if any(word in workload for word in ("feature-discovery", "mps-control", "validator")):
         return False
     return "nvidia-device-plugin" in workload or str(container).startswith("nvidia-device-plugin")
 
 
 def install_on(view: NodeView, installs: Sequence[PluginInstall]) -> PluginInstall | None:
-    """The one whose pod runs on the node, else the one that should have a pod there."""
+    """Return the install whose pod runs on the node, or else the one that should have a pod there."""
     owners = {(pod.namespace, owner.name) for pod in view.pods if (owner := pod.metadata.controller)}
-    running = [one for one in installs if (one.namespace, one.daemonset) in owners]
-    meant = [one for one in installs if one.by_operator or one.node_selector.items() <= view.labels.items()]
-    return next(iter(running or meant or (installs if len(installs) == 1 else ())), None)
+    running = [install for install in installs if (install.namespace, install.daemonset) in owners]
+    matching = [
+        install
+        for install in installs
+        if install.by_operator or install.node_selector.items() <= view.labels.items()
+    ]
+    if candidates := running or matching:
+        return candidates[0]
+    return installs[0] if len(installs) == 1 else None
 
 
 def on_openshift(views: Iterable[NodeView]) -> bool:
@@ -177,15 +197,15 @@ def on_openshift(views: Iterable[NodeView]) -> bool:
 
 
 def gpu_resource_capacity(view: NodeView) -> dict[str, int]:
-    """The capacity under each of the plugin's two names for a whole card, where there is any."""
+    """Return the node's non-zero capacity of nvidia.com/gpu and nvidia.com/gpu.shared."""
     counts = {name: view.resources.get(name) for name in (GPU, GPU + ".shared")}
     return {name: count.capacity for name, count in counts.items() if count and count.capacity}
 
 
 def extra_resource_name(view: NodeView) -> str:
-    """The resource that a node offers beside the one that its labels account for.
+    """Return the GPU resource that a node advertises in addition to the one its labels account for, if any.
 
-    One plugin offers the cards as nvidia.com/gpu or as nvidia.com/gpu.shared, never as both.
+    One device plugin advertises GPUs as nvidia.com/gpu or as nvidia.com/gpu.shared, never as both.
     """
     offered = gpu_resource_capacity(view)
     labelled = (view.inventory.cards or 0) * (view.inventory.replicas or 0)
@@ -194,7 +214,7 @@ def extra_resource_name(view: NodeView) -> str:
 
 
 def other_manager(view: NodeView) -> str:
-    """Return what allocates the node's GPUs if that is not NVIDIA's device plugin, else nothing."""
+    """Return what allocates the node's GPUs, or an empty string if it is NVIDIA's device plugin."""
     if manager := view.inventory.sharing.traits.managed_by:
         return manager
     if any(map(is_plugin_pod, view.pods)):

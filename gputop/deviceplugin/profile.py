@@ -1,4 +1,4 @@
-"""One config of the device plugin, loaded as the plugin loads it."""
+"""Loads and validates one device plugin config (a profile) in the same way as the plugin does."""
 
 import re
 from dataclasses import dataclass, field
@@ -20,9 +20,9 @@ MAX_MPS_REPLICAS = 48
 CHECK = "plugin-config"
 
 _MEANT_TO_SHARE = re.compile(r"^[^#\n]*(sharing|time.?slic|\bmps\b|replicas)\w*['\"]?\s*:", re.I | re.M)
-_PASTED = {
+_PASTE_ERRORS = {
     "^ *```": "Remove the lines with ```.",
-    "^ *\t": "Indent with spaces, and not with tabs.",
+    "^ *\t": "Indent with spaces, not with tabs.",
     "\xa0": "Replace the no-break spaces (U+00A0) with plain ones.",
     "^ *[–—] ": "Start each entry of a list with a plain hyphen.",
 }
@@ -30,21 +30,25 @@ _PASTED = {
 
 @dataclass
 class Profile:
+    """One device plugin config, such as an entry of its ConfigMap: what it shares, and its problems."""
+
     text: str
     findings: list[Finding] = field(default_factory=list)
     method: SharingMode = SharingMode.NONE
     """NONE, TIME_SLICING or MPS."""
     replicas: dict[str, int] = field(default_factory=dict)
-    """By resource, under its name before any renaming."""
+    """The replicas per resource, keyed by the resource's name before any renaming."""
     renamed: bool = False
     refuses_many: bool = False
     """Whether a request for more than one slice is rejected."""
 
     @property
     def loads(self) -> bool:
+        """True if the plugin would start with this config."""
         return all(finding.severity != Severity.ERROR for finding in self.findings)
 
     def offered_as(self, resource: str) -> str:
+        """Return the name under which the node advertises this resource."""
         return resource + ".shared" if self.renamed and resource in self.replicas else resource
 
     def __str__(self) -> str:
@@ -55,19 +59,25 @@ class Profile:
 
 
 def load_profile(text: str, subject: str, first_line: int | None = None) -> Profile:
-    """`first_line` is where the text starts in its file. Without it, lines count from the profile's start."""
+    """Parse and validate a profile. `subject` is what the findings call it.
+
+    `first_line` is the line at which the text starts in its file. Without it, line numbers count from the
+    start of the profile.
+    """
     return _Loader(text, subject, first_line).load()
 
 
 def yaml_hint(text: str) -> str:
-    """The remedy for text that is no YAML. What a copy from a web page brings along is hard to see."""
-    for pattern, remedy in _PASTED.items():
+    """Suggest a fix for invalid YAML. It looks for the hard-to-see characters that pasting brings along."""
+    for pattern, fix in _PASTE_ERRORS.items():
         if re.search(pattern, text, re.MULTILINE):
-            return remedy
-    return "Mend the YAML."
+            return fix
+    return "Fix the YAML syntax."
 
 
 class _Loader:
+    """A parser for one profile, which records a finding with a line number for each problem."""
+
     def __init__(self, text: str, subject: str, first_line: int | None) -> None:
         self._profile = Profile(text)
         self._subject = subject
@@ -96,17 +106,18 @@ class _Loader:
                 self._interpret(config)
         return profile
 
-    def _say(self, path: str, said: str) -> str:
-        return f"{path or 'The config'} (line {self._lines[path]}{self._scope}) {said}."
+    def _message(self, path: str, problem: str) -> str:
+        return f"{path or 'The config'} (line {self._lines[path]}{self._scope}) {problem}."
 
-    def _warn(self, path: str, said: str, fix: str) -> None:
-        self._profile.findings.append(warning(CHECK, self._subject, self._say(path, said), fix))
+    def _warn(self, path: str, problem: str, fix: str) -> None:
+        self._profile.findings.append(warning(CHECK, self._subject, self._message(path, problem), fix))
 
-    def _fail(self, path: str, said: str, fix: str) -> None:
-        message = self._say(path, f"{said}, so the plugin exits")
+    def _fail(self, path: str, problem: str, fix: str) -> None:
+        message = self._message(path, f"{problem}, so the plugin exits")
         self._profile.findings.append(error(CHECK, self._subject, message, fix))
 
     def _read(self, node: yaml.Node, rule: Rule, path: str) -> Any:
+        """Return the node's value if it follows the rule. Otherwise record an error and return None."""
         value = value_of(node)
         if value is None and rule.nullable:
             return None
@@ -117,29 +128,33 @@ class _Loader:
         if isinstance(rule, Items) and isinstance(node, yaml.SequenceNode) and (node.value or rule.nullable):
             self._lines |= {f"{path}[{n}]": item.start_mark.line + 1 for n, item in enumerate(node.value)}
             return [self._read(item, rule.each, f"{path}[{n}]") for n, item in enumerate(node.value)]
-        wanted = {Keys: "a block of keys", Items: "a list with an entry, each after a dash"}.get(type(rule))
-        wanted = rule.wanted if isinstance(rule, Leaf) else wanted
+        if isinstance(rule, Leaf):
+            wanted = rule.wanted
+        elif isinstance(rule, Keys):
+            wanted = "a mapping"
+        else:
+            wanted = "a non-empty list, with a dash before each entry"
         fix = f"Make it {wanted}."
         if path.endswith("replicas") and type(value) is int and value in (0, 1):
-            fix = "To leave cards unshared, drop the `sharing` block."
-        self._fail(path, f"is {_shown(node)}, but must be {wanted}", fix)
+            fix = "To leave GPUs unshared, remove the `sharing` block."
+        self._fail(path, f"is {_describe_value(node)}, but must be {wanted}", fix)
         return None
 
     def _read_keys(self, node: yaml.MappingNode, rule: Keys, path: str) -> dict[str, Any]:
         fold = str if rule.required else str.lower
         names = {fold(name): name for name in rule.fields}
         chosen: dict[str, yaml.Node] = {}
-        # Go sorts the keys on their way to JSON, and then the last of those that match wins.
+        # Go sorts the keys when it converts YAML to JSON, and the last matching key wins.
         for key, value in sorted(pairs_of(node), key=lambda pair: name_of(pair[0])):
             name = names.get(fold(name_of(key)))
-            below = f"{path}.{name or name_of(key)[:60]}".lstrip(".")
+            key_path = f"{path}.{name or name_of(key)[:60]}".lstrip(".")
             if name in chosen:
-                self._warn(below, f"is ignored: line {key.start_mark.line + 1} sets it again", "Remove one.")
-            self._lines[below] = key.start_mark.line + 1
-            if name is None:
                 self._warn(
-                    below, "is ignored: the plugin knows no such key here", _key_hint(name_of(key), rule)
+                    key_path, f"is ignored: line {key.start_mark.line + 1} sets it again", "Remove one."
                 )
+            self._lines[key_path] = key.start_mark.line + 1
+            if name is None:
+                self._warn(key_path, "is ignored: this key is not valid here", _key_hint(name_of(key), rule))
             else:
                 chosen[name] = value
         for name in rule.required:
@@ -151,13 +166,18 @@ class _Loader:
         }
 
     def _interpret(self, config: dict[str, Any]) -> None:
+        """Fill in the profile from a config that follows the schema, and report settings that do not work."""
         profile, sharing = self._profile, config.get("sharing") or {}
         if any((config.get("resources") or {}).values()):
-            self._warn("resources", "is ignored: the plugin renames no resource by pattern", "Remove it.")
+            self._warn(
+                "resources", "is ignored: the plugin does not rename resources by pattern", "Remove it."
+            )
         key = "mps" if sharing.get("mps") else "timeSlicing"
         if key == "mps" and sharing.get("timeSlicing"):
             self._warn(
-                "sharing.timeSlicing", "is ignored: sharing.mps is set too, and wins", "Keep one of the two."
+                "sharing.timeSlicing",
+                "is ignored: sharing.mps is also set and takes precedence",
+                "Keep one of the two.",
             )
         if block := sharing.get(key):
             refuses = block.get("failRequestsGreaterThanOne")
@@ -165,47 +185,50 @@ class _Loader:
             profile.renamed = bool(block.get("renameByDefault"))
             profile.refuses_many = key == "mps" if refuses is None else refuses
             for number, entry in enumerate(block["resources"]):
-                self._take_entry(entry, f"sharing.{key}.resources[{number}]")
+                self._add_resource(entry, f"sharing.{key}.resources[{number}]")
         if key == "mps" and (config.get("flags") or {}).get("migStrategy") == "mixed":
             self._fail("flags.migStrategy", "is mixed, which MPS does not allow", "Use none, or timeSlicing.")
-        if not block and (meant := _MEANT_TO_SHARE.search(profile.text)):
-            word = meant[0].split()[-1].rstrip(":") or meant[1]
-            self._lines[word] = (self._padding + profile.text[: meant.start()]).count("\n") + 1
+        if not block and (sharing_key := _MEANT_TO_SHARE.search(profile.text)):
+            word = sharing_key[0].split()[-1].rstrip(":") or sharing_key[1]
+            self._lines[word] = (self._padding + profile.text[: sharing_key.start()]).count("\n") + 1
             fix = "Put `resources`, with a name and replicas, under sharing.timeSlicing."
-            self._warn(word, "is there, but this profile shares nothing", fix)
+            self._warn(word, "is present, but this profile shares nothing", fix)
 
-    def _take_entry(self, entry: dict[str, Any], path: str) -> None:
+    def _add_resource(self, entry: dict[str, Any], path: str) -> None:
         profile, name, count = self._profile, full_name(entry["name"]), entry["replicas"]
         if "rename" in entry and not (profile.renamed and full_name(entry["rename"]) == name + ".shared"):
-            fix = "Remove it. `renameByDefault: true` gives the one other name, with .shared at its end."
+            fix = "Remove it. The only supported rename is `renameByDefault: true`, which appends .shared."
             self._warn(f"{path}.rename", "is ignored", fix)
         if entry.get("devices", "all") != "all":
-            fix = "Remove it. Cards that are to differ need nodes of their own."
-            self._warn(f"{path}.devices", "is ignored: every card of the node is shared alike", fix)
+            fix = "Remove it. GPUs that need different settings must be on different nodes."
+            self._warn(f"{path}.devices", "is ignored: all GPUs of a node are shared in the same way", fix)
         if profile.method is SharingMode.MPS and count > MAX_MPS_REPLICAS:
-            said = f"is {count}, and MPS serves at most {MAX_MPS_REPLICAS} clients"
-            self._fail(f"{path}.replicas", said, "Lower it.")
+            problem = f"is {count}, and MPS serves at most {MAX_MPS_REPLICAS} clients"
+            self._fail(f"{path}.replicas", problem, "Lower it.")
         if name.endswith(".shared") or not (name == GPU or name.startswith("nvidia.com/mig-")):
-            said = f"is {name}, which no card is called, so this entry shares nothing"
-            self._warn(f"{path}.name", said, f"Write {GPU}, or a MIG resource such as nvidia.com/mig-1g.5gb.")
+            problem = f"is {name}, which is not a GPU resource name, so this entry shares nothing"
+            self._warn(
+                f"{path}.name", problem, f"Write {GPU}, or a MIG resource such as nvidia.com/mig-1g.5gb."
+            )
             return
         if name in profile.replicas:
             self._warn(f"{path}.name", f"names {name} again, and the larger count wins", "Keep one entry.")
         profile.replicas[name] = max(count, profile.replicas.get(name, 0))
 
 
-def _shown(node: yaml.Node) -> str:
+def _describe_value(node: yaml.Node) -> str:
     value = value_of(node)
     if value is None or not node.value:
         return "empty"
     if isinstance(node, yaml.ScalarNode):
         return excerpt(value) if isinstance(value, str) else str(node.value)
-    return "a list" if isinstance(node, yaml.SequenceNode) else "a block"
+    return "a list" if isinstance(node, yaml.SequenceNode) else "a mapping"
 
 
 def _key_hint(name: str, rule: Keys) -> str:
+    """Suggest a fix for an unknown key."""
     if exact := next((known for known in rule.fields if known.lower() == name.lower()), None):
-        return f"Write `{exact}`: in this block, letter case counts."
-    if home := next(parents_of(name), None):
-        return f"Move it to {home}."
+        return f"Write `{exact}`: keys in this block are case-sensitive."
+    if parent := next(parents_of(name), None):
+        return f"Move it to {parent}."
     return suggestion(name, rule.fields).strip() or "Remove it."

@@ -1,4 +1,4 @@
-"""The ConfigMap for some replica counts, and the steps that make it take effect. Nothing is applied."""
+"""Plans a change of replica counts: the new ConfigMap and the steps to apply it. Nothing is applied here."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -21,54 +21,71 @@ UNSHARED = "unshared"
 
 
 class RolloutStep(Record, frozen=True, kw_only=True):
+    """One manual step of a rollout, with the command that performs it."""
+
     text: str
     command: str = ""
 
 
 class Rollout(Record, frozen=True, kw_only=True):
+    """The new ConfigMap for one device plugin install, and the steps to apply it."""
+
     install: str
     config_map: dict[str, Any]
     profiles: dict[str, tuple[str, ...]]
-    """The nodes of each profile that is advised."""
+    """The nodes that should use each advised profile."""
     steps: tuple[RolloutStep, ...]
     notes: tuple[str, ...]
 
 
 def plan_rollout(install: PluginInstall, views: Sequence[NodeView], wanted: Mapping[str, int]) -> Rollout:
-    """`views` are all the nodes that the install serves, and `wanted` has the count for some of them."""
+    """Plan the ConfigMap and the steps that give the nodes their `wanted` replicas per GPU.
+
+    `views` are all the nodes that the install serves. `wanted` may cover only some of them.
+    """
     notes = []
-    over = [
-        v.name
-        for v in views
-        if wanted.get(v.name, 0) > MAX_MPS_REPLICAS and _present(v, install).method == SharingMode.MPS
+    over_mps_limit = [
+        view.name
+        for view in views
+        if wanted.get(view.name, 0) > MAX_MPS_REPLICAS
+        and _current_profile(view, install).method == SharingMode.MPS
     ]
-    if over:
+    if over_mps_limit:
         notes.append(
-            f"MPS serves at most {MAX_MPS_REPLICAS} clients, so that is the count on {name_list(over)}."
+            f"MPS serves at most {MAX_MPS_REPLICAS} clients, so the replicas are capped at that on "
+            f"{name_list(over_mps_limit)}."
         )
-        wanted = {**wanted, **dict.fromkeys(over, MAX_MPS_REPLICAS)}
+        wanted = {**wanted, **dict.fromkeys(over_mps_limit, MAX_MPS_REPLICAS)}
     if install.fallbacks is None and install.kind == "plain":
         if len(set(wanted.values())) > 1 or len(wanted) < len(views):
-            notes.append("This plugin has one config for all its nodes, so all get the lowest count.")
+            notes.append(
+                "This device plugin has one config for all its nodes, so they all get the lowest "
+                "replica count."
+            )
         wanted = dict.fromkeys((view.name for view in views), min(wanted.values()))
     data = {name: profile.text for name, profile in install.profiles.items() if profile.loads}
     if broken := install.profiles.keys() - data.keys():
         notes.append(
-            f"Left out, since the plugin cannot load them: the profiles {name_list(sorted(broken))}."
+            f"Profiles omitted because the device plugin cannot load them: {name_list(sorted(broken))}."
         )
     if install.unreadable:
         notes.append(
-            f"The present config is unknown ({install.unreadable.rstrip('.')}). Copy in what you need of it."
+            f"The current config cannot be read ({install.unreadable.rstrip('.')}). Copy over any settings "
+            "that you need from it."
         )
     chosen: dict[str, list[str]] = {}
     for view in views:
         if view.name in wanted:
             chosen.setdefault(_add_profile(data, view, install, wanted[view.name]), []).append(view.name)
-    default = _default(install, data, chosen, everywhere=len(wanted) == len(views))
+    default = _default_profile(install, data, chosen, everywhere=len(wanted) == len(views))
     # Helm would undo a change to its own ConfigMap, and one that we could not read must not be overwritten.
-    reuse = install.config_map and not install.helm_owns_map and not install.unreadable
-    name = install.config_map if reuse else NEW_NAME + ("-2" if install.config_map == NEW_NAME else "")
-    notes += _crowding(views, wanted)
+    if install.config_map and not install.helm_owns_map and not install.unreadable:
+        name = install.config_map
+    elif install.config_map == NEW_NAME:
+        name = f"{NEW_NAME}-2"
+    else:
+        name = NEW_NAME
+    notes += _side_effects(views, wanted)
     return Rollout(
         install=install.title,
         config_map={
@@ -83,15 +100,15 @@ def plan_rollout(install: PluginInstall, views: Sequence[NodeView], wanted: Mapp
     )
 
 
-def _present(view: NodeView, install: PluginInstall) -> Profile:
-    """How the node shares: by its profile, else by its labels and its resource's name."""
-    present = install.profile_of(view.labels)
-    if present is not None and present.replicas:
-        return present
+def _current_profile(view: NodeView, install: PluginInstall) -> Profile:
+    """Return how the node shares its GPUs, from its profile or else from its labels and resource name."""
+    current = install.profile_of(view.labels)
+    if current is not None and current.replicas:
+        return current
     renamed = GPU + ".shared" in gpu_resource_capacity(view)
     mps = view.inventory.sharing is SharingMode.MPS
     return Profile(
-        present.text if present else "",
+        current.text if current else "",
         [],
         SharingMode.MPS if mps else SharingMode.TIME_SLICING,
         {},
@@ -101,17 +118,23 @@ def _present(view: NodeView, install: PluginInstall) -> Profile:
 
 
 def _add_profile(data: dict[str, str], view: NodeView, install: PluginInstall, replicas: int) -> str:
-    """Return the name of the node's profile with the new count, which is added unless it is there."""
-    present = _present(view, install)
-    text = _profile_text(present, replicas)
-    stem = f"{present.method}-{replicas}{'-renamed' if present.renamed else ''}" if replicas > 1 else UNSHARED
-    own = install.select(view.labels).name
-    for name in (own, *data):
-        if name in data and not install.profiles.get(name, Profile("")).findings and _same(data[name], text):
+    """Return the name of a profile for the node with this replica count, adding it to `data` if needed."""
+    current = _current_profile(view, install)
+    text = _profile_text(current, replicas)
+    suffix = "-renamed" if current.renamed else ""
+    stem = f"{current.method}-{replicas}{suffix}" if replicas > 1 else UNSHARED
+    selected = install.select(view.labels).name
+    for name in (selected, *data):
+        if (
+            name in data
+            and not install.profiles.get(name, Profile("")).findings
+            and _same_config(data[name], text)
+        ):
             return name
-    name = next(
-        name for n in range(1, len(data) + 2) if (name := stem + (f"-{n}" if n > 1 else "")) not in data
-    )
+    name, number = stem, 1
+    while name in data:
+        number += 1
+        name = f"{stem}-{number}"
     data[name] = text
     return name
 
@@ -121,12 +144,12 @@ def _parsed(text: str) -> dict[str, Any]:
     return first if isinstance(first, dict) else {}
 
 
-def _same(one: str, other: str) -> bool:
-    return bool(_without_defaults(_parsed(one)) == _without_defaults(_parsed(other)))
+def _same_config(first: str, second: str) -> bool:
+    return bool(_without_defaults(_parsed(first)) == _without_defaults(_parsed(second)))
 
 
 def _without_defaults(config: Any) -> Any:
-    """Without what only spells out a default."""
+    """Return the config without the keys that only restate a default."""
     if isinstance(config, list):
         return list(map(_without_defaults, config))
     if not isinstance(config, dict):
@@ -138,39 +161,43 @@ def _without_defaults(config: Any) -> Any:
     }
 
 
-def _profile_text(present: Profile, replicas: int) -> str:
-    """All else stays as it is: the flags, the method, the resource's name and the other resources' counts."""
-    kept = {str(key).lower(): value for key, value in _parsed(present.text).items()}
+def _profile_text(current: Profile, replicas: int) -> str:
+    """Return the profile's YAML with a new replica count.
+
+    The flags, the sharing method, the resource name and the counts of other resources are kept.
+    """
+    kept = {str(key).lower(): value for key, value in _parsed(current.text).items()}
     config: dict[str, Any] = {
         "version": "v1",
         **{key: kept[key] for key in ("flags", "imex") if kept.get(key)},
     }
-    counts = {name: count for name, count in (present.replicas | {GPU: replicas}).items() if count > 1}
-    mps = present.method == SharingMode.MPS
-    block: dict[str, Any] = {"renameByDefault": True} if present.renamed else {}
-    if present.refuses_many != mps:
-        block["failRequestsGreaterThanOne"] = present.refuses_many
+    counts = {name: count for name, count in (current.replicas | {GPU: replicas}).items() if count > 1}
+    mps = current.method == SharingMode.MPS
+    block: dict[str, Any] = {"renameByDefault": True} if current.renamed else {}
+    if current.refuses_many != mps:
+        block["failRequestsGreaterThanOne"] = current.refuses_many
     if counts:
         block["resources"] = [{"name": name, "replicas": count} for name, count in counts.items()]
         config["sharing"] = {"mps" if mps else "timeSlicing": block}
     return yaml.safe_dump(config, sort_keys=False)
 
 
-def _default(
+def _default_profile(
     install: PluginInstall, data: dict[str, str], chosen: Mapping[str, list[str]], *, everywhere: bool
 ) -> str:
-    """Where nodes differ, one without a label keeps what it has."""
+    """Choose the default profile. If nodes differ, an unlabelled node keeps its current config."""
     if everywhere and len(chosen) == 1:
         return next(iter(chosen))
-    if (present := install.select({}).name) in data:
-        return present
+    if (current := install.select({}).name) in data:
+        return current
     text = _profile_text(Profile(""), 1)
-    name = UNSHARED if _same(data.get(UNSHARED, text), text) else UNSHARED + "-default"
+    name = UNSHARED if _same_config(data.get(UNSHARED, text), text) else UNSHARED + "-default"
     data.setdefault(name, text)
     return name
 
 
-def _crowding(views: Sequence[NodeView], wanted: Mapping[str, int]) -> Iterator[str]:
+def _side_effects(views: Sequence[NodeView], wanted: Mapping[str, int]) -> Iterator[str]:
+    """Describe how the new replica counts affect running pods, resource names and node labels."""
     crowded = [
         view.name
         for view in views
@@ -179,30 +206,35 @@ def _crowding(views: Sequence[NodeView], wanted: Mapping[str, int]) -> Iterator[
         and (view.slices.used or 0) > wanted[view.name] * (len(view.gpus) or view.inventory.cards or 1 << 20)
     ]
     if crowded:
-        yield f"Pods on {name_list(crowded)} hold more slices than will be offered. Drain such a node first."
+        yield (
+            f"Pods on {name_list(crowded)} hold more slices than will be advertised. Drain those nodes first."
+        )
     if renamed := [
         view.name for view in views if wanted.get(view.name) == 1 and GPU + ".shared" in view.resources
     ]:
-        yield f"Unshared, {name_list(renamed)} will offer {GPU}, and no longer {GPU}.shared."
-    if wide := [
+        yield f"Without sharing, {name_list(renamed)} will advertise {GPU} instead of {GPU}.shared."
+    if multi_gpu_pods := [
         pod.key
         for view in views
         if wanted.get(view.name, 1) > 1 and view.inventory.replicas == 1
         for pod in view.gpu_pods
         if sum(pod.gpu_requests.values()) > 1
     ]:
-        yield f"Once shared, several GPUs may be slices of one card. Keep whole nodes for {name_list(wide)}."
-    flips = [
+        yield (
+            "With sharing, a request for several GPUs may get slices of the same GPU. Keep unshared nodes "
+            f"for {name_list(multi_gpu_pods)}."
+        )
+    relabelled = [
         view.name
         for view in views
         if view.name in wanted
         and view.inventory.replicas
         and (view.inventory.replicas > 1) != (wanted[view.name] > 1)
     ]
-    if flips:
+    if relabelled:
         yield (
-            f"On {name_list(flips)}, the label nvidia.com/gpu.product gains or loses -SHARED. Check node "
-            "selectors."
+            f"On {name_list(relabelled)}, the label nvidia.com/gpu.product gains or loses -SHARED. Check "
+            "node selectors."
         )
 
 
@@ -215,20 +247,24 @@ def _steps(
 ) -> Iterator[RolloutStep]:
     yield RolloutStep(text=f"Save this as {FILE}, and apply it", command=f"{install.tool} apply -f {FILE}")
     if (name, default) != (install.config_map, install.default):
-        yield RolloutStep(text=f"Have {install.title} use it", command=install.point_at(name, default))
+        yield RolloutStep(
+            text=f"Configure {install.title} to use it", command=install.point_at(name, default)
+        )
     labels = {view.name: view.labels.get(CONFIG_LABEL) for view in views}
-    for profile, nodes in chosen.items() if install.kind != "plain" or install.fallbacks is not None else ():
-        if others := [node for node in nodes if (labels[node] or default) != profile]:
-            yield RolloutStep(
-                text=f"Give {name_list(others)} the profile {profile}", command=install.label(others, profile)
-            )
+    if install.kind != "plain" or install.fallbacks is not None:
+        for profile, nodes in chosen.items():
+            if others := [node for node in nodes if (labels[node] or default) != profile]:
+                text = f"Select the profile {profile} on {name_list(others)}"
+                yield RolloutStep(text=text, command=install.label(others, profile))
     yield RolloutStep(
-        text="Restart the plugin, which reads its config only at its start", command=install.restart()
+        text="Restart the device plugin, which reads its config only at startup", command=install.restart()
     )
-    yield RolloutStep(text="Check that it took", command="gputop doctor")
+    yield RolloutStep(text="Check that the change has taken effect", command="gputop doctor")
 
 
 class _Dumper(yaml.SafeDumper):
+    """A YAML dumper that writes multi-line strings as literal blocks."""
+
     def text(self, value: str) -> yaml.Node:
         return self.represent_scalar("tag:yaml.org,2002:str", value, style="|" if "\n" in value else None)
 
@@ -237,7 +273,7 @@ _Dumper.add_representer(str, _Dumper.text)
 
 
 def as_yaml(rollouts: Sequence[Rollout], remarks: Sequence[str], ref: ClusterRef) -> str:
-    """The ConfigMaps, with everything else as comments, so that the whole can be applied."""
+    """Render the ConfigMaps as YAML. Everything else becomes comments, so the output can be applied as is."""
 
     def comment(text: str) -> str:
         return "# " + re.sub("[\ufeff\ufffe\uffff]", "?", printable(text)) + "\n"

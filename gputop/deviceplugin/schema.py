@@ -1,4 +1,4 @@
-"""The keys of the device plugin's config, and the values at which its loader exits (api/config/v1)."""
+"""The schema of the device plugin's config (api/config/v1). A value that breaks it makes the plugin exit."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -17,20 +17,27 @@ _STRATEGIES = ("envvar", "volume-mounts", "cdi-annotations", "cdi-cri")
 
 
 class Leaf(NamedTuple):
+    """A schema rule for a single value."""
+
     wanted: str
+    """A description of the valid values, for error messages."""
     accepts: Callable[[object], bool]
     nullable: bool = True
 
 
 class Items(NamedTuple):
+    """A schema rule for a list whose items all follow the rule `each`."""
+
     each: "Rule"
     nullable: bool = True
 
 
 class Keys(NamedTuple):
+    """A schema rule for a mapping, with a rule for each known key."""
+
     fields: Mapping[str, "Rule"]
     required: tuple[str, ...] = ()
-    """The loader decodes such a block by hand, and then its keys match in their exact case alone."""
+    """The plugin decodes a mapping with required keys by hand, which makes its keys case-sensitive."""
     nullable: bool = True
 
 
@@ -38,6 +45,7 @@ Rule = Leaf | Items | Keys
 
 
 def full_name(name: str) -> str:
+    """Return the resource name with its `nvidia.com/` prefix."""
     return name if name.startswith(PREFIX) else PREFIX + name
 
 
@@ -58,14 +66,16 @@ def _is_devices(value: object) -> bool:
 
 def _is_strategy(value: object) -> bool:
     items = _values(value)
-    return all(item in _STRATEGIES for item in ([value] if items is None else items))
+    if items is None:
+        return value in _STRATEGIES
+    return all(item in _STRATEGIES for item in items)
 
 
 def _one_of(*choices: str) -> Leaf:
     return Leaf("one of " + ", ".join(choices), lambda value: value in choices)
 
 
-_SWITCH = Leaf("true or false, without quotes", lambda value: isinstance(value, bool))
+_BOOLEAN = Leaf("true or false, without quotes", lambda value: isinstance(value, bool))
 _TEXT = Leaf("text", lambda value: not isinstance(value, yaml.Node))
 _NAME = Leaf("a resource name in lower case, such as nvidia.com/gpu", _is_name, nullable=False)
 _REPLICAS = Leaf(
@@ -76,19 +86,19 @@ _ENTRY = Keys(
     {"name": _NAME, "replicas": _REPLICAS, "rename": _NAME, "devices": _DEVICES}, ("name", "replicas"), False
 )
 _METHOD = Keys(
-    {"renameByDefault": _SWITCH, "failRequestsGreaterThanOne": _SWITCH, "resources": Items(_ENTRY, False)},
+    {"renameByDefault": _BOOLEAN, "failRequestsGreaterThanOne": _BOOLEAN, "resources": Items(_ENTRY, False)},
     ("resources",),
 )
 _PATTERNS = Items(Keys({"pattern": _TEXT, "name": _NAME}, ("pattern", "name"), nullable=False))
 _PLUGIN = {
-    "passDeviceSpecs": _SWITCH,
+    "passDeviceSpecs": _BOOLEAN,
     "deviceListStrategy": Leaf("one or more of " + ", ".join(_STRATEGIES), _is_strategy),
     "deviceIDStrategy": _one_of("uuid", "index"),
     "sharedDevicesAllocationPolicy": _one_of("distributed", "packed"),
     **dict.fromkeys(("cdiAnnotationPrefix", "nvidiaCTKPath", "containerDriverRoot"), _TEXT),
 }
 _DISCOVERY = {
-    **dict.fromkeys(("oneshot", "noTimestamp"), _SWITCH),
+    **dict.fromkeys(("oneshot", "noTimestamp"), _BOOLEAN),
     **dict.fromkeys(("outputFile", "machineTypeFile"), _TEXT),
     "sleepInterval": Leaf(
         "a duration, such as 60s",
@@ -99,7 +109,7 @@ _FLAGS: dict[str, Rule] = {
     "migStrategy": _one_of("none", "single", "mixed"),
     "deviceDiscoveryStrategy": _one_of("auto", "nvml", "tegra"),
     **dict.fromkeys(
-        ("failOnInitError", "gdrcopyEnabled", "gdsEnabled", "mofedEnabled", "useNodeFeatureAPI"), _SWITCH
+        ("failOnInitError", "gdrcopyEnabled", "gdsEnabled", "mofedEnabled", "useNodeFeatureAPI"), _BOOLEAN
     ),
     **dict.fromkeys(("mpsRoot", "nvidiaDriverRoot", "nvidiaDevRoot"), _TEXT),
     "plugin": Keys(_PLUGIN),
@@ -113,17 +123,17 @@ CONFIG = Keys(
         "flags": Keys(_FLAGS),
         "resources": Keys({"gpus": _PATTERNS, "mig": _PATTERNS}),
         "sharing": Keys({"timeSlicing": _METHOD._replace(nullable=False), "mps": _METHOD}),
-        "imex": Keys({"channelIDs": _CHANNELS, "required": _SWITCH}),
+        "imex": Keys({"channelIDs": _CHANNELS, "required": _BOOLEAN}),
     }
 )
 
 
 def parents_of(name: str, rule: Rule = CONFIG, path: str = "") -> Iterator[str]:
-    """The blocks in which a key of this name belongs."""
+    """Yield the path of each mapping in which a key of this name is valid."""
     if isinstance(rule, Items):
         yield from parents_of(name, rule.each, path)
     elif isinstance(rule, Keys):
-        for key, below in rule.fields.items():
+        for key, child_rule in rule.fields.items():
             if key.lower() == name.lower():
                 yield path or "the top level"
-            yield from parents_of(name, below, f"{path}.{key}".lstrip("."))
+            yield from parents_of(name, child_rule, f"{path}.{key}".lstrip("."))

@@ -1,4 +1,4 @@
-"""YAML nodes, read as the plugin's Go libraries read them."""
+"""Helpers that interpret parsed YAML nodes in the same way as the device plugin's Go libraries."""
 
 import re
 
@@ -14,7 +14,10 @@ Pair = tuple[yaml.Node, yaml.Node]
 
 
 def value_of(node: yaml.Node) -> object:
-    """A scalar's value, or the node itself for a collection. On its way through JSON, 4.0 becomes 4."""
+    """Return a scalar's value, or the node itself for a collection.
+
+    The plugin converts YAML to JSON before decoding it, so 4.0 becomes 4.
+    """
     if not isinstance(node, yaml.ScalarNode):
         return node
     text: str = node.value
@@ -36,29 +39,33 @@ def value_of(node: yaml.Node) -> object:
 
 
 def name_of(key: yaml.Node) -> str:
+    """Return the text of a mapping key, or `?` if the key is not a scalar."""
     return str(key.value) if isinstance(key, yaml.ScalarNode) else "?"
 
 
 def pairs_of(node: yaml.Node | None) -> list[Pair]:
-    """A mapping's keys and values, with what `<<` merges in and it does not set itself."""
+    """Return a mapping's keys and values, including those merged in by `<<` that it does not override."""
     if not isinstance(node, yaml.MappingNode):
         return []
-    own = [(key, value) for key, value in node.value if key.tag != _MERGE]
+    explicit = [(key, value) for key, value in node.value if key.tag != _MERGE]
     merged: dict[str, Pair] = {}
     for key, value in node.value:
         if key.tag == _MERGE:
-            for source in value.value if isinstance(value, yaml.SequenceNode) else [value]:
+            sources = value.value if isinstance(value, yaml.SequenceNode) else [value]
+            for source in sources:
                 merged = {name_of(pair[0]): pair for pair in pairs_of(source)} | merged
-    taken = {name_of(key) for key, _ in own}
-    return [pair for name, pair in merged.items() if name not in taken] + own
+    explicit_names = {name_of(key) for key, _ in explicit}
+    return [pair for name, pair in merged.items() if name not in explicit_names] + explicit
 
 
 def child(node: yaml.Node | None, *path: str) -> yaml.Node | None:
+    """Return the node at this path of keys, or None. If a key is repeated, the last one wins."""
     for name in path:
         node = next((value for key, value in reversed(pairs_of(node)) if name_of(key) == name), None)
     return node
 
 
 def text_at(node: yaml.Node | None, *path: str) -> str:
+    """Return the text of the scalar at this path of keys, or an empty string if there is none."""
     found = child(node, *path)
     return str(found.value) if isinstance(found, yaml.ScalarNode) and value_of(found) is not None else ""

@@ -13,7 +13,9 @@ from tests.cases import CASES
 def case(name):
     done = invoke("doctor", "--plugin-config", CASES / "plugin-config" / f"{name}.yaml", "-o", "json")
     findings = json.loads(done.stdout)["findings"]
-    return done.exit_code, [(one["severity"], one["subject"], one["message"], one["fix"]) for one in findings]
+    return done.exit_code, [
+        (finding["severity"], finding["subject"], finding["message"], finding["fix"]) for finding in findings
+    ]
 
 
 def brief(findings, severity):
@@ -33,11 +35,11 @@ def test_one_replica_makes_the_plugin_exit():
             ("profile mps-solo", "sharing.mps.resources[0].replicas (line 27)"),
         ],
     )
-    assert "drop the `sharing` block" in findings[0][3]
+    assert "remove the `sharing` block" in findings[0][3]
     assert findings[2][1:3] == ("profile default", f"The plugin loads it: time-slicing, {GPU} × 4.")
 
 
-def test_keys_that_pick_or_rename_cards_are_ignored():
+def test_keys_that_pick_or_rename_gpus_are_ignored():
     code, findings = case("per-gpu-devices-ignored")
     assert (code, brief(findings, "warning")) == (
         0,
@@ -63,7 +65,7 @@ def test_mps_refuses_many_slices_and_wins_over_time_slicing():
 
 
 @pytest.mark.parametrize(
-    ("text", "said"),
+    ("text", "expected"),
     [
         ("version: v2", "version (line 1)"),
         ("version: 1", "version (line 1)"),
@@ -76,7 +78,7 @@ def test_mps_refuses_many_slices_and_wins_over_time_slicing():
         (sharing(49, "mps"), "at most 48"),
         (sharing(4).replace("replicas", "Replicas"), "has no `replicas`"),
         (sharing(4).replace("resources", "Resources"), "has no `resources`"),
-        (sharing(4).replace("- name", "  name"), "resources (line 4) is a block"),
+        (sharing(4).replace("- name", "  name"), "resources (line 4) is a mapping"),
         (sharing(4).replace(GPU, "nvidia.com/GPU"), "name (line 5)"),
         (sharing(4).replace(GPU, "amd.com/gpu"), "name (line 5)"),
         (sharing(4) + "      devices: some", "devices (line 7)"),
@@ -89,20 +91,22 @@ def test_mps_refuses_many_slices_and_wins_over_time_slicing():
         ("flags:\n  plugin:\n    deviceListStrategy: [envvar, cdi]", "deviceListStrategy (line 3)"),
     ],
 )
-def test_it_is_an_error_where_the_plugin_exits(text, said):
-    [message] = [one.message for one in check_text(text, "config.yaml") if one.severity == "error"]
-    assert said in message
+def test_it_is_an_error_where_the_plugin_exits(text, expected):
+    [message] = [
+        finding.message for finding in check_text(text, "config.yaml") if finding.severity == "error"
+    ]
+    assert expected in message
 
 
 @pytest.mark.parametrize(
-    ("text", "said", "fix", "replicas"),
+    ("text", "expected", "fix", "replicas"),
     [
         (sharing(4).replace("timeSlicing", "time-slicing"), "shares nothing", "sharing.timeSlicing", {}),
         (sharing(4).replace("sharing", "shareing"), "shareing (line 2) is ignored", "'sharing'", {}),
         ("timeSlicing:\n  resources: []", "timeSlicing (line 1) is ignored", "Move it to sharing", {}),
-        ("version: v1\nsharing:\n  mps:", "sharing (line 2) is there", "sharing.timeSlicing", {}),
+        ("version: v1\nsharing:\n  mps:", "sharing (line 2) is present", "sharing.timeSlicing", {}),
         (sharing(4).replace(GPU, GPU + ".shared"), "shares nothing", f"Write {GPU}", {}),
-        (sharing(4, more="renamebydefault: true\n"), "renamebydefault (line 4)", "case counts", {GPU: 4}),
+        (sharing(4, more="renamebydefault: true\n"), "renamebydefault (line 4)", "case-sensitive", {GPU: 4}),
         (sharing(4) + "      replicas: 6", "(line 6) is ignored: line 7", "Remove one", {GPU: 6}),
         (sharing(4) + "---\nversion: v9", "second document", "Join", {GPU: 4}),
         (
@@ -113,10 +117,12 @@ def test_it_is_an_error_where_the_plugin_exits(text, said):
         ),
     ],
 )
-def test_it_is_a_warning_where_a_key_is_ignored_or_nothing_is_shared(text, said, fix, replicas):
+def test_it_is_a_warning_where_a_key_is_ignored_or_nothing_is_shared(text, expected, fix, replicas):
     profile = load_profile(text, "p", 1)
     assert (profile.loads, profile.replicas) == (True, replicas)
-    assert any(said in one.message and fix in one.fix for one in profile.findings), profile.findings
+    assert any(expected in finding.message and fix in finding.fix for finding in profile.findings), (
+        profile.findings
+    )
 
 
 @pytest.mark.parametrize(
@@ -134,17 +140,17 @@ def test_it_is_a_warning_where_a_key_is_ignored_or_nothing_is_shared(text, said,
         "sharing: {timeSlicing: {resources: [{<<: {name: gpu, replicas: 2}, replicas: 4}]}}",
     ],
 )
-def test_what_the_plugin_takes_raises_nothing(text):
+def test_a_config_that_the_plugin_accepts_has_no_findings(text):
     profile = load_profile(text, "p", 1)
     assert (profile.findings, profile.replicas) == ([], {GPU: 4})
 
 
-def test_lines_count_from_the_profile_where_the_file_has_it_on_one():
+def test_line_numbers_count_from_the_profile_if_it_is_on_one_line_of_the_file():
     [finding] = check_text(json.dumps(config_map({"default": sharing(1)})), "map.json")
     assert "(line 6 of the profile)" in finding.message
 
 
-def test_a_profile_that_is_no_text_cannot_be_applied():
+def test_a_profile_that_is_not_a_string_cannot_be_applied():
     [finding] = check_text(yaml.safe_dump(config_map({"default": yaml.safe_load(sharing(4))})), "map.yaml")
     assert (finding.severity, "default: |-" in finding.fix) == ("error", True)
 
@@ -155,10 +161,14 @@ def test_a_cluster_policy_in_the_file_must_select_a_profile(default, severity):
     assert check_text(text, "both.yaml")[-1].severity == severity
 
 
-def test_other_config_maps_in_the_file_are_passed_over():
+def test_other_config_maps_in_the_file_are_skipped():
     others = config_map({"ca.crt": "-----BEGIN"}, "root-ca"), config_map({}, "empty")
     found = check_text(yaml.safe_dump_all([*others, config_map({"default": sharing(4)})]), "all.yaml")
-    assert [(one.severity, one.skipped) for one in found] == [("info", True), ("info", True), ("info", False)]
+    assert [(finding.severity, finding.skipped) for finding in found] == [
+        ("info", True),
+        ("info", True),
+        ("info", False),
+    ]
 
 
 @pytest.mark.parametrize(
@@ -170,7 +180,7 @@ def test_other_config_maps_in_the_file_are_passed_over():
         (sharing(4).replace("- ", "– "), "plain hyphen"),
     ],
 )
-def test_what_a_paste_brings_along_is_named(text, fix):
+def test_stray_characters_from_pasting_are_identified(text, fix):
     [finding] = check_text(text, "config.yaml")
     assert (finding.severity, fix in finding.fix) == ("error", True)
 
@@ -182,7 +192,7 @@ def test_helm_values_are_read_from_standard_input_in_any_encoding():
 
 
 def test_another_kind_or_a_missing_file_is_refused(tmp_path):
-    with pytest.raises(InputError, match="of the kind 'Pod', and not 'ConfigMap'"):
+    with pytest.raises(InputError, match="has kind 'Pod', not 'ConfigMap'"):
         check_text("kind: Pod", "pod.yaml")
     with pytest.raises(InputError, match="cannot be read"):
         invoke("doctor", "--plugin-config", tmp_path / "none.yaml")
