@@ -1,1 +1,1 @@
-"""Answers for operators: doctor, why, advise and report."""
+"""The commands that diagnose and advise: doctor, why, advise and report."""

@@ -1,4 +1,4 @@
-"""Each of the four answers with its defaults, for the screen."""
+"""The TUI's entry point to doctor, why, advise and report."""
 
 from gputop.feeds.monitor import Monitor
 from gputop.render.blocks import Block
@@ -6,7 +6,10 @@ from gputop.util.errors import InputError
 
 
 async def answer(monitor: Monitor, kind: str, pod: str | None, namespace: str | None) -> list[Block]:
-    """Each part is imported when it is asked for; the report's brings the Prometheus client along."""
+    """Run the command named by `kind` with its default options, and return its output.
+
+    Each command is imported on demand, since the report also imports the Prometheus client.
+    """
     if kind == "report":
         from gputop.advice.report import build
         from gputop.advice.report.show import show_report
@@ -26,5 +29,5 @@ async def answer(monitor: Monitor, kind: str, pod: str | None, namespace: str | 
     from gputop.advice.why.show import show_why
 
     if pod is None:
-        raise InputError("Put the cursor on a pod first: 2 lists the running ones, and 5 those that wait.")
+        raise InputError("Select a pod first. Press 2 for running pods, or 5 for Pending pods.")
     return list(show_why(await ask_why(monitor, fleet, pod, None)))

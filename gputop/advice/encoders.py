@@ -1,4 +1,4 @@
-"""A node's driver and its cap on NVENC sessions: by the readings, else by the labels."""
+"""A node's driver version and NVENC session cap, from its readings or else from its labels."""
 
 from gputop.model.fleet import NodeView
 from gputop.model.hardware import is_geforce, nvenc_session_cap
@@ -6,6 +6,7 @@ from gputop.model.settings import Thresholds
 
 
 def driver_of(view: NodeView) -> str:
+    """Return the node's driver version, or an empty string if it is unknown."""
     labels = view.labels
     parts = (labels.get(f"nvidia.com/cuda.driver.{part}") for part in ("major", "minor", "rev"))
     labelled = labels.get("nvidia.com/cuda.driver-version.full") or ".".join(filter(None, parts))
@@ -13,6 +14,7 @@ def driver_of(view: NodeView) -> str:
 
 
 def nvenc_cap(view: NodeView, thresholds: Thresholds) -> int | None:
+    """Return how many NVENC sessions the driver allows on the node, or None if no cap is known."""
     if view.snapshot and (view.snapshot.encoder_session_limit or view.capabilities.knows_encoder_limit):
         return view.snapshot.encoder_session_limit
     if not is_geforce(next((gpu.model for gpu in view.gpus if gpu.model), view.inventory.model)):
@@ -23,5 +25,5 @@ def nvenc_cap(view: NodeView, thresholds: Thresholds) -> int | None:
 
 
 def seen_without_encoding(view: NodeView) -> bool:
-    """Whether the node has pods at work, and no encoder session."""
+    """True if the node's GPUs have pods and are measured to have no NVENC session."""
     return any(gpu.pods for gpu in view.gpus) and all(gpu.encoder_sessions == 0 for gpu in view.gpus)

@@ -1,4 +1,4 @@
-"""Where the past comes from."""
+"""Access to the Prometheus server that holds the usage history."""
 
 from typing import TYPE_CHECKING
 
@@ -11,4 +11,5 @@ WEEK = 7 * 86400
 
 
 def prometheus_of(monitor: Monitor) -> "Prometheus | None":
-    return next((found for feed in monitor.feeds if (found := getattr(feed, "prometheus", None))), None)
+    """Return the client of the monitor's Prometheus feed, or None if it has no such feed."""
+    return next((client for feed in monitor.feeds if (client := getattr(feed, "prometheus", None))), None)

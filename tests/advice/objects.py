@@ -14,7 +14,7 @@ TOLERATION = {"key": GPU, "operator": "Exists", "effect": "NoSchedule"}
 
 
 def invoke(*arguments, input=None):
-    """Errors for people are raised, since `main` is what prints them."""
+    """Run gputop in this process. User-facing errors are raised, since it is `main` that prints them."""
     return CliRunner().invoke(gputop, list(map(str, arguments)), input=input, catch_exceptions=False)
 
 

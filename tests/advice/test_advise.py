@@ -19,15 +19,13 @@ from tests.lab.kubelet import CAPTURES
 from tests.plan.fleets import fleet, node, pod, pods
 
 
-def advised(*views, past=(), settings=None, **question):
-    return advise(
-        fleet(*views), settings or Settings(), CapacityQuery(**question), past, PluginInstalls([]), []
-    )
+def advised(*views, past=(), settings=None, **query):
+    return advise(fleet(*views), settings or Settings(), CapacityQuery(**query), past, PluginInstalls([]), [])
 
 
 def room(*views, **options):
-    [pool] = advised(*views, **options).models
-    return pool.fits, pool.limit
+    [capacity] = advised(*views, **options).models
+    return capacity.fits, capacity.limit
 
 
 def test_the_scarcest_of_slices_vram_and_encoder_decides():
@@ -38,7 +36,7 @@ def test_the_scarcest_of_slices_vram_and_encoder_decides():
     assert room(replace(view, snapshot=replace(view.snapshot, encoder_session_limit=8))) == (2, "NVENC cap")
 
 
-def test_the_count_ends_where_the_plugin_may_pick_a_full_card():
+def test_the_count_ends_where_the_plugin_may_pick_a_full_gpu():
     tenants = [*pods("p", 1000, 1000, 1000), pod("q", 1000, card=1)]
     view = node("n", tenants, cards=2)
     crowded = replace(view.gpus[1], memory_used_bytes=8000 * MIB)
@@ -49,11 +47,11 @@ def test_the_count_ends_where_the_plugin_may_pick_a_full_card():
 def test_with_the_largest_node_lost_its_sessions_take_up_the_room():
     small = node("small", pods("b", 1500), mib=13_000)
     large = node("large", [*pods("a", 1500), *pods("c", 1500, card=1)], cards=2, mib=13_000)
-    assert headline(advised(large, small)) == "21 slices free; 21 more sessions fit, or 5 with large lost."
-    assert "2 of its sessions would find no card" in headline(advised(large))
+    assert headline(advised(large, small)) == "21 slices free; 21 more sessions fit, or 5 if large fails."
+    assert "2 of its sessions would not fit on another GPU" in headline(advised(large))
 
 
-def test_closed_nodes_take_nothing_and_unread_ones_are_not_counted():
+def test_unavailable_nodes_fit_nothing_and_those_without_readings_are_not_counted():
     closed = node("closed", spec={"unschedulable": True}), node("broken", allocatable={GPU: 7})
     advice = advised(node("n", pods("p", 100)), node("stale", stale=True), *closed)
     assert (advice.free_slices, advice.fits, advice.unjudged_slices, advice.without_largest) == (
@@ -64,13 +62,13 @@ def test_closed_nodes_take_nothing_and_unread_ones_are_not_counted():
     )
 
 
-def test_a_cordoned_node_does_not_hide_what_limits_the_open_ones():
+def test_a_cordoned_node_does_not_hide_what_limits_the_schedulable_ones():
     advice = advised(node("n", pods("p", 1000, 2000)), node("closed", spec={"unschedulable": True}))
     assert (advice.fits, advice.models[0].limit) == (3, "VRAM")
-    assert "No session is counted for 8 free slices on closed (cordoned)." in advice.notes
+    assert "Not counted as usable: 8 free slices on closed (cordoned)." in advice.notes
 
 
-def test_without_readings_the_slices_of_open_nodes_are_an_upper_bound():
+def test_without_readings_the_slices_of_schedulable_nodes_are_an_upper_bound():
     file = CASES / "nodes/drain-strands-sessions-ocp.json"
     assert invoke("advise", "--objects", file).stdout.startswith(
         "9 slices free; at most 5 more sessions fit."
@@ -85,19 +83,19 @@ def test_slices_under_a_second_name_are_not_counted():
     assert (advice["free_slices"], f"{GPU} on real-1" in advice["notes"][0]) == (16 - 7, True)
 
 
-def test_sharing_whole_cards_warns_of_the_pods_that_take_several(tmp_path):
+def test_sharing_whole_gpus_warns_of_the_pods_that_request_several(tmp_path):
     file = saved(tmp_path, objects.node("n", cards=4), objects.pod("trainer", "n", slices=4))
-    assert "Keep whole nodes for team/trainer." in invoke("advise", "--objects", file, "-o", "yaml").stdout
+    assert "Keep unshared nodes for team/trainer." in invoke("advise", "--objects", file, "-o", "yaml").stdout
 
 
-def test_the_past_wins_over_the_present_and_its_amount_is_stated():
+def test_history_takes_precedence_over_current_readings_and_its_amount_is_stated():
     past = [
         SessionUsage("n-0", "ns", f"p{n}", "w", (3000 if n < 19 else 9000) * MIB, None, None, 86400)
         for n in range(20)
     ]
-    [pool] = advised(node("n", pods("p", 100)), past=past).models
-    assert (pool.session.memory_bytes, pool.fits) == (3000 * MIB, 3)
-    assert (pool.session.basis, pool.session.thin) == ("20 pods, 480 pod-hours", False)
+    [capacity] = advised(node("n", pods("p", 100)), past=past).models
+    assert (capacity.session.memory_bytes, capacity.fits) == (3000 * MIB, 3)
+    assert (capacity.session.basis, capacity.session.thin) == ("20 pods, 480 pod-hours", False)
 
 
 def test_a_workload_counts_its_own_size_requests_and_nodes():
@@ -125,17 +123,17 @@ def test_a_workload_counts_its_own_size_requests_and_nodes():
 )
 def test_replicas_start_at_the_guideline_and_follow_the_measurements(model, sizes, expected):
     settings = Settings(targets=Targets(sessions=SessionsTarget(max=16)))
-    [pool] = advised(node("n", pods("p", *sizes), gpu={"model": model}), settings=settings).models
-    assert (pool.replicas.advised, pool.replicas.limit) == expected
+    [capacity] = advised(node("n", pods("p", *sizes), gpu={"model": model}), settings=settings).models
+    assert (capacity.replicas.advised, capacity.replicas.limit) == expected
 
 
-def test_two_geforce_cards_share_one_nvenc_cap(tmp_path):
+def test_two_geforce_gpus_share_one_nvenc_cap(tmp_path):
     file = saved(tmp_path, objects.node("n", cards=2, model="NVIDIA-GeForce-RTX-4090"))
-    [pool] = answer("advise", "--objects", file)["models"]
-    assert (pool["replicas"]["advised"], pool["replicas"]["limit"]) == (4, "NVENC cap")
+    [capacity] = answer("advise", "--objects", file)["models"]
+    assert (capacity["replicas"]["advised"], capacity["replicas"]["limit"]) == (4, "NVENC cap")
 
 
-def test_hami_is_left_out_and_gke_gets_no_config_map():
+def test_hami_is_excluded_and_gke_gets_no_config_map():
     hami = answer("advise", "--objects", CASES / "nodes/hami-split.json")
     assert (hami["fits"], hami["rollouts"], "HAMi" in hami["notes"][-1]) == (None, [], True)
     with pytest.raises(GputopError, match="max-shared-clients-per-gpu"):
@@ -169,7 +167,7 @@ def test_a_new_count_keeps_the_name_the_flags_and_other_nodes_profiles(tmp_path)
     assert str(load_profile(new, "")) == f"time-slicing, {GPU}.shared × 6; requests above 1 are refused"
     assert "migStrategy: none" in new
     assert f"kubectl label node n {LABEL}=time-slicing-6-renamed" in text
-    assert "cannot load them: the profiles broken" in text
+    assert "cannot load them: broken" in text
     assert "clusterpolicy" not in text
 
 
@@ -192,8 +190,8 @@ def test_a_namespace_is_advised_only_on_the_models_that_it_uses():
         node("t", [theirs], labels={product: "Tesla-T4"}),
     )
     advice = advised(*views, namespace="ns")
-    assert ([pool.model for pool in advice.models], advice.unjudged_slices) == (["A10"], 0)
-    assert "Left out, since namespace ns has no pod on them: T4." in advice.notes
+    assert ([capacity.model for capacity in advice.models], advice.unjudged_slices) == (["A10"], 0)
+    assert "Excluded because namespace ns has no pod on them: T4." in advice.notes
     assert list(advice.rollouts[0].profiles.values()) == [("a",)]
 
 

@@ -35,17 +35,21 @@ from tests.plan import fleets
 
 
 class Doctor:
+    """One run of `gputop doctor -o json`, with its exit code and findings."""
+
     def __init__(self, *flags):
         done = invoke("doctor", "-o", "json", *flags)
         self.code, self.all = done.exit_code, json.loads(done.stdout)
         self.findings = self.all["findings"]
-        self.alarms = [one for one in self.findings if one["severity"] != "info"]
+        self.alarms = [finding for finding in self.findings if finding["severity"] != "info"]
 
     def brief(self):
-        return [(one["severity"], one["check"], one["subject"]) for one in self.alarms]
+        return [(finding["severity"], finding["check"], finding["subject"]) for finding in self.alarms]
 
     def only(self, check):
-        [finding] = [one for one in self.findings if one["check"] == check and not one["skipped"]]
+        [finding] = [
+            finding for finding in self.findings if finding["check"] == check and not finding["skipped"]
+        ]
         return f"{finding['severity']}: {finding['subject']}: {finding['message']} $ {finding['fix']}"
 
 
@@ -61,7 +65,7 @@ def case(name, *flags):
 def test_a_policy_that_names_a_config_map_but_no_default_never_turns_sharing_on(doctor):
     found = doctor(node("n"), policy(name="sharing"), config_map({"any": sharing(8)}), operator_plugin())
     assert (found.code, found.brief()) == (0, [("warning", "selection", "ClusterPolicy cluster-policy")])
-    assert "nothing is shared there, whatever any says" in found.only("selection")
+    assert "no GPU is shared there, despite the profile any" in found.only("selection")
     assert '{"name":"sharing","default":"any"}' in found.only("selection")
 
 
@@ -75,10 +79,10 @@ def test_a_policy_that_names_a_config_map_but_no_default_never_turns_sharing_on(
         [plain_plugin("a.yaml"), config_map({"a.yaml": sharing(4)}, namespace="kube-system")],
     ],
 )
-def test_a_whole_chain_raises_nothing_and_one_that_did_not_take_asks_for_a_restart(doctor, install):
+def test_a_consistent_config_passes_and_one_not_yet_in_effect_needs_a_restart(doctor, install):
     found = doctor(node("n", 4, cards=2), *install)
-    [chain] = found.all["nodes"]
-    assert (found.alarms, chain["by_config"], chain["by_label"], chain["by_capacity"]) == ([], 4, 4, 4)
+    [counts] = found.all["nodes"]
+    assert (found.alarms, counts["by_config"], counts["by_label"], counts["by_capacity"]) == ([], 4, 4, 4)
     for stale in (node("n", 2, cards=2), node("n", 6), node("n", 4, resource=GPU + ".shared")):
         found = doctor(stale, *install)
         assert (found.code, found.brief()) == (1, [("error", "capacity", "node n")])
@@ -86,7 +90,7 @@ def test_a_whole_chain_raises_nothing_and_one_that_did_not_take_asks_for_a_resta
 
 
 @pytest.mark.parametrize(
-    ("objects", "check", "said"),
+    ("objects", "check", "expected"),
     [
         (
             [policy(name="sharing"), config_map({"a": ""}, namespace="x")],
@@ -109,13 +113,13 @@ def test_a_whole_chain_raises_nothing_and_one_that_did_not_take_asks_for_a_resta
         ([policy(state="notReady")], "operator", "notReady"),
     ],
 )
-def test_it_names_the_broken_link(doctor, objects, check, said):
+def test_it_names_the_misconfigured_part(doctor, objects, check, expected):
     found = doctor(node("n"), *objects)
-    assert (found.code, [one["check"] for one in found.alarms]) == (1, [check])
-    assert said in found.only(check)
+    assert (found.code, [finding["check"] for finding in found.alarms]) == (1, [check])
+    assert expected in found.only(check)
 
 
-def test_on_openshift_a_label_for_a_missing_profile_is_mended_with_oc(doctor):
+def test_on_openshift_a_label_for_a_missing_profile_is_fixed_with_oc(doctor):
     labels = {LABEL: "gone", "node.openshift.io/os_id": "rhcos"}
     space = "nvidia-gpu-operator"
     found = doctor(
@@ -136,7 +140,7 @@ def test_a_config_map_that_nothing_names_and_a_broken_spare_profile_are_warnings
     assert (found.code, "No node selects it now" in found.only("plugin-config")) == (0, True)
 
 
-def test_right_capacity_with_stale_or_partial_labels_does_not_blame_the_plugin(doctor):
+def test_correct_capacity_with_stale_or_partial_labels_does_not_blame_the_plugin(doctor):
     install = policy(name="sharing", default="a"), config_map({"a": sharing(4)})
     assert doctor(node("n", 1, capacity=4), *install).brief() == [("warning", "labels", "node n")]
     assert doctor(node("n", 4, capacity=12), *install).brief() == [("warning", "labels", "node n")]
@@ -145,7 +149,7 @@ def test_right_capacity_with_stale_or_partial_labels_does_not_blame_the_plugin(d
 def test_a_check_without_its_input_says_that_it_was_skipped(doctor):
     found = doctor(node("n"), policy(name="sharing"))
     assert (found.code, found.alarms) == (0, [])
-    assert {one["check"] for one in found.findings if one["skipped"]} == {
+    assert {finding["check"] for finding in found.findings if finding["skipped"]} == {
         "chain",
         "modes",
         "feed",
@@ -170,9 +174,9 @@ def test_the_plugins_pods_and_their_toleration(doctor):
     )
     barred = node("b", capacity=0, taints=[{"key": "team", "effect": "NoSchedule"}])
     found = doctor(node("a"), barred, plugin, policy(), operator_plugin())
-    assert "not serving on a: CrashLoopBackOff" in found.only("pods")
+    assert "unhealthy on a: CrashLoopBackOff" in found.only("pods")
     assert '{"key":"team","operator":"Exists"}' in found.only("toleration")
-    assert "node b: It is marked as a GPU node but offers no GPU" in found.only("capacity")
+    assert "node b: It is marked as a GPU node but advertises no GPU" in found.only("capacity")
 
 
 def test_a_failed_pod_of_the_operator_counts_only_until_it_is_replaced(doctor):
@@ -185,25 +189,27 @@ def test_a_failed_pod_of_the_operator_counts_only_until_it_is_replaced(doctor):
     assert doctor(node("n"), failed, operator("gpu-operator-b", "Running")).brief() == []
 
 
-def test_a_real_node_that_offers_both_names_is_counted_by_the_one_that_its_labels_account_for():
+def test_a_real_node_that_advertises_both_names_is_counted_by_the_one_that_its_labels_account_for():
     found = Doctor("--objects", CAPTURES / "nvidia-plugin/objects.json")
-    [chain] = found.all["nodes"]
-    assert (chain["cards_labelled"], chain["by_label"], chain["by_capacity"]) == (4, 4, 4)
-    assert found.only("capacity").startswith("warning: node real-1: It offers 8 nvidia.com/gpu beside")
+    [counts] = found.all["nodes"]
+    assert (counts["cards_labelled"], counts["by_label"], counts["by_capacity"]) == (4, 4, 4)
+    assert found.only("capacity").startswith(
+        "warning: node real-1: It advertises 8 nvidia.com/gpu in addition"
+    )
 
 
-def test_people_read_the_same_fault_of_many_pods_once_and_scripts_get_each(doctor, tmp_path):
+def test_a_problem_of_many_pods_is_shown_once_as_text_and_per_pod_as_json(doctor, tmp_path):
     found = doctor(node("n", 6, cards=4), *(pod(f"p{n}", "n", limits={}) for n in range(20)))
     shown = invoke("doctor", "--objects", tmp_path / "objects.json").stdout
     assert (len(found.alarms), shown.count("no memory limit")) == (20, 1)
-    assert all(part in shown for part in ("pod team/p0, ", "and 16 more, which -o json", "20 warnings"))
+    assert all(part in shown for part in ("pod team/p0, ", "and 16 more; -o json", "20 warnings"))
 
 
-def test_a_broken_card_is_named_with_its_xid_and_its_pods():
+def test_a_faulty_gpu_is_named_with_its_xid_and_its_pods():
     broken = {"suspect": "XID 79", "xids": (Xid(code=79, kind="hardware"),), "slices": {"unhealthy": 1}}
     fleet = fleets.fleet(fleets.node("n", fleets.pods("p", 1, 1), gpu=broken))
-    [finding] = [one for one in check_nodes(fleet, [], Settings()) if one.check == "card"]
-    assert finding.message == "GPU 0 is unfit for work: XID 79. It has ns/p0, ns/p1."
+    [finding] = [finding for finding in check_nodes(fleet, [], Settings()) if finding.check == "card"]
+    assert finding.message == "GPU 0 is faulty: XID 79. Pods on it: ns/p0, ns/p1."
 
 
 def test_drivers_taints_guidelines_and_the_nvenc_cap(doctor):
@@ -217,16 +223,16 @@ def test_drivers_taints_guidelines_and_the_nvenc_cap(doctor):
     assert (found.code, len(found.alarms)) == (0, 4)
     assert "535.54.03 on rtx; 550.90.07 on a100, t4" in found.only("driver")
     assert "kubectl taint node t4 " in found.only("taint")
-    assert "node t4: It has 8 replicas of each T4; the guideline is at most 6" in found.only("guideline")
-    assert "node rtx: It offers 8 slices, but its driver allows 5" in found.only("nvenc")
+    assert "node t4: It has 8 replicas per T4; the guideline is at most 6" in found.only("guideline")
+    assert "node rtx: It advertises 8 slices, but its driver allows 5" in found.only("nvenc")
 
 
 def test_rejected_pods_are_grouped_by_cause_and_those_without_a_controller_named(doctor):
     status = {"phase": "Failed", "reason": "UnexpectedAdmissionError", "message": "no healthy devices"}
     owned = [pod(f"web-{n}", "n", status=status, meta=owned_by("ReplicaSet", "web")) for n in range(9)]
-    said = doctor(node("n"), *owned, pod("notebook", "n", status=status)).only("admission")
+    message = doctor(node("n"), *owned, pod("notebook", "n", status=status)).only("admission")
     assert all(
-        part in said
+        part in message
         for part in ("10 pods", "no healthy devices", "No controller will replace team/notebook.")
     )
 
@@ -245,7 +251,7 @@ def test_the_faults_of_pods(doctor, tmp_path):
         pod("bounded", "m", env=mps),
         pod("intolerant", spec={"tolerations": []}),
     )
-    assert sorted(one[1:] for one in found.brief()) == [
+    assert sorted(finding[1:] for finding in found.brief()) == [
         ("many-slices", "pod team/greedy"),
         ("memory-limit", "pod team/web-0"),
         ("mps-limit", "pod team/hopeful"),
@@ -255,11 +261,13 @@ def test_the_faults_of_pods(doctor, tmp_path):
     assert Doctor("--objects", tmp_path / "objects.json", "-n", "other").alarms == []
 
 
-def test_a_card_reached_without_a_request_unless_the_settings_allow_it(tmp_path):
+def test_gpu_access_without_a_request_is_reported_unless_the_settings_allow_it(tmp_path):
     def reached(*flags):
         findings = case("gpu-without-request", *flags).findings
         return {
-            one["subject"].split("/")[1]: one["severity"] for one in findings if one["check"] == "no-request"
+            finding["subject"].split("/")[1]: finding["severity"]
+            for finding in findings
+            if finding["check"] == "no-request"
         }
 
     assert reached() == {"camera-7f5d-a": "warning", "notebook-zero": "info"}
@@ -268,14 +276,14 @@ def test_a_card_reached_without_a_request_unless_the_settings_allow_it(tmp_path)
 
 
 def test_the_cases_of_nodes():
-    assert "1 × 1, but the capacity is 20: feature discovery is not reading" in case(
+    assert "1 × 1, but the capacity is 20: GPU Feature Discovery is not reading" in case(
         "replicas-label-stale"
     ).only("labels")
-    assert "suggests 3 cards" in case("mixed-gpu-models").only("labels")
+    assert "suggests 3 GPUs" in case("mixed-gpu-models").only("labels")
     assert "HAMi" in case("hami-split").only("chain")
-    assert "which no node offers. They offer nvidia.com/gpu.shared" in case("shared-rename-pending").only(
-        "waiting"
-    )
+    assert "which no node advertises. The nodes advertise nvidia.com/gpu.shared" in case(
+        "shared-rename-pending"
+    ).only("waiting")
     unhealthy = [subject for _, check, subject in case("unhealthy-slices").brief() if check == "unhealthy"]
     assert unhealthy == ["node gpu-24a", "node gpu-24b"]
     assert {check for _, check, _ in case("gke-time-sharing").brief()} <= {"memory-limit"}
@@ -291,12 +299,12 @@ def test_the_cases_of_nodes():
         ("vgpu-idle-empty-4x", "empty_page"),
     ],
 )
-def test_the_cases_of_dcgm_pages_name_what_is_missing(page, check):
+def test_the_cases_of_dcgm_metrics_name_what_is_missing(page, check):
     found = Doctor("--dcgm", CASES / "dcgm" / f"{page}.prom")
     assert (found.code, found.only(check).split(":")[0]) == (0, "warning")
 
 
-def test_an_application_xid_is_no_fault_of_the_card():
+def test_an_application_xid_is_not_a_gpu_fault():
     assert Doctor("--dcgm", CASES / "dcgm/xid-sticky-prof-zero-3x.prom").alarms == []
 
 
@@ -305,7 +313,7 @@ def test_a_feed_that_does_not_answer_is_a_finding():
     assert (found.code, found.findings[0]["check"]) == (1, "feed")
 
 
-def test_what_only_the_readings_tell():
+def test_findings_that_need_readings():
     view = fleets.node(
         "n", cards=2, gpu={"persistence_mode": False, "compute_mode": "exclusive", "blind": True}
     )
@@ -327,7 +335,7 @@ def test_what_only_the_readings_tell():
         *check_nodes(fleet, [], settings),
         *check_feeds(Monitor(settings, None, []), fleet),
     ]
-    assert {one.check: one.severity for one in found if one.severity != "info"} == {
+    assert {finding.check: finding.severity for finding in found if finding.severity != "info"} == {
         "kubelet-ids": "warning",
         "mixed-models": "warning",
         "persistence": "warning",
@@ -338,10 +346,10 @@ def test_what_only_the_readings_tell():
     }
 
 
-def test_the_demo_is_marked_and_every_alarm_has_its_remedy():
+def test_the_demo_is_marked_and_every_alarm_has_a_fix():
     found = Doctor("--demo")
     assert (found.code, found.all["demo"]) == (0, True)
-    assert [one["check"] for one in found.alarms if one["fix"]] == [
+    assert [finding["check"] for finding in found.alarms if finding["fix"]] == [
         "nvenc",
         "no-request",
         "many-slices",
@@ -358,7 +366,7 @@ def test_a_node_that_lost_slices_has_a_row_of_its_own(tmp_path):
     assert {"a, b 1 – 4 4 0 to 1", "hurt 1 – 4 3 1"} <= set(lines)
 
 
-def test_a_plugin_that_runs_and_finds_no_card_anywhere_is_an_error(doctor):
+def test_a_plugin_that_runs_and_finds_no_gpu_anywhere_is_an_error(doctor):
     bare = node("n", capacity=0)
     bare["metadata"]["labels"] = {}
     owner = owned_by("DaemonSet", "nvidia-device-plugin-daemonset")
@@ -367,8 +375,8 @@ def test_a_plugin_that_runs_and_finds_no_card_anywhere_is_an_error(doctor):
 
 
 def test_a_printed_command_acts_on_the_cluster_that_was_examined():
-    aim = ClusterRef("my config", "prod")
-    assert aim.command("kubectl get x; gputop evict a/b  # or kubectl delete") == (
+    ref = ClusterRef("my config", "prod")
+    assert ref.command("kubectl get x; gputop evict a/b  # or kubectl delete") == (
         "kubectl --kubeconfig 'my config' --context prod get x; "
         "gputop --kubeconfig 'my config' --context prod evict a/b  # or kubectl delete"
     )

@@ -1,4 +1,4 @@
-"""The page of questions: its commands run on the demo, and answer as it says."""
+"""The commands in docs/questions.md run on the demo and give the answers that it describes."""
 
 import re
 import shlex
@@ -11,14 +11,14 @@ from tests.advice.objects import invoke
 PAGE = (Path(__file__).parents[2] / "docs/questions.md").read_text()
 COMMANDS = {int(number): words for number, words in re.findall(r"^\| (\d+) .*`gputop (.*)` \|$", PAGE, re.M)}
 ANSWERS = {
-    (1, 5, 6, 12): ("Cards and slices of each node", "SELECTED BY", "pod lab/camera", "0 errors"),
-    (2,): ("held back by VRAM", "grows by 660 MiB/min", "reserved"),
-    (3,): ("ask for nvidia.com/gpu in place of", "is cordoned"),
-    (4,): ("FPS", "NVENC sessions at 7 of the machine's 8"),
+    (1, 5, 6, 12): ("GPUs and slices per node", "SELECTED BY", "pod lab/camera", "0 errors"),
+    (2,): ("limited by VRAM", "grows by 660 MiB/min", "reserved"),
+    (3,): ("request nvidia.com/gpu instead of", "is cordoned"),
+    (4,): ("FPS", "NVENC sessions at 7 of the node's 8"),
     (7,): ("XID 31 (memory page fault; class application)",),
     (8,): ("will be Pending", "streaming now"),
     (9,): ("BEFORE", "is streaming"),
-    (11,): ("more sessions fit", "desk-03 lost", "GUIDELINE"),
+    (11,): ("more sessions fit", "If desk-03 fails", "GUIDELINE"),
 }
 
 

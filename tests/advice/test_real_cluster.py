@@ -1,4 +1,4 @@
-"""The commands that doctor and advise print, run as they stand against a real API server."""
+"""The commands that doctor and advise print, run unchanged against a real API server."""
 
 import shlex
 
@@ -43,7 +43,11 @@ def carry_out(server, commands):
 
 
 def findings(kubeconfig, *checks):
-    return [one for one in answer("doctor", "--kubeconfig", kubeconfig)["findings"] if one["check"] in checks]
+    return [
+        finding
+        for finding in answer("doctor", "--kubeconfig", kubeconfig)["findings"]
+        if finding["check"] in checks
+    ]
 
 
 @pytest.mark.parametrize("install", ["operator", "plain", "plain with a flag"])
@@ -57,13 +61,15 @@ def test_the_steps_of_advise_give_each_node_its_count(api_server, tmp_path, monk
     api_server.load(objects)
     flags = "--kubeconfig", api_server.kubeconfig
     text = invoke("advise", "-o", "yaml", *flags).stdout
-    assert [chain["by_config"] for chain in answer("doctor", *flags)["nodes"]] == [1, 1]
+    assert [node_counts["by_config"] for node_counts in answer("doctor", *flags)["nodes"]] == [1, 1]
     monkeypatch.chdir(tmp_path)
     (tmp_path / "gpu-sharing.yaml").write_text(text)
     for line in text.splitlines():
         if line.startswith("#      kubectl"):
             carry_out(api_server, line[1:])
-    counts = {chain["node"]: chain["by_config"] for chain in answer("doctor", *flags)["nodes"]}
+    counts = {
+        node_counts["node"]: node_counts["by_config"] for node_counts in answer("doctor", *flags)["nodes"]
+    }
     assert counts == {"t4": 4, "a10": 8 if install == "operator" else 4}
     # No plugin runs here, so the test advertises what one would.
     api_server.load([node("t4", 4), node("a10", counts["a10"], cards=2, model="NVIDIA-A10")])
@@ -79,12 +85,14 @@ def test_the_fix_for_a_policy_without_a_default_selects_the_profile_also_beside_
     api_server.load([node("n"), policy(name="sharing"), config_map({"any": sharing(4)})])
     [finding] = findings(api_server.kubeconfig, "selection")
     carry_out(api_server, finding["fix"])
-    assert [one["check"] for one in findings(api_server.kubeconfig, "selection", "capacity")] == ["capacity"]
+    assert [finding["check"] for finding in findings(api_server.kubeconfig, "selection", "capacity")] == [
+        "capacity"
+    ]
     api_server.request("DELETE", "/apis/nvidia.com/v1/clusterpolicies")
     api_server.kubectl("delete", "customresourcedefinition", "clusterpolicies.kyverno.io")
 
 
-def test_a_prometheus_that_ignores_our_objects_is_given_the_label_that_it_wants(api_server):
+def test_a_prometheus_that_ignores_our_objects_is_given_the_label_that_it_requires(api_server):
     kinds = {"Prometheus": "prometheuses", "PodMonitor": "podmonitors", "PrometheusRule": "prometheusrules"}
     for kind, plural in kinds.items():
         define(api_server, MONITORING, kind, plural)
@@ -94,7 +102,7 @@ def test_a_prometheus_that_ignores_our_objects_is_given_the_label_that_it_wants(
     api_server.apply(thing(f"{MONITORING}/v1", "PodMonitor", "gputop-node", "gputop"))
     api_server.apply(thing(f"{MONITORING}/v1", "PrometheusRule", "gputop-rules", "gputop"))
     monitor, rules = findings(api_server.kubeconfig, "prometheus")
-    assert monitor["message"].endswith("it wants the label release=stack.")
+    assert monitor["message"].endswith("it requires the label release=stack.")
     assert rules["message"].endswith("release=stack and looks only in its own namespace.")
     carry_out(api_server, f"{monitor['fix']}; {rules['fix']}")
     assert findings(api_server.kubeconfig, "prometheus") == []
@@ -104,18 +112,18 @@ def test_a_prometheus_that_ignores_our_objects_is_given_the_label_that_it_wants(
         )
 
 
-def test_someone_with_few_rights_is_told_which_are_missing_and_what_was_skipped(api_server):
+def test_someone_with_few_permissions_is_told_which_are_missing_and_what_was_skipped(api_server):
     api_server.load([node("n", 4), plain_plugin("a")])
     api_server.grant("ann", "list watch", "nodes")
     api_server.grant("ann", "list watch", "pods", namespace="default")
     api_server.grant("ann", "list", "daemonsets", group="apps")
     kubeconfig = api_server.kubeconfig_for("ann")
     found = findings(kubeconfig, "rights", "chain", "configmap")
-    assert [one["message"].split(",")[0] for one in found if one["severity"] != "info"] == [
-        "It may not list pods",
-        "It may not watch pods",
+    assert [finding["message"].split(",")[0] for finding in found if finding["severity"] != "info"] == [
+        "It is missing the RBAC permission to list pods",
+        "It is missing the RBAC permission to watch pods",
     ]
-    assert any(one["skipped"] and "'get' on 'configmaps'" in one["message"] for one in found)
+    assert any(finding["skipped"] and "'get' on 'configmaps'" in finding["message"] for finding in found)
     advice = answer("advise", "--kubeconfig", kubeconfig)
     assert (advice["free_slices"], advice["fits"]) == (None, None)
     assert advice["rollouts"][0]["config_map"]["metadata"]["name"] != "sharing"
@@ -128,13 +136,15 @@ def test_each_question_on_a_live_cluster_with_a_real_exporter(api_server, tmp_pa
         machine.run("home/camera", memory_mib=500)
         api_server.add_pod("late", namespace="vdi", wait=False)
         flags = "--kubeconfig", api_server.kubeconfig, "--exporter", machine.start().url
-        checkup, advice = answer("doctor", *flags), answer("advise", *flags)
-        running, waiting = answer("why", "desk", *flags), answer("why", "late", *flags)
-    faults = {(one["check"], one["subject"]) for one in checkup["findings"]}
+        report, advice = answer("doctor", *flags), answer("advise", *flags)
+        running, pending = answer("why", "desk", *flags), answer("why", "late", *flags)
+    faults = {(finding["check"], finding["subject"]) for finding in report["findings"]}
     assert {("many-slices", "pod ml/hog"), ("no-request", "pod home/camera")} <= faults
-    assert [(chain["cards_seen"], chain["by_kubelet"]) for chain in checkup["nodes"]] == [(1, 3)]
+    assert [(node_counts["cards_seen"], node_counts["by_kubelet"]) for node_counts in report["nodes"]] == [
+        (1, 3)
+    ]
     assert [(limit["kind"], limit["fix"]) for limit in running["limits"]] == [("vram", "gputop evict ml/hog")]
-    assert [(change["kind"], sorted(change["pods"])) for change in waiting["changes"]] == [
+    assert [(change["kind"], sorted(change["pods"])) for change in pending["changes"]] == [
         ("free", ["ml/hog", "vdi/desk"])
     ]
     assert (advice["fits"], advice["models"][0]["replicas"]["advised"]) == (0, 1)

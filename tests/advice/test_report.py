@@ -65,12 +65,12 @@ def test_a_week_comes_to_its_known_totals_across_resets_replicas_and_an_outage(w
     assert column(week, "oom_kills") == {"vdi": 0, "lab": 3, "ml": 1, "blind": 0}
 
 
-def test_energy_is_apportioned_by_busy_time_and_the_rest_makes_up_the_cards_totals(week):
+def test_energy_is_apportioned_by_busy_time_and_the_rest_makes_up_the_gpus_totals(week):
     assert column(week, "energy_kwh") == approx({"vdi": 3.36, "lab": 1.2, "ml": 1.6, "blind": None}, abs=0.02)
     for name, total in {"energy_kwh": 50.4, "card_hours": 336, "gpu_hours_used": 70.4, "cost": 672}.items():
         assert week["total"][name] == approx(total, rel=0.001)
         assert sum(row[name] or 0 for row in (*week["rows"], week["rest"])) == approx(week["total"][name])
-    assert "not for each pod" in week["methods"]["energy"]
+    assert "not per pod" in week["methods"]["energy"]
 
 
 def test_it_names_the_idle_holders_the_targets_and_its_gaps(week):
@@ -81,15 +81,15 @@ def test_it_names_the_idle_holders_the_targets_and_its_gaps(week):
     assert week["covered_ratio"] == approx(158 / 168, abs=0.002)
     gaps = "\n".join(week["gaps"])
     assert re.findall(r"No data from .* \((.*) h\)", gaps) in (["10"], ["9.9"])
-    assert all(part in gaps for part in ("c (0%)", "10.0 slice-hours, use is unknown", "of blind/x"))
+    assert all(part in gaps for part in ("c (0%)", "10.0 slice-hours, usage is unknown", "for blind/x"))
 
 
-def test_the_timeline_is_the_mean_of_what_was_seen_and_a_gap_is_not_a_lull(week):
-    """The stretches are 4 hours long, and these run from hour 92 to hour 120."""
+def test_the_timeline_is_the_mean_of_what_was_seen_and_a_gap_is_not_zero_usage(week):
+    """The steps are 4 hours long, and these run from hour 92 to hour 120."""
     around = week["timeline"][23:30]
-    assert [stretch["slices_held"] for stretch in around] == near([3, 3, 3, None, 4, 3.5, 3])
-    assert [stretch["slices_active"] for stretch in around] == near([1, 1, 1, None, 1, 1, 1])
-    busy = [stretch["utilization_ratio"] for stretch in around]
+    assert [step["slices_held"] for step in around] == near([3, 3, 3, None, 4, 3.5, 3])
+    assert [step["slices_active"] for step in around] == near([1, 1, 1, None, 1, 1, 1])
+    busy = [step["utilization_ratio"] for step in around]
     assert busy == approx([0.15, 0.15, None, None, 0.15, 0.15, 0.15], abs=0.01)
 
 
@@ -111,7 +111,7 @@ def test_by_label_as_csv_keeps_a_formula_from_running(flags):
     assert "No data from" in done.stderr
 
 
-def test_the_page_stands_alone_and_keeps_outside_text_as_text(flags):
+def test_the_html_page_is_self_contained_and_escapes_external_text(flags):
     page = invoke(*flags, "--by", "label:team", "-o", "html").stdout
     assert page.isascii()
     assert page.count("<svg") == 2
@@ -132,14 +132,14 @@ def test_a_period_without_series_is_an_error_and_not_a_report_of_zeros(server):
 
 async def test_sessions_are_sized_by_their_p95_which_a_short_spike_does_not_move(server):
     sessions = await past_sessions(Client(PrometheusSettings(url=server.url), None), 8 * 86400)
-    [desk] = [one for one in sessions if one.workload == "desk"]
+    [desk] = [session for session in sessions if session.workload == "desk"]
     assert (desk.uuid, desk.memory_bytes, desk.seconds / 3600) == ("GPU-a", 2 * GIB, approx(158, abs=1))
 
 
-async def test_the_screen_shows_the_report_of_its_prometheus(server):
+async def test_the_tui_shows_the_report_of_its_prometheus(server):
     async with screen(prometheus=server.url) as user:
         await user.press("R")
-        await user.sees("Longest idle holders", "lab/notebook", "No data from")
+        await user.sees("Pods with the most idle slice-hours", "lab/notebook", "No data from")
 
 
 def test_the_real_exporters_series_make_a_report_and_size_sessions_marked_as_a_demo(tmp_path):
@@ -151,12 +151,12 @@ def test_the_real_exporters_series_make_a_report_and_size_sessions_marked_as_a_d
     assert column(report, "pods")["vdi"] == 24
     assert 0 < column(report, "gpu_hours_used")["vdi"] < column(report, "slice_hours_held")["vdi"]
     assert 0 < column(report, "energy_kwh")["vdi"] < report["total"]["energy_kwh"]
-    [session] = [pool["session"] for pool in advice["models"] if pool["session"]["pods"]]
+    [session] = [capacity["session"] for capacity in advice["models"] if capacity["session"]["pods"]]
     assert (advice["demo"], session["pods"], session["pod_seconds"] > 0) == (True, 24, True)
 
 
 @pytest.mark.parametrize(
-    ("arguments", "said"),
+    ("arguments", "expected"),
     [
         (["--demo"], "needs history"),
         (["--since", "7"], "with a unit"),
@@ -165,10 +165,10 @@ def test_the_real_exporters_series_make_a_report_and_size_sessions_marked_as_a_d
         (["--until", "yesterday"], "not a time"),
     ],
 )
-def test_bad_input_gets_one_line_with_the_remedy(arguments, said):
+def test_bad_input_gets_one_line_with_the_fix(arguments, expected):
     done = run("gputop", "report", *arguments)
     assert (done.returncode, done.stdout, len(done.stderr.splitlines())) == (1, "", 1)
-    assert said in done.stderr
+    assert expected in done.stderr
 
 
 def test_a_counter_counts_from_zero_only_if_it_is_known_to_have_begun_in_the_period():
@@ -177,10 +177,10 @@ def test_a_counter_counts_from_zero_only_if_it_is_known_to_have_begun_in_the_per
     assert increase_by_step({3: [CounterRange(40, 100)]}, absent_in=0) == {1: 20, 2: 20, 3: 60}
 
 
-def test_a_reset_on_the_edge_of_a_stretch_counts_from_zero():
+def test_a_reset_on_the_edge_of_a_step_counts_from_zero():
     assert increase_by_step({0: [CounterRange(100, 160)], 1: [CounterRange(5, 200)]}) == {0: 60, 1: 200}
 
 
 @pytest.mark.parametrize("seconds", [60, 61 * 60, 86400, 7 * 86400, 31 * 86400, 10007 * 60])
-def test_the_stretches_make_up_the_period_exactly(seconds):
+def test_the_steps_make_up_the_period_exactly(seconds):
     assert Period.ending(END, seconds).start == END - seconds

@@ -30,7 +30,9 @@ def build(cluster):
     cluster.request("PATCH", "/api/v1/nodes/closed", {"spec": {"unschedulable": True}})
     for name, slices in (("t4", 4), ("kept", 1), ("whole", 1)):
         cluster.add_pod(f"on-{name}", name, gpus=slices, cpu="1")
-    wait_for(lambda: "not-ready" not in str([each["spec"] for each in listed(cluster, "nodes")]))
+    wait_for(
+        lambda: "not-ready" not in str([node_object["spec"] for node_object in listed(cluster, "nodes")])
+    )
     pods = msgspec.convert(listed(cluster, "pods"), list[Pod])
     return fleet(
         *(
@@ -60,7 +62,7 @@ def draw_spec(draw):
 
 
 def change_spec(spec, change):
-    """Return False for a change that is not one of the pod."""
+    """Apply a remedy to the pod's spec. Return False if it is not a change to the pod."""
     resources = spec["containers"][0]["resources"]
     match change.kind:
         case "rename":
@@ -81,7 +83,7 @@ def change_spec(spec, change):
 
 
 def schedule(cluster, name, spec):
-    """The pod as it was made, and the node that it was given. It is gone again on return."""
+    """Create a pod, wait for the scheduler and delete it. Return the pod as created, and its node."""
     path = "/api/v1/namespaces/default/pods"
     made = cluster.request("POST", path, {"metadata": {"name": name}, "spec": spec})
     held = wait_for(lambda: (held := cluster.pod(name))["status"].get("conditions") and held)
@@ -90,14 +92,14 @@ def schedule(cluster, name, spec):
 
 
 def test_why_agrees_with_the_scheduler_and_its_change_lets_the_pod_run(cluster):
-    picture, draw, seen = build(cluster), random.Random(6), Counter()
+    cluster_fleet, draw, seen = build(cluster), random.Random(6), Counter()
     for number in range(CASES):
         spec = draw_spec(draw)
-        pod, landed = schedule(cluster, f"p{number}", spec)
-        why = explain_pending(pod, picture, PodDependencies())
+        pod, destination = schedule(cluster, f"p{number}", spec)
+        why = explain_pending(pod, cluster_fleet, PodDependencies())
         fitting = [node.name for node in why.nodes if node.schedulable]
-        assert landed in fitting if landed else not fitting, (spec, why)
-        if landed:
+        assert destination in fitting if destination else not fitting, (spec, why)
+        if destination:
             seen["fits"] += 1
         elif all(change_spec(spec, change) for change in why.changes):
             assert schedule(cluster, f"changed{number}", spec)[1], (spec, why.changes)

@@ -1,7 +1,7 @@
 """A made-up week of the exporter's series, backfilled into a real Prometheus. Times are hours from its start.
 
-Node a has one card of 4 replicas at 100 W. Its exporter restarts at 50.5, and a second Prometheus replica
-scrapes it too, except from 20 to 40. Node b has one card of 8 replicas at 200 W; its exporter restarts at
+Node a has one GPU of 4 replicas at 100 W. Its exporter restarts at 50.5, and a second Prometheus replica
+scrapes it too, except from 20 to 40. Node b has one GPU of 8 replicas at 200 W; its exporter restarts at
 90.25 under another `instance`. Nothing is scraped from 100 to 110, while the exporters count on, and a pod
 starts at 104. Node c has no exporter.
 """
@@ -21,6 +21,8 @@ HOST_BUSY = 0.05
 
 
 class Stay(NamedTuple):
+    """One pod's time on a node, and its usage during that time."""
+
     key: str
     workload: str
     team: str
@@ -50,13 +52,13 @@ def _overlap(start, end, since, now):
 
 def _node_samples(node, now):
     replicas, watts, restart = CARDS[node]
-    since, card = restart if now > restart else 0, f'node="{node}",gpu="0",uuid="GPU-{node}"'
+    since, gpu = restart if now > restart else 0, f'node="{node}",gpu="0",uuid="GPU-{node}"'
     stays = [stay for stay in STAYS if stay.node == node]
     worked = sum(
         (stay.busy or 0) * _overlap(stay.start, min(stay.end, stay.idle_from), since, now) for stay in stays
     )
     elapsed = (now - since) * 3600
-    yield "gpu_info", card, 1
+    yield "gpu_info", gpu, 1
     slices = {"free": replicas, "active": 0, "idle": 0, "unknown": 0}
     for stay in stays:
         if stay.start <= now < stay.end:
@@ -65,22 +67,22 @@ def _node_samples(node, now):
             )
             slices["free"] -= stay.slices
     for state, count in slices.items():
-        yield "gpu_slices", f'{card},state="{state}"', count
-    yield "gpu_busy_seconds_total", card, worked + HOST_BUSY * elapsed
-    yield "gpu_observed_seconds_total", card, elapsed
-    yield "gpu_energy_joules_total", card, watts * elapsed
-    yield "gpu_target_met", card + ',target="sessions"', int(node == "a" or now > 15.8)
-    yield "gpu_target_value", card + ',target="utilization"', 0.9 if now < 79 else 0.3
-    yield "gpu_threshold", card + ',name="utilization",bound="min"', 0.8
+        yield "gpu_slices", f'{gpu},state="{state}"', count
+    yield "gpu_busy_seconds_total", gpu, worked + HOST_BUSY * elapsed
+    yield "gpu_observed_seconds_total", gpu, elapsed
+    yield "gpu_energy_joules_total", gpu, watts * elapsed
+    yield "gpu_target_met", gpu + ',target="sessions"', int(node == "a" or now > 15.8)
+    yield "gpu_target_value", gpu + ',target="utilization"', 0.9 if now < 79 else 0.3
+    yield "gpu_threshold", gpu + ',name="utilization",bound="min"', 0.8
     for stay in stays:
         if stay.start - 1e-9 <= now <= stay.end + 5 / 60:
-            yield from _pod_samples(stay, card, since, now)
+            yield from _pod_samples(stay, gpu, since, now)
 
 
-def _pod_samples(stay, card, since, now):
+def _pod_samples(stay, gpu, since, now):
     namespace, name = stay.key.split("/")
     named = f'namespace="{namespace}",pod="{name}"'
-    pod = f"{card},{named}"
+    pod = f"{gpu},{named}"
     yield "pod_info", f'{named},workload_kind="Job",workload="{stay.workload}",label_team="{stay.team}"', 1
     working = _overlap(stay.start, min(stay.end, stay.idle_from), since, now)
     states = {"active": 0, "idle": _overlap(stay.idle_from, stay.end, since, now), "unknown": 0}

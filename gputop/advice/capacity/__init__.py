@@ -1,1 +1,1 @@
-"""How many more sessions fit, and how many replicas to set."""
+"""`gputop advise`: how many more sessions fit, and how many replicas to configure."""

@@ -1,4 +1,4 @@
-"""For each card model: how many more sessions fit, and how many replicas to set."""
+"""Computes, per GPU model, how many more sessions fit and how many replicas to configure."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -32,13 +32,15 @@ from gputop.util.errors import GputopError, InputError
 from gputop.util.text import excerpt, name_list, plural, suggestion
 from gputop.util.units import GIB
 
-_ASSUMED = PluginInstall("operator", "gpu-operator", owner="cluster-policy", fallbacks=("empty",))
-_ASSUMED_ON_OPENSHIFT = PluginInstall(
+_DEFAULT_INSTALL = PluginInstall("operator", "gpu-operator", owner="cluster-policy", fallbacks=("empty",))
+_DEFAULT_OPENSHIFT_INSTALL = PluginInstall(
     "openshift", "nvidia-gpu-operator", owner="gpu-cluster-policy", fallbacks=("empty",)
 )
 
 
 class CapacityQuery(Record, frozen=True, kw_only=True):
+    """The options of `gputop advise`."""
+
     namespace: str | None = None
     workload: str = ""
     selector: str = ""
@@ -47,20 +49,24 @@ class CapacityQuery(Record, frozen=True, kw_only=True):
 
 
 class NodeLoss(Record, frozen=True, kw_only=True):
-    """With the largest node gone, and its sessions moved to the model's other nodes."""
+    """The capacity left if the largest node fails and its sessions move to other nodes of its GPU model."""
 
     node: str
     fits: int
     stranded: int
+    """The lost node's sessions that would fit nowhere."""
 
 
 class ModelCapacity(Record, frozen=True, kw_only=True):
+    """The spare capacity and the advised replicas for one GPU model."""
+
     model: str
     session: SessionSize
     free_slices: int | None
     fits: int | None
-    """On the nodes that can be judged; None if none can."""
+    """How many more sessions fit on the nodes that can be evaluated. None if no node can."""
     unjudged_slices: int
+    """Free slices on the nodes that cannot be evaluated."""
     limit: str
     without_largest: NodeLoss | None
     replicas: ReplicaAdvice
@@ -68,6 +74,8 @@ class ModelCapacity(Record, frozen=True, kw_only=True):
 
 
 class CapacityAdvice(Record, frozen=True, kw_only=True):
+    """The result of `gputop advise`: totals for the fleet, details per GPU model, and rollout plans."""
+
     version: int = 1
     demo: bool
     free_slices: int | None
@@ -80,17 +88,20 @@ class CapacityAdvice(Record, frozen=True, kw_only=True):
 
 
 async def ask_advice(monitor: Monitor, fleet: Fleet, question: CapacityQuery) -> CapacityAdvice:
+    """Read the session history, if there is a Prometheus, and the plugin's installs, then call `advise`."""
     past: list[SessionUsage] = []
     notes = []
     if prometheus := prometheus_of(monitor):
         try:
             past = await past_sessions(prometheus, question.seconds)
         except GputopError as error:
-            notes.append(f"The past could not be read, so this rests on the present. {error}")
+            notes.append(
+                f"The usage history could not be read, so this is based on current readings. {error}"
+            )
     advice = advise(fleet, monitor.settings, question, past, await find_installs(monitor.api, fleet), notes)
-    if prometheus or not any(pool.session.pods for pool in advice.models):
+    if prometheus or not any(capacity.session.pods for capacity in advice.models):
         return advice
-    hint = "Sessions are sized by one reading. With --prometheus, they are sized by their past."
+    hint = "Session sizes are based on a single reading. Add --prometheus to use their history."
     return replace(advice, notes=(hint, *advice.notes))
 
 
@@ -102,70 +113,80 @@ def advise(
     installs: PluginInstalls,
     notes: list[str],
 ) -> CapacityAdvice:
-    like = _example(fleet, question) if question.workload else None
-    namespace = like.namespace if like else question.namespace
-    models, left_out = _by_model(fleet, question, like)
-    placement, pools, notes = Placement(fleet), [], [*notes, *left_out]
+    """Compute the advice. Sessions are sized from `past` if it covers them, else from current readings."""
+    example = _example_pod(fleet, question) if question.workload else None
+    namespace = example.namespace if example else question.namespace
+    models, exclusions = _by_model(fleet, question, example)
+    placement, capacities, notes = Placement(fleet), [], [*notes, *exclusions]
 
-    def mine(session: SessionUsage) -> bool:
-        return namespace in (None, session.namespace) and (not like or session.workload == like.workload[1])
+    def in_scope(session: SessionUsage) -> bool:
+        return namespace in (None, session.namespace) and (
+            not example or session.workload == example.workload[1]
+        )
 
-    everywhere = list(filter(mine, past)) or list(filter(mine, present_sessions(fleet.nodes)))
-    foreign = []
+    everywhere = list(filter(in_scope, past)) or list(filter(in_scope, present_sessions(fleet.nodes)))
+    unused_models = []
     for model, views in sorted(models.items()):
-        cards = {gpu.uuid for view in views for gpu in view.last_gpus}
-        sessions = [one for one in past if one.uuid in cards and mine(one)]
-        sessions = sessions or list(filter(mine, present_sessions(views)))
-        if namespace and not like and not sessions and not _hosts(views, namespace):
-            foreign.append(model)
+        uuids = {gpu.uuid for view in views for gpu in view.last_gpus}
+        sessions = [session for session in past if session.uuid in uuids and in_scope(session)]
+        sessions = sessions or list(filter(in_scope, present_sessions(views)))
+        if namespace and not example and not sessions and not _has_pod_of(views, namespace):
+            unused_models.append(model)
             continue
-        # A workload is as large on a model that it has yet to run on.
-        size = size_of(sessions or (everywhere if like else []))
-        rooms = [headroom_on(view, size, placement, like, settings.thresholds) for view in views]
-        pools.append(_pool(model, size, rooms, advise_replicas(model, views, size, settings)))
-    if foreign:
-        notes.append(f"Left out, since namespace {namespace} has no pod on them: {name_list(foreign, 10)}.")
-    notes += _uncounted(fleet, [room for pool in pools for room in pool.nodes])
-    rollouts = _rollouts(fleet, pools, question.replicas, installs, notes)
-    fits = _sum([pool.fits for pool in pools])
-    unjudged = sum(pool.unjudged_slices for pool in pools)
+        # If the workload has not run on this model, assume the size that it has elsewhere.
+        size = size_of(sessions or (everywhere if example else []))
+        headrooms = [headroom_on(view, size, placement, example, settings.thresholds) for view in views]
+        capacities.append(
+            _model_capacity(model, size, headrooms, advise_replicas(model, views, size, settings))
+        )
+    if unused_models:
+        notes.append(
+            f"Excluded because namespace {namespace} has no pod on them: {name_list(unused_models, 10)}."
+        )
+    notes += _uncounted(fleet, [headroom for capacity in capacities for headroom in capacity.nodes])
+    rollouts = _rollouts(fleet, capacities, question.replicas, installs, notes)
+    fits = _sum_known([capacity.fits for capacity in capacities])
+    unjudged = sum(capacity.unjudged_slices for capacity in capacities)
     if unjudged and not fits:
         fits = None
     return CapacityAdvice(
         demo=fleet.demo,
-        free_slices=_sum([pool.free_slices for pool in pools]),
+        free_slices=_sum_known([capacity.free_slices for capacity in capacities]),
         fits=fits,
         unjudged_slices=unjudged,
-        without_largest=None if fits is None else _fleet_loss(pools, fits),
-        models=tuple(pools),
+        without_largest=None if fits is None else _fleet_loss(capacities, fits),
+        models=tuple(capacities),
         rollouts=tuple(rollouts),
         notes=tuple(notes),
     )
 
 
-def _hosts(views: Sequence[NodeView], namespace: str) -> bool:
+def _has_pod_of(views: Sequence[NodeView], namespace: str) -> bool:
     return any(pod.namespace == namespace for view in views for pod in view.gpu_pods)
 
 
-def _uncounted(fleet: Fleet, rooms: Sequence[NodeHeadroom]) -> Iterator[str]:
-    if closed := [room for room in rooms if room.closed and room.free_slices]:
-        count = sum(room.free_slices or 0 for room in closed)
-        where = name_list(f"{room.name} ({room.limit})" for room in closed)
-        yield f"No session is counted for {plural(count, 'free slice')} on {where}."
-    seconds = [(room.name, extra_resource_name(fleet.by_name[room.name])) for room in rooms]
-    if doubled := [f"{name} on {node}" for node, name in seconds if name]:
-        yield f"Left out, since the labels account for no card behind it: {name_list(doubled)}."
+def _uncounted(fleet: Fleet, headrooms: Sequence[NodeHeadroom]) -> Iterator[str]:
+    """Describe the slices that the advice does not count."""
+    if unusable := [headroom for headroom in headrooms if headroom.closed and headroom.free_slices]:
+        count = sum(headroom.free_slices or 0 for headroom in unusable)
+        where = name_list(f"{headroom.name} ({headroom.limit})" for headroom in unusable)
+        yield f"Not counted as usable: {plural(count, 'free slice')} on {where}."
+    extra_names = [
+        (headroom.name, extra_resource_name(fleet.by_name[headroom.name])) for headroom in headrooms
+    ]
+    if extra := [f"{name} on {node}" for node, name in extra_names if name]:
+        yield f"Excluded because the node's labels do not account for it: {name_list(extra)}."
 
 
-def _sum(counts: Sequence[int | None]) -> int | None:
+def _sum_known(counts: Sequence[int | None]) -> int | None:
     return None if all(count is None for count in counts) else sum(count or 0 for count in counts)
 
 
-def _example(fleet: Fleet, question: CapacityQuery) -> Pod:
-    """The newest GPU pod of the workload."""
+def _example_pod(fleet: Fleet, question: CapacityQuery) -> Pod:
+    """Return the newest GPU pod of the workload."""
     pods = {
         f"{pod.namespace}/{pod.workload[1]}": pod
-        for pod in sorted(fleet.all_pods(), key=_age)
+        for pod in sorted(fleet.all_pods(), key=_created_at)
         if pod.gpu_requests
     }
     name = question.workload
@@ -181,38 +202,41 @@ def _example(fleet: Fleet, question: CapacityQuery) -> Pod:
     return pods[keys[0]]
 
 
-def _age(pod: Pod) -> float:
+def _created_at(pod: Pod) -> float:
     created = pod.metadata.creation_timestamp
     return created.timestamp() if created else 0
 
 
 def _by_model(
-    fleet: Fleet, question: CapacityQuery, like: Pod | None
+    fleet: Fleet, question: CapacityQuery, example: Pod | None
 ) -> tuple[dict[str, list[NodeView]], list[str]]:
-    """The nodes whose slices are equal parts of a card, and a sentence for each kind that is left out."""
+    """Group the nodes by GPU model, and return a note for each kind of node that is excluded.
+
+    Only nodes whose slices are equal parts of a GPU are included.
+    """
     selector = parse_selector(question.selector)
     models: dict[str, list[NodeView]] = {}
-    others: dict[str, list[str]] = {}
+    excluded: dict[str, list[str]] = {}
     for view in fleet.nodes:
-        if not selector.matches(view.labels) or (like and not _may_run(like, view)):
+        if not selector.matches(view.labels) or (example and not _may_run(example, view)):
             continue
         modes, manager = {view.inventory.sharing, *(gpu.sharing for gpu in view.gpus)}, other_manager(view)
         names = sorted({short_model(gpu.model) for gpu in view.last_gpus if gpu.model})
         if manager not in ("", "GKE"):
-            others.setdefault(f"their cards are managed by {manager}", []).append(view.name)
+            excluded.setdefault(f"their GPUs are managed by {manager}", []).append(view.name)
         elif any(mode.traits.uses_mig for mode in modes):
-            others.setdefault("their cards are split by MIG", []).append(view.name)
+            excluded.setdefault("their GPUs are partitioned with MIG", []).append(view.name)
         else:
             model = " + ".join(names) or short_model(view.inventory.model) or "unknown model"
             models.setdefault(model, []).append(view)
-    notes = [f"Left out, since {why}: {name_list(nodes)}." for why, nodes in others.items()]
+    notes = [f"Excluded because {why}: {name_list(nodes)}." for why, nodes in excluded.items()]
     if question.selector and not any(selector.matches(view.labels) for view in fleet.nodes):
         raise InputError(f"No GPU node has the labels {excerpt(question.selector)}.")
     return dict(_split_by_memory(models)), notes
 
 
 def _split_by_memory(models: dict[str, list[NodeView]]) -> Iterator[tuple[str, list[NodeView]]]:
-    """One name can stand for cards of several sizes: an A100 of 40 or 80 GB, or a vGPU of an A10."""
+    """Split a model whose GPUs differ in VRAM, such as an A100 of 40 or 80 GB, or an A10 and its vGPU."""
     for model, views in models.items():
         sizes: dict[int, list[NodeView]] = {}
         for view in views:
@@ -221,10 +245,11 @@ def _split_by_memory(models: dict[str, list[NodeView]]) -> Iterator[tuple[str, l
         if len(sizes.keys() - {0}) < 2:
             yield model, views
         else:
-            yield from ((f"{model} ({size or '?'} GiB)", alike) for size, alike in sizes.items())
+            yield from ((f"{model} ({size or '?'} GiB)", group) for size, group in sizes.items())
 
 
 def _may_run(pod: Pod, view: NodeView) -> bool:
+    """True if the node's labels, taints and resource names allow the pod, however full the node is."""
     node = view.node
     return node is not None and not (
         any(label_obstacles(pod, node))
@@ -233,76 +258,85 @@ def _may_run(pod: Pod, view: NodeView) -> bool:
     )
 
 
-def _pool(
-    model: str, size: SessionSize, rooms: Sequence[NodeHeadroom], replicas: ReplicaAdvice
+def _model_capacity(
+    model: str, size: SessionSize, headrooms: Sequence[NodeHeadroom], replicas: ReplicaAdvice
 ) -> ModelCapacity:
-    fits = _sum([room.fits for room in rooms])
-    unjudged = sum(room.free_slices or 0 for room in rooms if room.fits is None)
+    fits = _sum_known([headroom.fits for headroom in headrooms])
+    unjudged = sum(headroom.free_slices or 0 for headroom in headrooms if headroom.fits is None)
     if unjudged and not fits:
         fits = None
-    # The limit that keeps the most free slices from use.
+    # The model's limit is the one that makes the most free slices unusable.
     wasted: Counter[str] = Counter()
-    for room in [room for room in rooms if not room.closed] or rooms:
-        wasted[room.limit] += (room.free_slices or 0) - (room.fits or 0)
+    for headroom in [headroom for headroom in headrooms if not headroom.closed] or headrooms:
+        wasted[headroom.limit] += (headroom.free_slices or 0) - (headroom.fits or 0)
     loss = None
-    if all(room.fits is not None for room in rooms):
-        largest = max(rooms, key=_weight)
-        left = (fits or 0) - _weight(largest)
+    if all(headroom.fits is not None for headroom in headrooms):
+        largest = max(headrooms, key=_session_capacity)
+        left = (fits or 0) - _session_capacity(largest)
         loss = NodeLoss(node=largest.name, fits=max(left, 0), stranded=max(-left, 0))
     return ModelCapacity(
         model=model,
         session=size,
-        free_slices=_sum([room.free_slices for room in rooms]),
+        free_slices=_sum_known([headroom.free_slices for headroom in headrooms]),
         fits=fits,
         unjudged_slices=unjudged,
         limit=wasted.most_common(1)[0][0],
         without_largest=loss,
         replicas=replicas,
-        nodes=tuple(rooms),
+        nodes=tuple(headrooms),
     )
 
 
-def _weight(room: NodeHeadroom) -> int:
-    return (room.sessions or 0) + (room.fits or 0)
+def _session_capacity(headroom: NodeHeadroom) -> int:
+    """Return the node's current sessions plus those that still fit."""
+    return (headroom.sessions or 0) + (headroom.fits or 0)
 
 
-def _fleet_loss(pools: Sequence[ModelCapacity], fits: int) -> NodeLoss | None:
-    pool = max(
-        (one for one in pools if one.without_largest),
-        key=lambda one: max(map(_weight, one.nodes)),
+def _fleet_loss(capacities: Sequence[ModelCapacity], fits: int) -> NodeLoss | None:
+    """Return what still fits in the whole fleet if its largest node fails."""
+    capacity = max(
+        (candidate for candidate in capacities if candidate.without_largest),
+        key=lambda candidate: max(map(_session_capacity, candidate.nodes)),
         default=None,
     )
-    if pool is None or (loss := pool.without_largest) is None:
+    if capacity is None or (loss := capacity.without_largest) is None:
         return None
-    return NodeLoss(node=loss.node, fits=fits - (pool.fits or 0) + loss.fits, stranded=loss.stranded)
+    return NodeLoss(node=loss.node, fits=fits - (capacity.fits or 0) + loss.fits, stranded=loss.stranded)
 
 
 def _rollouts(
     fleet: Fleet,
-    pools: Sequence[ModelCapacity],
+    capacities: Sequence[ModelCapacity],
     replicas: int | None,
     installs: PluginInstalls,
     notes: list[str],
 ) -> list[Rollout]:
-    counts = {room.name: replicas or pool.replicas.advised for pool in pools for room in pool.nodes}
+    """Plan one rollout per device plugin install. Any caveats are appended to `notes`."""
+    counts = {
+        headroom.name: replicas or capacity.replicas.advised
+        for capacity in capacities
+        for headroom in capacity.nodes
+    }
     wanted = {node: count for node, count in counts.items() if count}
     if gke := [node for node in wanted if other_manager(fleet.by_name[node])]:
-        notes.append(f"On GKE the node pool sets the count, by max-shared-clients-per-gpu: {name_list(gke)}.")
-    for pool in pools:
-        if replicas and pool.replicas.advised and replicas > pool.replicas.advised:
-            limit = f"{pool.replicas.advised} ({pool.replicas.limit})"
-            notes.append(f"For the {pool.model}, {replicas} replicas are more than the advised {limit}.")
-    assumed = _ASSUMED_ON_OPENSHIFT if on_openshift(fleet.nodes) else _ASSUMED
+        notes.append(
+            f"On GKE, the node pool's max-shared-clients-per-gpu sets the replicas: {name_list(gke)}."
+        )
+    for capacity in capacities:
+        if replicas and capacity.replicas.advised and replicas > capacity.replicas.advised:
+            limit = f"{capacity.replicas.advised} ({capacity.replicas.limit})"
+            notes.append(f"For the {capacity.model}, {replicas} replicas are more than the advised {limit}.")
+    assumed = _DEFAULT_OPENSHIFT_INSTALL if on_openshift(fleet.nodes) else _DEFAULT_INSTALL
     served = [
         (view, install_on(view, installs.found) or assumed) for view in fleet.nodes if not other_manager(view)
     ]
     rollouts = []
     for install in (*installs.found, assumed):
-        views = [view for view, its in served if its is install]
-        if its_counts := {view.name: wanted[view.name] for view in views if view.name in wanted}:
+        views = [view for view, node_install in served if node_install is install]
+        if install_counts := {view.name: wanted[view.name] for view in views if view.name in wanted}:
             if install is assumed:
                 notes.append(
-                    "No install of the plugin was found, so the steps assume the GPU Operator's defaults."
+                    "No device plugin install was found, so the steps assume the GPU Operator's defaults."
                 )
-            rollouts.append(plan_rollout(install, views, its_counts))
+            rollouts.append(plan_rollout(install, views, install_counts))
     return rollouts

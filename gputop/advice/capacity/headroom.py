@@ -1,4 +1,4 @@
-"""How many more sessions of one size a node takes, and what runs out first."""
+"""Computes how many more sessions of a given size fit on a node, and what runs out first."""
 
 import math
 from collections.abc import Mapping
@@ -21,40 +21,51 @@ _ROUNDING = 1e-9
 
 
 class NodeHeadroom(Record, frozen=True, kw_only=True):
+    """How many more sessions fit on one node, and what limits that number."""
+
     name: str
     sessions: int | None
     free_slices: int | None
     fits: int | None
-    """None where slices are free, and VRAM is unknown."""
+    """How many more sessions fit. None if the free slices, or the VRAM behind them, are unknown."""
     limit: str
     closed: bool
-    """It takes no session, whatever is free; `limit` says why."""
+    """True if the node accepts no new session, even with free slices. `limit` says why."""
 
 
 class _Ceilings(NamedTuple):
+    """The highest VRAM fill and encoder load that a GPU may reach, as ratios."""
+
     fill: float
     encoder: float
 
 
 def times(room: float, each: float) -> int:
+    """Return how many whole times `each` fits into `room`, allowing for rounding errors."""
     return max(math.floor(room / each + _ROUNDING), 0)
 
 
 def headroom_on(
     view: NodeView, size: SessionSize, placement: Placement, like: Pod | None, own: Thresholds
 ) -> NodeHeadroom:
-    """With `like`, the sessions are copies of that pod, which must also pass the scheduler."""
+    """Compute how many more sessions of this size fit on the node.
+
+    With `like`, the sessions are copies of that pod, so its other resource requests must fit too. `own` are
+    the thresholds from the local settings.
+    """
     free = view.slices.free if view.slices else None
-    if free and (second := extra_resource_name(view)):
-        free -= view.resources[second].free or 0
-    held = len(view.gpu_pods) if view.node else sum(gpu.sessions or 0 for gpu in view.gpus)
-    closed = _closed(view, placement)
-    fits, limit = (
-        (0, closed) if closed else _room(view, project_gpus(view).settled, free, size, placement, like, own)
-    )
+    if free and (extra_name := extra_resource_name(view)):
+        free -= view.resources[extra_name].free or 0
+    sessions = len(view.gpu_pods) if view.node else sum(gpu.sessions or 0 for gpu in view.gpus)
+    closed = _unavailable_reason(view, placement)
+    fits: int | None
+    if closed:
+        fits, limit = 0, closed
+    else:
+        fits, limit = _node_headroom(view, project_gpus(view).settled, free, size, placement, like, own)
     return NodeHeadroom(
         name=view.name,
-        sessions=None if free is None else held,
+        sessions=None if free is None else sessions,
         free_slices=free,
         fits=fits,
         limit=limit,
@@ -62,40 +73,44 @@ def headroom_on(
     )
 
 
-def _room(
+def _node_headroom(
     view: NodeView,
-    cards: tuple[ProjectedGpu, ...],
+    projected: tuple[ProjectedGpu, ...],
     free: int | None,
     size: SessionSize,
     placement: Placement,
-    like: Pod | None,
-    own: Thresholds,
+    example: Pod | None,
+    thresholds: Thresholds,
 ) -> tuple[int | None, str]:
+    """Return how many more sessions fit on an available node, and the name of the limit."""
     if free is None:
         return None, "slices unknown"
     limits = {"slices": free}
-    if like is not None and view.node is not None:
-        limits = _by_requests(like.requests, view, placement)
-    cap = nvenc_cap(view, own)
+    if example is not None and view.node is not None:
+        limits = _fits_per_resource(example.requests, view, placement)
+    cap = nvenc_cap(view, thresholds)
     if cap and size.encoder_sessions:
-        open_now = sum(gpu.encoder_sessions or 0 for gpu in view.gpus if gpu.geforce is not False)
-        limits["NVENC cap"] = times(cap - open_now, size.encoder_sessions)
+        open_sessions = sum(gpu.encoder_sessions or 0 for gpu in view.gpus if gpu.geforce is not False)
+        limits["NVENC cap"] = times(cap - open_sessions, size.encoder_sessions)
     limit = min(limits, key=lambda name: limits[name])
-    # A session on a whole card has all of its VRAM, whatever the others use.
+    # A session on an unshared GPU has all of its VRAM, so other sessions do not matter.
     if (
         not limits[limit]
         or view.inventory.sharing is SharingMode.NONE
-        or (cards and all(card.replicas == 1 for card in cards))
+        or (projected and all(gpu.replicas == 1 for gpu in projected))
     ):
         return limits[limit], limit
-    if not size.memory_bytes or not cards or any(card.fill_ratio is None for card in cards):
+    if not size.memory_bytes or not projected or any(gpu.fill_ratio is None for gpu in projected):
         return None, "VRAM unknown"
-    ceilings = _Ceilings(limit_of(view, "memory_full", own), limit_of(view, "encoder_saturated", own))
-    fits, scarce = _by_cards(cards, size, ceilings, limits[limit])
-    return (fits, scarce) if fits < limits[limit] else (limits[limit], limit)
+    ceilings = _Ceilings(
+        limit_of(view, "memory_full", thresholds), limit_of(view, "encoder_saturated", thresholds)
+    )
+    fits, gpu_limit = _simulate_allocation(projected, size, ceilings, limits[limit])
+    return (fits, gpu_limit) if fits < limits[limit] else (limits[limit], limit)
 
 
-def _closed(view: NodeView, placement: Placement) -> str:
+def _unavailable_reason(view: NodeView, placement: Placement) -> str:
+    """Return why the node accepts no new session, or an empty string if it is available."""
     if view.node is None:
         return "suspect card" if any(gpu.suspect for gpu in view.gpus) else ""
     if not view.node.ready:
@@ -105,45 +120,48 @@ def _closed(view: NodeView, placement: Placement) -> str:
     return "suspect card" if placement.hosts[view.name].suspect else ""
 
 
-def _by_requests(requests: Mapping[str, int], view: NodeView, placement: Placement) -> dict[str, int]:
+def _fits_per_resource(requests: Mapping[str, int], view: NodeView, placement: Placement) -> dict[str, int]:
+    """Return, for each requested resource, how many more such pods the node has room for."""
     host = placement.hosts[view.name]
-    asked = sorted({**requests, "pods": 1}.items(), key=lambda pair: not is_gpu_resource(pair[0]))
+    requested = sorted({**requests, "pods": 1}.items(), key=lambda pair: not is_gpu_resource(pair[0]))
     return {
-        "slices" if is_gpu_resource(name) else name: host.free(name) // each for name, each in asked if each
+        "slices" if is_gpu_resource(name) else name: host.free(name) // amount
+        for name, amount in requested
+        if amount
     }
 
 
-def _card_room(card: ProjectedGpu, size: SessionSize, ceilings: _Ceilings) -> tuple[int, str]:
-    spare = (card.usable_bytes or 0) * ceilings.fill - (card.used_bytes or 0)
-    rooms = [(times(spare, size.memory_bytes or 1), "VRAM")]
+def _gpu_headroom(gpu: ProjectedGpu, size: SessionSize, ceilings: _Ceilings) -> tuple[int, str]:
+    """Return how many more sessions fit in one GPU's VRAM and encoder, and which runs out first."""
+    spare = (gpu.usable_bytes or 0) * ceilings.fill - (gpu.used_bytes or 0)
+    limits = [(times(spare, size.memory_bytes or 1), "VRAM")]
     if size.encoder_ratio:
-        rooms.append((times(ceilings.encoder - card.encoder_ratio, size.encoder_ratio), "encoder"))
-    return min(rooms, key=lambda room: room[0])
+        limits.append((times(ceilings.encoder - gpu.encoder_ratio, size.encoder_ratio), "encoder"))
+    return min(limits, key=lambda limit: limit[0])
 
 
-def _by_cards(
-    cards: tuple[ProjectedGpu, ...], size: SessionSize, ceilings: _Ceilings, most: int
+def _simulate_allocation(
+    gpus: tuple[ProjectedGpu, ...], size: SessionSize, ceilings: _Ceilings, max_sessions: int
 ) -> tuple[int, str]:
-    """The plugin hands out the card with the fewest slices held, whatever its VRAM; ties go at random.
+    """Add sessions as the device plugin would. Return how many fit, and the name of the limit.
 
-    So the count ends with the first session that may be sent to a card without room.
+    The plugin picks the GPU with the fewest slices in use, regardless of its VRAM, and breaks ties at random.
+    So the count stops at the first session that could be assigned to a GPU without room.
     """
-    held = {card.number: card.held for card in cards}
-    rooms = {card.number: _card_room(card, size, ceilings) for card in cards}
+    held = {gpu.number: gpu.held for gpu in gpus}
+    headroom = {gpu.number: _gpu_headroom(gpu, size, ceilings) for gpu in gpus}
     if None in held.values():
-        return min(rooms.values())
-    taken = dict.fromkeys(held, 0)
-    while sum(taken.values()) < most:
-        counts = {card.number: (card.held or 0) + taken[card.number] for card in cards}
+        return min(headroom.values())
+    added = dict.fromkeys(held, 0)
+    while sum(added.values()) < max_sessions:
+        counts = {gpu.number: (gpu.held or 0) + added[gpu.number] for gpu in gpus}
         counts = {
-            card.number: counts[card.number]
-            for card in cards
-            if counts[card.number] < (card.replicas or 1 << 30)
+            gpu.number: counts[gpu.number] for gpu in gpus if counts[gpu.number] < (gpu.replicas or 1 << 30)
         }
         if not counts:
-            return sum(taken.values()), "slices"
+            return sum(added.values()), "slices"
         tied = [number for number, count in counts.items() if count == min(counts.values())]
-        if full := [rooms[number][1] for number in tied if taken[number] >= rooms[number][0]]:
-            return sum(taken.values()), full[0]
-        taken |= {number: taken[number] + 1 for number in tied}
-    return most, "slices"
+        if full := [headroom[number][1] for number in tied if added[number] >= headroom[number][0]]:
+            return sum(added.values()), full[0]
+        added |= {number: added[number] + 1 for number in tied}
+    return max_sessions, "slices"

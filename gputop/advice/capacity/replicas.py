@@ -1,4 +1,4 @@
-"""The replica count for a card model."""
+"""Recommends the number of replicas per GPU for a GPU model."""
 
 from collections.abc import Sequence
 
@@ -13,10 +13,12 @@ from gputop.render.notes import limit_of
 
 
 class ReplicaAdvice(Record, frozen=True, kw_only=True):
+    """The current and the advised replicas per GPU for one model, and the limits behind the advice."""
+
     now: tuple[int, ...]
     guideline: tuple[int, int] | None
     advised: int | None
-    """None with neither a guideline nor a measurement."""
+    """None if there is neither a guideline nor a measurement."""
     limit: str
     limits: dict[str, int]
 
@@ -24,33 +26,43 @@ class ReplicaAdvice(Record, frozen=True, kw_only=True):
 def advise_replicas(
     model: str, views: Sequence[NodeView], size: SessionSize, settings: Settings
 ) -> ReplicaAdvice:
-    """The least that any limit allows on any of the nodes. Unmeasured, the guideline's low end holds."""
-    own = settings.thresholds
+    """Advise the highest replica count that every limit allows on every node.
+
+    Without a VRAM measurement, the low end of the guideline applies.
+    """
+    thresholds = settings.thresholds
     guideline = min(filter(None, map(replica_guideline, model.split(" + "))), default=None)
     limits: dict[str, list[int]] = {"guideline": [], "VRAM": [], "encoder": [], "NVENC cap": []}
     for view in views:
         usable = [gpu.memory_usable_bytes for gpu in view.gpus if gpu.memory_usable_bytes]
         if size.memory_bytes and usable:
-            limits["VRAM"].append(times(min(usable) * limit_of(view, "memory_full", own), size.memory_bytes))
+            limits["VRAM"].append(
+                times(min(usable) * limit_of(view, "memory_full", thresholds), size.memory_bytes)
+            )
         if size.encoder_ratio:
-            limits["encoder"].append(times(limit_of(view, "encoder_saturated", own), size.encoder_ratio))
-        # Until it is measured, a session is taken to be a desktop with one stream.
+            limits["encoder"].append(
+                times(limit_of(view, "encoder_saturated", thresholds), size.encoder_ratio)
+            )
+        # Without a measurement, assume that a session is a desktop with one stream.
         streams = 1 if size.encoder_sessions is None else size.encoder_sessions
-        if streams and (cap := nvenc_cap(view, own)):
+        if streams and (cap := nvenc_cap(view, thresholds)):
             limits["NVENC cap"].append(cap // (streams * (len(view.gpus) or view.inventory.cards or 1)))
     if guideline:
-        limits["guideline"].append(guideline[bool(limits["VRAM"])])
-    least = {name: max(min(counts), 1) for name, counts in limits.items() if counts}
+        low, high = guideline
+        limits["guideline"].append(high if limits["VRAM"] else low)
+    lowest = {name: max(min(counts), 1) for name, counts in limits.items() if counts}
     if guideline or limits["VRAM"]:
-        least["sessions target"] = max(settings.targets.session_range(model)[1], 1)
+        lowest["sessions target"] = max(settings.targets.session_range(model)[1], 1)
     limit = (
-        min(least, key=lambda name: least[name]) if "sessions target" in least else "no guideline, no data"
+        min(lowest, key=lambda name: lowest[name]) if "sessions target" in lowest else "no guideline, no data"
     )
-    now = {gpu.replicas for view in views for gpu in view.gpus} | {view.inventory.replicas for view in views}
+    current = {gpu.replicas for view in views for gpu in view.gpus} | {
+        view.inventory.replicas for view in views
+    }
     return ReplicaAdvice(
-        now=tuple(sorted(count for count in now if count)),
+        now=tuple(sorted(count for count in current if count)),
         guideline=guideline,
-        advised=least.get(limit),
+        advised=lowest.get(limit),
         limit=limit,
-        limits=least,
+        limits=lowest,
     )

@@ -1,4 +1,4 @@
-"""How large a session is, and how much data says so."""
+"""Estimates the VRAM and encoder usage of a typical session."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -15,7 +15,7 @@ THIN_SECONDS = 86400
 
 
 class SessionSize(Record, frozen=True, kw_only=True):
-    """The p95 over the sessions."""
+    """The p95 usage of a set of sessions, and how much data it is based on."""
 
     memory_bytes: float | None = None
     encoder_ratio: float | None = None
@@ -26,42 +26,49 @@ class SessionSize(Record, frozen=True, kw_only=True):
 
     @property
     def basis(self) -> str:
+        """A description of the amount of data, such as `20 pods, 480 pod-hours`."""
         if not self.pods:
             return "no pod measured"
-        data = (
-            f"{self.pod_seconds / 3600:.0f} pod-hours"
-            if self.pod_seconds >= 3600
-            else format_duration(self.pod_seconds)
-        )
-        return f"{plural(self.pods, 'pod')}, {data if self.pod_seconds else 'one reading'}"
+        if self.pod_seconds >= 3600:
+            data = f"{self.pod_seconds / 3600:.0f} pod-hours"
+        elif self.pod_seconds:
+            data = format_duration(self.pod_seconds)
+        else:
+            data = "one reading"
+        return f"{plural(self.pods, 'pod')}, {data}"
 
     @property
     def thin(self) -> bool:
+        """True if there are too few pods, or too short a history, to rely on."""
         return self.pods < THIN_PODS or self.longest_seconds < THIN_SECONDS
 
 
 def p95(values: Iterable[float | None]) -> float | None:
+    """Return the 95th percentile (nearest rank) of the known values, or None if there are none."""
     ranked = sorted(value for value in values if value is not None)
     return ranked[math.ceil(0.95 * len(ranked)) - 1] if ranked else None
 
 
 def size_of(sessions: Sequence[SessionUsage]) -> SessionSize:
-    streams = p95(one.encoder_sessions for one in sessions)
+    streams = p95(session.encoder_sessions for session in sessions)
     return SessionSize(
-        # Pods that have yet to touch the card say nothing of how much they will take.
-        memory_bytes=p95(one.memory_bytes for one in sessions) or None,
-        encoder_ratio=p95(one.encoder_ratio for one in sessions),
+        # Zero counts as unknown: pods that have not used the GPU yet do not show how much they will need.
+        memory_bytes=p95(session.memory_bytes for session in sessions) or None,
+        encoder_ratio=p95(session.encoder_ratio for session in sessions),
         encoder_sessions=None if streams is None else math.ceil(streams),
-        pods=len({(one.namespace, one.pod) for one in sessions}),
-        pod_seconds=sum(one.seconds for one in sessions),
-        longest_seconds=max((one.seconds for one in sessions), default=0),
+        pods=len({(session.namespace, session.pod) for session in sessions}),
+        pod_seconds=sum(session.seconds for session in sessions),
+        longest_seconds=max((session.seconds for session in sessions), default=0),
     )
 
 
 def present_sessions(views: Iterable[NodeView]) -> Iterator[SessionUsage]:
+    """Yield the current usage of each pod that holds a slice and has a VRAM reading."""
     for view in views:
-        for _, gpu, use, pod in pod_rows(view) if view.gpus else ():
+        if not view.gpus:
+            continue
+        for _, gpu, use, pod in pod_rows(view):
             if gpu is not None and use.holds_slice and use.memory_used_bytes is not None:
                 workload = pod.workload[1] if pod else use.workload
-                figures = use.memory_used_bytes, use.encoder_utilization_ratio, use.encoder_sessions
-                yield SessionUsage(gpu.uuid, use.namespace, use.name, workload, *figures)
+                usage = use.memory_used_bytes, use.encoder_utilization_ratio, use.encoder_sessions
+                yield SessionUsage(gpu.uuid, use.namespace, use.name, workload, *usage)

@@ -1,4 +1,4 @@
-"""The answer of `advise`, for people."""
+"""Formats the result of `advise` as text."""
 
 from collections.abc import Iterator
 
@@ -11,105 +11,115 @@ from gputop.util.units import DASH, format_bytes, format_count, percent
 
 
 def headline(advice: CapacityAdvice) -> str:
+    """Summarise the advice: the free slices, how many more sessions fit, and the effect of a node failure."""
     if not advice.models:
-        return "No node has cards that can be shared by slices, or none matches."
+        return "No matching node has GPUs that can be shared as replicas."
     if advice.free_slices is None:
         return (
-            "Free slices are unknown: they take the right to list every pod, or a feed that asks the kubelet."
+            "Free slices are unknown: counting them needs the RBAC permission to list all pods, or a feed "
+            "that reads the kubelet."
         )
     free = f"{plural(advice.free_slices, 'slice')} free"
     if advice.fits is None:
         return (
-            f"{free}; at most {_more(advice.unjudged_slices)}. How many really do is unknown without each "
-            "pod's VRAM; see `gputop doctor`."
+            f"{free}; at most {_sessions_fit(advice.unjudged_slices)}. The exact number is unknown without "
+            "per-pod VRAM readings; see `gputop doctor`."
         )
-    said = f"{free}; {_more(advice.fits)}"
+    summary = f"{free}; {_sessions_fit(advice.fits)}"
     if (loss := advice.without_largest) and loss.stranded:
-        said += f". With {loss.node} lost, {loss.stranded} of its sessions would find no card of their model"
+        summary += (
+            f". If {loss.node} fails, {loss.stranded} of its sessions would not fit on another GPU of "
+            "the same model"
+        )
     elif loss:
-        said += f", or {loss.fits} with {loss.node} lost"
+        summary += f", or {loss.fits} if {loss.node} fails"
     unjudged = (
-        f" {plural(advice.unjudged_slices, 'free slice')} cannot be judged." if advice.unjudged_slices else ""
+        f" {plural(advice.unjudged_slices, 'free slice')} cannot be evaluated."
+        if advice.unjudged_slices
+        else ""
     )
-    return f"{said}.{unjudged}"
+    return f"{summary}.{unjudged}"
 
 
-def _more(count: int) -> str:
+def _sessions_fit(count: int) -> str:
     return f"{count} more {'session fits' if count == 1 else 'sessions fit'}"
 
 
-def _loss(loss: NodeLoss | None) -> str:
-    return DASH if loss is None else f"{loss.stranded} stranded" if loss.stranded else str(loss.fits)
+def _format_loss(loss: NodeLoss | None) -> str:
+    if loss is None:
+        return DASH
+    return f"{loss.stranded} stranded" if loss.stranded else str(loss.fits)
 
 
-def _guideline(pool: ModelCapacity) -> str:
-    return "–".join(map(str, dict.fromkeys(pool.replicas.guideline or ()))) or DASH
+def _format_guideline(capacity: ModelCapacity) -> str:
+    return "–".join(map(str, dict.fromkeys(capacity.replicas.guideline or ()))) or DASH
 
 
 def replica_remarks(advice: CapacityAdvice) -> Iterator[str]:
-    for pool in advice.models:
-        if pool.replicas.advised:
+    """Yield one sentence per GPU model with its advised replicas, for the comments of `-o yaml`."""
+    for capacity in advice.models:
+        if capacity.replicas.advised:
             yield (
-                f"Advised for the {pool.model}: {pool.replicas.advised}, by {pool.replicas.limit} "
-                f"({pool.session.basis})."
+                f"Advised replicas for the {capacity.model}: {capacity.replicas.advised}, limited by "
+                f"{capacity.replicas.limit} ({capacity.session.basis})."
             )
 
 
 def show_advice(advice: CapacityAdvice) -> Iterator[Block]:
-    pools = advice.models
+    capacities = advice.models
     yield from demo_mark(advice.demo)
     yield Paragraph(headline(advice), "heading")
-    if pools:
+    if capacities:
         yield Paragraph()
         yield Table(
-            ("MODEL", "NODES", "FREE", "FIT", "LIMIT", "LARGEST NODE LOST"),
+            ("MODEL", "NODES", "FREE", "FIT", "LIMIT", "IF LARGEST NODE FAILS"),
             [
                 (
-                    p.model,
-                    str(len(p.nodes)),
-                    format_count(p.free_slices),
-                    format_count(p.fits),
-                    p.limit,
-                    _loss(p.without_largest),
+                    capacity.model,
+                    str(len(capacity.nodes)),
+                    format_count(capacity.free_slices),
+                    format_count(capacity.fits),
+                    capacity.limit,
+                    _format_loss(capacity.without_largest),
                 )
-                for p in pools
+                for capacity in capacities
             ],
         )
-        yield from heading("A session, at its p95")
+        yield from heading("Session size (p95)")
         yield Table(
-            ("MODEL", "VRAM", "ENC", "RESTS ON"),
+            ("MODEL", "VRAM", "ENC", "BASED ON"),
             [
                 (
-                    p.model,
-                    format_bytes(p.session.memory_bytes),
-                    percent(p.session.encoder_ratio),
-                    p.session.basis,
+                    capacity.model,
+                    format_bytes(capacity.session.memory_bytes),
+                    percent(capacity.session.encoder_ratio),
+                    capacity.session.basis,
                 )
-                for p in pools
+                for capacity in capacities
             ],
         )
-        yield from heading("Replicas of each card")
+        yield from heading("Replicas per GPU")
         yield Table(
             ("MODEL", "NOW", "GUIDELINE", "ADVISED", "LIMIT"),
             [
                 (
-                    p.model,
-                    ",".join(map(str, p.replicas.now)) or DASH,
-                    _guideline(p),
-                    format_count(p.replicas.advised),
-                    p.replicas.limit,
+                    capacity.model,
+                    ",".join(map(str, capacity.replicas.now)) or DASH,
+                    _format_guideline(capacity),
+                    format_count(capacity.replicas.advised),
+                    capacity.replicas.limit,
                 )
-                for p in pools
+                for capacity in capacities
             ],
         )
     yield Paragraph()
-    if thin := [pool.model for pool in pools if pool.session.pods and pool.session.thin]:
-        models = "every model" if len(thin) == len(pools) > 1 else name_list(thin, 10)
+    if thin := [capacity.model for capacity in capacities if capacity.session.pods and capacity.session.thin]:
+        models = (
+            "every model" if len(capacities) > 1 and len(thin) == len(capacities) else name_list(thin, 10)
+        )
         yield Paragraph(f"There is little data for {models}: under 5 pods, or under a day.", Severity.WARNING)
     yield from map(Paragraph, advice.notes)
     if advice.rollouts:
-        yield Paragraph(
-            "For the ConfigMap, and the steps that put it into effect, add -o yaml to this command."
-        )
-    elif any(pool.replicas.advised is None for pool in pools):
-        yield Paragraph("For the ConfigMap with a count of your own, add --replicas N to this command.")
+        yield Paragraph("Add -o yaml to this command for the ConfigMap and the steps to apply it.")
+    elif any(capacity.replicas.advised is None for capacity in capacities):
+        yield Paragraph("Add --replicas N to this command for a ConfigMap with your own replica count.")

@@ -1,1 +1,1 @@
-"""Checks of the GPU set-up, each finding with its remedy."""
+"""`gputop doctor`: checks of the GPU set-up, with a suggested fix for each finding."""

@@ -1,4 +1,4 @@
-"""Whether a Prometheus of the Prometheus operator selects gputop's monitors and rules."""
+"""Checks that a Prometheus run by the Prometheus Operator selects gputop's monitors and rules."""
 
 import asyncio
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,7 +16,9 @@ _KINDS = {"podmonitors": "podMonitor", "servicemonitors": "serviceMonitor", "pro
 _SUBJECT = "Prometheus's choice of monitors and rules"
 
 
-class _Spec(Wire, frozen=True):
+class _PrometheusSpec(Wire, frozen=True):
+    """The selectors in the spec of a Prometheus resource."""
+
     pod_monitor_selector: Selector | None = None
     pod_monitor_namespace_selector: Selector | None = None
     service_monitor_selector: Selector | None = None
@@ -25,7 +27,11 @@ class _Spec(Wire, frozen=True):
     rule_namespace_selector: Selector | None = None
 
     def selectors(self, resource: str) -> tuple[Selector | None, Selector | None]:
-        """Of objects, where none selects nothing; and of namespaces, where none means its own."""
+        """Return the object selector and the namespace selector for this resource.
+
+        An unset object selector matches nothing. An unset namespace selector matches only the Prometheus's
+        own namespace.
+        """
         return {
             "podmonitors": (self.pod_monitor_selector, self.pod_monitor_namespace_selector),
             "servicemonitors": (self.service_monitor_selector, self.service_monitor_namespace_selector),
@@ -34,89 +40,111 @@ class _Spec(Wire, frozen=True):
 
 
 class _Prometheus(KubeObject, frozen=True):
-    spec: _Spec = _Spec()
+    """A Prometheus resource of the Prometheus Operator."""
+
+    spec: _PrometheusSpec = _PrometheusSpec()
 
 
 async def check_monitoring(api: ApiClient | None) -> list[Finding]:
     servers = await list_optional(api, f"{_GROUP}/prometheuses", _Prometheus)
     if not servers.items:
         why = "" if servers.absent else servers.missing
-        return [skipped("prometheus", _SUBJECT, why or "there is no object of the Prometheus operator")]
-    spaces, *lists = await asyncio.gather(
+        return [skipped("prometheus", _SUBJECT, why or "no Prometheus Operator resources were found")]
+    namespaces, *lists = await asyncio.gather(
         list_optional(api, "/api/v1/namespaces", KubeObject),
         *(list_optional(api, f"{_GROUP}/{kind}", KubeObject) for kind in _KINDS),
     )
-    if refused := [found.missing for found in lists if found.missing and not found.absent]:
-        return [skipped("prometheus", _SUBJECT, refused[0])]
-    ours = [
-        (resource, each)
+    if errors := [found.missing for found in lists if found.missing and not found.absent]:
+        return [skipped("prometheus", _SUBJECT, errors[0])]
+    gputop_objects = [
+        (resource, obj)
         for resource, found in zip(_KINDS, lists, strict=True)
-        for each in found.items
-        if "gputop" in each.name + each.metadata.labels.get("app.kubernetes.io/name", "")
+        for obj in found.items
+        if "gputop" in obj.name + obj.metadata.labels.get("app.kubernetes.io/name", "")
     ]
-    if not ours:
+    if not gputop_objects:
         fix = (
             "helm upgrade --install gputop exporter/chart -n gputop --create-namespace --reuse-values "
             "--set monitors.enabled=true,alerts.enabled=true"
         )
-        return [warning("prometheus", _SUBJECT, "The cluster has no monitor and no rules of gputop.", fix)]
-    labels = {space.name: space.metadata.labels for space in spaces.items}
+        message = "The cluster has no PodMonitor, ServiceMonitor or PrometheusRule for gputop."
+        return [warning("prometheus", _SUBJECT, message, fix)]
+    labels = {namespace.name: namespace.metadata.labels for namespace in namespaces.items}
     return [
-        finding for resource, each in ours for finding in _unselected(resource, each, servers.items, labels)
+        finding
+        for resource, obj in gputop_objects
+        for finding in _check_selected(resource, obj, servers.items, labels)
     ]
 
 
-def _unselected(
-    resource: str, ours: KubeObject, servers: Sequence[_Prometheus], spaces: Mapping[str, Mapping[str, str]]
+def _check_selected(
+    resource: str,
+    obj: KubeObject,
+    servers: Sequence[_Prometheus],
+    namespace_labels: Mapping[str, Mapping[str, str]],
 ) -> Iterator[Finding]:
-    """One Prometheus that takes the object is enough. Otherwise, tell what the nearest one wants."""
-    subject = f"{resource.removesuffix('s')} {ours.key}"
-    wishes = [(server, list(_wishes(server, resource, ours, spaces))) for server in servers]
-    server, unmet = min(wishes, key=lambda pair: len(pair[1]))
+    """Check that some Prometheus selects the object. If none does, report what the closest one requires."""
+    subject = f"{resource.removesuffix('s')} {obj.key}"
+    unmet_by_server = [
+        (server, list(_unmet_selectors(server, resource, obj, namespace_labels))) for server in servers
+    ]
+    server, unmet = min(unmet_by_server, key=lambda pair: len(pair[1]))
     if unmet:
-        message = f"Prometheus {server.key} does not select it: it {' and '.join(said for said, _ in unmet)}."
+        message = (
+            f"Prometheus {server.key} does not select it: it {' and '.join(reason for reason, _ in unmet)}."
+        )
         yield warning("prometheus", subject, message, "; ".join(dict.fromkeys(fix for _, fix in unmet)))
     elif (
-        ours.namespace not in spaces
-        and (within := server.spec.selectors(resource)[1])
-        and within != Selector()
+        obj.namespace not in namespace_labels
+        and (namespace_selector := server.spec.selectors(resource)[1])
+        and namespace_selector != Selector()
     ):
-        yield skipped("prometheus", subject, f"the labels of namespace {ours.namespace} cannot be read")
+        yield skipped("prometheus", subject, f"the labels of namespace {obj.namespace} cannot be read")
 
 
-def _wishes(
-    server: _Prometheus, resource: str, ours: KubeObject, spaces: Mapping[str, Mapping[str, str]]
+def _unmet_selectors(
+    server: _Prometheus, resource: str, obj: KubeObject, namespace_labels: Mapping[str, Mapping[str, str]]
 ) -> Iterator[tuple[str, str]]:
-    selector, within = server.spec.selectors(resource)
-    field, space = _KINDS[resource], quote(ours.namespace)
+    """Yield each reason why this Prometheus does not select the object, with the command that fixes it."""
+    selector, namespace_selector = server.spec.selectors(resource)
+    field, namespace = _KINDS[resource], quote(obj.namespace)
 
-    def opened(name: str) -> str:
+    def select_all(name: str) -> str:
+        """Return the command that makes the selector `name` match everything."""
         patch = quote(f'{{"spec":{{"{name}":{{}}}}}}')
         target = f"-n {quote(server.namespace)} prometheus {quote(server.name)}"
         return f"kubectl patch {target} --type merge -p {patch}"
 
     if selector is None:
-        yield f"has no {field}Selector", opened(f"{field}Selector")
-    elif wanted := _missing_labels(selector, ours.metadata.labels):
+        yield f"has no {field}Selector", select_all(f"{field}Selector")
+    elif wanted := _missing_labels(selector, obj.metadata.labels):
         yield (
-            f"wants the label {wanted}",
-            f"kubectl -n {space} label {resource} {quote(ours.name)} {wanted} --overwrite",
+            f"requires the label {wanted}",
+            f"kubectl -n {namespace} label {resource} {quote(obj.name)} {wanted} --overwrite",
         )
-    if within is None and ours.namespace != server.namespace:
-        yield "looks only in its own namespace", opened(f"{field}NamespaceSelector")
-    elif within and ours.namespace in spaces and (wanted := _missing_labels(within, spaces[ours.namespace])):
-        yield f"wants the namespace label {wanted}", f"kubectl label namespace {space} {wanted} --overwrite"
+    if namespace_selector is None and obj.namespace != server.namespace:
+        yield "looks only in its own namespace", select_all(f"{field}NamespaceSelector")
+    elif (
+        namespace_selector
+        and obj.namespace in namespace_labels
+        and (wanted := _missing_labels(namespace_selector, namespace_labels[obj.namespace]))
+    ):
+        yield (
+            f"requires the namespace label {wanted}",
+            f"kubectl label namespace {namespace} {wanted} --overwrite",
+        )
 
 
 def _missing_labels(selector: Selector, labels: Mapping[str, str]) -> str:
-    """As `kubectl label` takes them: `key=value` to set, `key-` to remove."""
-    needs = [Requirement(key, "In", (value,)) for key, value in selector.match_labels.items()]
-    return " ".join(
-        quote(
-            f"{need.key}={''.join(need.values[:1]) or 'true'}"
-            if need.operator in ("In", "Exists")
-            else f"{need.key}-"
-        )
-        for need in (*needs, *selector.match_expressions)
-        if not need.matches(labels)
-    )
+    """Return the `kubectl label` arguments that satisfy the selector: `key=value` sets, `key-` removes."""
+    requirements = [Requirement(key, "In", (value,)) for key, value in selector.match_labels.items()]
+    arguments = []
+    for requirement in (*requirements, *selector.match_expressions):
+        if requirement.matches(labels):
+            continue
+        if requirement.operator in ("In", "Exists"):
+            value = requirement.values[0] if requirement.values else ""
+            arguments.append(f"{requirement.key}={value or 'true'}")
+        else:
+            arguments.append(f"{requirement.key}-")
+    return " ".join(map(quote, arguments))

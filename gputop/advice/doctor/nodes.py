@@ -1,4 +1,4 @@
-"""Checks of the nodes, their cards, and the pods that serve them."""
+"""Checks of the GPU nodes, their GPUs, and the NVIDIA components that run on them."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -16,7 +16,7 @@ from gputop.model.settings import Settings
 from gputop.model.sharing.modes import SharingMode
 from gputop.util.text import name_list, plural
 
-_SERVERS = re.compile(
+_NVIDIA_COMPONENTS = re.compile(
     r"nvidia-(device-plugin|driver|container-toolkit|dcgm|mig-manager|\w+-validator)|gpu-operator"
     r"|gpu-feature-discovery|dcgm-exporter"
 )
@@ -24,20 +24,20 @@ _FIRST_SHARING_PLUGIN = (0, 12)
 
 
 def check_nodes(fleet: Fleet, installs: Sequence[PluginInstall], settings: Settings) -> Iterator[Finding]:
-    yield from _serving_pods(fleet, installs)
-    yield from _drivers(fleet)
-    yield from _taints(fleet)
+    yield from _check_component_pods(fleet, installs)
+    yield from _check_drivers(fleet)
+    yield from _check_taints(fleet)
     for install in installs:
-        yield from _install(install)
+        yield from _check_install(install)
     plugins_seen = any(map(is_plugin_pod, fleet.all_pods()))
     for view in fleet.nodes:
-        yield from _health(view)
-        yield from _admission(view)
-        yield from _modes(view)
-        yield from _sizing(view, settings)
-        yield from _plugin_pod(view, install_on(view, installs), plugins_seen)
+        yield from _check_health(view)
+        yield from _check_admission(view)
+        yield from _check_gpu_modes(view)
+        yield from _check_sizing(view, settings)
+        yield from _check_plugin_pod(view, install_on(view, installs), plugins_seen)
     if unread := [view.name for view in fleet.nodes if _modes_unknown(view)]:
-        why = f"they take the gputop exporter's readings, which are missing for {name_list(unread)}"
+        why = f"it needs readings from the node exporter, which are missing for {name_list(unread)}"
         yield skipped("modes", "persistence mode, compute mode and the kubelet's ids", why)
 
 
@@ -48,58 +48,66 @@ def _modes_unknown(view: NodeView) -> bool:
 
 
 def unhealthy_pods(pods: Sequence[Pod]) -> Iterator[tuple[Pod, str]]:
-    """The pods that should serve and do not, with the cause. One that failed and was replaced is history."""
+    """Yield each unhealthy pod with the reason. A failed pod that has been replaced is left out."""
 
-    def post(pod: Pod) -> tuple[object, ...]:
+    def replacement_key(pod: Pod) -> tuple[object, ...]:
+        """Return what a pod has in common with its replacement."""
         return pod.namespace, pod.workload, pod.workload[0] == "DaemonSet" and pod.spec.node_name
 
-    filled = {post(pod) for pod in pods if not pod.finished}
+    live_keys = {replacement_key(pod) for pod in pods if not pod.finished}
     for pod in pods:
-        if (trouble := _trouble(pod)) and not (pod.finished and post(pod) in filled):
-            yield pod, trouble
+        if (reason := _unhealthy_reason(pod)) and not (pod.finished and replacement_key(pod) in live_keys):
+            yield pod, reason
 
 
-def _trouble(pod: Pod) -> str:
+def _unhealthy_reason(pod: Pod) -> str:
+    """Return why the pod is unhealthy, or an empty string if it is not."""
     if pod.terminating or pod.status.phase == "Succeeded":
         return ""
-    waits = [status.state.waiting.reason for status in pod.all_statuses() if status.state.waiting]
-    waits.sort(key=lambda reason: reason == "PodInitializing")
-    if waits or pod.status.phase != "Running":
-        return next(filter(None, (*waits, pod.status.reason, pod.status.phase)), "not started")
+    waiting_reasons = [status.state.waiting.reason for status in pod.all_statuses() if status.state.waiting]
+    waiting_reasons.sort(key=lambda reason: reason == "PodInitializing")
+    if waiting_reasons or pod.status.phase != "Running":
+        return next(filter(None, (*waiting_reasons, pod.status.reason, pod.status.phase)), "not started")
     return "not Ready" if pod.condition("Ready") and not pod.ready else ""
 
 
 def logs_of(pod: Pod) -> str:
+    """Return the kubectl command that shows the pod's logs, or describes it if no container has started."""
     verb = (
-        "logs --all-containers" if any(each.container_id for each in pod.all_statuses()) else "describe pod"
+        "logs --all-containers"
+        if any(status.container_id for status in pod.all_statuses())
+        else "describe pod"
     )
     return f"kubectl -n {quote(pod.namespace)} {verb} {quote(pod.name)}"
 
 
-def _serving_pods(fleet: Fleet, installs: Sequence[PluginInstall]) -> Iterator[Finding]:
-    pods = [pod for pod in fleet.all_pods() if _SERVERS.search(pod.name) or is_plugin_pod(pod)]
+def _check_component_pods(fleet: Fleet, installs: Sequence[PluginInstall]) -> Iterator[Finding]:
+    pods = [pod for pod in fleet.all_pods() if _NVIDIA_COMPONENTS.search(pod.name) or is_plugin_pod(pod)]
     if not pods and not (installs and fleet.pods_complete):
-        yield skipped("pods", "the operator's and the plugin's pods", "none of them can be seen")
+        yield skipped("pods", "the operator's and the plugin's pods", "none of them is visible")
     running = [
-        pod for pod in pods if is_plugin_pod(pod) and pod.status.phase == "Running" and not _trouble(pod)
+        pod
+        for pod in pods
+        if is_plugin_pod(pod) and pod.status.phase == "Running" and not _unhealthy_reason(pod)
     ]
     if running and fleet.other_nodes and not fleet.nodes:
         message = (
-            "The device plugin runs, but no node offers a GPU. It finds no card where the driver is not "
-            "loaded, or where the pod does not run under NVIDIA's container runtime."
+            "The device plugin is running, but no node advertises a GPU. Either the driver is not loaded, or "
+            "the pod does not run under NVIDIA's container runtime."
         )
         yield error("capacity", f"pod {running[0].key}", message, logs_of(running[0]))
-    for pod, trouble in unhealthy_pods(pods):
+    for pod, reason in unhealthy_pods(pods):
         view = fleet.by_name.get(pod.spec.node_name)
-        passing = bool(view and view.node and driver_changing(view.node))
+        transient = bool(view and view.node and driver_changing(view.node))
         where = f" on {pod.spec.node_name}" if pod.spec.node_name else ""
-        message = f"It is not serving{where}: {trouble}." + (
-            " The driver is being changed." if passing else ""
-        )
-        yield (warning if passing else error)("pods", f"pod {pod.key}", message, logs_of(pod))
+        message = f"It is unhealthy{where}: {reason}."
+        if transient:
+            message += " The driver is being changed."
+        report = warning if transient else error
+        yield report("pods", f"pod {pod.key}", message, logs_of(pod))
 
 
-def _install(install: PluginInstall) -> Iterator[Finding]:
+def _check_install(install: PluginInstall) -> Iterator[Finding]:
     if install.state not in ("", "ready"):
         fix = install.command("logs deployment/gpu-operator")
         yield error("operator", install.title, f"Its state is {install.state}.", fix)
@@ -113,79 +121,80 @@ def _install(install: PluginInstall) -> Iterator[Finding]:
             f"set image daemonset/{quote(install.daemonset)} {quote(install.container)}=IMAGE"
         )
         message = f"It runs {install.image}, and sharing needs v0.12.0 or later."
-        yield (error if install.config_map else warning)("plugin-version", install.title, message, fix)
+        report = error if install.config_map else warning
+        yield report("plugin-version", install.title, message, fix)
 
 
-def _plugin_pod(view: NodeView, install: PluginInstall | None, plugins_seen: bool) -> Iterator[Finding]:
+def _check_plugin_pod(view: NodeView, install: PluginInstall | None, plugins_seen: bool) -> Iterator[Finding]:
+    """Check that exactly one device plugin runs on the node."""
     if view.node is None or install is None or other_manager(view) or driver_changing(view.node):
         return
-    subject, plugins = (
-        f"node {view.name}",
-        [pod for pod in view.pods if is_plugin_pod(pod) and not pod.finished],
-    )
+    subject = f"node {view.name}"
+    plugins = [pod for pod in view.pods if is_plugin_pod(pod) and not pod.finished]
     if len({pod.workload for pod in plugins}) > 1:
-        message = f"Two device plugins compete for its cards: {name_list(pod.key for pod in plugins)}."
+        message = f"Two device plugins compete for its GPUs: {name_list(pod.key for pod in plugins)}."
         yield error("pods", subject, message, "kubectl get daemonsets -A  # and remove one")
     if plugins or not view.pods_complete:
         return
-    barring = [
+    untolerated = [
         taint
         for taint in _lasting_taints(view)
-        if install.tolerations is not None and not any(one.tolerates(taint) for one in install.tolerations)
+        if install.tolerations is not None
+        and not any(toleration.tolerates(taint) for toleration in install.tolerations)
     ]
-    if barring:
-        message = f"The device plugin does not tolerate its taint {barring[0]}, and so has no pod there."
+    if untolerated:
+        message = f"The device plugin does not tolerate its taint {untolerated[0]}, and so has no pod there."
         fix = install.command(f"edit daemonset {quote(install.daemonset)}  # add the toleration")
         if install.by_operator:
-            keys = dict.fromkeys(
-                ("nvidia.com/gpu", *(one.key for one in install.tolerations or ()), barring[0].key)
-            )
+            tolerated = [toleration.key for toleration in install.tolerations or ()]
+            keys = dict.fromkeys(("nvidia.com/gpu", *tolerated, untolerated[0].key))
             wanted = [
                 {"key": key, "operator": "Exists"} for key in keys if not key.startswith("node.kubernetes")
             ]
             fix = install.patch_policy({"daemonsets": {"tolerations": wanted}})
         yield error("toleration", subject, message, fix)
-    # A file may leave out the plugin's namespace; then no node shows a pod, and each has its slices.
+    # An --objects file may omit the plugin's namespace. Then no node has a plugin pod, yet all have slices.
     elif plugins_seen or not (view.slices and view.slices.allocatable):
         fix = install.command(f"describe daemonset {quote(install.daemonset)}")
         yield error("pods", subject, "No device plugin pod runs on it.", fix)
 
 
 def _lasting_taints(view: NodeView) -> list[Taint]:
+    """Return the node's taints that block scheduling, except those that Kubernetes sets itself."""
     taints = view.node.spec.taints if view.node else ()
     return [
-        one
-        for one in taints
-        if one.effect != "PreferNoSchedule" and not one.key.startswith("node.kubernetes.io/")
+        taint
+        for taint in taints
+        if taint.effect != "PreferNoSchedule" and not taint.key.startswith("node.kubernetes.io/")
     ]
 
 
-def _taints(fleet: Fleet) -> Iterator[Finding]:
-    if bare := [view.name for view in fleet.nodes if view.node and not _lasting_taints(view)]:
+def _check_taints(fleet: Fleet) -> Iterator[Finding]:
+    if untainted := [view.name for view in fleet.nodes if view.node and not _lasting_taints(view)]:
         # Where every node has a GPU, other pods have nowhere else to go.
         report = warning if fleet.other_nodes else info
-        message = "With no GPU taint, pods that need no GPU can take up the CPU and memory there."
-        fix = f"kubectl taint node {' '.join(map(quote, bare))} nvidia.com/gpu=present:NoSchedule"
-        yield report("taint", f"node {name_list(bare)}", message, f"{fix}  # once GPU pods tolerate it")
+        message = "Without a GPU taint, pods that need no GPU can use up the node's CPU and memory."
+        fix = f"kubectl taint node {' '.join(map(quote, untainted))} nvidia.com/gpu=present:NoSchedule"
+        yield report("taint", f"node {name_list(untainted)}", message, f"{fix}  # once GPU pods tolerate it")
 
 
-def _drivers(fleet: Fleet) -> Iterator[Finding]:
+def _check_drivers(fleet: Fleet) -> Iterator[Finding]:
     nodes: dict[str, list[str]] = {}
     for view in fleet.nodes:
         if version := driver_of(view):
             nodes.setdefault(version, []).append(view.name)
     if len(nodes) > 1:
-        said = "; ".join(f"{version} on {name_list(names)}" for version, names in sorted(nodes.items()))
-        odd = min(nodes.values(), key=len)[0]
-        fix = f"gputop drain {quote(odd)} --ignore-daemonsets  # then change its driver"
-        yield warning("driver", "driver versions", f"They differ: {said}.", fix)
+        versions = "; ".join(f"{version} on {name_list(names)}" for version, names in sorted(nodes.items()))
+        outlier = min(nodes.values(), key=len)[0]
+        fix = f"gputop drain {quote(outlier)} --ignore-daemonsets  # then change its driver"
+        yield warning("driver", "driver versions", f"They differ: {versions}.", fix)
     elif fleet.nodes and not nodes:
-        yield skipped("driver", "driver versions", "neither labels nor readings give one")
+        yield skipped("driver", "driver versions", "no label or reading gives a driver version")
 
 
-def _health(view: NodeView) -> Iterator[Finding]:
+def _check_health(view: NodeView) -> Iterator[Finding]:
     subject, name = f"node {view.name}", quote(view.name)
-    drain = f"gputop drain {name} --ignore-daemonsets  # then reset the card, or reboot"
+    drain = f"gputop drain {name} --ignore-daemonsets  # then reset the GPU, or reboot"
     if view.node and not view.node.ready:
         yield error("node", subject, "It is not Ready.", f"kubectl describe node {name}")
     elif view.node and not driver_changing(view.node):
@@ -194,89 +203,107 @@ def _health(view: NodeView) -> Iterator[Finding]:
                 held = f", and pods hold {count.used}" if (count.used or 0) > count.allocatable else ""
                 message = (
                     f"{count.capacity - count.allocatable} of its {count.capacity} {resource} are "
-                    f"unhealthy{held}. "
-                    "The plugin may take out one slice of a broken card and go on offering the rest."
+                    f"unhealthy{held}. The device plugin may mark only one slice of a faulty GPU unhealthy "
+                    "and keep advertising the rest."
                 )
                 yield error("unhealthy", subject, message, drain)
     for gpu in view.gpus:
-        # Unhealthy slices alone have been told of above.
+        # A GPU whose only symptom is unhealthy slices was reported above.
         if (gpu.suspect or not gpu.up) and (gpu.xids or not gpu.slices.get("unhealthy") or not view.node):
-            message = f"{gpu.title} is unfit for work: {gpu.suspect or gpu.error or 'lost'}."
-            message += f" It has {name_list((use.key for use in gpu.pods), 12)}." if gpu.pods else ""
+            message = f"{gpu.title} is faulty: {gpu.suspect or gpu.error or 'lost'}."
+            if gpu.pods:
+                message += f" Pods on it: {name_list((use.key for use in gpu.pods), 12)}."
             yield error("card", subject, message, drain)
     if view.gpus and len(view.gpus) < (view.inventory.cards or 0):
-        message = f"Only {len(view.gpus)} of its {view.inventory.cards} cards are seen."
+        message = f"Only {len(view.gpus)} of its {view.inventory.cards} GPUs are detected."
         yield error("card", subject, message, f"nvidia-smi -L; dmesg | grep NVRM  # on {view.name}")
     if len(models := sorted({short_model(gpu.model) for gpu in view.gpus if gpu.model})) > 1:
         message = (
-            f"It mixes models ({', '.join(models)}). They share one resource name, and the labels "
-            "tell of one."
+            f"It has different GPU models ({', '.join(models)}). They share one resource name, and the "
+            "node's labels describe only one of them."
         )
         yield warning(
             "mixed-models",
             subject,
             message,
-            f"gputop drain {name} --ignore-daemonsets  # then sort the cards",
+            f"gputop drain {name} --ignore-daemonsets  # then keep one GPU model per node",
         )
     if (manager := other_manager(view)) and view.node:
-        yield info("chain", subject, f"Its cards are managed by {manager}, so no plugin config applies.")
+        yield info(
+            "chain", subject, f"Its GPUs are managed by {manager}, so no device plugin config applies."
+        )
 
 
-def _admission(view: NodeView) -> Iterator[Finding]:
+def _check_admission(view: NodeView) -> Iterator[Finding]:
+    """Report the GPU pods that the kubelet rejected, with one finding per cause."""
     causes: dict[str, list[Pod]] = {}
     for pod in view.pods:
         if pod.wants_gpu and pod.rejected:
             causes.setdefault(re.sub(r"\d+", "N", pod.status.message) or pod.status.reason, []).append(pod)
     for pods in causes.values():
-        status, bare = pods[0].status, [pod.key for pod in pods if pod.metadata.controller is None]
+        status, unowned = pods[0].status, [pod.key for pod in pods if pod.metadata.controller is None]
         message = (
             f"Its kubelet rejected {plural(len(pods), 'pod')} at admission "
             f"({name_list(pod.key for pod in pods)}): "
             f"{status.reason}, {status.message[:300].rstrip('.') or 'no message'}."
-        ) + (f" No controller will replace {name_list(bare)}." if bare else "")
+        )
+        if unowned:
+            message += f" No controller will replace {name_list(unowned)}."
         selector = quote(f"spec.nodeName={view.name},status.phase=Failed")
-        spaces = sorted({pod.namespace for pod in pods})
+        namespaces = sorted({pod.namespace for pod in pods})
         fix = "; ".join(
-            f"kubectl -n {quote(space)} delete pods --field-selector {selector}" for space in spaces
+            f"kubectl -n {quote(namespace)} delete pods --field-selector {selector}"
+            for namespace in namespaces
         )
         yield warning("admission", f"node {view.name}", message, fix)
 
 
-def _modes(view: NodeView) -> Iterator[Finding]:
+def _check_gpu_modes(view: NodeView) -> Iterator[Finding]:
+    """Check the persistence mode and the compute mode of each GPU."""
     subject, where = f"node {view.name}", f"  # on {view.name}"
     if off := [gpu.title for gpu in view.gpus if gpu.persistence_mode is False]:
         message = (
-            f"Persistence mode is off on {name_list(off)}, so the driver starts afresh for each first client."
+            f"Persistence mode is off on {name_list(off)}, so the driver has to initialise again after its "
+            "last client exits."
         )
         yield warning("persistence", subject, message, "nvidia-smi -pm 1" + where)
     for gpu in view.gpus:
         fix = f"nvidia-smi -i {quote(gpu.uuid)} -c DEFAULT{where}"
         if gpu.compute_mode == "prohibited":
             yield error(
-                "compute-mode", subject, f"The compute mode of {gpu.title} admits no CUDA process.", fix
+                "compute-mode",
+                subject,
+                f"The compute mode of {gpu.title} is prohibited, so no CUDA process can run.",
+                fix,
             )
         elif gpu.compute_mode == "exclusive" and gpu.sharing is SharingMode.TIME_SLICING:
-            message = f"The compute mode of {gpu.title} is exclusive: one CUDA process, whatever its slices."
+            message = (
+                f"The compute mode of {gpu.title} is exclusive, so only one CUDA process can run, however "
+                "many slices it has."
+            )
             yield error("compute-mode", subject, message, fix)
 
 
-def _sizing(view: NodeView, settings: Settings) -> Iterator[Finding]:
+def _check_sizing(view: NodeView, settings: Settings) -> Iterator[Finding]:
+    """Check the replica count against the model's guideline and the NVENC session cap."""
     inventory, subject = view.inventory, f"node {view.name}"
     if inventory.sharing.traits.managed_by or inventory.sharing.traits.uses_mig:
         return
-    cards = {(gpu.model or inventory.model, gpu.replicas or inventory.replicas) for gpu in view.gpus}
-    for model, replicas in sorted(cards, key=str) or [(inventory.model, inventory.replicas)]:
+    configurations = {(gpu.model or inventory.model, gpu.replicas or inventory.replicas) for gpu in view.gpus}
+    for model, replicas in sorted(configurations, key=str) or [(inventory.model, inventory.replicas)]:
         if (guideline := replica_guideline(model)) and replicas and replicas > guideline[1]:
             message = (
-                f"It has {replicas} replicas of each {short_model(model)}; the guideline is at most "
+                f"It has {replicas} replicas per {short_model(model)}; the guideline is at most "
                 f"{guideline[1]}."
             )
             yield warning("guideline", subject, message, "gputop advise -o yaml")
     cap = nvenc_cap(view, settings.thresholds)
     if cap and view.slices and view.slices.capacity > cap:
         quiet = seen_without_encoding(view)
+        effect = "No pod is encoding now." if quiet else "Further sessions fail with 'out of memory'."
         message = (
-            f"It offers {view.slices.capacity} slices, but its driver allows {cap} NVENC sessions on all its "
-            "cards together. " + ("No pod encodes now." if quiet else "One more fails as 'out of memory'.")
+            f"It advertises {view.slices.capacity} slices, but its driver allows {cap} NVENC sessions across "
+            f"all its GPUs. {effect}"
         )
-        yield (info if quiet else warning)("nvenc", subject, message, "gputop advise -o yaml")
+        report = info if quiet else warning
+        yield report("nvenc", subject, message, "gputop advise -o yaml")

@@ -1,4 +1,4 @@
-"""Checks of the pods that use the cards. Pods of one workload with the same fault make one finding."""
+"""Checks of the pods that use GPUs."""
 
 from collections.abc import Iterator, Sequence
 from shlex import quote
@@ -17,36 +17,41 @@ from gputop.render.notes import can_reach_gpu
 from gputop.util.text import name_list
 from gputop.util.units import format_bytes
 
-_ALLOW = "or list it under pods.allow_without_slice in the settings"
+_ALLOW_HINT = "or list it under pods.allow_without_slice in the settings"
 
 
 def check_pods(
     fleet: Fleet, installs: Sequence[PluginInstall], settings: Settings, namespace: str | None
 ) -> Iterator[Finding]:
+    """Check the pods in `namespace`, or all. Pods of one workload with the same problem share a finding."""
     if not fleet.pods_complete:
-        yield skipped("pod", "pods", "only some can be seen" if fleet.context else "there is no cluster")
-    alike: dict[tuple[object, ...], list[tuple[Pod, Finding]]] = {}
+        yield skipped("pod", "pods", "only some pods are visible" if fleet.context else "there is no cluster")
+    groups: dict[tuple[object, ...], list[tuple[Pod, Finding]]] = {}
 
-    def note(pod: Pod, findings: Iterator[Finding]) -> None:
-        for finding in findings if namespace in (None, pod.namespace) and not pod.finished else ():
-            alike.setdefault((pod.namespace, pod.workload, finding.check), []).append((pod, finding))
+    def collect(pod: Pod, findings: Iterator[Finding]) -> None:
+        if pod.finished or namespace not in (None, pod.namespace):
+            return
+        for finding in findings:
+            groups.setdefault((pod.namespace, pod.workload, finding.check), []).append((pod, finding))
 
     for view in fleet.nodes:
         install = install_on(view, installs)
         for pod in view.pods:
-            note(
-                pod, _holder(pod, view, install) if pod.wants_gpu else _possible_intruder(pod, view, settings)
-            )
-        yield from _intruders(view, settings, namespace)
+            if pod.wants_gpu:
+                collect(pod, _check_gpu_pod(pod, view, install))
+            else:
+                collect(pod, _check_access_without_request(pod, view, settings))
+        yield from _check_usage_without_slice(view, settings, namespace)
     for pod in fleet.unbound:
         if pod.wants_gpu:
-            note(pod, _waiting(pod, fleet))
-    for (_, first), *others in alike.values():
-        more = f" The same goes for {name_list(pod.key for pod, _ in others)}." if others else ""
+            collect(pod, _check_pending(pod, fleet))
+    for (_, first), *others in groups.values():
+        more = f" This also applies to {name_list(pod.key for pod, _ in others)}." if others else ""
         yield replace(first, message=first.message + more)
 
 
-def _edit(pod: Pod, how: str) -> str:
+def _edit_command(pod: Pod, how: str) -> str:
+    """Return the kubectl command for changing the pod's workload, with `how` as its comment."""
     kind, name = pod.workload
     target = f"-n {quote(pod.namespace)} {quote(f'{kind.lower()}/{name}')}"
     if kind in ("Pod", "Job"):
@@ -54,48 +59,55 @@ def _edit(pod: Pod, how: str) -> str:
     return f"kubectl edit {target}  # {how}"
 
 
-def _holder(pod: Pod, view: NodeView, install: PluginInstall | None) -> Iterator[Finding]:
+def _check_gpu_pod(pod: Pod, view: NodeView, install: PluginInstall | None) -> Iterator[Finding]:
+    """Check the memory limit, slice count and MPS limit of a pod that requests a GPU."""
     subject, sharing = f"pod {pod.key}", view.inventory.sharing
-    whole = pod.spec.resources is not None and "memory" in pod.spec.resources.limits
-    if not whole and (
-        free := [each.name for each in pod.spec.containers if "memory" not in each.resources.limits]
+    has_pod_limit = pod.spec.resources is not None and "memory" in pod.spec.resources.limits
+    if not has_pod_limit and (
+        unlimited := [
+            container.name for container in pod.spec.containers if "memory" not in container.resources.limits
+        ]
     ):
-        message = f"Container {name_list(free)} has no memory limit, so it can run the node out of RAM."
-        yield warning("memory-limit", subject, message, _edit(pod, "set resources.limits.memory"))
-    asked = sum(pod.gpu_requests.values())
-    doubled = any((use.slice_count or 0) > 1 for _, use in view.uses_of(pod))
-    unplaced = not view.uses_of(pod) and asked > 1 and sharing.traits.is_shared
-    if (doubled or unplaced) and not sharing.traits.reserves_memory:
+        message = f"Container {name_list(unlimited)} has no memory limit, so it can run the node out of RAM."
+        yield warning("memory-limit", subject, message, _edit_command(pod, "set resources.limits.memory"))
+    requested = sum(pod.gpu_requests.values())
+    several_on_one_gpu = any((use.slice_count or 0) > 1 for _, use in view.uses_of(pod))
+    several_on_unknown_gpus = not view.uses_of(pod) and requested > 1 and sharing.traits.is_shared
+    if (several_on_one_gpu or several_on_unknown_gpus) and not sharing.traits.reserves_memory:
         profile = install.profile_of(view.labels) if install else None
         refused = profile is not None and profile.refuses_many
-        sure = doubled or asked > (view.inventory.cards or asked)
-        message = f"It holds {asked} slices, " + (
-            "more than one on the same card" if sure else "perhaps on the same card"
+        certain = several_on_one_gpu or requested > (view.inventory.cards or requested)
+        where = "more than one on the same GPU" if certain else "possibly on the same GPU"
+        message = (
+            f"It holds {requested} slices, {where}. A second slice gives no extra GPU time or VRAM, and "
+            "keeps another pod out."
         )
-        message += ". A second slice buys no more time or VRAM, and keeps another pod out."
-        message += " Its node's profile refuses such a request at the next start." if refused else ""
-        yield warning("many-slices", subject, message, _edit(pod, "ask for 1"))
+        if refused:
+            message += " Its node's profile will reject this request the next time the pod starts."
+        yield warning("many-slices", subject, message, _edit_command(pod, "request 1 slice"))
     modes = {gpu.sharing for gpu, _ in view.uses_of(pod)} or {sharing}
-    if any(each.variable(MPS_MEMORY_LIMIT) for each in pod.spec.containers) and modes.isdisjoint(
+    if any(container.variable(MPS_MEMORY_LIMIT) for container in pod.spec.containers) and modes.isdisjoint(
         (SharingMode.MPS, SharingMode.UNKNOWN)
     ):
         message = (
             f"It sets {MPS_MEMORY_LIMIT}, but {view.name} does not run MPS, so the driver ignores the limit."
         )
         yield warning(
-            "mps-limit", subject, message, "gputop enforce --dry-run  # or share the node by sharing.mps"
+            "mps-limit", subject, message, "gputop enforce --dry-run  # or configure sharing.mps for the node"
         )
 
 
-def _possible_intruder(pod: Pod, view: NodeView, settings: Settings) -> Iterator[Finding]:
+def _check_access_without_request(pod: Pod, view: NodeView, settings: Settings) -> Iterator[Finding]:
+    """Report a pod that requests no GPU, but whose spec may give it access to one."""
     reach = can_reach_gpu(pod)
     if reach == "no" or view.uses_of(pod) or settings.pods.allows(pod.namespace, pod.name):
         return
     measured = bool(view.gpus) and all(gpu.blind is False for gpu in view.gpus)
-    fix = _edit(pod, f"ask for a slice, or set {VISIBLE_DEVICES}=void; {_ALLOW}")
+    fix = _edit_command(pod, f"request a slice, or set {VISIBLE_DEVICES}=void; {_ALLOW_HINT}")
     if reach == "yes":
         message = (
-            f"It sets {VISIBLE_DEVICES} and requests no GPU, so it can reach the cards of {view.name} unseen."
+            f"It sets {VISIBLE_DEVICES} and requests no GPU, so it can use the GPUs of {view.name} without "
+            "the scheduler knowing."
         )
         yield warning("no-request", f"pod {pod.key}", message, fix)
     elif not measured:
@@ -105,7 +117,10 @@ def _possible_intruder(pod: Pod, view: NodeView, settings: Settings) -> Iterator
         yield info("no-request", f"pod {pod.key}", message, fix)
 
 
-def _intruders(view: NodeView, settings: Settings, namespace: str | None) -> Iterator[Finding]:
+def _check_usage_without_slice(
+    view: NodeView, settings: Settings, namespace: str | None
+) -> Iterator[Finding]:
+    """Report the pods that are measured on a GPU and hold no slice of it."""
     pods = {pod.key: pod for pod in view.pods}
     for gpu in view.gpus:
         for use in gpu.pods:
@@ -115,13 +130,14 @@ def _intruders(view: NodeView, settings: Settings, namespace: str | None) -> Ite
                     f"It uses {format_bytes(use.memory_used_bytes)} on {gpu.title} of {view.name}, and holds "
                     "no slice."
                 )
-                how = f"ask for a slice, {_ALLOW}"
-                fix = _edit(pods[use.key], how) if use.key in pods else how.capitalize()
+                how = f"request a slice, {_ALLOW_HINT}"
+                fix = _edit_command(pods[use.key], how) if use.key in pods else how.capitalize()
                 yield warning("no-request", f"pod {use.key}", message, fix)
 
 
-def _waiting(pod: Pod, fleet: Fleet) -> Iterator[Finding]:
-    subject, why = f"pod {pod.key}", f"gputop why {quote(pod.key)}"
+def _check_pending(pod: Pod, fleet: Fleet) -> Iterator[Finding]:
+    """Report a Pending GPU pod, with the likely cause."""
+    subject, fix = f"pod {pod.key}", f"gputop why {quote(pod.key)}"
     nodes = [view.node for view in fleet.nodes if view.node]
     offering = [node for node in nodes if all(node.capacity.get(name) for name in pod.gpu_requests)]
     product = (pod.spec.node_selector or {}).get(PRODUCT_LABEL)
@@ -133,17 +149,22 @@ def _waiting(pod: Pod, fleet: Fleet) -> Iterator[Finding]:
             {name for view in fleet.nodes for name, count in view.resources.items() if count.capacity}
         )
         message = (
-            f"It waits for {name_list(pod.gpu_requests)}, which no node offers. They offer "
-            f"{name_list(offers) or 'no GPU'}."
+            f"It is Pending: it requests {name_list(pod.gpu_requests)}, which no node advertises. The nodes "
+            f"advertise {name_list(offers) or 'no GPU'}."
         )
-        yield warning("waiting", subject, message, why)
+        yield warning("waiting", subject, message, fix)
     elif offering and all(untolerated_taints(pod, node) for node in offering):
         taint = untolerated_taints(pod, offering[0])[0]
-        message = f"It waits, and lacks a toleration for {taint}; every node that would do has a taint."
-        yield warning("toleration", subject, message, why)
+        message = (
+            f"It is Pending: every suitable node has a taint that it does not tolerate, such as {taint}."
+        )
+        yield warning("toleration", subject, message, fix)
     elif product not in products and f"{product}-SHARED" in products:
-        yield warning("waiting", subject, f"It waits for {product}, and the nodes say {product}-SHARED.", why)
+        message = f"It is Pending: it selects {product}, but the nodes are labelled {product}-SHARED."
+        yield warning("waiting", subject, message, fix)
     else:
         scheduled = pod.condition("PodScheduled")
-        said = f" The scheduler says: {scheduled.message[:300]}" if scheduled and scheduled.message else ""
-        yield warning("waiting", subject, f"It waits for a node.{said}", why)
+        scheduler_note = (
+            f" The scheduler says: {scheduled.message[:300]}" if scheduled and scheduled.message else ""
+        )
+        yield warning("waiting", subject, f"It is Pending.{scheduler_note}", fix)

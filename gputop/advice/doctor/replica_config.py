@@ -1,4 +1,4 @@
-"""From the ConfigMap to the kubelet's ids: which link keeps a node from offering what was meant."""
+"""Checks that the device plugin's config, node labels, node capacity and the kubelet agree on replicas."""
 
 from collections.abc import Iterator, Sequence
 from shlex import quote
@@ -24,14 +24,14 @@ from gputop.model.severity import Severity
 from gputop.model.sharing.modes import SharingMode
 from gputop.util.text import name_list, plural
 
-_EXPORT = (
+_EXPORT_COMMAND = (
     f"kubectl get nodes,pods,daemonsets,configmaps,{POLICY_KIND} -A -o json > cluster.json"
-    "  # for --objects; the last kind only under the GPU Operator"
+    "  # for --objects; omit the last kind without the GPU Operator"
 )
 
 
 class ReplicaCounts(Record, frozen=True, kw_only=True):
-    """A node's cards and slices, and its replicas for each card by each witness."""
+    """A node's GPU and slice counts, and its replicas per GPU according to each source (`by_*`)."""
 
     node: str
     cards_labelled: int | None = None
@@ -48,48 +48,50 @@ class ReplicaCounts(Record, frozen=True, kw_only=True):
 
 
 def replica_counts(view: NodeView, install: PluginInstall | None) -> ReplicaCounts:
+    """Collect the node's counts. Those that are unknown or do not apply are None."""
     label = view.labels.get("nvidia.com/gpu.replicas", "")
-    offered, cards = sum(_whole_card_capacity(view).values()), _cards(view)
-    asked = view.snapshot and any(source.name == "kubelet" and source.up for source in view.snapshot.sources)
-    counts = {gpu.replicas for gpu in view.gpus if asked and not gpu.mig_enabled}
-    chain = ReplicaCounts(
+    capacity, gpu_count = sum(_whole_gpu_capacity(view).values()), _gpu_count(view)
+    kubelet_up = view.snapshot and any(
+        source.name == "kubelet" and source.up for source in view.snapshot.sources
+    )
+    kubelet_counts = {gpu.replicas for gpu in view.gpus if kubelet_up and not gpu.mig_enabled}
+    labelled_replicas = int(label) if label.isdecimal() and len(label) < 10 else 0
+    counts = ReplicaCounts(
         node=view.name,
         cards_labelled=view.inventory.cards,
         cards_seen=sum(gpu.up and not gpu.silent for gpu in view.gpus) if view.gpus else None,
         slices_used=view.slices.used if view.slices else None,
         slices_allocatable=view.slices.allocatable if view.slices else None,
         slices_capacity=view.slices.capacity if view.slices else None,
-        by_label=int(label) or None if label.isdecimal() and len(label) < 10 else None,
-        by_capacity=round(offered / cards, 2) if cards and offered else None,
-        by_kubelet=counts.pop() if len(counts) == 1 else None,
+        by_label=labelled_replicas or None,
+        by_capacity=round(capacity / gpu_count, 2) if gpu_count and capacity else None,
+        by_kubelet=kubelet_counts.pop() if len(kubelet_counts) == 1 else None,
     )
     if manager := other_manager(view):
-        return replace(chain, selected_by=manager)
+        return replace(counts, selected_by=manager)
     if install is None or install.unreadable:
-        return chain
+        return counts
     selection, profile = install.select(view.labels), install.profile_of(view.labels)
-    return replace(
-        chain,
-        profile=selection.name or None,
-        selected_by=selection.reason,
-        by_config=profile.replicas.get(GPU, 1)
-        if profile and not view.inventory.sharing.traits.uses_mig
-        else None,
-    )
+    by_config = None
+    if profile and not view.inventory.sharing.traits.uses_mig:
+        by_config = profile.replicas.get(GPU, 1)
+    return replace(counts, profile=selection.name or None, selected_by=selection.reason, by_config=by_config)
 
 
-def _whole_card_capacity(view: NodeView) -> dict[str, int]:
-    second = extra_resource_name(view)
-    return {name: count for name, count in gpu_resource_capacity(view).items() if name != second}
+def _whole_gpu_capacity(view: NodeView) -> dict[str, int]:
+    extra_name = extra_resource_name(view)
+    return {name: count for name, count in gpu_resource_capacity(view).items() if name != extra_name}
 
 
-def _cards(view: NodeView) -> int | None:
+def _gpu_count(view: NodeView) -> int | None:
+    """Return the number of GPUs on the node, or None if it is unknown or the node uses MIG."""
     if view.inventory.sharing.traits.uses_mig:
         return None
     return max(len(view.gpus), view.inventory.cards or 0) or None
 
 
 def check_replica_config(fleet: Fleet, installs: PluginInstalls) -> Iterator[Finding]:
+    """Check each install's config, and that it has taken effect on the nodes that it serves."""
     views = [view for view in fleet.nodes if view.node and not other_manager(view)]
     served = [(view, install_on(view, installs.found)) for view in views]
     if unserved := [view.name for view, install in served if install is None]:
@@ -97,14 +99,15 @@ def check_replica_config(fleet: Fleet, installs: PluginInstalls) -> Iterator[Fin
             installs.missing
             or f"no ClusterPolicy or device plugin DaemonSet was found for {name_list(unserved)}"
         )
-        yield skipped("chain", "the device plugin's config", why, _EXPORT)
+        yield skipped("chain", "the device plugin's config", why, _EXPORT_COMMAND)
     for install in installs.found:
-        yield from _check_install(install, [view for view, its in served if its is install])
-    for view, its in served:
-        yield from _check_node(view, its)
+        yield from _check_install(install, [view for view, node_install in served if node_install is install])
+    for view, node_install in served:
+        yield from _check_node(view, node_install)
 
 
 def _check_install(install: PluginInstall, views: Sequence[NodeView]) -> Iterator[Finding]:
+    """Check that the install references a ConfigMap that exists and has profiles."""
     name = f"{install.namespace}/{install.config_map}"
     if install.unreadable:
         fix = install.command("auth can-i get configmaps")
@@ -113,17 +116,19 @@ def _check_install(install: PluginInstall, views: Sequence[NodeView]) -> Iterato
         labelled = [view.name for view in views if CONFIG_LABEL in view.labels]
         if install.strays or labelled:
             stray = install.strays[0].partition("/")[2] if install.strays else "CONFIGMAP"
-            idle = (
+            unused = (
                 f"ConfigMap {name_list(install.strays)}"
                 if install.strays
                 else f"the label on {name_list(labelled)}"
             )
-            message = f"It names no ConfigMap, so {idle} has no effect and no card is shared."
+            message = f"It references no ConfigMap, so {unused} has no effect and no GPU is shared."
             yield warning("selection", install.title, message, install.point_at(stray, "PROFILE"))
     elif not install.data:
         state = "does not exist" if install.data is None else "has no profile"
-        where = f" There is {name_list(install.strays)}, in the wrong namespace." if install.strays else ""
-        message = f"{install.title} names it, but it {state}, so the plugin cannot start.{where}"
+        misplaced = f" Found {name_list(install.strays)}, in the wrong namespace." if install.strays else ""
+        message = (
+            f"{install.title} references it, but it {state}, so the device plugin cannot start.{misplaced}"
+        )
         yield error(
             "configmap", f"ConfigMap {name}", message, install.command("apply -f YOUR-CONFIGMAP.yaml")
         )
@@ -132,22 +137,28 @@ def _check_install(install: PluginInstall, views: Sequence[NodeView]) -> Iterato
 
 
 def _check_selection(install: PluginInstall, views: Sequence[NodeView]) -> Iterator[Finding]:
+    """Check the ConfigMap's profiles, and that each node selects one that exists."""
     profiles = install.profiles
     chosen = {view.name: install.select(view.labels) for view in views}
     edit = install.command(f"edit configmap {quote(install.config_map)}")
     for name, profile in profiles.items():
-        users = [node for node, selection in chosen.items() if selection.name == name]
+        selecting = [node for node, selection in chosen.items() if selection.name == name]
         for finding in profile.findings:
-            harmless = finding.severity == Severity.ERROR and not users and name != install.default
-            who = f" It is selected on {name_list(users)}." if users else " No node selects it now."
+            harmless = finding.severity == Severity.ERROR and not selecting and name != install.default
+            usage = f" It is selected on {name_list(selecting)}." if selecting else " No node selects it now."
             yield replace(
                 finding,
                 severity=Severity.WARNING if harmless else finding.severity,
-                message=finding.message + who,
+                message=finding.message + usage,
                 fix=f"{edit}  # {finding.fix}",
             )
     sharing = [name for name, profile in profiles.items() if profile.replicas]
-    example = sharing[0] if len(sharing) == 1 else next(iter(profiles)) if len(profiles) == 1 else "PROFILE"
+    if len(sharing) == 1:
+        example = sharing[0]
+    elif len(profiles) == 1:
+        example = next(iter(profiles))
+    else:
+        example = "PROFILE"
     set_default, known = install.point_at(install.config_map, example), name_list(profiles, 8)
     if install.default and install.default not in profiles:
         message = (
@@ -161,100 +172,119 @@ def _check_selection(install: PluginInstall, views: Sequence[NodeView]) -> Itera
                 f"{install.config_map} has only {known}, so the config manager exits."
             )
             yield error("selection", f"node {node}", message, install.label([node], example))
-    if left := [node for node, selection in chosen.items() if not selection.name]:
-        start = f"It sets no default profile, and the label {CONFIG_LABEL} is missing on {name_list(left)}"
-        if chosen[left[0]].broken:
-            yield error("selection", install.title, f"{start}, so the config manager exits.", set_default)
+    if unselected := [node for node, selection in chosen.items() if not selection.name]:
+        cause = (
+            f"It sets no default profile, and the label {CONFIG_LABEL} is missing on {name_list(unselected)}"
+        )
+        if chosen[unselected[0]].broken:
+            yield error("selection", install.title, f"{cause}, so the config manager exits.", set_default)
         elif sharing:
-            # Beside labelled nodes, those without a label may well be meant to keep their cards whole.
-            report = warning if len(left) == len(chosen) else info
-            message = f"{start}, so nothing is shared there, whatever {name_list(sharing)} says."
+            # If other nodes are labelled, the unlabelled ones may be left unshared on purpose.
+            report = warning if len(unselected) == len(chosen) else info
+            message = f"{cause}, so no GPU is shared there, despite the profile {name_list(sharing)}."
             yield report("selection", install.title, message, set_default)
     if install.fallbacks is None and (
         labelled := [view.name for view in views if CONFIG_LABEL in view.labels]
     ):
         message = (
-            f"It runs no config manager, so the label {CONFIG_LABEL} on "
-            f"{name_list(labelled)} selects nothing."
+            f"It runs no config manager, so the label {CONFIG_LABEL} on {name_list(labelled)} has no effect."
         )
         fix = f"{install.tool} label node {' '.join(map(quote, labelled))} {CONFIG_LABEL}-"
         yield warning("selection", install.title, message, fix)
 
 
 def _check_node(view: NodeView, install: PluginInstall | None) -> Iterator[Finding]:
-    subject, chain = f"node {view.name}", replica_counts(view, install)
+    """Check the node's capacity, labels and kubelet device IDs against its profile and each other."""
+    subject, counts = f"node {view.name}", replica_counts(view, install)
     restart = install.restart() if install else "kubectl -n NAMESPACE rollout restart daemonset/DEVICE-PLUGIN"
     if view.node and driver_changing(view.node):
         yield skipped("capacity", subject, "the GPU Operator is changing its driver or its MIG layout")
         return
     if not any(count.capacity for count in view.resources.values()):
         message = (
-            "It is marked as a GPU node but offers no GPU: the driver, the runtime or the plugin is not up."
+            "It is marked as a GPU node but advertises no GPU: the driver, the container runtime or the "
+            "device plugin is not working."
         )
         fix = (
             install.command(f"logs daemonset/{quote(install.daemonset)} --all-containers") if install else ""
         )
         yield error(
-            "capacity", subject, message, fix or f"nvidia-smi  # on {view.name}; then install the plugin"
+            "capacity",
+            subject,
+            message,
+            fix or f"nvidia-smi  # on {view.name}; then install the device plugin",
         )
         return
-    if second := extra_resource_name(view):
+    if extra_name := extra_resource_name(view):
         message = (
-            f"It offers {view.resources[second].capacity} {second} beside the slices that its labels account "
-            "for. One plugin never offers both names: a second runs, or the kubelet still has an old name."
+            f"It advertises {view.resources[extra_name].capacity} {extra_name} in addition to the slices "
+            "that its labels account for. One device plugin never advertises both resource names, so "
+            "either a second plugin is running or the kubelet still has an old name."
         )
         yield warning(
             "capacity", subject, message, "kubectl get daemonsets -A  # and remove the second plugin"
         )
     profile = install.profile_of(view.labels) if install else None
-    if profile is not None and (mismatch := _not_taken(view, chain, profile)):
-        meant = f"Profile {chain.profile} ({chain.selected_by})" if chain.profile else "The empty config"
-        message = f"{meant} gives {profile}, but {mismatch}. The plugin reads its config only when it starts."
+    if profile is not None and (mismatch := _capacity_mismatch(view, counts, profile)):
+        source = f"Profile {counts.profile} ({counts.selected_by})" if counts.profile else "The empty config"
+        message = (
+            f"{source} specifies {profile}, but {mismatch}. The device plugin reads its config "
+            "only at startup."
+        )
         yield error("capacity", subject, message, restart)
-    elif view.inventory.warning or (profile is not None and _label_differs(view, chain, profile)):
-        said = view.inventory.warning or f"labels do not show what the plugin has, which is {profile}"
+    elif view.inventory.warning or (profile is not None and _label_differs(view, counts, profile)):
+        detail = view.inventory.warning or f"labels do not match the device plugin's config ({profile})"
         gpu_count_in_doubt = view.inventory.warning and view.inventory.cards is None
-        fix = f"nvidia-smi -L  # on {view.name}" if gpu_count_in_doubt else _restart_discovery(install)
-        yield warning("labels", subject, f"The feature-discovery {said}.", fix)
+        fix = f"nvidia-smi -L  # on {view.name}" if gpu_count_in_doubt else _feature_discovery_fix(install)
+        yield warning("labels", subject, f"The GPU Feature Discovery {detail}.", fix)
     if "nvidia.com/gpu.count" not in view.labels and not view.gpus:
         yield skipped(
-            "labels", subject, "it has neither feature-discovery labels nor readings to count its cards"
+            "labels", subject, "there are no GPU Feature Discovery labels or readings to count its GPUs"
         )
-    if chain.by_kubelet and chain.by_capacity and chain.by_kubelet != chain.by_capacity:
+    if counts.by_kubelet and counts.by_capacity and counts.by_kubelet != counts.by_capacity:
         message = (
-            f"The kubelet holds {plural(chain.by_kubelet, 'id')} for each card, but the capacity comes to "
-            f"{chain.by_capacity:g}. Unless this clears in a minute, the plugin has not registered again."
+            f"The kubelet lists {plural(counts.by_kubelet, 'device ID')} per GPU, but the node's capacity is "
+            f"{counts.by_capacity:g} per GPU. If this lasts over a minute, the device plugin has not "
+            "re-registered."
         )
         yield warning("kubelet-ids", subject, message, restart)
 
 
-def _not_taken(view: NodeView, chain: ReplicaCounts, profile: Profile) -> str:
-    """How the capacity differs from the profile; empty if it does not."""
+def _capacity_mismatch(view: NodeView, counts: ReplicaCounts, profile: Profile) -> str:
+    """Describe how the capacity differs from the profile. Empty if they agree."""
     capacity = {name: count.capacity for name, count in view.resources.items() if count.capacity}
     for resource in sorted(profile.replicas.keys() | {GPU}):
         name = profile.offered_as(resource)
         if name in capacity and capacity[name] % profile.replicas.get(resource, 1):
             return f"the capacity of {name} is {capacity[name]}"
         if name not in capacity and (others := capacity.keys() & {resource, resource + ".shared"}):
-            return f"the node offers {others.pop()}"
-    total = _whole_card_capacity(view).get(profile.offered_as(GPU))
-    if not total or not chain.by_config or not (cards := _cards(view)) or total == cards * chain.by_config:
+            return f"the node advertises {others.pop()}"
+    total = _whole_gpu_capacity(view).get(profile.offered_as(GPU))
+    if (
+        not total
+        or not counts.by_config
+        or not (gpu_count := _gpu_count(view))
+        or total == gpu_count * counts.by_config
+    ):
         return ""
-    # With the label right, the odd one out is the number of cards: one is lost, or not in the labels.
-    if chain.by_config in (chain.by_kubelet, chain.by_label if total < cards * chain.by_config else None):
+    # If the kubelet or the label confirms the replica count, it is the GPU count that is wrong: a GPU is
+    # lost, or missing from the labels.
+    label_confirms = counts.by_label == counts.by_config and total < gpu_count * counts.by_config
+    if counts.by_kubelet == counts.by_config or label_confirms:
         return ""
-    return f"the capacity is {total} on {plural(cards, 'card')}"
+    return f"the capacity is {total} on {plural(gpu_count, 'GPU')}"
 
 
-def _label_differs(view: NodeView, chain: ReplicaCounts, profile: Profile) -> bool:
+def _label_differs(view: NodeView, counts: ReplicaCounts, profile: Profile) -> bool:
     strategy = view.labels.get("nvidia.com/gpu.sharing-strategy")
     method = profile.method if GPU in profile.replicas else SharingMode.NONE
-    return chain.by_config is not None and (
-        chain.by_label not in (None, chain.by_config) or strategy not in (None, method)
+    return counts.by_config is not None and (
+        counts.by_label not in (None, counts.by_config) or strategy not in (None, method)
     )
 
 
-def _restart_discovery(install: PluginInstall | None) -> str:
+def _feature_discovery_fix(install: PluginInstall | None) -> str:
+    """Return the command that makes GPU Feature Discovery read the device plugin's config."""
     if install is None or install.kind == "plain":
         return "kubectl -n NAMESPACE edit daemonset/gpu-feature-discovery  # give it the plugin's CONFIG_FILE"
     name = "gpu-feature-discovery" if install.by_operator else f"{install.daemonset}-gpu-feature-discovery"

@@ -1,4 +1,4 @@
-"""Run every check, and lay out the findings for people."""
+"""Runs all of doctor's checks and formats the findings as text."""
 
 import asyncio
 from collections import Counter
@@ -21,10 +21,12 @@ from gputop.render.table import Table
 from gputop.util.text import name_list, plural
 from gputop.util.units import DASH, format_count
 
-_MOST_FIXES = 4
+_MAX_FIXES_SHOWN = 4
 
 
 class DoctorReport(Record, frozen=True, kw_only=True):
+    """The result of `gputop doctor`: the findings, and each node's GPU and replica counts."""
+
     version: int = 1
     demo: bool = False
     findings: tuple[Finding, ...]
@@ -36,11 +38,15 @@ class DoctorReport(Record, frozen=True, kw_only=True):
 
 
 def by_severity(findings: Iterable[Finding]) -> tuple[Finding, ...]:
-    return tuple(sorted(dict.fromkeys(findings), key=lambda one: (rank(one.severity), one.skipped)))
+    """Return the findings without duplicates, the most severe first and skipped checks last."""
+    return tuple(
+        sorted(dict.fromkeys(findings), key=lambda finding: (rank(finding.severity), finding.skipped))
+    )
 
 
 async def run_checks(monitor: Monitor, fleet: Fleet, namespace: str | None) -> DoctorReport:
-    installs, rights, monitoring = await asyncio.gather(
+    """Run every check. `namespace` limits only the checks of pods that use GPUs."""
+    installs, permissions, monitoring = await asyncio.gather(
         find_installs(monitor.api, fleet), check_permissions(monitor, fleet), check_monitoring(monitor.api)
     )
     findings = [
@@ -48,31 +54,33 @@ async def run_checks(monitor: Monitor, fleet: Fleet, namespace: str | None) -> D
         *check_nodes(fleet, installs.found, monitor.settings),
         *check_pods(fleet, installs.found, monitor.settings, namespace),
         *check_feeds(monitor, fleet),
-        *rights,
+        *permissions,
         *monitoring,
     ]
     if not any(view.node for view in fleet.by_name.values()):
-        why = "no Node object can be seen" if monitor.api else "there is no cluster"
+        why = "no Node object is visible" if monitor.api else "there is no cluster"
         findings.append(skipped("chain", "config, labels, capacity and taints", why))
-    chains = (replica_counts(view, install_on(view, installs.found)) for view in fleet.nodes if view.node)
-    return DoctorReport(demo=fleet.demo, findings=by_severity(findings), nodes=tuple(chains))
+    counts = (replica_counts(view, install_on(view, installs.found)) for view in fleet.nodes if view.node)
+    return DoctorReport(demo=fleet.demo, findings=by_severity(findings), nodes=tuple(counts))
 
 
 def show_doctor_report(checkup: DoctorReport) -> Iterator[Block]:
     yield from demo_mark(checkup.demo)
-    alike: dict[tuple[str, str], list[Finding]] = {}
+    groups: dict[tuple[str, str], list[Finding]] = {}
     for finding in checkup.findings:
         key = finding.subject if finding.skipped else finding.severity
-        alike.setdefault((key, finding.message), []).append(finding)
-    for findings in alike.values():
-        yield from _findings(findings)
+        groups.setdefault((key, finding.message), []).append(finding)
+    for findings in groups.values():
+        yield from _show_findings(findings)
     if checkup.nodes:
-        yield from heading("Cards and slices of each node")
-        yield _cards(checkup.nodes)
-        yield from heading("Replicas of each card, by each link of the chain")
-        yield _chains(checkup.nodes)
+        yield from heading("GPUs and slices per node")
+        yield _gpu_table(checkup.nodes)
+        yield from heading("Replicas per GPU: config, label, capacity, kubelet")
+        yield _replica_table(checkup.nodes)
     counts = Counter("skipped" if finding.skipped else finding.severity for finding in checkup.findings)
-    worst = next((each for each in (Severity.ERROR, Severity.WARNING) if counts[each]), Severity.OK)
+    worst = next(
+        (severity for severity in (Severity.ERROR, Severity.WARNING) if counts[severity]), Severity.OK
+    )
     yield Paragraph()
     yield Paragraph(
         f"{plural(counts['error'], 'error')}, {plural(counts['warning'], 'warning')}, "
@@ -81,9 +89,9 @@ def show_doctor_report(checkup: DoctorReport) -> Iterator[Block]:
     )
 
 
-def _findings(alike: Sequence[Finding]) -> Iterator[Paragraph]:
-    """The same fault of many nodes or pods is told once."""
-    first, subjects = alike[0], _subjects([one.subject for one in alike])
+def _show_findings(findings: Sequence[Finding]) -> Iterator[Paragraph]:
+    """Show findings that have the same message as one entry, with all their subjects."""
+    first, subjects = findings[0], _join_subjects([finding.subject for finding in findings])
     if first.skipped:
         yield Paragraph(f"skipped: {first.subject}: {first.message.removeprefix(SKIPPED)}")
     else:
@@ -91,43 +99,44 @@ def _findings(alike: Sequence[Finding]) -> Iterator[Paragraph]:
             f"{first.severity}: {subjects}", "heading" if first.severity == Severity.INFO else first.severity
         )
         yield Paragraph(first.message, indent=2)
-    fixes = list(dict.fromkeys(one.fix for one in alike if one.fix))
-    yield from (Paragraph(fix, "command", 4) for fix in fixes[:_MOST_FIXES])
-    if len(fixes) > _MOST_FIXES:
-        yield Paragraph(f"and {len(fixes) - _MOST_FIXES} more, which -o json lists", indent=4)
+    fixes = list(dict.fromkeys(finding.fix for finding in findings if finding.fix))
+    yield from (Paragraph(fix, "command", 4) for fix in fixes[:_MAX_FIXES_SHOWN])
+    if len(fixes) > _MAX_FIXES_SHOWN:
+        yield Paragraph(f"and {len(fixes) - _MAX_FIXES_SHOWN} more; -o json lists them all", indent=4)
 
 
-def _subjects(subjects: Sequence[str]) -> str:
-    """Such as `pod a, b`."""
+def _join_subjects(subjects: Sequence[str]) -> str:
+    """Join subjects without repeating their kind, as in `pod a, b`."""
     kind = subjects[0].partition(" ")[0] + " "
     if kind in ("node ", "pod ") and all(subject.startswith(kind) for subject in subjects):
         return kind + name_list((subject.removeprefix(kind) for subject in subjects), 8)
     return name_list(subjects, 8)
 
 
-def _cards(chains: Sequence[ReplicaCounts]) -> Table:
-    """Nodes that are built alike share a row, so one that has lost something stands alone."""
-    alike: dict[tuple[int | None, ...], list[ReplicaCounts]] = {}
-    for one in chains:
-        built = (one.cards_labelled, one.cards_seen, one.slices_capacity, one.slices_allocatable)
-        alike.setdefault(built, []).append(one)
+def _gpu_table(nodes: Sequence[ReplicaCounts]) -> Table:
+    """Tabulate GPU and slice counts. Identical nodes share a row, so one that lost a GPU stands out."""
+    groups: dict[tuple[int | None, ...], list[ReplicaCounts]] = {}
+    for node in nodes:
+        layout = (node.cards_labelled, node.cards_seen, node.slices_capacity, node.slices_allocatable)
+        groups.setdefault(layout, []).append(node)
     rows = []
-    for counts, nodes in alike.items():
-        used = [one.slices_used for one in nodes if one.slices_used is not None]
-        extent = " to ".join(map(str, sorted({min(used), max(used)}))) if used else DASH
-        rows.append((name_list((one.node for one in nodes), 2), *map(format_count, counts), extent))
-    return Table(("NODE", "CARDS", "SEEN", "SLICES", "HEALTHY", "HELD"), rows)
+    for counts, group in groups.items():
+        used = [node.slices_used for node in group if node.slices_used is not None]
+        used_range = " to ".join(map(str, sorted({min(used), max(used)}))) if used else DASH
+        rows.append((name_list((node.node for node in group), 2), *map(format_count, counts), used_range))
+    return Table(("NODE", "GPUS", "DETECTED", "SLICES", "HEALTHY", "HELD"), rows)
 
 
-def _chains(chains: Iterable[ReplicaCounts]) -> Table:
-    alike: dict[tuple[str, ...], list[str]] = {}
-    for chain in chains:
-        counts = (chain.by_config, chain.by_label, chain.by_capacity, chain.by_kubelet)
+def _replica_table(nodes: Iterable[ReplicaCounts]) -> Table:
+    """Tabulate the replicas per GPU by source. Identical nodes share a row."""
+    groups: dict[tuple[str, ...], list[str]] = {}
+    for node in nodes:
+        counts = (node.by_config, node.by_label, node.by_capacity, node.by_kubelet)
         cells = (
-            chain.profile or DASH,
-            chain.selected_by or DASH,
-            *(DASH if n is None else f"{n:g}" for n in counts),
+            node.profile or DASH,
+            node.selected_by or DASH,
+            *(DASH if count is None else f"{count:g}" for count in counts),
         )
-        alike.setdefault(cells, []).append(chain.node)
+        groups.setdefault(cells, []).append(node.node)
     header = ("NODE", "PROFILE", "SELECTED BY", "CONFIG", "LABEL", "CAPACITY", "KUBELET")
-    return Table(header, [(name_list(names, 2), *cells) for cells, names in alike.items()])
+    return Table(header, [(name_list(names, 2), *cells) for cells, names in groups.items()])

@@ -1,1 +1,1 @@
-"""Past use, summed up."""
+"""`gputop report`: GPU usage over a past period, read from Prometheus."""

@@ -1,4 +1,4 @@
-"""The report of a period: its rows, idle holders, targets, timeline and gaps."""
+"""Builds the usage report for a period: its rows, idle pods, targets, timeline and data gaps."""
 
 from collections.abc import Iterator
 from datetime import UTC, datetime
@@ -27,17 +27,19 @@ MAX_IDLE_HOLDERS = 10
 MAX_GAPS = 10
 
 METHODS = {
-    "energy": "Energy is measured for each card, not for each pod. A pod is given the card's mean power "
-    f"for each second that it kept the card busy; the rest stays with {NO_POD}.",
+    "energy": "Energy is measured per GPU, not per pod. A pod is charged the GPU's mean power for each "
+    f"second that it kept the GPU busy; the rest is listed under {NO_POD}.",
     "card_hours": (
-        f"Card-hours are slice-hours ÷ the card's replicas; the time that no pod held is {NO_POD}'s."
+        f"Card-hours are slice-hours ÷ replicas per GPU; time that no pod held is listed under {NO_POD}."
     ),
-    "gpu_hours_used": "A GPU-hour used is an hour of one card's whole time, as the driver samples it.",
-    "peak_memory_bytes": "Peak VRAM is the most that one pod had on one card.",
+    "gpu_hours_used": "A GPU-hour used is one GPU fully busy for an hour, as sampled by the driver.",
+    "peak_memory_bytes": "Peak VRAM is the most that one pod used on one GPU.",
 }
 
 
 class ReportQuery(Record, frozen=True, kw_only=True):
+    """The options of `gputop report`: the period, the grouping, the namespace and the price."""
+
     seconds: float = WEEK
     until: float | None = None
     by: str = "namespace"
@@ -46,6 +48,8 @@ class ReportQuery(Record, frozen=True, kw_only=True):
 
 
 class IdleHolder(Record, frozen=True, kw_only=True):
+    """A pod that held slices while it was idle."""
+
     pod: str
     slice_hours_idle: float
     slice_hours_held: float
@@ -53,14 +57,18 @@ class IdleHolder(Record, frozen=True, kw_only=True):
 
 
 class TargetAttainment(Record, frozen=True, kw_only=True):
+    """How much of the time one target was met."""
+
     name: str
     met_ratio: float | None
-    """Of the time in which it was judged."""
+    """The share of the evaluated time in which the target was met."""
     judged_ratio: float
-    """Of the period."""
+    """The share of the period in which the target could be evaluated."""
 
 
 class TimelineStep(Record, frozen=True, kw_only=True):
+    """The fleet's mean slice counts and utilisation during one step of the period."""
+
     start: str
     slices_held: float | None
     slices_active: float | None
@@ -68,6 +76,8 @@ class TimelineStep(Record, frozen=True, kw_only=True):
 
 
 class Report(Record, frozen=True, kw_only=True):
+    """The result of `gputop report`."""
+
     version: int = 1
     demo: bool
     start: str
@@ -87,19 +97,24 @@ class Report(Record, frozen=True, kw_only=True):
 
 
 def stamp(at: float) -> str:
+    """Format Unix seconds as an RFC 3339 timestamp in UTC."""
     return datetime.fromtimestamp(at, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 def moment(stamped: str) -> str:
+    """Shorten a timestamp from `stamp` to `YYYY-MM-DD HH:MM`."""
     return stamped[:16].replace("T", " ")
 
 
 async def ask_report(monitor: Monitor, question: ReportQuery) -> Report:
+    """Read the usage history from the monitor's Prometheus and build the report."""
     prometheus = prometheus_of(monitor)
     if prometheus is None:
-        lack = "the demo has none. Leave out --demo, and give" if monitor.demo else "this feed has none. Give"
+        hint = (
+            "the demo has none. Omit --demo, and specify" if monitor.demo else "this feed has none. Specify"
+        )
         raise GputopError(
-            f"A report needs history, and {lack} the Prometheus that scrapes gputop's exporters: "
+            f"A report needs history, and {hint} the Prometheus that scrapes gputop's exporters: "
             "--prometheus URL, or --prometheus NAMESPACE/SERVICE:PORT."
         )
     period = Period.ending(question.until or monitor.clock.time(), question.seconds)
@@ -107,16 +122,17 @@ async def ask_report(monitor: Monitor, question: ReportQuery) -> Report:
     if not (past.probes_with_data or past.slice_seconds or past.card_busy_seconds):
         raise GputopError(
             f"{prometheus.where} has no gputop_ series from {moment(stamp(period.start))} to "
-            f"{moment(stamp(period.end))} UTC. A report needs gputop's exporter, since dcgm-exporter counts "
-            "nothing for each pod; `gputop doctor` checks that it is scraped."
+            f"{moment(stamp(period.end))} UTC. A report needs gputop's exporter, since dcgm-exporter has "
+            "no per-pod counters; `gputop doctor` checks that it is scraped."
         )
     return build_report(past, question, sorted(prometheus.warnings))
 
 
 def build_report(past: UsageHistory, question: ReportQuery, warnings: list[str]) -> Report:
-    period, accounts, price = past.period, sum_usage(past), question.price
+    """Build the report from the usage history. `warnings` are those that Prometheus returned."""
+    period, totals, price = past.period, sum_usage(past), question.price
     probes = period.seconds // period.probe
-    partial = [f"Prometheus may have answered in part: {warning[:200]}" for warning in warnings]
+    partial = [f"Prometheus may have returned partial data: {warning[:200]}" for warning in warnings]
     return Report(
         demo=past.demo,
         start=stamp(period.start),
@@ -125,10 +141,10 @@ def build_report(past: UsageHistory, question: ReportQuery, warnings: list[str])
         covered_ratio=round(len(past.probes_with_data) / probes, 4),
         by=question.by,
         price=price,
-        rows=tuple(rows_of(accounts, past, question.by, question.namespace, price)),
-        rest=row_of(NO_POD, [accounts.rest], price, None),
-        total=row_of("total", [*accounts.pods.values(), accounts.rest], price, len(accounts.pods)),
-        idle_holders=_idle_holders(accounts, past, question.namespace),
+        rows=tuple(rows_of(totals, past, question.by, question.namespace, price)),
+        rest=row_of(NO_POD, [totals.rest], price, None),
+        total=row_of("total", [*totals.pods.values(), totals.rest], price, len(totals.pods)),
+        idle_holders=_idle_holders(totals, past, question.namespace),
         targets=tuple(
             TargetAttainment(
                 name=name, met_ratio=known_mean(verdicts), judged_ratio=round(len(verdicts) / probes, 4)
@@ -136,50 +152,59 @@ def build_report(past: UsageHistory, question: ReportQuery, warnings: list[str])
             for name, verdicts in past.verdicts.items()
         ),
         timeline=tuple(_timeline(past)),
-        gaps=(*_silences(past), *_blind_spots(past, accounts, question.by), *partial),
+        gaps=(*_data_gaps(past), *_caveats(past, totals, question.by), *partial),
         methods=METHODS,
     )
 
 
-def _idle_holders(accounts: UsageTotals, past: UsageHistory, namespace: str | None) -> tuple[IdleHolder, ...]:
+def _idle_holders(totals: UsageTotals, past: UsageHistory, namespace: str | None) -> tuple[IdleHolder, ...]:
     holders = [
         IdleHolder(
             pod="/".join(key),
-            slice_hours_idle=round(figures["slice_hours_idle"], 6),
-            slice_hours_held=round(figures["slice_hours_held"], 6),
+            slice_hours_idle=round(usage["slice_hours_idle"], 6),
+            slice_hours_held=round(usage["slice_hours_held"], 6),
             longest_quiet_seconds=past.longest_quiet_seconds.get(key),
         )
-        for key, figures in accounts.pods.items()
-        if figures.get("slice_hours_idle") and namespace in (None, key[0])
+        for key, usage in totals.pods.items()
+        if usage.get("slice_hours_idle") and namespace in (None, key[0])
     ]
-    return tuple(sorted(holders, key=lambda one: (-one.slice_hours_idle, one.pod))[:MAX_IDLE_HOLDERS])
+    return tuple(
+        sorted(holders, key=lambda holder: (-holder.slice_hours_idle, holder.pod))[:MAX_IDLE_HOLDERS]
+    )
 
 
 def _timeline(past: UsageHistory) -> Iterator[TimelineStep]:
     period = past.period
     busy, observed = by_gpu(past.card_busy_seconds), by_gpu(past.card_observed_seconds)
 
-    def at(cards: dict[str, ByStep], number: int) -> float | None:
-        return known_sum(gains.get(number) for gains in cards.values())
+    def total_at(by_uuid: dict[str, ByStep], step: int) -> float | None:
+        return known_sum(by_step.get(step) for by_step in by_uuid.values())
 
-    for number in range(period.count):
-        present = at(past.card_present_seconds, number)
-        # A lone sample at the edge of a gap shows a card, and no time of it.
-        watched, worked = at(observed, number) if observed else present, at(busy, number)
+    for step in range(period.count):
+        present = total_at(past.card_present_seconds, step)
+        # A single sample at the edge of a gap shows that a GPU is present, but covers no time.
+        observed_seconds = total_at(observed, step) if observed else present
+        busy_seconds = total_at(busy, step)
+        utilization = None
+        if present and observed_seconds and busy_seconds is not None:
+            utilization = round(min(busy_seconds / observed_seconds, 1), 4)
         yield TimelineStep(
-            start=stamp(period.start + number * period.step),
-            slices_held=past.slices_held.get(number),
-            slices_active=past.slices_active.get(number),
-            utilization_ratio=round(min(worked / watched, 1), 4)
-            if present and watched and worked is not None
-            else None,
+            start=stamp(period.start + step * period.step),
+            slices_held=past.slices_held.get(step),
+            slices_active=past.slices_active.get(step),
+            utilization_ratio=utilization,
         )
 
 
-def _silences(past: UsageHistory) -> Iterator[str]:
+def _data_gaps(past: UsageHistory) -> Iterator[str]:
+    """Describe the times, and the nodes, for which Prometheus has no data."""
     period = past.period
     edges = [period.start, *sorted(past.probes_with_data), period.end + period.probe]
-    gaps = [(one, min(other, period.end)) for one, other in pairwise(edges) if other - one > 2 * period.probe]
+    gaps = [
+        (earlier, min(later, period.end))
+        for earlier, later in pairwise(edges)
+        if later - earlier > 2 * period.probe
+    ]
     longest = sorted(gaps, key=lambda gap: gap[0] - gap[1])[:MAX_GAPS]
     for start, end in sorted(longest):
         yield (
@@ -189,32 +214,35 @@ def _silences(past: UsageHistory) -> Iterator[str]:
     if len(gaps) > len(longest):
         yield f"There are {len(gaps) - len(longest)} shorter gaps too."
     if any(period.start < start and end < period.end for start, end in gaps):
-        yield "What an exporter counted during a gap is included if it kept running, and is otherwise lost."
-    most = max(past.node_probes.values(), default=0)
-    short = sorted((read / most, node) for node, read in past.node_probes.items() if read < 0.99 * most)
-    if short:
-        said = name_list((f"{node} ({percent(share)})" for share, node in short), 8)
-        yield f"Some nodes were read for only part of the time with data: {said}."
+        yield "Usage during a gap is included if the exporter kept running, and is otherwise lost."
+    max_probes = max(past.node_probes.values(), default=0)
+    partly_read = sorted(
+        (probes / max_probes, node) for node, probes in past.node_probes.items() if probes < 0.99 * max_probes
+    )
+    if partly_read:
+        nodes = name_list((f"{node} ({percent(share)})" for share, node in partly_read), 8)
+        yield f"Some nodes have readings for only part of the covered time: {nodes}."
 
 
-def _blind_spots(past: UsageHistory, accounts: UsageTotals, by: str) -> Iterator[str]:
-    holders = {key: figures for key, figures in accounts.pods.items() if figures.get("slice_hours_held")}
-    if unknown := sum(figures["slice_hours_unknown"] for figures in holders.values()):
-        yield f"For {unknown:.1f} slice-hours, use is unknown. They count as neither active nor idle."
-    if unmeasured := ["/".join(key) for key, figures in holders.items() if "gpu_hours_used" not in figures]:
+def _caveats(past: UsageHistory, totals: UsageTotals, by: str) -> Iterator[str]:
+    """Describe what else the report could not measure or attribute."""
+    holders = {key: usage for key, usage in totals.pods.items() if usage.get("slice_hours_held")}
+    if unknown := sum(usage["slice_hours_unknown"] for usage in holders.values()):
+        yield f"For {unknown:.1f} slice-hours, usage is unknown. They count as neither active nor idle."
+    if unmeasured := ["/".join(key) for key, usage in holders.items() if "gpu_hours_used" not in usage]:
         yield (
-            f"No use was measured of {name_list(unmeasured)}, so their "
-            f"GPU-hours and energy stay with {NO_POD}."
+            f"No usage was measured for {name_list(unmeasured)}, so their GPU-hours and energy are listed "
+            f"under {NO_POD}."
         )
-    if unshared := ["/".join(key) for key, figures in holders.items() if "card_hours" not in figures]:
+    if without_replicas := ["/".join(key) for key, usage in holders.items() if "card_hours" not in usage]:
         yield (
-            f"The replicas of their cards are unknown, so the card-hours of {name_list(unshared)} stay "
-            f"with {NO_POD}."
+            f"The replicas per GPU are unknown for {name_list(without_replicas)}, so their card-hours are "
+            f"listed under {NO_POD}."
         )
-    if dark := past.card_present_seconds.keys() - {seat.uuid for seat in past.card_joules}:
-        yield f"The energy of {plural(len(dark), 'card')} is not reported, and is left out."
+    if without_energy := past.card_present_seconds.keys() - {series.uuid for series in past.card_joules}:
+        yield f"The energy of {plural(len(without_energy), 'GPU')} is not reported, and is left out."
     if past.oom_kills is None:
-        yield "OOM kills are unknown: there are no counts from the exporter's cluster role."
+        yield "OOM kills are unknown: there are no metrics from the cluster exporter."
     key = by.removeprefix("label:")
     if key != by and not any(label_name(key) in labels for labels in past.pods.values()):
         yield (
@@ -222,6 +250,6 @@ def _blind_spots(past: UsageHistory, accounts: UsageTotals, by: str) -> Iterator
         )
     if len(past.clusters) > 1:
         yield (
-            f"This adds up {name_list(past.clusters)}. Choose one: --prometheus-selector "
-            f"cluster={past.clusters[0]}"
+            f"This report combines the clusters {name_list(past.clusters)}. Choose one: "
+            f"--prometheus-selector cluster={past.clusters[0]}"
         )

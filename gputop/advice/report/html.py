@@ -1,4 +1,4 @@
-"""The report as one HTML page, with no script and nothing to fetch."""
+"""Renders the report as a self-contained HTML page, with no scripts or external resources."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -15,10 +15,10 @@ MOST_BARS = 15
 _WIDTH, _HEIGHT, _LEFT, _TOP, _BOTTOM = 520, 200, 44, 10, 26
 
 _STYLE = """
-:root { color-scheme: light dark; --ink: #1c2330; --dim: #5b6575; --line: #d9dee6; --paper: #fff; --card:
+:root { color-scheme: light dark; --ink: #1c2330; --dim: #5b6575; --line: #d9dee6; --paper: #fff; --panel:
   #f5f7fa; --active: #1f6fb5; --idle: #e08a1e; --unknown: #9aa3b0; --held: #b5d0e8 }
 @media (prefers-color-scheme: dark) { :root { --ink: #e4e8ee; --dim: #9aa3b0; --line: #343b47; --paper:
-  #14181f; --card: #1d232d; --active: #5aa7e8; --held: #2d4a66; --unknown: #6b7482 } }
+  #14181f; --panel: #1d232d; --active: #5aa7e8; --held: #2d4a66; --unknown: #6b7482 } }
 body { font: 15px/1.45 system-ui, sans-serif; color: var(--ink); background: var(--paper); max-width: 70rem;
   margin: 2rem auto; padding: 0 1rem }
 h1 { margin: 0; font-size: 1.6rem }
@@ -28,7 +28,7 @@ p { margin: .3rem 0 }
 ul { padding-left: 1.2rem }
 .demo { background: var(--idle); color: #000; padding: .3rem .8rem; font-weight: 600 }
 .tiles { display: flex; flex-wrap: wrap; gap: .7rem; margin-top: 1.2rem }
-.tiles div { flex: 1 1 8rem; background: var(--card); border-radius: 6px; padding: .7rem 1rem; color:
+.tiles div { flex: 1 1 8rem; background: var(--panel); border-radius: 6px; padding: .7rem 1rem; color:
   var(--dim) }
 .tiles b { display: block; font-size: 1.5rem; color: var(--ink) }
 .pair { display: grid; gap: 0 2rem; grid-template-columns: repeat(auto-fit, minmax(min(24rem, 100%), 1fr)) }
@@ -42,7 +42,7 @@ tr > :first-child { text-align: left; padding-left: 0 }
 .bars { display: grid; grid-template-columns: fit-content(35%) 1fr auto; gap: .4rem .8rem; align-items:
   center }
 .bars span { overflow-wrap: anywhere }
-.bar { display: flex; height: 1rem; background: var(--card) }
+.bar { display: flex; height: 1rem; background: var(--panel) }
 .key i { display: inline-block; width: .7rem; height: .7rem; margin-right: .3rem }
 .key span { margin-right: 1rem }
 .active { background: var(--active); fill: var(--active) }
@@ -56,38 +56,39 @@ svg line { stroke: var(--line) }
 """
 
 
-def _text(text: str) -> str:
+def _escaped(text: str) -> str:
     return escape(printable(text))
 
 
 def html_page(report: Report) -> str:
-    title = f"GPU use by {report.by.removeprefix('label:')}"
+    title = f"GPU usage by {report.by.removeprefix('label:')}"
     timeline = report.timeline
     slices = {
-        "held": [one.slices_held for one in timeline],
-        "active": [one.slices_active for one in timeline],
+        "held": [step.slices_held for step in timeline],
+        "active": [step.slices_active for step in timeline],
     }
-    busy = [None if one.utilization_ratio is None else 100 * one.utilization_ratio for one in timeline]
+    busy = [None if step.utilization_ratio is None else 100 * step.utilization_ratio for step in timeline]
+    slices_chart = _column_chart(report, slices, "") + _legend("held", "active", "gap")
     idle = _table(idle_table(report)) if report.idle_holders else "<p>No pod was seen idle.</p>"
     page = f"""<!DOCTYPE html>
 <html lang="en"><head><meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
-<title>{_text(title)}</title><style>{_STYLE}</style></head><body>
+<title>{_escaped(title)}</title><style>{_STYLE}</style></head><body>
 {'<p class="demo">DEMO (simulated data)</p>' if report.demo else ""}
-<h1>{_text(title)}</h1><p>{_text(period_of(report))}</p>
+<h1>{_escaped(title)}</h1><p>{_escaped(period_of(report))}</p>
 {_tiles(report)}
 <div class="pair">
-<section><h2>Slices, on average</h2>{_columns(report, slices, "")}{_key("held", "active", "gap")}</section>
-<section><h2>Utilisation of all cards</h2>{_columns(report, {"active": busy}, "%")}</section>
+<section><h2>Average slices</h2>{slices_chart}</section>
+<section><h2>Utilisation of all GPUs</h2>{_column_chart(report, {"active": busy}, "%")}</section>
 </div>
-<h2>Slice-hours held</h2>{_usage_bars(report)}{_key("active", "idle", "unknown")}
-<h2>Totals</h2>{_table(usage_table(report), "usage")}<p>{_text(units_of(report))}</p>
+<h2>Slice-hours held</h2>{_usage_bars(report)}{_legend("active", "idle", "unknown")}
+<h2>Totals</h2>{_table(usage_table(report), "usage")}<p>{_escaped(units_of(report))}</p>
 <div class="pair">
-<section><h2>Longest idle holders</h2>{idle}</section>
+<section><h2>Pods with the most idle slice-hours</h2>{idle}</section>
 <section><h2>Time in which each target was met</h2>{_target_bars(report)}</section>
 </div>
-<h2>Gaps</h2>{_list(report.gaps or ["None was found."])}
+<h2>Data gaps</h2>{_list(report.gaps or ["None found."])}
 <h2>Method</h2>{_list(report.methods.values())}
 </body></html>
 """
@@ -96,19 +97,19 @@ def html_page(report: Report) -> str:
 
 
 def _list(items: Iterable[str]) -> str:
-    return "<ul>" + "".join(f"<li>{_text(item)}</li>" for item in items) + "</ul>"
+    return "<ul>" + "".join(f"<li>{_escaped(item)}</li>" for item in items) + "</ul>"
 
 
-def _key(*names: str) -> str:
+def _legend(*names: str) -> str:
     entries = (f'<span><i class="{name}"></i>{"no data" if name == "gap" else name}</span>' for name in names)
     return f'<p class="key">{"".join(entries)}</p>'
 
 
 def _table(table: Table, style: str = "") -> str:
     def row(tag: str, cells: Sequence[str]) -> str:
-        return "<tr>" + "".join(f"<{tag}>{_text(cell)}</{tag}>" for cell in cells) + "</tr>\n"
+        return "<tr>" + "".join(f"<{tag}>{_escaped(cell)}</{tag}>" for cell in cells) + "</tr>\n"
 
-    body = row("th", table.columns) + "".join(row("td", each.cells) for each in table.as_rows())
+    body = row("th", table.columns) + "".join(row("td", data_row.cells) for data_row in table.as_rows())
     return f'<div class="scroll"><table class="{style}">{body}</table></div>'
 
 
@@ -120,8 +121,9 @@ def _tiles(report: Report) -> str:
         "GPU-hours used": amount(total.gpu_hours_used),
         "kWh": amount(total.energy_kwh),
         "OOM kills": format_count(total.oom_kills),
-        **({"cost": amount(total.cost, 2)} if report.price else {}),
     }
+    if report.price:
+        tiles["cost"] = amount(total.cost, 2)
     return (
         '<div class="tiles">'
         + "".join(f"<div><b>{value}</b>{name}</div>" for name, value in tiles.items())
@@ -129,21 +131,21 @@ def _tiles(report: Report) -> str:
     )
 
 
-def _bar(name: str, parts: dict[str, float], figure: str) -> str:
+def _bar(name: str, parts: dict[str, float], value: str) -> str:
     filled = "".join(f'<i class="{style}" style="width:{ratio:.2%}"></i>' for style, ratio in parts.items())
-    return f'<span>{_text(name)}</span><div class="bar">{filled}</div><span>{figure}</span>\n'
+    return f'<span>{_escaped(name)}</span><div class="bar">{filled}</div><span>{value}</span>\n'
 
 
 def _usage_bars(report: Report) -> str:
     rows = [row for row in report.rows if row.slice_hours_held]
-    most, bars = max((row.slice_hours_held or 0 for row in rows), default=0), []
+    max_hours, bars = max((row.slice_hours_held or 0 for row in rows), default=0), []
     for row in rows[:MOST_BARS]:
         hours = {
             "active": row.slice_hours_active,
             "idle": row.slice_hours_idle,
             "unknown": row.slice_hours_unknown,
         }
-        parts = {style: (value or 0) / most for style, value in hours.items()}
+        parts = {style: (value or 0) / max_hours for style, value in hours.items()}
         bars.append(_bar(row.name, parts, amount(row.slice_hours_held)))
     more = f"<p>The table has {len(rows) - MOST_BARS} more.</p>" if len(rows) > MOST_BARS else ""
     return f'<div class="bars">{"".join(bars)}</div>{more}'
@@ -154,7 +156,7 @@ def _target_bars(report: Report) -> str:
         _bar(
             TITLES[target.name],
             {"active": target.met_ratio or 0},
-            f"{share(target.met_ratio)} (judged {percent(target.judged_ratio)})",
+            f"{share(target.met_ratio)} (evaluated {percent(target.judged_ratio)})",
         )
         for target in report.targets
     )
@@ -162,34 +164,35 @@ def _target_bars(report: Report) -> str:
 
 
 def _round_up(peak: float) -> float:
-    """A top for the axis that has a round half."""
+    """Return an axis maximum of at least `peak` whose half is also a round number."""
     unit = 10.0 ** math.floor(math.log10(max(peak, 1)))
     return next(unit * factor for factor in (1, 2, 4, 6, 8, 10) if unit * factor >= peak)
 
 
-def _columns(report: Report, layers: dict[str, list[float | None]], unit: str) -> str:
-    """A column for each stretch, the later layers in front. A stretch without data is grey."""
+def _column_chart(report: Report, layers: dict[str, list[float | None]], unit: str) -> str:
+    """Draw an SVG chart with one column per step. Later layers are in front; a step without data is grey."""
     top = 100 if unit == "%" else _round_up(max(value or 0 for values in layers.values() for value in values))
-    tall, floor, count = _HEIGHT - _TOP - _BOTTOM, _HEIGHT - _BOTTOM, len(report.timeline)
-    wide, shapes = (_WIDTH - _LEFT) / count, []
+    plot_height, baseline, count = _HEIGHT - _TOP - _BOTTOM, _HEIGHT - _BOTTOM, len(report.timeline)
+    column_width, shapes = (_WIDTH - _LEFT) / count, []
     for part in (0, 0.5, 1):
-        y = floor - part * tall
+        y = baseline - part * plot_height
         shapes.append(f'<line x1="{_LEFT}" x2="{_WIDTH}" y1="{y}" y2="{y}"/>')
         shapes.append(f'<text x="{_LEFT - 6}" y="{y + 4}" text-anchor="end">{top * part:g}{unit}</text>')
     for depth, (style, values) in enumerate(layers.items()):
-        for number, (stretch, value) in enumerate(zip(report.timeline, values, strict=True)):
+        for number, (step, value) in enumerate(zip(report.timeline, values, strict=True)):
             if value is None and depth:
                 continue
-            height = tall if value is None else tall * value / top
-            said = "no data" if value is None else f"{value:.1f}{unit or ' ' + style}"
+            height = plot_height if value is None else plot_height * value / top
+            suffix = unit or f" {style}"
+            tooltip = "no data" if value is None else f"{value:.1f}{suffix}"
             shapes.append(
-                f'<rect class="{"gap" if value is None else style}" x="{_LEFT + number * wide:.1f}" '
-                f'y="{floor - height:.1f}" width="{wide - 1:.1f}" height="{height:.1f}">'
-                f"<title>{moment(stretch.start)}: {said}</title></rect>"
+                f'<rect class="{"gap" if value is None else style}" x="{_LEFT + number * column_width:.1f}" '
+                f'y="{baseline - height:.1f}" width="{column_width - 1:.1f}" height="{height:.1f}">'
+                f"<title>{moment(step.start)}: {tooltip}</title></rect>"
             )
     for number in range(0, count, math.ceil(count / 4)):
-        label, x = moment(report.timeline[number].start)[5:], round(_LEFT + number * wide, 1)
-        shapes.append(f'<line x1="{x}" x2="{x}" y1="{floor}" y2="{_HEIGHT - 6}"/>')
+        label, x = moment(report.timeline[number].start)[5:], round(_LEFT + number * column_width, 1)
+        shapes.append(f'<line x1="{x}" x2="{x}" y1="{baseline}" y2="{_HEIGHT - 6}"/>')
         shapes.append(f'<text x="{x + 3:.1f}" y="{_HEIGHT - 8}">{label}</text>')
     name = "Utilisation over time" if unit else "Slices over time"
     return f'<svg viewBox="0 0 {_WIDTH} {_HEIGHT}" role="img" aria-label="{name}">{"".join(shapes)}</svg>'

@@ -1,4 +1,4 @@
-"""The report, for people."""
+"""Formats the report as text."""
 
 from collections.abc import Iterator
 
@@ -11,10 +11,12 @@ from gputop.util.units import DASH, format_bytes, format_count, format_duration,
 
 
 def amount(value: float | None, decimals: int = 1) -> str:
+    """Format a number, or a dash if it is unknown."""
     return DASH if value is None else f"{value:.{decimals}f}"
 
 
 def period_of(report: Report) -> str:
+    """Describe the report's period, and how much of it has data."""
     return (
         f"{moment(report.start)} to {moment(report.end)} UTC ({format_duration(report.seconds)}); "
         f"data for {report.covered_ratio:.1%} of it"
@@ -22,13 +24,16 @@ def period_of(report: Report) -> str:
 
 
 def units_of(report: Report) -> str:
-    price = f" Cost is at {report.price.amount:g} a {report.price.per}." if report.price else ""
+    """Explain the units of the usage table, and the price if there is one."""
+    price = f" The price is {report.price.amount:g} per {report.price.per}." if report.price else ""
     return f"Held, active and idle are slice-hours; GPU-h is GPU-hours used.{price}"
 
 
 def usage_table(report: Report) -> Table:
     header = [report.by.removeprefix("label:").upper(), "PODS", "HELD", "ACTIVE", "IDLE", "GPU-h", "CARD-h"]
-    header += ["PEAK VRAM", "kWh", "OOM", *(["COST"] if report.price else [])]
+    header += ["PEAK VRAM", "kWh", "OOM"]
+    if report.price:
+        header.append("COST")
     rows = []
     for row in (*report.rows, report.rest, report.total):
         hours = (
@@ -39,33 +44,37 @@ def usage_table(report: Report) -> Table:
             row.card_hours,
         )
         cells = [row.name, format_count(row.pods), *map(amount, hours), format_bytes(row.peak_memory_bytes)]
-        rows.append(
-            [*cells, amount(row.energy_kwh), format_count(row.oom_kills), amount(row.cost, 2)][: len(header)]
-        )
+        cells += [amount(row.energy_kwh), format_count(row.oom_kills)]
+        if report.price:
+            cells.append(amount(row.cost, 2))
+        rows.append(cells)
     return Table(header, rows)
 
 
 def idle_table(report: Report) -> Table:
     rows = [
         (
-            one.pod,
-            amount(one.slice_hours_idle),
-            amount(one.slice_hours_held),
-            format_duration(one.longest_quiet_seconds),
+            holder.pod,
+            amount(holder.slice_hours_idle),
+            amount(holder.slice_hours_held),
+            format_duration(holder.longest_quiet_seconds),
         )
-        for one in report.idle_holders
+        for holder in report.idle_holders
     ]
-    return Table(("POD", "IDLE", "HELD", "LONGEST SPELL"), rows)
+    return Table(("POD", "IDLE", "HELD", "LONGEST IDLE"), rows)
 
 
 def share(ratio: float | None) -> str:
-    """With a decimal, so that a short miss does not read as 100%."""
+    """Format a ratio as a percentage. It has one decimal, so that a brief miss does not read as 100%."""
     return DASH if ratio is None else f"{ratio:.1%}"
 
 
 def target_table(report: Report) -> Table:
-    rows = [(TITLES[one.name], share(one.met_ratio), percent(one.judged_ratio)) for one in report.targets]
-    return Table(("TARGET", "MET", "PERIOD JUDGED"), rows)
+    rows = [
+        (TITLES[target.name], share(target.met_ratio), percent(target.judged_ratio))
+        for target in report.targets
+    ]
+    return Table(("TARGET", "MET", "PERIOD EVALUATED"), rows)
 
 
 def show_report(report: Report) -> Iterator[Block]:
@@ -74,12 +83,12 @@ def show_report(report: Report) -> Iterator[Block]:
     yield usage_table(report)
     yield Paragraph(units_of(report))
     if report.idle_holders:
-        yield from heading("Longest idle holders")
+        yield from heading("Pods with the most idle slice-hours")
         yield idle_table(report)
     yield from heading("Targets")
     yield target_table(report)
     if report.gaps:
-        yield from heading("Gaps")
+        yield from heading("Data gaps")
         yield from (Paragraph(gap, Severity.WARNING, 2) for gap in report.gaps)
     yield from heading("Method")
     yield from (Paragraph(method, indent=2) for method in report.methods.values())

@@ -1,4 +1,4 @@
-"""Sum a period up by namespace, workload or label, so that the rows and the rest make the total."""
+"""Sums a period's usage by namespace, workload, pod or label. The rows and the rest add up to the total."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -18,11 +18,15 @@ PriceUnit = Literal["card-hour", "slice-hour", "kwh"]
 
 
 class Price(Record, frozen=True, kw_only=True):
+    """The price of one unit of usage, in any currency."""
+
     amount: float
     per: PriceUnit = "card-hour"
 
 
 class ReportRow(Record, frozen=True, kw_only=True):
+    """The usage of one group of pods. A value that was not measured is None."""
+
     name: str
     pods: int | None = None
     slice_hours_held: float | None = None
@@ -31,7 +35,7 @@ class ReportRow(Record, frozen=True, kw_only=True):
     slice_hours_unknown: float | None = None
     gpu_hours_used: float | None = None
     card_hours: float | None = None
-    """Slice-hours ÷ the card's replicas."""
+    """Slice-hours ÷ replicas per GPU."""
     peak_memory_bytes: int | None = None
     energy_kwh: float | None = None
     oom_kills: int | None = None
@@ -40,106 +44,122 @@ class ReportRow(Record, frozen=True, kw_only=True):
 
 SUMMED = [name for name in ReportRow.__struct_fields__ if name not in ("name", "pods", "peak_memory_bytes")]
 Figures = dict[str, float]
+"""Usage values, keyed by the field names of `ReportRow`."""
 
 
 class UsageTotals(NamedTuple):
+    """A period's usage per pod, and the unattributed rest."""
+
     pods: dict[PodKey, Figures]
     rest: Figures
-    """Of the cards, and no pod's."""
+    """The part of the GPUs' totals that is attributed to no pod."""
 
 
-def _add(figures: Figures, name: str, amount: float) -> None:
-    figures[name] = figures.get(name, 0) + amount
+def _add(usage: Figures, name: str, amount: float) -> None:
+    usage[name] = usage.get(name, 0) + amount
 
 
 def by_gpu(counters: dict[SeriesKey, ByStep]) -> dict[str, ByStep]:
-    cards: dict[str, ByStep] = defaultdict(dict)
-    for series_key, gains in counters.items():
-        for number, gain in gains.items():
-            cards[series_key.uuid][number] = cards[series_key.uuid].get(number, 0) + gain
-    return cards
+    """Sum the counters' increases per GPU UUID and step."""
+    by_uuid: dict[str, ByStep] = defaultdict(dict)
+    for series_key, increases in counters.items():
+        for step, increase in increases.items():
+            by_uuid[series_key.uuid][step] = by_uuid[series_key.uuid].get(step, 0) + increase
+    return by_uuid
 
 
-def _nearest(values: ByStep, number: int) -> float | None:
-    return values.get(number) or (values[min(values, key=lambda n: abs(n - number))] if values else None)
+def _nearest(values: ByStep, step: int) -> float | None:
+    """Return the value at this step, or else at the closest step that has one."""
+    return values.get(step) or (values[min(values, key=lambda n: abs(n - step))] if values else None)
 
 
-def _total(cards: dict[str, ByStep]) -> float:
-    return sum(sum(gains.values()) for gains in cards.values())
+def _total(by_uuid: dict[str, ByStep]) -> float:
+    return sum(sum(increases.values()) for increases in by_uuid.values())
 
 
 def sum_usage(past: UsageHistory) -> UsageTotals:
+    """Total each pod's usage over the period. A GPU's energy is divided by busy time."""
     pods: dict[PodKey, Figures] = defaultdict(dict)
-    for series_key, gains in past.slice_seconds.items():
-        figures, replicas = pods[series_key.namespace, series_key.pod], past.replicas.get(series_key.uuid, {})
+    for series_key, increases in past.slice_seconds.items():
+        usage, replicas = pods[series_key.namespace, series_key.pod], past.replicas.get(series_key.uuid, {})
         for name in ("held", series_key.state if series_key.state in ("active", "idle") else "unknown"):
-            _add(figures, f"slice_hours_{name}", sum(gains.values()) / HOUR)
-        for number, seconds in gains.items():
-            if count := _nearest(replicas, number):
-                _add(figures, "card_hours", seconds / count / HOUR)
+            _add(usage, f"slice_hours_{name}", sum(increases.values()) / HOUR)
+        for step, seconds in increases.items():
+            if count := _nearest(replicas, step):
+                _add(usage, "card_hours", seconds / count / HOUR)
     observed, joules = by_gpu(past.card_observed_seconds), by_gpu(past.card_joules)
-    claimed = by_gpu(past.pod_busy_seconds)
-    for series_key, gains in past.pod_busy_seconds.items():
-        figures = pods[series_key.namespace, series_key.pod]
-        _add(figures, "gpu_hours_used", sum(gains.values()) / HOUR)
-        for number, busy in gains.items():
-            watched = observed[series_key.uuid].get(number) or past.card_present_seconds.get(
-                series_key.uuid, {}
-            ).get(number, 0)
-            # The pods of a card never get more than all of its energy.
-            seconds = max(watched, claimed[series_key.uuid][number])
-            if seconds and number in joules[series_key.uuid]:
-                _add(figures, "energy_kwh", joules[series_key.uuid][number] * busy / seconds / KWH)
+    all_pods_busy = by_gpu(past.pod_busy_seconds)
+    for series_key, increases in past.pod_busy_seconds.items():
+        usage = pods[series_key.namespace, series_key.pod]
+        _add(usage, "gpu_hours_used", sum(increases.values()) / HOUR)
+        for step, busy in increases.items():
+            present = past.card_present_seconds.get(series_key.uuid, {})
+            observed_seconds = observed[series_key.uuid].get(step) or present.get(step, 0)
+            # The pods on a GPU are never charged more than its total energy.
+            seconds = max(observed_seconds, all_pods_busy[series_key.uuid][step])
+            if seconds and step in joules[series_key.uuid]:
+                _add(usage, "energy_kwh", joules[series_key.uuid][step] * busy / seconds / KWH)
     for key, peak in past.peak_memory_bytes.items():
         pods[key]["peak_memory_bytes"] = peak
     for key, kills in (past.oom_kills or {}).items():
         if kills:
             pods[key]["oom_kills"] = kills
-    for figures in pods.values():
-        if past.oom_kills is not None:
-            figures.setdefault("oom_kills", 0)
-        for state in ("active", "idle", "unknown") if "slice_hours_held" in figures else ():
-            figures.setdefault(f"slice_hours_{state}", 0)
-    return UsageTotals(dict(pods), _rest(past, list(pods.values())))
+    for usage in pods.values():
+        _fill_zeros(usage, counts_oom_kills=past.oom_kills is not None)
+    return UsageTotals(dict(pods), _unattributed(past, list(pods.values())))
 
 
-def _rest(past: UsageHistory, pods: list[Figures]) -> Figures:
+def _fill_zeros(usage: Figures, *, counts_oom_kills: bool) -> None:
+    """Set to zero the values that were measured but never counted, so that they do not read as unknown."""
+    if counts_oom_kills:
+        usage.setdefault("oom_kills", 0)
+    if "slice_hours_held" in usage:
+        for state in ("active", "idle", "unknown"):
+            usage.setdefault(f"slice_hours_{state}", 0)
+
+
+def _unattributed(past: UsageHistory, pods: list[Figures]) -> Figures:
+    """Return what is left of the GPUs' totals after subtracting the pods' usage."""
     observed, present = by_gpu(past.card_observed_seconds), past.card_present_seconds
-    card_seconds = sum(
+    gpu_seconds = sum(
         max(sum(observed[uuid].values()), sum(present.get(uuid, {}).values()))
         for uuid in {*observed, *present}
     )
-    wholes = {
-        "card_hours": card_seconds / HOUR if card_seconds else None,
+    gpu_totals = {
+        "card_hours": gpu_seconds / HOUR if gpu_seconds else None,
         "gpu_hours_used": _total(by_gpu(past.card_busy_seconds)) / HOUR if past.card_busy_seconds else None,
         "energy_kwh": _total(by_gpu(past.card_joules)) / KWH if past.card_joules else None,
     }
     return {
-        name: max(whole - sum(figures.get(name, 0) for figures in pods), 0)
-        for name, whole in wholes.items()
-        if whole is not None
+        name: max(total - sum(usage.get(name, 0) for usage in pods), 0)
+        for name, total in gpu_totals.items()
+        if total is not None
     }
 
 
 def group_name(key: PodKey, past: UsageHistory, by: str) -> str:
+    """Return the name of the row that the pod belongs to when grouping by `by`."""
     labels = past.pods.get(key, {})
     if by == "namespace":
         return key[0]
     if by == "workload":
         return f"{key[0]}/{labels.get('workload_kind') or 'Pod'}/{labels.get('workload') or key[1]}"
-    return "/".join(key) if by == "pod" else labels.get(label_name(by.removeprefix("label:"))) or UNLABELLED
+    if by == "pod":
+        return "/".join(key)
+    return labels.get(label_name(by.removeprefix("label:"))) or UNLABELLED
 
 
 def row_of(name: str, members: Iterable[Figures], price: Price | None, pods: int | None) -> ReportRow:
+    """Sum the usage of `members` into one row, and price it."""
     members = list(members)
-    sums = {field: known_sum(figures.get(field) for figures in members) for field in SUMMED}
+    sums = {field: known_sum(usage.get(field) for usage in members) for field in SUMMED}
     if price is not None:
         basis = sums[
             {"card-hour": "card_hours", "slice-hour": "slice_hours_held", "kwh": "energy_kwh"}[price.per]
         ]
         sums["cost"] = None if basis is None else basis * price.amount
     peak = max(
-        (figures["peak_memory_bytes"] for figures in members if "peak_memory_bytes" in figures), default=None
+        (usage["peak_memory_bytes"] for usage in members if "peak_memory_bytes" in usage), default=None
     )
     kills = sums.pop("oom_kills")
     return ReportRow(
@@ -154,9 +174,9 @@ def row_of(name: str, members: Iterable[Figures], price: Price | None, pods: int
 def rows_of(
     accounts: UsageTotals, past: UsageHistory, by: str, namespace: str | None, price: Price | None
 ) -> Iterator[ReportRow]:
-    """Most slice-hours first, and last the pods that `namespace` leaves out."""
+    """Yield one row per group, most slice-hours first. Pods outside `namespace` share the last row."""
     groups: dict[str, list[Figures]] = defaultdict(list)
-    for key, figures in accounts.pods.items():
-        groups[group_name(key, past, by) if namespace in (None, key[0]) else OTHERS].append(figures)
+    for key, usage in accounts.pods.items():
+        groups[group_name(key, past, by) if namespace in (None, key[0]) else OTHERS].append(usage)
     rows = (row_of(name, members, price, len(members)) for name, members in groups.items())
     yield from sorted(rows, key=lambda row: (row.name == OTHERS, -(row.slice_hours_held or 0), row.name))

@@ -1,1 +1,1 @@
-"""Why a pod waits, or what holds it back."""
+"""`gputop why`: why a pod is Pending, or what limits a running pod."""

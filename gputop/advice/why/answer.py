@@ -1,4 +1,4 @@
-"""Find the pod that is meant, and explain the state that it is in."""
+"""Finds the pod that the user named, and explains its state."""
 
 from collections.abc import Iterator
 from typing import Literal
@@ -23,10 +23,12 @@ from gputop.util.errors import InputError
 from gputop.util.text import excerpt, name_list, suggestion
 from gputop.util.units import format_duration
 
-_TITLES = {"fault": "a faulty card", "vram": "VRAM", "encoder": "the encoder"}
+_BOTTLENECK_TITLES = {"fault": "a faulty GPU", "vram": "VRAM", "encoder": "the encoder"}
 
 
 class GpuSummary(Record, frozen=True, kw_only=True):
+    """The load on one GPU or MIG instance that the pod uses, and the pods that share it."""
+
     title: str
     uuid: str
     model: str
@@ -39,13 +41,15 @@ class GpuSummary(Record, frozen=True, kw_only=True):
 
 
 class Explanation(Record, frozen=True, kw_only=True):
+    """The result of `gputop why` for one pod."""
+
     version: int = 1
     demo: bool = False
     pod: str
     state: Literal["waiting", "starting", "running", "rejected", "finished"]
     summary: str
     node: str | None = None
-    """Where the pod is; for one that waits, where `changes` would let it run."""
+    """The pod's node. For a Pending pod, the node on which `changes` would let it run."""
     changes: tuple[Remedy, ...] = ()
     nodes: tuple[NodeFit, ...] = ()
     limits: tuple[Bottleneck, ...] = ()
@@ -54,6 +58,7 @@ class Explanation(Record, frozen=True, kw_only=True):
 
 
 async def ask_why(monitor: Monitor, fleet: Fleet, name: str, namespace: str | None) -> Explanation:
+    """Find the pod by name and explain its state."""
     key = find_pod(fleet, name, namespace, monitor.api.namespace if monitor.api else None)
     pod = next((pod for pod in fleet.all_pods() if pod.key == key), None)
     if pod is not None and not pod.spec.node_name and not pod.finished:
@@ -66,7 +71,10 @@ async def ask_why(monitor: Monitor, fleet: Fleet, name: str, namespace: str | No
 
 
 def find_pod(fleet: Fleet, name: str, namespace: str | None, usual: str | None = None) -> str:
-    """Return `namespace/name`. A bare name is looked for everywhere, and the `usual` namespace wins a tie."""
+    """Resolve a pod name to `namespace/name`.
+
+    A bare name is looked up in every namespace, and the `usual` namespace wins a tie.
+    """
     keys = {pod.key for pod in fleet.all_pods()}
     # Without a cluster, a pod is known from the readings alone.
     keys |= {use.key for view in fleet.nodes for gpu in view.gpus for use in gpu.pods}
@@ -86,28 +94,31 @@ def find_pod(fleet: Fleet, name: str, namespace: str | None, usual: str | None =
     if members := sorted(pod.key for pod in owned if namespace in (None, pod.namespace)):
         raise InputError(f"{excerpt(name)} is a workload. Ask about one of its pods: {name_list(members)}.")
     where = f" in namespace {namespace}" if namespace and "/" not in bare else ""
-    unseen = "" if fleet.pods_complete else " Not every pod of the cluster can be seen."
+    unseen = "" if fleet.pods_complete else " Not all of the cluster's pods are visible."
     hint = suggestion(found[0] if found else bare, keys) or " `gputop status` lists the GPU pods."
     raise InputError(f"There is no pod {excerpt(name)}{where}.{hint}{unseen}")
 
 
 def explain_pending(pod: Pod, fleet: Fleet, related: PodDependencies) -> Explanation:
+    """Explain why the pod is not scheduled, and find the smallest change that would let it run."""
     nodes = judge_nodes(pod, fleet, related)
     scheduled = pod.condition("PodScheduled")
     notes = [f"The scheduler says: {scheduled.message}"] if scheduled and scheduled.message else []
-    open_to = [node.name for node in nodes if node.schedulable]
+    fitting = [node.name for node in nodes if node.schedulable]
     best = nodes[0] if nodes else None
     if best is None:
-        summary = "waits, and no node can be seen. It takes the right to list nodes to say why."
-    elif open_to:
         summary = (
-            f"waits, although it fits {name_list(open_to)}: the scheduler "
-            "has yet to try it, or is not running."
+            "is Pending, and no node is visible. Finding the cause needs the RBAC permission to list nodes."
+        )
+    elif fitting:
+        summary = (
+            f"is Pending, although it fits {name_list(fitting)}: the scheduler has not tried it yet, or is "
+            "not running."
         )
     elif best.schedulable is None:
-        summary = f"waits. Nothing known keeps it off {best.name}, but {best.doubts[0]}."
+        summary = f"is Pending. No known constraint rules out {best.name}, but {best.doubts[0]}."
     else:
-        summary = "waits: no node can take it."
+        summary = "is Pending: it fits no node."
     changes = best.changes if best and best.schedulable is False else ()
     if impossible := [change for change in changes if change.kind == "impossible"]:
         changes, best = tuple(impossible), None
@@ -123,60 +134,72 @@ def explain_pending(pod: Pod, fleet: Fleet, related: PodDependencies) -> Explana
 
 
 def explain_bound(key: str, pod: Pod | None, fleet: Fleet, thresholds: Thresholds) -> Explanation:
+    """Explain a pod that has a node or has finished. For a running pod, say what limits it.
+
+    `pod` is None if the pod is known only from the readings.
+    """
     if pod is None:
-        view = next(v for v in fleet.nodes if any(use.key == key for gpu in v.gpus for use in gpu.pods))
+        view = next(
+            view for view in fleet.nodes if any(use.key == key for gpu in view.gpus for use in gpu.pods)
+        )
     elif pod.finished or pod.status.phase == "Pending":
-        return _not_running(pod)
+        return _explain_not_running(pod)
     else:
         view = fleet.by_name.get(pod.spec.node_name) or NodeView(name=pod.spec.node_name)
-    cards = [GpuDiagnosis(view, gpu, key, thresholds) for gpu in _cards_of(key, pod, view)]
-    limits = [limit for card in cards for limit in card.limits()]
-    unknown = list(dict.fromkeys(name for card in cards for name in card.unknown()))
+    diagnoses = [GpuDiagnosis(view, gpu, key, thresholds) for gpu in _gpus_of(key, pod, view)]
+    limits = [limit for diagnosis in diagnoses for limit in diagnosis.limits()]
+    unknown = list(dict.fromkeys(name for diagnosis in diagnoses for name in diagnosis.unknown()))
     notes = _container_notes(pod) if pod else []
     if limits:
-        kinds = dict.fromkeys(_TITLES.get(limit.kind, limit.kind) for limit in limits)
-        verdict = f"is held back by {' and '.join(kinds)}."
-    elif cards:
-        verdict = f"is not held back by {'what is measured of ' if unknown else ''}its card."
+        kinds = dict.fromkeys(_BOTTLENECK_TITLES.get(limit.kind, limit.kind) for limit in limits)
+        verdict = f"is limited by {' and '.join(kinds)}."
+    elif diagnoses and unknown:
+        verdict = "is not limited by its GPU, according to the available metrics."
+    elif diagnoses:
+        verdict = "is not limited by its GPU."
     elif pod is not None and not pod.wants_gpu:
-        verdict = "asks for no GPU, and is not seen on one."
+        verdict = "neither requests a GPU nor is seen using one."
     elif not view.inventory.sharing.traits.has_host_driver:
-        verdict = "its card is passed through to a virtual machine. Only the guest can read it."
+        verdict = "its GPU is passed through to a virtual machine. Only the guest can read it."
     else:
         cause = (
-            "no reading places it on a card"
+            "no reading shows which GPU it uses"
             if view.gpus
             else view.error or "the node has no current readings"
         )
-        verdict = f"what holds it back is unknown: {cause.rstrip('.')}. See `gputop doctor`."
-    if near := list(dict.fromkeys(figure for card in cards for figure in card.near())):
+        verdict = f"what limits it is unknown: {cause.rstrip('.')}. See `gputop doctor`."
+    if near := list(dict.fromkeys(metric for diagnosis in diagnoses for metric in diagnosis.near())):
         notes.append(f"Close to a limit: {name_list(near)}.")
     if unknown:
         notes.append(f"This feed has no reading of {', '.join(unknown)}.")
-    if cards and all(card.idle for card in cards):
-        notes.append("The pod is idle, so how busy its card is does not matter to it.")
+    if diagnoses and all(diagnosis.idle for diagnosis in diagnoses):
+        notes.append("The pod is idle, so the utilisation of its GPU does not affect it.")
     if any(limit.caused_by is None and limit.kind != "fault" for limit in limits):
-        notes.append(_why_nameless(view, cards))
-    notes += [note for card in cards for note in _xid_notes(card.gpu, fleet.now)]
+        notes.append(_why_cause_unknown(view, diagnoses))
+    notes += [note for diagnosis in diagnoses for note in _xid_notes(diagnosis.gpu, fleet.now)]
     return Explanation(
         pod=key,
         state="running",
         summary=f"{key} runs on {view.name}, and {verdict}",
         node=view.name,
         limits=tuple(limits),
-        cards=tuple(map(_card_answer, cards)),
+        cards=tuple(map(_summarise_gpu, diagnoses)),
         notes=tuple(notes),
     )
 
 
-def _why_nameless(view: NodeView, cards: list[GpuDiagnosis]) -> str:
-    for card in cards:
-        if card.gpu.sharing is SharingMode.MPS or card.gpu.mig_enabled:
-            mode = "MIG" if card.gpu.mig_enabled else "MPS"
-            return f"No pod can be named: under {mode} the driver does not tell whose time it is."
+def _why_cause_unknown(view: NodeView, diagnoses: list[GpuDiagnosis]) -> str:
+    """Explain why a bottleneck cannot be attributed to a pod."""
+    for diagnosis in diagnoses:
+        if diagnosis.gpu.sharing is SharingMode.MPS or diagnosis.gpu.mig_enabled:
+            mode = "MIG" if diagnosis.gpu.mig_enabled else "MPS"
+            return (
+                f"The responsible pod is unknown: under {mode} the driver does not report "
+                "utilisation per pod."
+            )
     if not view.capabilities.measures_pods:
-        return "No pod can be named without use per pod, which the gputop exporter measures."
-    return "No pod can be named: none is measured to cause it."
+        return "The responsible pod is unknown: per-pod usage needs gputop's node exporter."
+    return "The responsible pod is unknown: no pod's measured usage explains it."
 
 
 def _xid_notes(gpu: Gpu, now: float) -> Iterator[str]:
@@ -189,41 +212,45 @@ def _xid_notes(gpu: Gpu, now: float) -> Iterator[str]:
         yield f"{gpu.title} had XID {xid.code} ({xid_meaning(xid.code)}; class {xid.kind}), {when}."
 
 
-def _cards_of(key: str, pod: Pod | None, view: NodeView) -> list[Gpu]:
+def _gpus_of(key: str, pod: Pod | None, view: NodeView) -> list[Gpu]:
+    """Return the GPUs that the pod uses. A GPU pod on a single-GPU node is assumed to use that GPU."""
     if pod is None:
         return [gpu for gpu in view.gpus if any(use.key == key for use in gpu.pods)]
     placed = list({gpu.uuid: gpu for gpu, _ in view.uses_of(pod)}.values())
     return placed or (list(view.gpus) if pod.wants_gpu and len(view.gpus) == 1 else [])
 
 
-def _card_answer(card: GpuDiagnosis) -> GpuSummary:
-    pods = sorted(card.sharers, key=lambda use: (-(use.memory_used_bytes or 0), use.key))
+def _summarise_gpu(diagnosis: GpuDiagnosis) -> GpuSummary:
+    pods = sorted(diagnosis.sharers, key=lambda use: (-(use.memory_used_bytes or 0), use.key))
     return GpuSummary(
-        title=card.title,
-        uuid=card.gpu.uuid,
-        model=card.gpu.model,
-        utilization_ratio=card.busy,
-        fill_ratio=card.fill,
-        encoder_utilization_ratio=card.gpu.encoder_utilization_ratio,
-        other_memory=other_memory(card.gpu),
+        title=diagnosis.title,
+        uuid=diagnosis.gpu.uuid,
+        model=diagnosis.gpu.model,
+        utilization_ratio=diagnosis.busy,
+        fill_ratio=diagnosis.fill,
+        encoder_utilization_ratio=diagnosis.gpu.encoder_utilization_ratio,
+        other_memory=other_memory(diagnosis.gpu),
         pods=tuple(replace(use, processes=(), slice_use=()) for use in pods),
     )
 
 
-def _not_running(pod: Pod) -> Explanation:
+def _explain_not_running(pod: Pod) -> Explanation:
     node, status = pod.spec.node_name, pod.status
-    notes = [*filter(None, [status.message]), *_container_notes(pod)]
+    notes = [status.message] if status.message else []
+    notes += _container_notes(pod)
     state: Literal["starting", "rejected", "finished"]
     if pod.rejected:
         state, summary = "rejected", f"was rejected by the kubelet of {node} ({status.reason})."
-        heir = (
-            "Its controller makes a new one" if pod.metadata.controller else "No controller will replace it"
+        replacement = (
+            "Its controller will create a replacement"
+            if pod.metadata.controller
+            else "No controller will replace it"
         )
-        notes.append(f"{heir}. `gputop doctor` looks for the cause.")
+        notes.append(f"{replacement}. `gputop doctor` looks for the cause.")
     elif pod.finished:
         state, summary = "finished", f"has ended ({status.reason or status.phase}), and holds no slice."
     else:
-        state, summary = "starting", f"has its place on {node}, and has not started yet."
+        state, summary = "starting", f"is scheduled on {node}, but has not started yet."
     return Explanation(
         pod=pod.key, state=state, summary=f"{pod.key} {summary}", node=node or None, notes=tuple(notes)
     )
@@ -233,8 +260,8 @@ def _container_notes(pod: Pod) -> list[str]:
     notes = []
     for status in pod.all_statuses():
         if status.state.waiting and status.state.waiting.reason:
-            notes.append(f"Container {status.name} waits: {status.state.waiting.reason}.")
+            notes.append(f"Container {status.name} is waiting: {status.state.waiting.reason}.")
         ended = status.state.terminated or status.last_state.terminated
         if ended and ended.reason == "OOMKilled":
-            notes.append(f"Container {status.name} was OOM killed: raise its memory limit. That is not VRAM.")
+            notes.append(f"Container {status.name} was OOM killed: raise its memory limit (RAM, not VRAM).")
     return notes

@@ -1,4 +1,4 @@
-"""A pod without a node: what each node has against it, and the smallest change that lets it run."""
+"""Checks a Pending pod against each node: why it does not fit, and what would make it fit."""
 
 from gputop.advice.why.remedies import Remedy, effort, remedies_for
 from gputop.model.base import Record
@@ -9,27 +9,34 @@ from gputop.plan.fit import Placement
 
 
 class Obstacle(Record, frozen=True, kw_only=True):
+    """One reason why a pod does not fit a node."""
+
     kind: str
     subject: str
     message: str
 
 
 class NodeFit(Record, frozen=True, kw_only=True):
+    """Whether a Pending pod fits one node, and if not, the reasons and the changes needed."""
+
     name: str
     schedulable: bool | None
-    """By the scheduler's filters; None where that cannot be told."""
+    """Whether the node passes the scheduler's filters. None if that cannot be determined."""
     reasons: tuple[Obstacle, ...]
     doubts: tuple[str, ...]
     changes: tuple[Remedy, ...]
 
 
 def judge_nodes(pod: Pod, fleet: Fleet, related: PodDependencies) -> list[NodeFit]:
-    """Every node, the one that takes the least change first."""
-    placement, answers = Placement(fleet, related), []
+    """Check the pod against every node. The node that needs the smallest change comes first."""
+    placement, nodes = Placement(fleet, related), []
     for name in placement.hosts:
         fit = placement.fit(pod, name)
-        reasons = (Obstacle(kind=one.kind, subject=one.subject, message=one.message) for one in fit.obstacles)
-        answers.append(
+        reasons = (
+            Obstacle(kind=reason.kind, subject=reason.subject, message=reason.message)
+            for reason in fit.obstacles
+        )
+        nodes.append(
             NodeFit(
                 name=name,
                 schedulable=fit.schedulable,
@@ -38,4 +45,4 @@ def judge_nodes(pod: Pod, fleet: Fleet, related: PodDependencies) -> list[NodeFi
                 changes=remedies_for(pod, placement, name) if fit.obstacles else (),
             )
         )
-    return sorted(answers, key=lambda one: (one.schedulable is False, effort(one.changes), one.name))
+    return sorted(nodes, key=lambda node: (node.schedulable is False, effort(node.changes), node.name))

@@ -1,4 +1,4 @@
-"""What would have to change for a waiting pod to fit one node."""
+"""The changes that would let a Pending pod fit a node."""
 
 from collections.abc import Iterator
 from shlex import quote
@@ -15,7 +15,8 @@ from gputop.util.units import MIB, format_duration
 
 PRODUCT_LABEL = "nvidia.com/gpu.product"
 
-# How much each kind of change asks of people. A slip in the pod's spec comes first, and ending work last.
+# The relative effort of each kind of change. Fixing a mistake in the pod's spec is cheap, and stopping other
+# pods' work is expensive.
 _EFFORT = {
     "wait": 0,
     "ungate": 1,
@@ -36,6 +37,8 @@ _EFFORT = {
 
 
 class Remedy(Record, frozen=True, kw_only=True):
+    """One change to the pod or the cluster that removes an obstacle to scheduling."""
+
     kind: str
     text: str
     subject: str = ""
@@ -46,37 +49,44 @@ class Remedy(Record, frozen=True, kw_only=True):
 
 
 def effort(changes: tuple[Remedy, ...]) -> float:
+    """Score how much work the changes are, for ranking nodes. Lower is easier."""
     return sum(_EFFORT[change.kind] + len(change.pods) / 10 for change in changes)
 
 
 def remedies_for(pod: Pod, placement: Placement, node: str) -> tuple[Remedy, ...]:
+    """Return all the changes that the pod needs to fit this node."""
     host, renames = placement.hosts[node], []
     for name in pod.gpu_requests:
-        if not host.node.capacity.get(name) and (rename := _other_resource(name, host)):
+        if not host.node.capacity.get(name) and (rename := _resource_name_remedy(name, host)):
             renames.append(rename)
-            pod = _asking_for(pod, name, rename.value)
-    # Under its new resource name, the pod may find the slices taken.
+            pod = _with_resource_renamed(pod, name, rename.value)
+    # Check the fit after renaming, since the slices of the other resource may all be in use.
     obstacles = [reason for reason in placement.fit(pod, node).obstacles if reason.by_scheduler]
-    changes = [*renames, *(_change(reason, pod, host) for reason in obstacles)]
+    changes = [*renames, *(_remedy_for(reason, pod, host) for reason in obstacles)]
     if not host.node.ready:
-        changes.append(_mend(host, "is not Ready"))
+        changes.append(_fix_node(host, "is not Ready"))
     elif pod.gpu_requests and host.suspect:
-        changes.append(_mend(host, "has a suspect card"))
-    mends = [change for change in changes if change.kind == "mend"]
-    return tuple(change for change in changes if change not in mends) + tuple(mends[:1])
+        changes.append(_fix_node(host, "has a suspect GPU"))
+    node_fixes = [change for change in changes if change.kind == "mend"]
+    return tuple(change for change in changes if change not in node_fixes) + tuple(node_fixes[:1])
 
 
-def _other_resource(name: str, host: SimulatedNode) -> Remedy | None:
-    offered = [each for each, count in host.node.allocatable.items() if count and is_gpu_resource(each)]
-    twins = [each for each in offered if each.removesuffix(".shared") == name.removesuffix(".shared")]
+def _resource_name_remedy(name: str, host: SimulatedNode) -> Remedy | None:
+    """Suggest a GPU resource that the node advertises instead of `name`. None if it has none."""
+    offered = [
+        resource for resource, count in host.node.allocatable.items() if count and is_gpu_resource(resource)
+    ]
+    variants = [
+        resource for resource in offered if resource.removesuffix(".shared") == name.removesuffix(".shared")
+    ]
     if not offered:
         return None
-    other = max(twins or offered, key=host.free)
-    kind = "rename" if twins else "replace_resource"
-    return Remedy(kind=kind, subject=name, value=other, text=f"ask for {other} in place of {name}")
+    other = max(variants or offered, key=host.free)
+    kind = "rename" if variants else "replace_resource"
+    return Remedy(kind=kind, subject=name, value=other, text=f"request {other} instead of {name}")
 
 
-def _asking_for(pod: Pod, old: str, new: str) -> Pod:
+def _with_resource_renamed(pod: Pod, old: str, new: str) -> Pod:
     def renamed(container: Container) -> Container:
         requests, limits = (
             {new if name == old else name: amount for name, amount in quantities.items()}
@@ -92,122 +102,144 @@ def _asking_for(pod: Pod, old: str, new: str) -> Pod:
     return Pod(pod.metadata, spec, pod.status)
 
 
-def _mend(host: SimulatedNode, trouble: str) -> Remedy:
-    return Remedy(kind="mend", text=f"mend {host.node.name}, which {trouble}", command="gputop doctor")
+def _fix_node(host: SimulatedNode, problem: str) -> Remedy:
+    return Remedy(kind="mend", text=f"fix {host.node.name}, which {problem}", command="gputop doctor")
 
 
-def _change(reason: Reason, pod: Pod, host: SimulatedNode) -> Remedy:
+def _remedy_for(reason: Reason, pod: Pod, host: SimulatedNode) -> Remedy:
     node, subject = host.node.name, reason.subject
     match reason.kind:
         case "cordoned":
             return Remedy(kind="uncordon", text=f"uncordon {node}", command=f"gputop uncordon {quote(node)}")
         case "taint" if subject.startswith("node.kubernetes.io/"):
-            return _mend(host, f"has the taint {subject}")
+            return _fix_node(host, f"has the taint {subject}")
         case "taint":
-            # Any other taint keeps the node for someone else.
+            # A taint that is not about GPUs reserves the node for someone else.
             kind = "tolerate" if "gpu" in subject.lower() else "intrude"
             return Remedy(kind=kind, subject=subject, text=f"give the pod a toleration for {subject}")
         case "selector":
-            return _selector(subject, host)
-        case "affinity" if shared := _affinity_slip(pod, host):
+            return _selector_remedy(subject, host)
+        case "affinity" if shared := _product_missing_from_affinity(pod, host):
             text = f"add {shared} to the values of {PRODUCT_LABEL} in the pod's node affinity"
             return Remedy(kind="reselect", subject=PRODUCT_LABEL, value=shared, text=text)
         case "resource" if is_gpu_resource(subject):
-            return _slices(reason, host)
+            return _slice_remedy(reason, host)
         case "resource":
-            return _request(reason, host)
+            return _request_remedy(reason, host)
         case "gate":
-            text = f"have the controller that owns the scheduling gate {subject} lift it"
+            text = f"have the controller that owns the scheduling gate {subject} remove it"
             return Remedy(kind="ungate", subject=subject, text=text)
     what = {"port": "host port", "volume": "volume", "spread": "topology spread", "affinity": "node affinity"}
     text = f"change the {what.get(reason.kind, 'pod affinity rules')}: {node} {reason.message}"
     return Remedy(kind="relax", subject=subject, text=text)
 
 
-def _same_product(one: str, other: str) -> bool:
-    return one.removesuffix("-SHARED") == other.removesuffix("-SHARED")
+def _same_product(first: str, second: str) -> bool:
+    return first.removesuffix("-SHARED") == second.removesuffix("-SHARED")
 
 
-def _selector(pair: str, host: SimulatedNode) -> Remedy:
+def _selector_remedy(pair: str, host: SimulatedNode) -> Remedy:
     key, _, wanted = pair.partition("=")
-    has = host.node.metadata.labels.get(key)
-    if has is not None and _same_product(has, wanted):
-        text = f"select {key}={has} in place of {wanted}: the suffix -SHARED comes and goes with sharing"
-        return Remedy(kind="reselect", subject=key, value=has, text=text)
-    differs = "" if has is None else f" ({host.node.name} has {has})"
-    return Remedy(kind="unselect", subject=key, text=f"drop {pair} from the pod's nodeSelector{differs}")
+    actual = host.node.metadata.labels.get(key)
+    if actual is not None and _same_product(actual, wanted):
+        text = (
+            f"select {key}={actual} instead of {wanted}: the -SHARED suffix depends on the node's "
+            "sharing config"
+        )
+        return Remedy(kind="reselect", subject=key, value=actual, text=text)
+    differs = "" if actual is None else f" ({host.node.name} has {actual})"
+    return Remedy(kind="unselect", subject=key, text=f"remove {pair} from the pod's nodeSelector{differs}")
 
 
-def _affinity_slip(pod: Pod, host: SimulatedNode) -> str:
-    """The node's product, if its suffix is all that keeps the node outside the pod's affinity."""
+def _product_missing_from_affinity(pod: Pod, host: SimulatedNode) -> str:
+    """Return the node's product label if only its -SHARED suffix makes the pod's node affinity fail."""
     labels, affinity = host.node.metadata.labels, pod.spec.affinity
-    has = labels.get(PRODUCT_LABEL, "")
-    other = has.removesuffix("-SHARED") if has.endswith("-SHARED") else has + "-SHARED"
+    product = labels.get(PRODUCT_LABEL, "")
+    toggled = product.removesuffix("-SHARED") if product.endswith("-SHARED") else product + "-SHARED"
     required = affinity.node_affinity.required if affinity and affinity.node_affinity else None
-    if not has or required is None:
+    if not product or required is None:
         return ""
-    barred = any(
-        need.operator == "NotIn" and has in need.values
+    excluded = any(
+        requirement.operator == "NotIn" and product in requirement.values
         for term in required.node_selector_terms
-        for need in term.match_expressions
+        for requirement in term.match_expressions
     )
-    return has if not barred and required.matches(host.node.name, labels | {PRODUCT_LABEL: other}) else ""
+    return (
+        product
+        if not excluded and required.matches(host.node.name, labels | {PRODUCT_LABEL: toggled})
+        else ""
+    )
 
 
-def _request(reason: Reason, host: SimulatedNode) -> Remedy:
+def _request_remedy(reason: Reason, host: SimulatedNode) -> Remedy:
+    """Return the remedy for a shortage of a resource other than GPUs, such as CPU or memory."""
     name, free, node = reason.subject, reason.free or 0, host.node.name
     if not host.node.allocatable.get(name):
-        return Remedy(kind="impossible", subject=name, text=f"add a node that offers {name}")
+        return Remedy(kind="impossible", subject=name, text=f"add a node that advertises {name}")
     in_bytes = name in ("memory", "ephemeral-storage")
     if name == "pods" or free < (MIB if in_bytes else 1):
         return Remedy(kind="free", subject=name, text=f"move other pods off {node}, which has no {name} left")
-    value = f"{free}m" if name == "cpu" else f"{free // MIB}Mi" if in_bytes else str(free)
+    if name == "cpu":
+        value = f"{free}m"
+    elif in_bytes:
+        value = f"{free // MIB}Mi"
+    else:
+        value = str(free)
     return Remedy(kind="lower", subject=name, value=value, text=f"lower the pod's {name} request to {value}")
 
 
-def _slices(reason: Reason, host: SimulatedNode) -> Remedy:
+def _slice_remedy(reason: Reason, host: SimulatedNode) -> Remedy:
+    """Return the remedy for a shortage of slices."""
     name, needed, node = reason.subject, reason.needed or 0, host.node
     offered = node.allocatable.get(name, 0)
     if not offered:
         if node.capacity.get(name):
-            return _mend(host, f"has no healthy {name}")
-        return Remedy(kind="impossible", subject=name, text=f"add a node that offers {name}")
+            return _fix_node(host, f"has no healthy {name}")
+        return Remedy(kind="impossible", subject=name, text=f"add a node that advertises {name}")
     if needed > offered and not reason.free:
         return Remedy(kind="impossible", subject=name, text=f"add a node with {needed} of {name}")
-    short = host.requested.get(name, 0) + needed - offered
+    shortfall = host.requested.get(name, 0) + needed - offered
     holders = [pod for pod in host.pods.values() if name in pod.gpu_requests]
-    leaving = [pod for pod in holders if pod.terminating]
-    short -= sum(pod.gpu_requests[name] for pod in leaving)
-    if short <= 0:
-        keys = tuple(pod.key for pod in leaving)
-        return Remedy(kind="wait", subject=name, pods=keys, text=f"wait for {name_list(keys)} to shut down")
-    if idle := _fewest_idle(host, [pod for pod in holders if not pod.terminating], name, short):
+    terminating = [pod for pod in holders if pod.terminating]
+    shortfall -= sum(pod.gpu_requests[name] for pod in terminating)
+    if shortfall <= 0:
+        keys = tuple(pod.key for pod in terminating)
+        return Remedy(kind="wait", subject=name, pods=keys, text=f"wait for {name_list(keys)} to terminate")
+    if idle := _fewest_idle(host, [pod for pod in holders if not pod.terminating], name, shortfall):
         return Remedy(
             kind="evict_idle",
             subject=name,
             pods=tuple(pod.key for pod, _ in idle),
-            text="end " + name_list(f"{pod.key} (idle for {format_duration(quiet)})" for pod, quiet in idle),
+            text="evict "
+            + name_list(f"{pod.key} (idle for {format_duration(quiet)})" for pod, quiet in idle),
             command="; ".join(f"gputop evict {quote(pod.key)}" for pod, _ in idle),
         )
     if reason.free:
-        text = f"ask for {reason.free} of {name} in place of {needed}"
+        text = f"request {reason.free} of {name} instead of {needed}"
         return Remedy(kind="lower", subject=name, value=str(reason.free), text=text)
     keys = tuple(pod.key for pod in holders)
-    text = f"free {plural(short, 'slice')} on {node.name}, held by {name_list(keys)}, or raise its replicas"
+    text = (
+        f"free {plural(shortfall, 'slice')} on {node.name}, held by {name_list(keys)}, or raise its replicas"
+    )
     return Remedy(kind="free", subject=name, pods=keys, text=text, command="gputop advise")
 
 
-def _fewest_idle(host: SimulatedNode, holders: list[Pod], name: str, short: int) -> list[tuple[Pod, float]]:
-    """Idle pods that hold `short` slices between them; none if all of them hold fewer."""
-    idle = sorted(_idle(host, holders), key=lambda pair: (-min(pair[0].gpu_requests[name], short), -pair[1]))
+def _fewest_idle(
+    host: SimulatedNode, holders: list[Pod], name: str, shortfall: int
+) -> list[tuple[Pod, float]]:
+    """Return the fewest idle pods that together hold `shortfall` slices, or none if there are too few."""
+    idle = sorted(
+        _idle_pods(host, holders), key=lambda pair: (-min(pair[0].gpu_requests[name], shortfall), -pair[1])
+    )
     for count, (pod, _) in enumerate(idle, 1):
-        short -= pod.gpu_requests[name]
-        if short <= 0:
+        shortfall -= pod.gpu_requests[name]
+        if shortfall <= 0:
             return idle[:count]
     return []
 
 
-def _idle(host: SimulatedNode, holders: list[Pod]) -> Iterator[tuple[Pod, float]]:
+def _idle_pods(host: SimulatedNode, holders: list[Pod]) -> Iterator[tuple[Pod, float]]:
+    """Yield the pods that are idle on all their GPUs, each with its idle time in seconds."""
     for pod in holders:
         uses = [use for _, use in host.view.uses_of(pod)]
         if uses and all(use.state == "idle" for use in uses):

@@ -1,4 +1,4 @@
-"""The answer of `why`, for people."""
+"""Formats the result of `why` as text."""
 
 from collections.abc import Iterator
 
@@ -15,7 +15,7 @@ def show_why(why: Explanation) -> Iterator[Block]:
     yield from demo_mark(why.demo)
     yield Paragraph(why.summary, "heading")
     if why.changes:
-        yield from heading(f"The smallest change, for {why.node}" if why.node else "The smallest change")
+        yield from heading(f"Smallest change to run on {why.node}" if why.node else "Smallest change")
     for change in why.changes:
         yield Paragraph(change.text, Severity.OK, 2)
         if change.command:
@@ -25,34 +25,41 @@ def show_why(why: Explanation) -> Iterator[Block]:
         if limit.fix:
             yield Paragraph(limit.fix, "command", 4)
     if why.nodes:
-        yield from heading("Each node, the least change first")
-        yield from _nodes(why.nodes)
-    for card in why.cards:
-        yield from _card(card, why.pod)
+        yield from heading("Nodes, closest fit first")
+        yield from _show_nodes(why.nodes)
+    for gpu in why.cards:
+        yield from _show_gpu(gpu, why.pod)
     if why.notes:
         yield Paragraph()
         yield from map(Paragraph, why.notes)
 
 
-def _nodes(nodes: tuple[NodeFit, ...]) -> Iterator[Block]:
-    alike: dict[str, list[str]] = {}
+def _show_nodes(nodes: tuple[NodeFit, ...]) -> Iterator[Block]:
+    """List why each node does not fit. Nodes with the same reasons share an entry."""
+    groups: dict[str, list[str]] = {}
     for node in nodes:
-        said = [*(reason.message for reason in node.reasons), *(f"unsure: {doubt}" for doubt in node.doubts)]
-        said += [f"idle there: {name_list(one.pods)}" for one in node.changes if one.kind == "evict_idle"]
-        alike.setdefault("; ".join(said) or "fits", []).append(node.name)
-    for reasons, names in alike.items():
+        remarks = [
+            *(reason.message for reason in node.reasons),
+            *(f"uncertain: {doubt}" for doubt in node.doubts),
+        ]
+        remarks += [
+            f"idle pods: {name_list(change.pods)}" for change in node.changes if change.kind == "evict_idle"
+        ]
+        groups.setdefault("; ".join(remarks) or "fits", []).append(node.name)
+    for reasons, names in groups.items():
         yield Paragraph(name_list(names, 8), indent=2)
         yield Paragraph(reasons, Severity.OK if reasons == "fits" else Severity.WARNING, 4)
 
 
-def _card(card: GpuSummary, asked: str) -> Iterator[Block]:
+def _show_gpu(gpu: GpuSummary, pod_key: str) -> Iterator[Block]:
+    """Show a GPU's load and its pods, with an asterisk on the pod that was asked about."""
     yield from heading(
-        f"{card.title}, {card.model or 'unknown model'}: busy {percent(card.utilization_ratio)}, "
-        f"VRAM {percent(card.fill_ratio)}, encoder {percent(card.encoder_utilization_ratio)}"
+        f"{gpu.title}, {gpu.model or 'unknown model'}: busy {percent(gpu.utilization_ratio)}, "
+        f"VRAM {percent(gpu.fill_ratio)}, encoder {percent(gpu.encoder_utilization_ratio)}"
     )
     rows = [
         (
-            use.key + (" *" if use.key == asked else ""),
+            use.key + (" *" if use.key == pod_key else ""),
             format_bytes(use.memory_used_bytes),
             format_bytes(use.memory_budget_bytes) if use.holds_slice else "no slice",
             DASH if (rate := use.memory_growth_bytes_per_second) is None else f"{rate * 60 / MIB:+.0f}",
@@ -61,9 +68,9 @@ def _card(card: GpuSummary, asked: str) -> Iterator[Block]:
             format_count(use.encoder_sessions),
             format_count(use.encoder_fps),
         )
-        for use in card.pods
+        for use in gpu.pods
     ]
     if rows:
-        yield Table(("POD", "VRAM", "SHARE", "MiB/min", "GPU", "ENC", "NVENC", "FPS"), rows)
-    if card.other_memory:
-        yield Paragraph(f"No pod's: {card.other_memory}.")
+        yield Table(("POD", "VRAM", "BUDGET", "MiB/min", "GPU", "ENC", "NVENC", "FPS"), rows)
+    if gpu.other_memory:
+        yield Paragraph(f"VRAM outside pods: {gpu.other_memory}.")
