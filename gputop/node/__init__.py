@@ -1,1 +1,1 @@
-"""Read one node: a module per source, and the ledger that joins them."""
+"""Read one node: a module per source, and the attribution that joins their data."""

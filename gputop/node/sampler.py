@@ -1,4 +1,4 @@
-"""Read this machine's sources once a round, and keep the ledger with what they give."""
+"""Poll this machine's sources, and turn their data into a snapshot."""
 
 import asyncio
 from collections.abc import Sequence
@@ -36,6 +36,8 @@ class NodeObjects(Protocol):
 
 
 class Sampler:
+    """Reads one node's sources once a round, and passes their data to a `UsageTracker`."""
+
     def __init__(
         self,
         node: str,
@@ -72,7 +74,10 @@ class Sampler:
         self._kubelet = PolledSource("kubelet", KubeletSource(socket), self._expiry)
 
     async def sample(self, timeout: float | None) -> NodeSnapshot:
-        """A source that takes longer than `timeout` goes on, and joins a later round."""
+        """Read the sources and return the node's snapshot.
+
+        A source that takes longer than `timeout` keeps running, and its result is used in a later round.
+        """
         node = self._objects.node() if self._objects else None
         release = node is not None and driver_paused(node)
         if release and not self._released:
@@ -84,8 +89,8 @@ class Sampler:
             await asyncio.wait(reads, timeout=timeout)
         snapshot = self.tracker.account(self._inputs(node), self._clock.monotonic(), self._clock.time())
         states = [source.health.state for source in self._sources()]
-        cluster = self._objects.state() if self._objects else None
-        return replace(snapshot, sources=(*states, cluster) if cluster else tuple(states))
+        api_server_state = self._objects.state() if self._objects else None
+        return replace(snapshot, sources=(*states, api_server_state) if api_server_state else tuple(states))
 
     def _pods(self) -> Sequence[Pod] | None:
         return self._objects.pods() if self._objects else None
@@ -95,10 +100,10 @@ class Sampler:
         return [source for source in sources if source]
 
     def _inputs(self, node: Node | None) -> NodeInputs:
-        cards, pods = self._nvml.value, self._pods()
-        pids = {process.pid for card in cards or () for process in card.processes or ()}
+        gpus, pods = self._nvml.value, self._pods()
+        pids = {process.pid for gpu in gpus or () for process in gpu.processes or ()}
         return NodeInputs(
-            nvml=cards,
+            nvml=gpus,
             dcgm=self._dcgm.value if self._dcgm else None,
             allocation=self._kubelet.value if self._kubelet else None,
             owners=self._proc.owners(pids, {cgroup_uid(pod) for pod in pods or ()}),
@@ -106,7 +111,7 @@ class Sampler:
             pods_complete=self._objects is not None and self._objects.complete(),
             node=node,
             released=self._released,
-            awaited=cards is None and self._nvml.health.state.up,
+            awaited=gpus is None and self._nvml.health.state.up,
         )
 
     async def aclose(self) -> None:

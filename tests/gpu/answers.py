@@ -1,6 +1,6 @@
-"""What the driver answers to each call that gputop makes on a whole card, as plain values.
+"""What the driver answers to each call that gputop makes on a whole GPU, as plain values.
 
-`python -m tests.gpu.answers` prints them for the first card, of a real driver or of the stand-in.
+`python -m tests.gpu.answers` prints them for the first GPU, of a real or a simulated driver.
 """
 
 import ctypes
@@ -41,7 +41,7 @@ def plain(value):
     if isinstance(value, pynvml.nvmlFriendlyObject):
         return dict(vars(value))
     if isinstance(value, list | tuple | ctypes.Array):
-        return [plain(one) for one in value]
+        return [plain(item) for item in value]
     return value
 
 

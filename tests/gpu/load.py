@@ -10,7 +10,7 @@ import sys
 import time
 
 PERIOD_SECONDS = 0.05
-# Waits for so many nanoseconds on the card's own clock.
+# Waits for so many nanoseconds on the GPU's own clock.
 PTX = b"""
 .version 6.0
 .target sm_50

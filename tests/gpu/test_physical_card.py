@@ -1,6 +1,6 @@
-"""Two CUDA processes of known size and duty on a physical card, checked against nvidia-smi.
+"""Two CUDA processes of known size and duty on a physical GPU, checked against nvidia-smi.
 
-The first card must be otherwise idle, not in MIG mode, and seen from the host's PID namespace.
+The first GPU must be otherwise idle, not in MIG mode, and seen from the host's PID namespace.
 """
 
 import asyncio
@@ -45,20 +45,20 @@ async def source(pids):
         yield source
 
 
-def by_pid(card, pids):
-    listed = {process.pid: process for process in card.processes}
+def by_pid(gpu, pids):
+    listed = {process.pid: process for process in gpu.processes}
     assert set(pids) <= set(listed), "The driver lists other pids. Run in the host's PID namespace."
     return [listed[pid] for pid in pids]
 
 
-async def test_the_card_is_the_one_that_nvidia_smi_shows(source):
-    card = (await source.read())[0]
+async def test_the_gpu_is_the_one_that_nvidia_smi_shows(source):
+    gpu = (await source.read())[0]
     query = "--query-gpu=uuid,name,driver_version,memory.total,memory.used,temperature.gpu"
     ((uuid, model, driver, total, used, degrees),) = smi(query)
-    assert (card.uuid, card.model, card.driver, card.up, card.error) == (uuid, model, driver, True, "")
-    assert card.memory_total_bytes / MIB == pytest.approx(int(total), abs=1)
-    assert card.memory_used_bytes / MIB == pytest.approx(int(used), abs=16)
-    assert card.temperature_celsius == pytest.approx(int(degrees), abs=5)
+    assert (gpu.uuid, gpu.model, gpu.driver, gpu.up, gpu.error) == (uuid, model, driver, True, "")
+    assert gpu.memory_total_bytes / MIB == pytest.approx(int(total), abs=1)
+    assert gpu.memory_used_bytes / MIB == pytest.approx(int(used), abs=16)
+    assert gpu.temperature_celsius == pytest.approx(int(degrees), abs=5)
 
 
 async def test_each_process_has_its_own_memory(source, pids):
@@ -72,20 +72,20 @@ async def test_each_process_has_its_own_memory(source, pids):
 
 
 async def test_each_process_has_its_own_share_of_the_time(source, pids):
-    cards, shown = [], []
+    gpus, shown = [], []
     await source.read()
     for _ in range(30):
         await asyncio.sleep(2)
-        cards.append((await source.read())[0])
+        gpus.append((await source.read())[0])
         shown.append(int(smi("--query-gpu=utilization.gpu")[0][0]) / 100)
-    busy = fmean(card.utilization_ratio for card in cards)
+    busy = fmean(gpu.utilization_ratio for gpu in gpus)
     assert busy == pytest.approx(fmean(shown), abs=0.1)
     # Kernels that overlap share the time that they both wait out.
     assert LARGE[1] - 0.1 < busy < LARGE[1] + SMALL[1] + 0.1
-    seconds = [card.sampled_seconds for card in cards]
+    seconds = [gpu.sampled_seconds for gpu in gpus]
     small, large = (
         fmean([process.utilization_ratio for process in readings], seconds)
-        for readings in zip(*(by_pid(card, pids) for card in cards), strict=True)
+        for readings in zip(*(by_pid(gpu, pids) for gpu in gpus), strict=True)
     )
     assert 0 < small < large
     assert (small, large) == pytest.approx((SMALL[1], LARGE[1]), abs=0.15)

@@ -1,4 +1,4 @@
-"""Short ways to write a node's inputs."""
+"""Builders for the inputs of attribution."""
 
 import msgspec
 
@@ -17,8 +17,8 @@ GPU = "nvidia.com/gpu"
 
 
 def card(*processes, uuid="GPU-a", used=None, **facts):
-    used = sum(one.memory_used_bytes or 0 for one in processes) if used is None else used * MIB
-    usual = {
+    used = sum(process.memory_used_bytes or 0 for process in processes) if used is None else used * MIB
+    defaults = {
         "model": "NVIDIA A10",
         "utilization_ratio": 0.5,
         "encoder_utilization_ratio": 0,
@@ -29,12 +29,12 @@ def card(*processes, uuid="GPU-a", used=None, **facts):
         "sampled_seconds": 1000,
         "streams_known": True,
     }
-    return GpuReading(uuid=uuid, **usual | facts)
+    return GpuReading(uuid=uuid, **defaults | facts)
 
 
 def process(pid, mib, busy=0.0, **more):
-    usual = {"kinds": ("compute",), "utilization_ratio": busy, "encoder_utilization_ratio": 0}
-    return ProcessReading(pid=pid, memory_used_bytes=None if mib is None else mib * MIB, **usual | more)
+    defaults = {"kinds": ("compute",), "utilization_ratio": busy, "encoder_utilization_ratio": 0}
+    return ProcessReading(pid=pid, memory_used_bytes=None if mib is None else mib * MIB, **defaults | more)
 
 
 def pod(name, gpus=1, *, containers=("main",), meta=None, env=None, phase="Running", uid=None):
@@ -50,7 +50,8 @@ def pod(name, gpus=1, *, containers=("main",), meta=None, env=None, phase="Runni
             "status": {
                 "phase": phase,
                 "containerStatuses": [
-                    {"name": one, "containerID": f"containerd://{name}-{one}"} for one in containers
+                    {"name": container, "containerID": f"containerd://{name}-{container}"}
+                    for container in containers
                 ],
             },
         },
@@ -72,9 +73,7 @@ def held(name, device_id, container="main"):
     return DeviceAssignment(namespace="ns", pod=name, container=container, resource=GPU, device_id=device_id)
 
 
-def inputs(cards, pods=(), holdings=(), owners=None, *, replicas=4, offered=None, **more):
-    offered = offered or [f"{one.uuid}::{number}" for one in cards for number in range(replicas)]
+def inputs(gpus, pods=(), holdings=(), owners=None, *, replicas=4, offered=None, **more):
+    offered = offered or [f"{gpu.uuid}::{number}" for gpu in gpus for number in range(replicas)]
     allocation = KubeletAllocation(holdings=tuple(holdings), allocatable={GPU: tuple(offered)})
-    return NodeInputs(
-        **{"nvml": cards, "pods": pods, "allocation": allocation, "owners": owners or {}} | more
-    )
+    return NodeInputs(**{"nvml": gpus, "pods": pods, "allocation": allocation, "owners": owners or {}} | more)

@@ -82,7 +82,7 @@ def test_each_runtime_and_cgroup_driver_is_understood(line, uid, container):
     assert parse_cgroup(line + "\n") == (uid, container)
 
 
-def test_on_v1_the_line_that_says_most_wins():
+def test_on_v1_the_most_specific_line_wins():
     text = f"12:rdma:/\n11:misc:/kubepods/pod{U}\n5:memory:/kubepods/pod{U}/{C}\n0::/docker/{X}"
     assert parse_cgroup(text) == (U, C)
 
@@ -115,12 +115,12 @@ PIECES = st.sampled_from(["pod", U, U_, H, C, "/", ":", "\n", "-", "kata_", "con
 
 @settings(derandomize=True, deadline=None, max_examples=300)
 @given(st.lists(PIECES, max_size=30).map("".join))
-def test_any_text_gives_ids_that_stand_in_it_or_none(text):
+def test_any_text_gives_ids_that_occur_in_it_or_none(text):
     uid, container = parse_cgroup(text)
     assert uid is None or f"pod{uid}" in text.replace("_", "-")
     assert container is None or (len(container) == 64 and container in text)
 
 
 @pytest.mark.parametrize("piece", ["a", "pod", "pod" + "a" * 31, ":", "\n", "a" * 63 + "/"])
-def test_a_megabyte_of_near_misses_is_nobodys(piece):
+def test_a_megabyte_of_near_misses_gives_no_ids(piece):
     assert parse_cgroup(piece * (2**20 // len(piece))) == (None, None)

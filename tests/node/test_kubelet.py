@@ -39,7 +39,9 @@ async def test_a_real_kubelets_bytes_give_what_its_own_decoder_gave(kubelet, sou
         for device_id in devices["device_ids"]
     }
     offered = [
-        one for devices in decoded("podresources-allocatable")["devices"] for one in devices["device_ids"]
+        device_id
+        for devices in decoded("podresources-allocatable")["devices"]
+        for device_id in devices["device_ids"]
     ]
     assert allocation.allocatable == {"nvidia.com/gpu": tuple(sorted(offered))}
 
@@ -66,7 +68,7 @@ async def test_gpus_of_every_kind_are_kept_once_and_other_devices_are_not(kubele
     assert (allocation.holdings, allocation.allocatable) == (tuple(kept), {"nvidia.com/gpu": ("a", "b")})
 
 
-async def test_a_claim_on_an_older_kubelet_is_known_by_its_cdi_name(kubelet, source):
+async def test_a_resource_claim_on_an_older_kubelet_is_known_by_its_cdi_name(kubelet, source):
     names = ("claim=3f2a9c1e-7b4d-4e8a-9c55-0d1e2f3a4b5c-gpu-2", "device=common")
     claim = field(5, field(4, *(field(1, field(1, f"k8s.gpu.nvidia.com/{name}")) for name in names)))
     kubelet.answer(field(1, field(1, "p"), field(2, "ns"), field(3, field(1, "main"), claim)))
@@ -79,7 +81,7 @@ async def test_a_kubelet_that_does_not_tell_its_capacity_leaves_it_unknown(kubel
     assert (await source.read()).allocatable is None
 
 
-async def test_a_missing_socket_is_named_and_taken_up_when_it_comes(kubelet, source):
+async def test_a_missing_socket_is_reported_and_used_once_it_exists(kubelet, source):
     for _ in range(2):
         kubelet.stop()
         with pytest.raises(GputopError, match=f"no kubelet socket at {kubelet.socket_path}. Mount"):
@@ -88,7 +90,7 @@ async def test_a_missing_socket_is_named_and_taken_up_when_it_comes(kubelet, sou
         assert (await source.read()).holdings == (DESK,)
 
 
-async def test_a_socket_made_anew_costs_no_reading(kubelet, source):
+async def test_a_recreated_socket_costs_no_reading(kubelet, source):
     for number in range(3):
         held = holding(f"vdi/desk-{number}", "GPU-a::0")
         kubelet.set([held])
@@ -96,14 +98,14 @@ async def test_a_socket_made_anew_costs_no_reading(kubelet, source):
         kubelet.restart()
 
 
-async def test_a_file_where_nothing_listens_is_named(tmp_path, monkeypatch):
+async def test_a_file_where_nothing_listens_is_reported(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "a b%20?.sock").touch()
     with pytest.raises(GputopError, match=r"Nothing answers at .*a b%20\?\.sock"):
         await KubeletSource("a b%20?.sock").read()
 
 
-async def test_a_short_rate_limit_is_waited_out_and_a_long_one_is_named(kubelet, source):
+async def test_a_short_rate_limit_is_waited_out_and_a_long_one_is_reported(kubelet, source):
     kubelet.rate_limit(2)
     assert (await source.read()).holdings == (DESK,)
     kubelet.rate_limit()
@@ -130,7 +132,7 @@ async def test_a_frozen_kubelet_is_given_up_at_the_deadline(kubelet):
         (grpc.StatusCode.INTERNAL, "INTERNAL: simulated failure"),
     ],
 )
-async def test_a_bad_answer_is_named_and_the_next_good_one_is_read(kubelet, source, reply, message):
+async def test_a_bad_answer_is_reported_and_the_next_good_one_is_read(kubelet, source, reply, message):
     kubelet.answer(reply)
     with pytest.raises(GputopError, match=message):
         await source.read()

@@ -1,4 +1,4 @@
-"""The source outlives each way that a driver fails. The driver is simulated; the binding is real."""
+"""The NVML source survives each way that a driver fails. The driver is simulated; the binding is real."""
 
 import asyncio
 import os
@@ -38,8 +38,8 @@ async def until(condition):
         await asyncio.sleep(0.02)
 
 
-def states(cards):
-    return [(card.index, card.uuid, card.model, card.up) for card in cards]
+def states(gpus):
+    return [(gpu.index, gpu.uuid, gpu.model, gpu.up) for gpu in gpus]
 
 
 @pytest.mark.parametrize(
@@ -53,14 +53,14 @@ def states(cards):
         ({"crash": HANG}, r"ended by a signal \(Killed\). Check"),
     ],
 )
-async def test_a_driver_that_fails_at_the_start_is_named_and_taken_up_when_it_works(lab, scenario, message):
+async def test_a_driver_that_fails_at_the_start_is_reported_and_used_once_it_works(lab, scenario, message):
     with pytest.raises(GputopError, match=message):
         await lab.read(Card(), **scenario)
     lab.driver.set([Card()])
-    assert [card.up for card in await lab.recovered()] == [True]
+    assert [gpu.up for gpu in await lab.recovered()] == [True]
 
 
-async def test_without_a_driver_the_tries_grow_rare_and_the_message_stays(lab):
+async def test_without_a_driver_retries_back_off_and_the_message_stays(lab):
     lab.driver.set([Card()], state="unloaded")
     messages, started = set(), time.monotonic()
     for _ in range(100):
@@ -73,7 +73,7 @@ async def test_without_a_driver_the_tries_grow_rare_and_the_message_stays(lab):
     assert 0.25 * (2 ** (len(lab.driver.pids()) - 1) - 1) <= time.monotonic() - started
 
 
-async def test_an_upgrade_is_taken_up_by_a_new_child_without_a_failed_reading(lab):
+async def test_an_upgrade_is_picked_up_by_a_new_child_without_a_failed_reading(lab):
     assert (await lab.card(Card(), version="470.256.02")).memory_reserved_bytes is None
     upgraded = await lab.card(Card(), version="580.95.05")
     assert (upgraded.driver, upgraded.memory_reserved_bytes) == ("580.95.05", 512 * 2**20)
@@ -95,7 +95,7 @@ async def test_a_child_that_is_killed_is_replaced(lab):
         ({"errors": {"nvmlDevice": INSUFFICIENT_POWER}}, "power cables"),
     ],
 )
-async def test_a_lost_card_keeps_its_name_and_its_xid_while_its_neighbours_go_on(lab, fault, message):
+async def test_a_lost_gpu_keeps_its_identity_and_its_xid_while_its_neighbours_go_on(lab, fault, message):
     healthy = await lab.read(Card(), Card(model="Tesla T4"), Card())
     lab.driver.xid(1, 79)
     first, lost, last = await lab.read(
@@ -111,26 +111,26 @@ async def test_a_lost_card_keeps_its_name_and_its_xid_while_its_neighbours_go_on
     assert states(await lab.read(Card(), Card(model="Tesla T4"), Card())) == states(healthy)
 
 
-async def test_when_every_card_falls_silent_at_once_the_container_has_lost_access(lab):
+async def test_when_every_gpu_falls_silent_at_once_the_container_has_lost_access(lab):
     await lab.read(Card(), Card())
     with pytest.raises(GputopError, match="lost access"):
         await lab.read(*[Card(errors={"nvmlDevice": UNKNOWN})] * 2)
 
 
-async def test_a_card_that_a_new_driver_does_not_list_stays_as_lost(lab):
+async def test_a_gpu_that_a_new_driver_does_not_list_stays_as_lost(lab):
     await lab.read(Card("GPU-a"), Card("GPU-b"))
-    cards = await lab.read(Card("GPU-b"), version="590.48.01")
-    assert {card.uuid: card.up for card in cards} == {"GPU-a": False, "GPU-b": True}
+    gpus = await lab.read(Card("GPU-b"), version="590.48.01")
+    assert {gpu.uuid: gpu.up for gpu in gpus} == {"GPU-a": False, "GPU-b": True}
 
 
-async def test_a_card_that_never_answered_shows_as_lost_until_it_does(lab):
-    cards = await lab.read(Card(lost=True), Card(errors={"nvmlDeviceGetHandle": NO_PERMISSION}), Card())
-    assert [(card.uuid, card.up) for card in cards[:2]] == [("unknown-0", False), ("unknown-1", False)]
-    assert "may not open" in cards[1].error
-    assert [card.uuid for card in await lab.read(Card(), Card(), Card())] == [card_uuid(n) for n in range(3)]
+async def test_a_gpu_that_never_answered_shows_as_lost_until_it_does(lab):
+    gpus = await lab.read(Card(lost=True), Card(errors={"nvmlDeviceGetHandle": NO_PERMISSION}), Card())
+    assert [(gpu.uuid, gpu.up) for gpu in gpus[:2]] == [("unknown-0", False), ("unknown-1", False)]
+    assert "may not open" in gpus[1].error
+    assert [gpu.uuid for gpu in await lab.read(Card(), Card(), Card())] == [card_uuid(n) for n in range(3)]
 
 
-async def test_the_driver_is_taken_afresh_now_and_then_only_while_a_card_is_lost(lab, monkeypatch):
+async def test_the_driver_is_reopened_periodically_only_while_a_gpu_is_lost(lab, monkeypatch):
     monkeypatch.setattr(source, "_RENEW_SECONDS", 0)
     for lost in (False, False, True):
         await lab.card(Card(lost=lost))
@@ -152,7 +152,7 @@ async def test_a_hang_is_reported_at_the_deadline_and_children_do_not_pile_up(tm
         assert sum(map(alive, lab.driver.pids())) == 1
 
 
-async def test_a_child_whose_call_returns_late_leaves_the_driver_in_order(lab):
+async def test_a_child_whose_call_returns_late_shuts_nvml_down_cleanly(lab):
     lab.driver.set([Card(utilization=10)], hang=HANG, hang_ends=True)
     reading = asyncio.create_task(lab.source.read())
     await until(lambda: lab.driver.calls()[HANG])
@@ -162,7 +162,7 @@ async def test_a_child_whose_call_returns_late_leaves_the_driver_in_order(lab):
     assert (lab.driver.calls()["nvmlShutdown"], len(lab.driver.pids())) == (1, 2)
 
 
-async def test_closing_releases_the_driver_and_a_later_reading_takes_it_again(lab):
+async def test_closing_releases_the_driver_and_a_later_reading_reopens_it(lab):
     await lab.card(Card())
     descriptors = len(os.listdir("/proc/self/fd"))
     await lab.source.aclose()
@@ -184,7 +184,7 @@ async def test_closing_ends_a_hung_child_and_its_reading(lab):
 
 async def test_readings_at_the_same_time_share_one_child(lab):
     readings = await asyncio.gather(*(lab.source.read() for _ in range(5)))
-    assert ([len(cards) for cards in readings], len(lab.driver.pids())) == ([1] * 5, 1)
+    assert ([len(gpus) for gpus in readings], len(lab.driver.pids())) == ([1] * 5, 1)
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
@@ -192,7 +192,7 @@ async def test_a_hung_child_neither_holds_up_its_parent_nor_outlives_it(tmp_path
     driver = Driver(tmp_path, trace=True)
     driver.set([Card()], hang=HANG)
     code = (
-        "import asyncio, signal; from gputop.node.nvml.source import NvmlSource;"
+        "import asyncio, signal; from gputop.node.sources.nvml.source import NvmlSource;"
         "signal.signal(signal.SIGINT, signal.default_int_handler); asyncio.run(NvmlSource(600).read())"
     )
     command = [sys.executable, "-c", code]

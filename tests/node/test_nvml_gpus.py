@@ -1,4 +1,4 @@
-"""What the source makes of each kind of card. The driver is simulated; the binding is real."""
+"""How the NVML source reads each kind of GPU. The driver is simulated; the binding is real."""
 
 import asyncio
 import time
@@ -19,8 +19,8 @@ async def lab(tmp_path):
         yield lab
 
 
-async def second_reading(lab, card):
-    await lab.card(card)
+async def second_reading(lab, gpu):
+    await lab.card(gpu)
     await asyncio.sleep(0.15)  # GPM needs two samples 100 ms apart
     return (await lab.source.read())[0]
 
@@ -30,8 +30,8 @@ def fields(reading, expected):
 
 
 @pytest.mark.parametrize("version", ["515.105.01", "535.54.03", "550.90.07", "580.95.05"])
-async def test_a_card_is_read_in_base_units_on_each_branch(lab, version):
-    card = Card(
+async def test_a_gpu_is_read_in_base_units_on_each_driver_branch(lab, version):
+    gpu = Card(
         model="NVIDIA L40S",
         minor=3,
         total_mib=46068,
@@ -54,7 +54,7 @@ async def test_a_card_is_read_in_base_units_on_each_branch(lab, version):
         virtualization="passthrough",
         energy_joules=5e6,
     )
-    reading = await lab.card(card, version=version)
+    reading = await lab.card(gpu, version=version)
     expected = {
         "uuid": card_uuid(0),
         "index": 0,
@@ -95,9 +95,9 @@ async def test_a_card_is_read_in_base_units_on_each_branch(lab, version):
     assert reading.energy_joules == pytest.approx(5e6, rel=0.01)
 
 
-async def test_a_470_driver_gives_what_it_has_and_counts_its_reserve_as_used(lab):
-    card = Card(processes=[Process(7, 100, sm=20)], remap_pending=None, retirement_pending=True)
-    reading = await lab.card(card, version="470.256.02")
+async def test_a_470_driver_gives_what_it_has_and_counts_reserved_memory_as_used(lab):
+    gpu = Card(processes=[Process(7, 100, sm=20)], remap_pending=None, retirement_pending=True)
+    reading = await lab.card(gpu, version="470.256.02")
     assert (reading.memory_used_bytes, reading.memory_reserved_bytes) == (612 * MIB, None)
     assert (reading.temperature_celsius, reading.throttles, reading.remap_pending) == (55, (), True)
     assert [(p.pid, p.memory_used_bytes, p.utilization_ratio) for p in reading.processes] == [
@@ -105,7 +105,7 @@ async def test_a_470_driver_gives_what_it_has_and_counts_its_reserve_as_used(lab
     ]
 
 
-async def test_utilization_is_the_mean_of_the_history_and_else_the_latest_figure(lab):
+async def test_utilization_is_the_mean_of_the_history_and_else_the_latest_value(lab):
     bursts = Card(utilization=100, samples=(100, 0))
     without = Card(utilization=70, encoder=30, errors={"nvmlDeviceGetSamples": NOT_SUPPORTED})
     first, second = await lab.read(bursts, without)
@@ -114,9 +114,9 @@ async def test_utilization_is_the_mean_of_the_history_and_else_the_latest_figure
 
 
 async def test_an_unsupported_call_is_unknown_and_not_made_again(lab):
-    card = Card(power_watts=None, ecc_corrected=None, errors={"nvmlDeviceGetProcess": NOT_SUPPORTED})
+    gpu = Card(power_watts=None, ecc_corrected=None, errors={"nvmlDeviceGetProcess": NOT_SUPPORTED})
     for _ in range(4):
-        reading = await lab.card(card)
+        reading = await lab.card(gpu)
     assert (reading.power_watts, reading.ecc_corrected_errors, reading.ecc_uncorrected_errors) == (
         None,
         None,
@@ -128,7 +128,7 @@ async def test_an_unsupported_call_is_unknown_and_not_made_again(lab):
     assert (calls["nvmlInitWithFlags"], calls["nvmlDeviceGetMemoryInfo_v2"]) == (1, 4)
 
 
-async def test_a_call_that_fails_once_costs_that_figure_once(lab):
+async def test_a_call_that_fails_once_costs_that_value_once(lab):
     errors = {"nvmlDeviceGetPowerUsage": (UNKNOWN, 1), "nvmlDeviceGetMemoryInfo_v2": (UNKNOWN, 1)}
     first = await lab.card(Card(used_mib=5, errors=errors))
     (second,) = await lab.source.read()
@@ -146,9 +146,9 @@ async def test_a_name_that_fails_at_first_is_asked_for_again(lab):
     assert (await lab.card(Card())).model == "NVIDIA A10"
 
 
-async def test_impossible_figures_are_unknown(lab):
-    card = Card(utilization=255, encoder=4000, used_mib=10**7, temperature=65535, power_watts=4294967.295)
-    reading = await lab.card(card)
+async def test_impossible_values_are_unknown(lab):
+    gpu = Card(utilization=255, encoder=4000, used_mib=10**7, temperature=65535, power_watts=4294967.295)
+    reading = await lab.card(gpu)
     names = ("utilization_ratio", "encoder_utilization_ratio", "memory_used_bytes", "temperature_celsius")
     assert {getattr(reading, name) for name in (*names, "power_watts")} == {None}
 
@@ -159,7 +159,7 @@ async def test_a_name_cannot_act_on_the_terminal_and_a_garbled_one_costs_only_it
     assert (second.model, second.up, second.power_watts) == ("", True, 100)
 
 
-async def test_a_card_without_an_encoder_has_no_encoder_figures(lab):
+async def test_a_gpu_without_an_encoder_has_no_encoder_values(lab):
     reading = await lab.card(Card(model=H100, processes=[Process(7, sm=99)]))
     assert (reading.has_encoder, reading.encoder_utilization_ratio, reading.encoder_sessions) == (
         False,
@@ -177,12 +177,12 @@ async def test_an_unknown_model_has_an_encoder_once_it_is_seen_to_encode(lab):
     assert (await lab.card(Card(model="NVIDIA Z9"))).has_encoder
 
 
-async def test_a_geforce_card_is_marked(lab):
+async def test_a_geforce_gpu_is_marked(lab):
     assert (await lab.card(Card(model="NVIDIA GeForce RTX 4090"))).geforce is True
 
 
 @pytest.mark.parametrize("total_mib", [None, 0])
-async def test_unified_memory_leaves_the_card_without_memory_but_not_its_processes(lab, total_mib):
+async def test_unified_memory_leaves_the_gpu_without_memory_but_not_its_processes(lab, total_mib):
     reading = await lab.card(Card(model="NVIDIA GB10", total_mib=total_mib, processes=[Process(7, 70000)]))
     assert (reading.unified_memory, reading.memory_total_bytes, reading.memory_used_bytes) == (
         True,
@@ -203,8 +203,8 @@ async def test_a_vgpu_guest_has_totals_and_no_sensors(lab):
 
 async def test_a_vgpu_host_lists_its_guests_beyond_4_gib_and_takes_none_of_their_pids(lab):
     host = Process(7, 30, sessions=[Session(vgpu=1)])
-    card = Card(virtualization="vgpu_host", vgpus=[nvml.Vgpu("a-b", used_mib=9000)], processes=[host])
-    reading = await lab.card(card)
+    gpu = Card(virtualization="vgpu_host", vgpus=[nvml.Vgpu("a-b", used_mib=9000)], processes=[host])
+    reading = await lab.card(gpu)
     assert reading.vgpus == (
         Vgpu(
             uuid="a-b", profile="NVIDIA A10-12Q", memory_used_bytes=9000 * MIB, memory_total_bytes=12288 * MIB
@@ -214,12 +214,12 @@ async def test_a_vgpu_host_lists_its_guests_beyond_4_gib_and_takes_none_of_their
 
 
 async def test_gpm_gives_activity_from_the_second_reading_on(lab):
-    card = Card(model=H100, activity=Activity(engine=90, sm=130, tensor=None, dram=25))
-    assert (await lab.card(card)).engine_activity_ratio is None
-    reading = await second_reading(lab, card)
+    gpu = Card(model=H100, activity=Activity(engine=90, sm=130, tensor=None, dram=25))
+    assert (await lab.card(gpu)).engine_activity_ratio is None
+    reading = await second_reading(lab, gpu)
     expected = {"engine_activity_ratio": 0.9, "sm_activity_ratio": 1, "tensor_activity_ratio": None}
     assert fields(reading, expected) == expected
-    assert (await lab.card(card)).dram_activity_ratio == 0.25
+    assert (await lab.card(gpu)).dram_activity_ratio == 0.25
 
 
 async def test_mig_instances_hold_their_memory_once_and_their_processes(lab):
@@ -248,8 +248,8 @@ async def test_mig_instances_hold_their_memory_once_and_their_processes(lab):
 
 
 async def test_mig_without_gpm_or_privileges_gives_the_instances_and_says_what_it_lacks(lab):
-    card = Card(model="NVIDIA A100-SXM4-80GB", mig=[Instance(3)], processes=[Process(7, 500, mig=3)])
-    reading = await lab.card(card, privileged=False)
+    gpu = Card(model="NVIDIA A100-SXM4-80GB", mig=[Instance(3)], processes=[Process(7, 500, mig=3)])
+    reading = await lab.card(gpu, privileged=False)
     assert (reading.memory_used_bytes, reading.memory_total_bytes, reading.unified_memory) == (
         500 * MIB,
         None,
@@ -264,7 +264,7 @@ async def test_a_layout_that_may_be_hidden_gives_no_process_list(lab):
     assert (await lab.card(Card(model=H100, mig=[]), privileged=False)).processes is None
 
 
-async def test_mig_is_followed_as_it_is_turned_on_laid_out_anew_and_turned_off(lab):
+async def test_mig_is_followed_as_it_is_turned_on_reconfigured_and_turned_off(lab):
     def h100(mig):
         return Card(model=H100, utilization=40, mig=mig, activity=Activity())
 
@@ -272,8 +272,8 @@ async def test_mig_is_followed_as_it_is_turned_on_laid_out_anew_and_turned_off(l
     empty = await lab.card(h100([]))
     assert (empty.mig_enabled, empty.instances, empty.processes) == (True, (), ())
     await second_reading(lab, h100([Instance(7), Instance(8)]))
-    anew = await lab.card(h100([Instance(7, "4g.40gb", uuids=("MIG-new",), activity=Activity(50))]))
-    assert [(i.id, i.uuids, i.profile, i.activity_ratio) for i in anew.instances] == [
+    reconfigured = await lab.card(h100([Instance(7, "4g.40gb", uuids=("MIG-new",), activity=Activity(50))]))
+    assert [(i.id, i.uuids, i.profile, i.activity_ratio) for i in reconfigured.instances] == [
         (7, ("MIG-new",), "4g.40gb", None)
     ]
     whole = await lab.card(h100(None))
@@ -284,7 +284,7 @@ async def test_mig_is_followed_as_it_is_turned_on_laid_out_anew_and_turned_off(l
     assert calls["nvmlGpmSampleFree"] == calls["nvmlGpmSampleAlloc"] == 8
 
 
-async def test_xids_come_once_counted_by_card_and_code(lab):
+async def test_xids_come_once_counted_by_gpu_and_code(lab):
     await lab.read(Card(), Card())
     before = time.time()
     lab.driver.xid(1, 31, times=3)
@@ -292,4 +292,4 @@ async def test_xids_come_once_counted_by_card_and_code(lab):
     first, second = await lab.source.read()
     assert (first.xids, [(x.code, x.count) for x in second.xids]) == ((), [(31, 3), (48, 1)])
     assert before <= second.xids[0].first_seen <= second.xids[0].last_seen <= time.time()
-    assert [card.xids for card in await lab.source.read()] == [(), ()]
+    assert [gpu.xids for gpu in await lab.source.read()] == [(), ()]

@@ -1,4 +1,4 @@
-"""What a real driver answered: the stand-in must answer alike, and gputop must read it right."""
+"""Recorded answers of a real driver: the simulated driver must match them, and gputop must read them."""
 
 import json
 import os
@@ -43,19 +43,22 @@ class Replay(NvmlCalls):
         if name != "Samples":
             return None, [SimpleNamespace(**record) for record in answer]
         kind, samples = answer
-        value = [{"sampleValue": SimpleNamespace(uiVal=one["sampleValue"])} for one in samples]
-        return None, (kind, [SimpleNamespace(**one | more) for one, more in zip(samples, value, strict=True)])
+        value = [{"sampleValue": SimpleNamespace(uiVal=sample["sampleValue"])} for sample in samples]
+        return None, (
+            kind,
+            [SimpleNamespace(**sample | more) for sample, more in zip(samples, value, strict=True)],
+        )
 
 
 def simulated(answers):
-    """The scenario of the same card, to the nearest MiB."""
+    """The scenario of the same GPU, to the nearest MiB."""
     users = {}
     for kind, call in LISTS.items():
-        for one in answers[call]:
-            users.setdefault(one["pid"], Process(one["pid"], one["usedGpuMemory"] // MIB, kinds=()))
-            users[one["pid"]].kinds += (kind,)
-    for one in answers["ProcessUtilization"] if isinstance(answers["ProcessUtilization"], list) else ():
-        users[one["pid"]].sm = one["smUtil"]
+        for record in answers[call]:
+            users.setdefault(record["pid"], Process(record["pid"], record["usedGpuMemory"] // MIB, kinds=()))
+            users[record["pid"]].kinds += (kind,)
+    for record in answers["ProcessUtilization"] if isinstance(answers["ProcessUtilization"], list) else ():
+        users[record["pid"]].sm = record["smUtil"]
     memory = answers["MemoryInfo v2"]
     return Card(
         model=answers["Name"],
@@ -80,14 +83,16 @@ def timeless(value, name=""):
     if name.startswith("Samples"):
         return value[0]
     if name in ("EncoderUtilization", "DecoderUtilization"):
-        return value[0]  # The other is the period, which differs by card.
+        return value[0]  # The other is the period, which differs by GPU.
     if isinstance(value, list):
-        return sorted(map(timeless, value), key=lambda one: one["pid"] if "'pid'" in repr(one) else 0)
+        return sorted(
+            map(timeless, value), key=lambda record: record["pid"] if "'pid'" in repr(record) else 0
+        )
     return value // MIB if name in ("total", "reserved", "used", "usedGpuMemory") else value
 
 
 @pytest.mark.parametrize("name", ["idle", "graphics", "four", "blind", "one-and-a-half-percent", "mps"])
-def test_the_stand_in_answers_as_the_real_driver_did(name, tmp_path):
+def test_the_simulated_driver_answers_as_the_real_driver_did(name, tmp_path):
     real, driver = recorded(name)["answers"], Driver(tmp_path)
     driver.set([simulated(real)])
     printed = subprocess.check_output(
@@ -108,11 +113,14 @@ def test_a_process_in_two_lists_has_its_memory_once(name, mib, kinds):
     state, listing = recorded(name), {}
     assert processes.list_processes(Replay(state["answers"]), None, listing)
     found = [listing[pid, None] for pid in state["pids"]]
-    assert ([one.memory // MIB for one in found], [tuple(one.kinds) for one in found]) == (mib, kinds)
+    assert ([process.memory // MIB for process in found], [tuple(process.kinds) for process in found]) == (
+        mib,
+        kinds,
+    )
 
 
 def account(name, rounds=1):
-    """Each recorded process is a pod. Returns the card, and the pods' busy share of the whole time."""
+    """Each recorded process is a pod. Returns the GPU, and the pods' busy share of the whole time."""
     state, tracker, now = recorded(name), UsageTracker("n", Settings()), 0
     names = [f"pod-{number}" for number in range(len(state["pids"]))]
     listing = {}
@@ -122,17 +130,17 @@ def account(name, rounds=1):
         users = processes.join(listing, processes.read_use(calls, span), [], encoder=False)
         inputs = build.inputs(
             [build.card(*users, utilization_ratio=mean_ratio(calls, 1, span), has_encoder=False)],
-            [build.pod(one) for one in names],
-            [build.held(one, f"GPU-a::{number}") for number, one in enumerate(names)],
-            {pid: build.owner(one) for pid, one in zip(state["pids"], names, strict=True)},
+            [build.pod(pod) for pod in names],
+            [build.held(pod, f"GPU-a::{number}") for number, pod in enumerate(names)],
+            {pid: build.owner(pod) for pid, pod in zip(state["pids"], names, strict=True)},
         )
         (gpu,) = tracker.account(inputs, now, now).gpus
         now += 2
-    busy = [one.busy_seconds for one in tracker.counters.pods.values()]
+    busy = [counters.busy_seconds for counters in tracker.counters.pods.values()]
     return gpu, [None if seconds is None else seconds / (now - 2) for seconds in busy]
 
 
-def test_four_pods_share_the_cards_busy_time_and_the_one_that_does_nothing_gets_none():
+def test_four_pods_share_the_gpus_busy_time_and_the_one_that_does_nothing_gets_none():
     gpu, shares = account("four")
     assert shares == pytest.approx([0.10, 0.43, 0, 0.06], abs=0.005)
     assert sum(shares) == pytest.approx(gpu.target("utilization").value, abs=0.015)
@@ -149,10 +157,10 @@ def test_mps_clients_are_neither_charged_the_servers_time_nor_taken_for_idle():
     assert (shares, [use.state for use in gpu.pods]) == ([None, None], ["unknown", "unknown"])
 
 
-async def test_without_the_hosts_pids_only_the_memory_shows_that_the_list_is_blind(tmp_path):
+async def test_without_the_hosts_pids_only_the_memory_shows_that_processes_are_invisible(tmp_path):
     async with bench(tmp_path) as lab:
-        card = await lab.card(simulated(recorded("blind")["answers"]))
-    assert (card.processes, card.unlisted_pids) == ((), 0)
-    inputs = build.inputs([card], [build.pod("a")], [build.held("a", f"{card.uuid}::0")])
+        reading = await lab.card(simulated(recorded("blind")["answers"]))
+    assert (reading.processes, reading.unlisted_pids) == ((), 0)
+    inputs = build.inputs([reading], [build.pod("a")], [build.held("a", f"{reading.uuid}::0")])
     (gpu,) = UsageTracker("n", Settings()).account(inputs, 0, 0).gpus
     assert (gpu.blind, gpu.pods[0].memory_used_bytes) == (True, None)

@@ -9,7 +9,7 @@ from tests.node.build import card, held, inputs, owner, pod, process
 
 
 class Clock:
-    """An accountant that is given a reading every 2 s."""
+    """A `UsageTracker` that is given a reading every 2 s."""
 
     def __init__(self, **settings):
         self.tracker, self.now = UsageTracker("n", Settings(**settings)), 0
@@ -103,7 +103,7 @@ def test_a_leak_gives_a_time_until_full_and_a_step_does_not():
     }
 
 
-def test_the_utilisation_verdict_is_the_hours_mean_and_states_its_cover():
+def test_the_utilisation_verdict_is_the_hours_mean_and_states_its_coverage():
     clock = Clock()
     clock.run(1802, inputs([card(utilization_ratio=1.0)]))
     verdict = clock.run(600, inputs([card(utilization_ratio=0.2)])).target("utilization")
@@ -117,7 +117,7 @@ def test_the_utilisation_verdict_is_the_hours_mean_and_states_its_cover():
     ("model", "holders", "state"),
     [("A10", 1, "met"), ("A10", 8, "met"), ("A10", 9, "missed"), ("T4", 7, "missed")],
 )
-def test_the_sessions_verdict_follows_the_cards_model(model, holders, state):
+def test_the_sessions_verdict_follows_the_gpus_model(model, holders, state):
     names = [f"p{number}" for number in range(holders)]
     given = inputs(
         [card(model=f"NVIDIA {model}")],
@@ -129,7 +129,7 @@ def test_the_sessions_verdict_follows_the_cards_model(model, holders, state):
     assert Clock(targets=targets).run(2, given).target("sessions").state == state
 
 
-def test_a_whole_card_has_no_sessions_verdict():
+def test_a_whole_gpu_has_no_sessions_verdict():
     gpu = Clock().run(2, inputs([card()], [pod("a")], [held("a", "GPU-a")], offered=["GPU-a"]))
     assert (gpu.sharing, gpu.target("sessions"), gpu.pods[0].slices, gpu.pods[0].slice_count) == (
         "none",
@@ -139,26 +139,26 @@ def test_a_whole_card_has_no_sessions_verdict():
     )
 
 
-def page(**facts):
-    claim = DcgmPodUsage(namespace="ns", name="a", slices=(0,))
-    return NodeInputs(dcgm=DcgmReading(cards=(GpuReading(uuid="GPU-a", claims=(claim,), **facts),)))
+def dcgm_inputs(**facts):
+    usage = DcgmPodUsage(namespace="ns", name="a", slices=(0,))
+    return NodeInputs(dcgm=DcgmReading(cards=(GpuReading(uuid="GPU-a", claims=(usage,), **facts),)))
 
 
-def test_without_figures_per_pod_all_may_stream_unless_the_encoder_read_zero_throughout():
+def test_without_values_per_pod_all_may_stream_unless_the_encoder_read_zero_throughout():
     clock = Clock()
-    assert not clock.run(10, page(encoder_utilization_ratio=0)).pods[0].may_stream
-    assert clock.run(2, page(encoder_utilization_ratio=0.1)).pods[0].may_stream
-    assert clock.run(60, page(encoder_utilization_ratio=0)).pods[0].may_stream
-    assert Clock().run(2, page()).pods[0].may_stream
+    assert not clock.run(10, dcgm_inputs(encoder_utilization_ratio=0)).pods[0].may_stream
+    assert clock.run(2, dcgm_inputs(encoder_utilization_ratio=0.1)).pods[0].may_stream
+    assert clock.run(60, dcgm_inputs(encoder_utilization_ratio=0)).pods[0].may_stream
+    assert Clock().run(2, dcgm_inputs()).pods[0].may_stream
 
 
 def test_dcgms_last_xid_has_a_time_only_if_it_appeared_while_we_watched():
     clock = Clock()
-    gpu = clock.run(10, page(xids=(Xid(code=31),)))
+    gpu = clock.run(10, dcgm_inputs(xids=(Xid(code=31),)))
     assert (gpu.xids, gpu.suspect) == ((Xid(code=31, kind="application"),), "")
-    gpu = clock.run(10, page(xids=(Xid(code=79),)))
+    gpu = clock.run(10, dcgm_inputs(xids=(Xid(code=79),)))
     assert (gpu.xids[1].last_seen, gpu.suspect) == (1e9 + 12, "XID 79: the GPU fell off the bus")
-    assert clock.run(3600, page(xids=(Xid(code=79),))).suspect == ""
+    assert clock.run(3600, dcgm_inputs(xids=(Xid(code=79),))).suspect == ""
 
 
 def test_xid_events_count_once_and_their_class_can_be_set():
@@ -169,13 +169,13 @@ def test_xid_events_count_once_and_their_class_can_be_set():
 
 
 def test_the_geforce_cap_is_the_machines_and_goes_once_it_is_exceeded():
-    def sessions(each):
-        facts = {"model": "NVIDIA GeForce RTX 4090", "driver": "570.1", "encoder_sessions": each}
+    def sessions(count):
+        facts = {"model": "NVIDIA GeForce RTX 4090", "driver": "570.1", "encoder_sessions": count}
         return inputs([card(**facts), card(uuid="GPU-b", index=1, **facts)])
 
     clock, caps = Clock(), []
-    for each in (4, 5, 1):
-        clock.run(2, sessions(each))
+    for count in (4, 5, 1):
+        clock.run(2, sessions(count))
         caps.append(clock.snapshot.encoder_session_limit)
     assert caps == [8, None, None]
     chosen = Clock(thresholds=Thresholds(encoder_sessions=20))

@@ -1,4 +1,4 @@
-"""The totals that reports are made from. They start at 0 and never fall."""
+"""The cumulative totals that reports are made from. They start at 0 and never decrease."""
 
 from dataclasses import dataclass, field
 
@@ -10,6 +10,8 @@ LINGER_SECONDS = 300
 
 @dataclass(slots=True)
 class GpuCounters:
+    """The cumulative busy time, observed time and energy of one GPU."""
+
     busy_seconds: float | None = None
     observed_seconds: float | None = None
     energy_joules: float | None = None
@@ -20,7 +22,7 @@ class GpuCounters:
             self.busy_seconds = (self.busy_seconds or 0) + gpu.utilization_ratio * seconds
             self.observed_seconds = (self.observed_seconds or 0) + seconds
         if gpu.energy_joules is not None:
-            # The driver's counter starts again at a reload, and DCGM's copy of it lags behind NVML's.
+            # The driver's counter resets when it is reloaded, and DCGM's copy of it lags behind NVML's.
             before = self._driver_joules
             if before is None or gpu.energy_joules >= before or gpu.energy_joules < before / 2:
                 self._driver_joules = gpu.energy_joules
@@ -33,8 +35,10 @@ class GpuCounters:
 
 @dataclass(slots=True)
 class PodCounters:
+    """The cumulative busy time and slice time of one pod on one GPU or MIG instance."""
+
     use: PodUse
-    """The latest, which names a pod that has gone."""
+    """The latest usage, which still identifies the pod after it has gone."""
     seen_at: float
     busy_seconds: float | None = None
     slice_seconds: dict[str, float] = field(default_factory=lambda: dict.fromkeys(ACTIVITIES, 0.0))
@@ -42,12 +46,16 @@ class PodCounters:
 
 @dataclass(slots=True)
 class Counters:
+    """The counters of all the GPUs and pods on a node."""
+
     cards: dict[str, GpuCounters] = field(default_factory=dict)
     pods: dict[tuple[str, int | None, str, str], PodCounters] = field(default_factory=dict)
-    """By card, MIG instance, namespace and name, so that they go on when a name is reused."""
+    """By GPU, MIG instance, namespace and name, so that they continue when a name is reused."""
 
     def add_card(self, gpu: Gpu, seconds: float) -> None:
-        (self.cards.get(gpu.uuid) or self.cards.setdefault(gpu.uuid, GpuCounters())).add(gpu, seconds)
+        if gpu.uuid not in self.cards:
+            self.cards[gpu.uuid] = GpuCounters()
+        self.cards[gpu.uuid].add(gpu, seconds)
 
     def add_pod(self, uuid: str, use: PodUse, now: float, seconds: float, busy_seconds: float | None) -> None:
         key = (uuid, use.mig, use.namespace, use.name)
@@ -60,5 +68,6 @@ class Counters:
             counters.busy_seconds = (counters.busy_seconds or 0) + busy_seconds
 
     def expire(self, now: float) -> None:
+        """Drop the counters of pods that were last seen over `LINGER_SECONDS` ago."""
         for key in [key for key, counters in self.pods.items() if now - counters.seen_at > LINGER_SECONDS]:
             del self.pods[key]

@@ -1,4 +1,4 @@
-"""One list of cards from NVML, DCGM, the kubelet's ids and what was seen before."""
+"""Build one list of GPUs from NVML, DCGM, the kubelet's device ids and the GPUs seen before."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -15,76 +15,85 @@ from gputop.util.errors import InputError
 from gputop.util.text import plural
 from gputop.util.units import format_bytes
 
-_MEMORY = ("memory_used_bytes", "memory_total_bytes", "memory_reserved_bytes")
-_IDENTITY = (
+_MEMORY_FIELDS = ("memory_used_bytes", "memory_total_bytes", "memory_reserved_bytes")
+_IDENTITY_FIELDS = (
     *("uuid", "index", "minor", "model", "driver"),
     *("geforce", "has_encoder", "mig_enabled", "virtualization"),
 )
 _COMPUTE_SLICES = re.compile(r"(\d)g\.")
-_FEWER_SLICES = {"A30": 4, "RTX PRO 6000": 4, "RTX PRO 5000": 2}
-"""Other cards with MIG have 7."""
+_COMPUTE_SLICES_BY_MODEL = {"A30": 4, "RTX PRO 6000": 4, "RTX PRO 5000": 2}
+"""Compute slices by model. Other GPUs with MIG have 7."""
 
 
 class MergedGpus(NamedTuple):
+    """One reading for each GPU of a node, with the problems found while merging the sources."""
+
     readings: tuple[GpuReading, ...]
     silent: frozenset[str]
-    """Cards of which no source says anything, not even that they are lost."""
+    """The UUIDs of the GPUs that no source reports on, not even to say that they are lost."""
     problems: list[Problem]
 
 
 def merge_gpus(inputs: NodeInputs, seen_before: Iterable[GpuFacts] = ()) -> MergedGpus:
-    from_dcgm = {card.uuid: card for card in inputs.dcgm.cards} if inputs.dcgm else {}
-    problems = _page_problems(inputs)
-    known = {card.uuid: card for card in seen_before}
-    cards = {}
-    for card in inputs.nvml or ():
-        other = from_dcgm.pop(card.uuid, None)
-        cards[card.uuid] = _fill(card, other) if other and card.up else card
-        if not card.up and (before := known.get(card.uuid)) and before.mig_enabled:
-            cards[card.uuid] = replace(card, mig_enabled=True, instances=_bare_instances(before))
-        if other and (problem := _disagreement(card, other)):
+    """Merge the sources' readings by UUID. A GPU that no source reports any more stays, without values."""
+    from_dcgm = {gpu.uuid: gpu for gpu in inputs.dcgm.cards} if inputs.dcgm else {}
+    problems = _dcgm_problems(inputs)
+    known = {gpu.uuid: gpu for gpu in seen_before}
+    gpus = {}
+    for gpu in inputs.nvml or ():
+        dcgm_gpu = from_dcgm.pop(gpu.uuid, None)
+        gpus[gpu.uuid] = _fill_from_dcgm(gpu, dcgm_gpu) if dcgm_gpu and gpu.up else gpu
+        if not gpu.up and (before := known.get(gpu.uuid)) and before.mig_enabled:
+            gpus[gpu.uuid] = replace(gpu, mig_enabled=True, instances=_bare_instances(before))
+        if dcgm_gpu and (problem := _disagreement(gpu, dcgm_gpu)):
             problems.append(problem)
-    cards |= from_dcgm
-    # An empty page says nothing of the cards, and a driver that is slow, or that we let go of, has lost none.
-    empty_page = inputs.dcgm is not None and not inputs.dcgm.cards
-    excused = inputs.nvml is None and (inputs.released or inputs.awaited or empty_page)
+    gpus |= from_dcgm
+    # A GPU is not lost just because DCGM's metrics are empty, or the driver is slow or was released.
+    dcgm_empty = inputs.dcgm is not None and not inputs.dcgm.cards
+    absence_expected = inputs.nvml is None and (inputs.released or inputs.awaited or dcgm_empty)
     silent = set()
     for before in known.values():
-        # A card that was lost from the start goes by a stand-in name until it gives its own.
+        # A GPU that was lost from the start has a placeholder UUID until it reports its real one.
         renamed = before.uuid.startswith("unknown-") and inputs.nvml is not None
-        if before.uuid not in cards and before.index >= 0 and not renamed:
-            cards[before.uuid] = _without_figures(before, lost=not excused or not before.up)
-            silent |= {before.uuid} if cards[before.uuid].up else set()
-    if not cards and inputs.allocation is not None and inputs.nvml is None:
-        cards = {uuid: GpuReading(uuid=uuid, index=-1) for uuid in _named_by(inputs.allocation)}
-        silent = set(cards)
-    ordered = sorted(map(_by_model, cards.values()), key=lambda card: (card.index, card.uuid))
+        if before.uuid not in gpus and before.index >= 0 and not renamed:
+            gpus[before.uuid] = _without_values(before, lost=not absence_expected or not before.up)
+            if gpus[before.uuid].up:
+                silent.add(before.uuid)
+    if not gpus and inputs.allocation is not None and inputs.nvml is None:
+        gpus = {uuid: GpuReading(uuid=uuid, index=-1) for uuid in _gpu_uuids(inputs.allocation)}
+        silent = set(gpus)
+    ordered = sorted(map(_fill_from_model, gpus.values()), key=lambda gpu: (gpu.index, gpu.uuid))
     return MergedGpus(tuple(ordered), frozenset(silent), problems)
 
 
-def _page_problems(inputs: NodeInputs) -> list[Problem]:
+def _dcgm_problems(inputs: NodeInputs) -> list[Problem]:
     problems = []
     if inputs.dcgm is not None and not inputs.dcgm.cards:
         problems.append(Problem(kind="empty_page", message="dcgm-exporter answers, but with 0 samples."))
     if inputs.dcgm is not None and inputs.dcgm.skipped_lines:
-        message = f"Skipped {plural(inputs.dcgm.skipped_lines, 'unreadable line')} of dcgm-exporter's page."
+        lines = plural(inputs.dcgm.skipped_lines, "unreadable line")
+        message = f"Skipped {lines} of dcgm-exporter's metrics."
         problems.append(Problem(kind="skipped_lines", message=message))
     return problems
 
 
-def _fill(card: GpuReading, other: GpuReading) -> GpuReading:
-    """NVML wins where both know a figure. The parts of memory must come from one source to add up."""
+def _fill_from_dcgm(nvml: GpuReading, dcgm: GpuReading) -> GpuReading:
+    """Fill the gaps in NVML's reading from DCGM's.
+
+    NVML wins where both have a value. The memory values must all come from one source to add up.
+    """
     gaps: dict[str, Any] = {
-        name: getattr(other, name)
+        name: getattr(dcgm, name)
         for name in GpuFacts.__struct_fields__
-        if getattr(card, name) is None and not (name in _MEMORY and card.memory_used_bytes is not None)
+        if getattr(nvml, name) is None and not (name in _MEMORY_FIELDS and nvml.memory_used_bytes is not None)
     }
-    theirs = {instance.id: instance for instance in other.instances}
-    instances = tuple(_fill_instance(one, theirs.get(one.id)) for one in card.instances) or other.instances
-    fresh = {xid.code for xid in card.xids}
-    xids = card.xids + tuple(xid for xid in other.xids if xid.code not in fresh)
+    dcgm_instances = {instance.id: instance for instance in dcgm.instances}
+    filled = tuple(_fill_instance(instance, dcgm_instances.get(instance.id)) for instance in nvml.instances)
+    instances = filled or dcgm.instances
+    nvml_codes = {xid.code for xid in nvml.xids}
+    xids = nvml.xids + tuple(xid for xid in dcgm.xids if xid.code not in nvml_codes)
     return replace(
-        card, **gaps, instances=instances if card.mig_enabled else (), xids=xids, claims=other.claims
+        nvml, **gaps, instances=instances if nvml.mig_enabled else (), xids=xids, claims=dcgm.claims
     )
 
 
@@ -95,36 +104,51 @@ def _fill_instance(instance: MigInstance, other: MigInstance | None) -> MigInsta
     return replace(instance, **{name: getattr(other, name) for name in gaps})
 
 
-def _disagreement(card: GpuReading, other: GpuReading) -> Problem | None:
-    """Memory alone is compared: DCGM's figures are up to 30 s old, and utilisation moves faster than that."""
-    ours, theirs, total = card.memory_used_bytes, other.memory_used_bytes, card.memory_total_bytes
-    if ours is None or theirs is None or not total or card.mig_enabled or abs(ours - theirs) < total / 4:
+def _disagreement(nvml: GpuReading, dcgm: GpuReading) -> Problem | None:
+    """Report a large difference between NVML's and DCGM's used VRAM.
+
+    Only VRAM is compared: DCGM's values are up to 30 s old, and utilisation changes faster than that.
+    """
+    nvml_used, dcgm_used, total = nvml.memory_used_bytes, dcgm.memory_used_bytes, nvml.memory_total_bytes
+    if (
+        nvml_used is None
+        or dcgm_used is None
+        or not total
+        or nvml.mig_enabled
+        or abs(nvml_used - dcgm_used) < total / 4
+    ):
         return None
     return Problem(
         kind="disagreement",
         message=(
-            f"NVML and DCGM disagree on GPU {card.index}: {format_bytes(ours)} "
-            f"against {format_bytes(theirs)} in use."
+            f"NVML and DCGM disagree on GPU {nvml.index}: {format_bytes(nvml_used)} "
+            f"against {format_bytes(dcgm_used)} in use."
         ),
     )
 
 
-def _without_figures(before: GpuFacts, *, lost: bool) -> GpuReading:
+def _without_values(before: GpuFacts, *, lost: bool) -> GpuReading:
     return GpuReading(
-        **{name: getattr(before, name) for name in _IDENTITY},
+        **{name: getattr(before, name) for name in _IDENTITY_FIELDS},
         up=not lost,
         error=(before.error or "no source reports it any more") if lost else "",
         instances=_bare_instances(before),
     )
 
 
-def _bare_instances(card: GpuFacts) -> tuple[MigInstance, ...]:
-    """Enough to keep a lost card's holders on it."""
-    return tuple(MigInstance(id=one.id, uuids=one.uuids, profile=one.profile) for one in card.instances)
+def _bare_instances(gpu: GpuFacts) -> tuple[MigInstance, ...]:
+    """The GPU's MIG instances without their values, which is enough to keep a lost GPU's pods on it."""
+    return tuple(
+        MigInstance(id=instance.id, uuids=instance.uuids, profile=instance.profile)
+        for instance in gpu.instances
+    )
 
 
-def _named_by(allocation: KubeletAllocation) -> set[str]:
-    offered: Sequence[str] = [one for ids in (allocation.allocatable or {}).values() for one in ids]
+def _gpu_uuids(allocation: KubeletAllocation) -> set[str]:
+    """The GPU UUIDs in the kubelet's device ids."""
+    offered: Sequence[str] = [
+        device_id for ids in (allocation.allocatable or {}).values() for device_id in ids
+    ]
     uuids = set()
     for text in (*offered, *(holding.device_id for holding in allocation.holdings)):
         try:
@@ -134,26 +158,31 @@ def _named_by(allocation: KubeletAllocation) -> set[str]:
     return {uuid for uuid in uuids if uuid.startswith("GPU-")}
 
 
-def _by_model(card: GpuReading) -> GpuReading:
-    """Fill in what the model's name tells. DCGM reports 0 % for an encoder that is not there."""
-    if card.geforce is None and card.model:
-        card = replace(card, geforce=is_geforce(card.model))
-    if card.has_encoder is None:
-        card = replace(card, has_encoder=has_encoder(card.model))
-    if card.has_encoder is False and card.encoder_utilization_ratio is not None:
-        card = replace(card, encoder_utilization_ratio=None)
-    if card.instances and card.engine_activity_ratio is None:
-        card = replace(card, engine_activity_ratio=_activity_of_instances(card))
-    return card
+def _fill_from_model(gpu: GpuReading) -> GpuReading:
+    """Fill in what follows from the model name. DCGM reports 0 % for an encoder that does not exist."""
+    if gpu.geforce is None and gpu.model:
+        gpu = replace(gpu, geforce=is_geforce(gpu.model))
+    if gpu.has_encoder is None:
+        gpu = replace(gpu, has_encoder=has_encoder(gpu.model))
+    if gpu.has_encoder is False and gpu.encoder_utilization_ratio is not None:
+        gpu = replace(gpu, encoder_utilization_ratio=None)
+    if gpu.instances and gpu.engine_activity_ratio is None:
+        gpu = replace(gpu, engine_activity_ratio=_activity_of_instances(gpu))
+    return gpu
 
 
-def _activity_of_instances(card: GpuReading) -> float | None:
-    """DCGM gives activity by instance. Each weighs as its share of the card's compute slices."""
-    busy, laid_out = 0.0, 0
-    for one in card.instances:
-        if one.activity_ratio is None or not (found := _COMPUTE_SLICES.search(one.profile)):
+def _activity_of_instances(gpu: GpuReading) -> float | None:
+    """The GPU's activity, from the activity that DCGM reports for each MIG instance.
+
+    Each instance is weighted by its share of the GPU's compute slices.
+    """
+    busy, slices_in_use = 0.0, 0
+    for instance in gpu.instances:
+        if instance.activity_ratio is None or not (found := _COMPUTE_SLICES.search(instance.profile)):
             return None
-        busy += one.activity_ratio * int(found[1])
-        laid_out += int(found[1])
-    slices = next((count for name, count in _FEWER_SLICES.items() if model_matches(name, card.model)), 7)
-    return busy / max(slices, laid_out)
+        busy += instance.activity_ratio * int(found[1])
+        slices_in_use += int(found[1])
+    slices = next(
+        (count for name, count in _COMPUTE_SLICES_BY_MODEL.items() if model_matches(name, gpu.model)), 7
+    )
+    return busy / max(slices, slices_in_use)

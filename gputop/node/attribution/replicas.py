@@ -1,4 +1,4 @@
-"""How many slices each card or MIG instance is cut into, and which of them are healthy."""
+"""Count the replicas of each GPU or MIG instance, and find which of them are healthy."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -14,20 +14,25 @@ from gputop.util.errors import InputError
 
 
 class DeviceReplicas(NamedTuple):
+    """The number of replicas of one GPU or MIG instance, and their health."""
+
     replicas: int
     healthy: frozenset[int] | None = None
-    """Replica numbers, with 0 for a whole device. None where the kubelet does not say."""
+    """The healthy replica numbers, with 0 for a whole device. None where the kubelet does not say."""
 
     def unhealthy(self) -> set[int]:
         return set() if self.healthy is None else set(range(self.replicas)) - self.healthy
 
 
 class DeviceLocator:
-    """Finds the device and replica that an id names. Ids repeat from one reading to the next."""
+    """Finds the device and replica that a device id names.
+
+    Lookups are cached, because ids repeat.
+    """
 
     def __init__(self, cards: Sequence[GpuReading]) -> None:
-        self._cards = cards
-        self.vgpus = {vgpu.uuid: Device(card.uuid) for card in cards for vgpu in card.vgpus}
+        self._gpus = cards
+        self.vgpus = {vgpu.uuid: Device(gpu.uuid) for gpu in cards for vgpu in gpu.vgpus}
         self._devices: dict[object, Device | None] = {}
 
     def find(self, device_id: str) -> tuple[Device | None, int | None]:
@@ -37,7 +42,7 @@ class DeviceLocator:
             return self.vgpus.get(device_id), None
         key = (parsed.uuid, parsed.minor, parsed.mig, parsed.mig_profile)
         if key not in self._devices:
-            self._devices[key] = find_device(parsed, self._cards)
+            self._devices[key] = find_device(parsed, self._gpus)
         return self._devices[key], parsed.replica
 
 
@@ -51,24 +56,29 @@ class _Pool:
 
     @property
     def highest(self) -> int:
-        """A pod can hold a number from before the replicas were lowered, so offered ids count first."""
+        """The highest replica number.
+
+        Allocatable ids come first, because a pod can hold a number from before the replica count was lowered.
+        """
         return max((max(numbers) for numbers in self.healthy.values() if numbers), default=self.highest_held)
 
 
 def _pools(inputs: NodeInputs, locator: DeviceLocator) -> tuple[dict[str, _Pool], bool]:
-    """By resource, and whether any id on offer names no device."""
+    """Group the kubelet's ids by resource. Also returns whether an allocatable id matches no device."""
     pools: dict[str, _Pool] = {}
-    strange = False
+    has_unknown_id = False
     if inputs.allocation is None:
-        return pools, strange
+        return pools, has_unknown_id
     offered = [
-        (name, one, True) for name, ids in (inputs.allocation.allocatable or {}).items() for one in ids
+        (resource, device_id, True)
+        for resource, ids in (inputs.allocation.allocatable or {}).items()
+        for device_id in ids
     ]
-    held = [(one.resource, one.device_id, False) for one in inputs.allocation.holdings]
+    held = [(holding.resource, holding.device_id, False) for holding in inputs.allocation.holdings]
     for resource, device_id, healthy in offered + held:
         device, replica = locator.find(device_id)
         if device is None or resource == DRA_DRIVER or device_id in locator.vgpus:
-            strange |= healthy
+            has_unknown_id |= healthy
             continue
         pool = pools.get(resource) or pools.setdefault(resource, _Pool())
         pool.numbered |= replica is not None
@@ -77,7 +87,7 @@ def _pools(inputs: NodeInputs, locator: DeviceLocator) -> tuple[dict[str, _Pool]
             numbers.add(replica or 0)
         else:
             pool.highest_held = max(pool.highest_held, replica or 0)
-    return pools, strange
+    return pools, has_unknown_id
 
 
 def count_replicas(
@@ -87,95 +97,108 @@ def count_replicas(
     locator: DeviceLocator,
     before: Mapping[Device, DeviceReplicas],
 ) -> dict[Device, DeviceReplicas]:
-    """The kubelet drops an unhealthy id from its list, so the count rests on the node's capacity.
+    """Return the replicas of each GPU and MIG instance for which they can be told.
 
-    Without a Node object it is the most that was seen.
+    The kubelet drops an unhealthy id from its list, so the count comes from the node's capacity. Without a
+    Node object, it is the highest count seen so far.
     """
-    # KubeVirt's ids name a card only while their machine runs, so a vGPU host's cards have no count.
-    cards = [card for card in cards if card.virtualization != "vgpu_host"]
+    # KubeVirt's ids match a GPU only while their VM runs, so a vGPU host's GPUs have no count.
+    cards = [gpu for gpu in cards if gpu.virtualization != "vgpu_host"]
     if not cards:
         return {}
     capacity = (
         {name: count for name, count in gpu_capacity(inputs.node).items() if count} if inputs.node else {}
     )
     health_known = inputs.allocation is not None and inputs.allocation.allocatable is not None
-    pools, strange = _pools(inputs, locator)
+    pools, has_unknown_id = _pools(inputs, locator)
     listed = {device for pool in pools.values() for device in pool.healthy}
     unlisted = [device for device in _devices(cards) if device not in listed]
-    slots: dict[Device, DeviceReplicas] = {}
-    # After a rename, pods go on holding ids under the old name. The name on offer is laid out last, and wins.
+    replicas: dict[Device, DeviceReplicas] = {}
+    # After a resource is renamed, pods keep ids under the old name. The allocatable one comes last, and wins.
     for resource, pool in sorted(pools.items(), key=lambda item: any(item[1].healthy.values())):
         devices, count = list(pool.healthy), None
         if resource in capacity:
-            spare = _alike(devices[0], unlisted, cards)
-            devices, count = _divide(capacity[resource], devices, spare, pool)
+            unlisted_alike = _of_same_resource(devices[0], unlisted, cards)
+            devices, count = _divide_capacity(capacity[resource], devices, unlisted_alike, pool)
         if count is None and (health_known or not pool.numbered):
-            kept = [
-                before[one].replicas for one in devices if one in before and pool.numbered and not inputs.node
+            previous_counts = [
+                before[device].replicas
+                for device in devices
+                if device in before and pool.numbered and not inputs.node
             ]
-            count = max([pool.highest + 1, *kept])
-        for device in devices if count else ():
-            slots[device] = DeviceReplicas(
-                count or 0, frozenset(pool.healthy.get(device, ())) if health_known else None
-            )
-    # An id on offer that names no card of ours may be the unlisted one's.
-    nothing = frozenset[int]() if health_known and not strange else None
+            count = max([pool.highest + 1, *previous_counts])
+        if count:
+            for device in devices:
+                healthy = frozenset(pool.healthy.get(device, ())) if health_known else None
+                replicas[device] = DeviceReplicas(count, healthy)
+    # An allocatable id that matches no device may belong to an unlisted one, whose health is then unknown.
+    unlisted_health = frozenset[int]() if health_known and not has_unknown_id else None
     if inputs.node is None:
         return {
-            one: DeviceReplicas(before[one].replicas, nothing) for one in unlisted if one in before
-        } | slots
-    for count, devices in _without_ids(capacity, pools, unlisted, cards, inventory):
+            device: DeviceReplicas(before[device].replicas, unlisted_health)
+            for device in unlisted
+            if device in before
+        } | replicas
+    for count, devices in _capacity_without_ids(capacity, pools, unlisted, cards, inventory):
         if count and devices and count % len(devices) == 0:
-            slots = {device: DeviceReplicas(count // len(devices), nothing) for device in devices} | slots
-    return slots
+            replicas = {
+                device: DeviceReplicas(count // len(devices), unlisted_health) for device in devices
+            } | replicas
+    return replicas
 
 
-def _devices(cards: Sequence[GpuReading]) -> list[Device]:
-    return [
-        Device(card.uuid, mig)
-        for card in cards
-        for mig in ([one.id for one in card.instances] if card.mig_enabled else [None])
-    ]
+def _devices(gpus: Sequence[GpuReading]) -> list[Device]:
+    devices = []
+    for gpu in gpus:
+        if gpu.mig_enabled:
+            devices += [Device(gpu.uuid, instance.id) for instance in gpu.instances]
+        else:
+            devices.append(Device(gpu.uuid))
+    return devices
 
 
-def _of_profile(profile: str, devices: list[Device], cards: Sequence[GpuReading]) -> list[Device]:
-    same = {Device(card.uuid, mig) for card in cards for mig in instances_like(card, profile)}
+def _of_profile(profile: str, devices: list[Device], gpus: Sequence[GpuReading]) -> list[Device]:
+    same = {Device(gpu.uuid, mig) for gpu in gpus for mig in instances_like(gpu, profile)}
     return [device for device in devices if device in same]
 
 
-def _alike(device: Device, others: list[Device], cards: Sequence[GpuReading]) -> list[Device]:
-    """Those that the plugin would offer under the same name."""
+def _of_same_resource(device: Device, others: list[Device], gpus: Sequence[GpuReading]) -> list[Device]:
+    """Those of `others` that the device plugin would advertise under the same resource as `device`."""
     if device.mig is None or not others:
         return [other for other in others if other.mig is None]
-    instances = (one for card in cards if card.uuid == device.uuid for one in card.instances)
-    profile = next((one.profile for one in instances if one.id == device.mig), None)
-    return _of_profile(profile, others, cards) if profile else []
+    instances = (instance for gpu in gpus if gpu.uuid == device.uuid for instance in gpu.instances)
+    profile = next((instance.profile for instance in instances if instance.id == device.mig), None)
+    return _of_profile(profile, others, gpus) if profile else []
 
 
-def _without_ids(
+def _capacity_without_ids(
     capacity: Mapping[str, int],
     pools: Mapping[str, _Pool],
     unlisted: list[Device],
-    cards: Sequence[GpuReading],
+    gpus: Sequence[GpuReading],
     inventory: Inventory,
 ) -> Iterator[tuple[int, list[Device]]]:
-    """Capacity for which the kubelet gives no id, and the devices that must be behind it."""
+    """Yield each capacity for which the kubelet lists no id, with the devices that must provide it."""
     for name, count in capacity.items():
         if name not in pools and (profile := mig_profile(name)):
-            yield count, _of_profile(profile, unlisted, cards)
-    plain = {name: count for name, count in capacity.items() if not is_mig_resource(name)}
+            yield count, _of_profile(profile, unlisted, gpus)
+    non_mig = {name: count for name, count in capacity.items() if not is_mig_resource(name)}
     if any(not is_mig_resource(name) for name in pools):
         return
     if inventory.cards is None and inventory.sharing.traits.uses_mig:  # The `single` strategy.
-        yield sum(plain.values()), [device for device in unlisted if device.mig is not None]
-    elif inventory.cards in (None, len(cards)):
-        yield sum(plain.values()), [device for device in unlisted if device.mig is None]
+        yield sum(non_mig.values()), [device for device in unlisted if device.mig is not None]
+    elif inventory.cards in (None, len(gpus)):
+        yield sum(non_mig.values()), [device for device in unlisted if device.mig is None]
 
 
-def _divide(
+def _divide_capacity(
     capacity: int, listed: list[Device], unlisted: list[Device], pool: _Pool
 ) -> tuple[list[Device], int | None]:
-    """A card with no id on offer is either wholly unhealthy or not the plugin's. The capacity tells which."""
+    """Divide a resource's capacity evenly. Returns the devices that provide it, and the replicas of each.
+
+    A GPU with no allocatable id is either wholly unhealthy or not managed by the device plugin. The capacity
+    tells which.
+    """
     for devices in (listed + unlisted, listed):
         count, rest = divmod(capacity, len(devices))
         if not rest and count > pool.highest and (pool.numbered or count == 1):

@@ -1,4 +1,4 @@
-"""How much VRAM a pod is meant to use on a card. Time-slicing itself sets no limit."""
+"""The VRAM budget: how much VRAM a pod is meant to use on a GPU. Time-slicing itself sets no limit."""
 
 import re
 from typing import Literal
@@ -23,19 +23,21 @@ def vram_budget(
     settings: VramBudgets,
     problems: list[Problem],
 ) -> tuple[int | None, Literal["explicit", "fair_share"] | None]:
+    """Return a pod's VRAM budget in bytes, and its kind. An invalid annotation is added to `problems`."""
     if assignment.count == 0:
         return None, None
-    own = _own_budget(assignment.pod, assignment.device.uuid, problems) if assignment.pod else None
-    if own is not None:
-        return min(own, settings.max or own), "explicit"
-    if granted := settings.namespaces.get(assignment.namespace, settings.default):
-        return granted, "explicit"
+    declared = _declared_budget(assignment.pod, assignment.device.uuid, problems) if assignment.pod else None
+    if declared is not None:
+        return min(declared, settings.max or declared), "explicit"
+    if configured := settings.namespaces.get(assignment.namespace, settings.default):
+        return configured, "explicit"
     if usable_bytes and replicas and assignment.count:
         return usable_bytes * min(assignment.count, replicas) // replicas, "fair_share"
     return None, None
 
 
-def _own_budget(pod: Pod, uuid: str, problems: list[Problem]) -> int | None:
+def _declared_budget(pod: Pod, uuid: str, problems: list[Problem]) -> int | None:
+    """The budget that the pod itself sets: by annotation, a sharing scheme's grant or an MPS limit."""
     annotations = pod.metadata.annotations
     if (text := annotations.get(BUDGET_ANNOTATION)) is not None:
         try:
@@ -44,16 +46,19 @@ def _own_budget(pod: Pod, uuid: str, problems: list[Problem]) -> int | None:
             problem = Problem(
                 kind="bad_budget", message=f"{pod.key}: {BUDGET_ANNOTATION} is ignored. {error}"
             )
-            problems += [] if problem in problems else [problem]
+            if problem not in problems:
+                problems.append(problem)
     granted = granted_mib(pod, uuid)
     limits = (container.variable(MPS_MEMORY_LIMIT) for container in pod.spec.containers)
     return granted * MIB or sum(_mps_limit(text, uuid) for text in limits if text) or None
 
 
 def _mps_limit(text: str, uuid: str) -> int:
-    """`0=2G,1=512M` counts cards as the container sees them, so without a UUID the largest is taken."""
+    """The bytes that an MPS memory limit allows on this GPU, or 0 if it sets none.
+
+    `0=2G,1=512M` numbers the GPUs as the container sees them, so without a UUID the largest limit is taken.
+    """
     entries = [found for part in text.split(",") if (found := _MPS_LIMIT.fullmatch(part))]
-    named = [one for one in entries if uuid.startswith(one[1])] or [
-        one for one in entries if one[1].isdigit()
-    ]
-    return max((int(one[2]) * (GIB if one[3].upper() == "G" else MIB) for one in named), default=0)
+    by_uuid = [entry for entry in entries if uuid.startswith(entry[1])]
+    matching = by_uuid or [entry for entry in entries if entry[1].isdigit()]
+    return max((int(entry[2]) * (GIB if entry[3].upper() == "G" else MIB) for entry in matching), default=0)

@@ -1,4 +1,4 @@
-"""Watches of one node and its pods."""
+"""Watch one node and its pods on the API server."""
 
 import asyncio
 import contextlib
@@ -14,15 +14,18 @@ from gputop.util.errors import GputopError
 
 
 class WatchedNode:
+    """One Node and its pods, kept up to date by watches."""
+
     def __init__(self, api: ApiClient, name: str) -> None:
         self._node = Watch(api, "/api/v1/nodes", Node, params={"fieldSelector": f"metadata.name={name}"})
         self._pods = Watch(api, "/api/v1/pods", Pod, params={"fieldSelector": f"spec.nodeName={name}"})
         self._health = SourceHealth("kubernetes")
         self._list_seconds: float | None = None
         self.tried = asyncio.Event()
-        """Set when the first lists have ended, well or not."""
+        """Set when the first lists have finished, whether or not they succeeded."""
 
     async def run(self) -> None:
+        """List the node and its pods, then watch them until cancelled."""
         started = time.monotonic()
         for watch in (self._pods, self._node):
             with contextlib.suppress(GputopError):  # The watch keeps the error, and tries again.
@@ -35,12 +38,19 @@ class WatchedNode:
         return next(iter(self._node.items.values()), None)
 
     def pods(self) -> Sequence[Pod] | None:
-        """Kept through an outage: a running pod's UID and name do not change."""
+        """The node's pods; None until they have been listed.
+
+        They are kept through an outage, since a running pod's UID and name do not change.
+        """
         return list(self._pods.items.values()) if self._pods.synced.is_set() else None
 
     def complete(self) -> bool:
+        """Whether `pods` can be trusted to list every pod on the node."""
         return self._pods.error is None and (self.node() is not None or bool(self._pods.items))
 
     def state(self) -> SourceState:
-        """The node is optional: without it the exporter only lacks labels and capacity."""
+        """The state of the pod watch.
+
+        The Node is optional: without it the exporter only lacks labels and capacity.
+        """
         return self._health.follow([self._pods], self._list_seconds)

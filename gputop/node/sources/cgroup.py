@@ -1,4 +1,4 @@
-"""Which pod and container the text of `/proc/PID/cgroup` names."""
+"""Parse the pod UID and the container id out of `/proc/PID/cgroup`."""
 
 import re
 from collections.abc import Container
@@ -13,8 +13,8 @@ _NOT_CONTAINERS = ("conmon-", "kata_", "kata_overhead/")
 def parse_cgroup(text: str, known_uids: Container[str] = ()) -> tuple[str | None, str | None]:
     """Return the pod's UID and the container's id.
 
-    A cluster that runs inside a pod puts several UIDs in one path. The first of `known_uids` wins, and
-    without one the outermost.
+    A cluster that runs inside a pod puts several UIDs in one path. The first that is in `known_uids` wins;
+    if none is, the outermost does.
     """
     paths = [line.split(":", 2)[-1] for line in text.split("\n")]
     pods = [

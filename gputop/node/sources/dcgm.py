@@ -1,4 +1,4 @@
-"""dcgm-exporter as a source: where it runs, and whether its page is alive."""
+"""dcgm-exporter as a source: find its pod, scrape it, and detect frozen metrics."""
 
 import asyncio
 import time
@@ -15,21 +15,21 @@ from gputop.util.units import format_duration
 
 TIMEOUT_SECONDS = 10
 FROZEN_SECONDS = 180
-"""Six of dcgm-exporter's default collections."""
+"""Six of dcgm-exporter's default collection intervals."""
 
 
 def dcgm_port(pod: Pod) -> int | None:
     """The port of a dcgm-exporter pod, from NVIDIA's chart or the GPU Operator; None for any other pod."""
     labels = pod.metadata.labels
-    if labels.get("app.kubernetes.io/name") != "dcgm-exporter" and not labels.get("app", "").startswith(
-        "nvidia-dcgm-exporter"
-    ):
+    from_chart = labels.get("app.kubernetes.io/name") == "dcgm-exporter"
+    if not from_chart and not labels.get("app", "").startswith("nvidia-dcgm-exporter"):
         return None
     ports = (port for container in pod.spec.containers for port in container.ports)
     return next((port.container_port for port in ports if port.name in ("metrics", "gpu-metrics")), 9400)
 
 
 def find_dcgm(pods: Iterable[Pod]) -> httpx.URL | None:
+    """Return the /metrics URL of the first running dcgm-exporter among `pods`."""
     for pod in pods:
         if pod.status.phase == "Running" and pod.status.pod_ip and (port := dcgm_port(pod)):
             return httpx.URL(scheme="http", host=pod.status.pod_ip, port=port, path="/metrics")
@@ -37,16 +37,20 @@ def find_dcgm(pods: Iterable[Pod]) -> httpx.URL | None:
 
 
 class FreezeCheck:
-    """The page has no timestamps, so a stuck DCGM looks fresh. But a live card always uses energy."""
+    """Detects a dcgm-exporter whose values have stopped changing.
+
+    Its metrics have no timestamps, so a stuck DCGM looks fresh. But a working GPU always uses energy.
+    """
 
     def __init__(self) -> None:
-        self._last: object = None
-        self._since = 0.0
+        self._last_gpus: object = None
+        self._unchanged_since = 0.0
 
     def check(self, reading: DcgmReading, now: float) -> None:
-        if reading.cards != self._last or not any(card.energy_joules for card in reading.cards):
-            self._last, self._since = reading.cards, now
-        elif now - self._since > FROZEN_SECONDS:
+        """Raise `GputopError` if the readings have not changed for over `FROZEN_SECONDS`."""
+        if reading.cards != self._last_gpus or not any(gpu.energy_joules for gpu in reading.cards):
+            self._last_gpus, self._unchanged_since = reading.cards, now
+        elif now - self._unchanged_since > FROZEN_SECONDS:
             raise GputopError(
                 f"dcgm-exporter is frozen: no value has changed for over {format_duration(FROZEN_SECONDS)}. "
                 "Restart its pod."
@@ -54,18 +58,19 @@ class FreezeCheck:
 
 
 class DcgmSource:
-    """The page of this node's dcgm-exporter, at a fixed address or wherever `locate` finds it."""
+    """Scrapes this node's dcgm-exporter, at a fixed address or wherever `locate` finds it."""
 
     def __init__(self, locate: Callable[[], httpx.URL | None], node: str, *, direct: bool = False) -> None:
         self.locate = locate
         self._node = node
         self._direct = direct
-        self._page: HttpFetcher | None = None
-        self._freeze = FreezeCheck()
+        self._fetcher: HttpFetcher | None = None
+        self._freeze_check = FreezeCheck()
         self._parsed: tuple[int | None, Sequence[DcgmReading]] = None, ()
 
     @classmethod
     def at(cls, address: str, node: str) -> "DcgmSource":
+        """Create a source for a fixed address."""
         url = parse_url(address, "/metrics")
         return cls(lambda: url, node)
 
@@ -73,23 +78,23 @@ class DcgmSource:
         url = self.locate()
         if url is None:
             raise GputopError("No dcgm-exporter pod runs on this node.")
-        if self._page is None or self._page.url != url:
+        if self._fetcher is None or self._fetcher.url != url:
             await self.aclose()
-            self._page = HttpFetcher(
+            self._fetcher = HttpFetcher(
                 url, limit_bytes=MAX_PAGE_BYTES, timeout=TIMEOUT_SECONDS, direct=self._direct
             )
-        page = await self._page.read()
-        # The page changes every 30 s by default, and a large one must not hold up a scrape.
-        if (digest := hash(page)) != self._parsed[0]:
-            self._parsed = digest, await asyncio.to_thread(parse_page, page, redact_url(url))
+        body = await self._fetcher.read()
+        # The metrics change every 30 s by default, and parsing a large response must not delay a scrape.
+        if (digest := hash(body)) != self._parsed[0]:
+            self._parsed = digest, await asyncio.to_thread(parse_page, body, redact_url(url))
         readings = self._parsed[1]
-        ours = [reading for reading in readings if len(readings) == 1 or reading.host == self._node]
-        if not ours:
-            raise GputopError(f"{redact_url(url)} has several hosts, and {self._node} is none of them.")
-        self._freeze.check(ours[0], time.monotonic())
-        return ours[0]
+        of_node = [reading for reading in readings if len(readings) == 1 or reading.host == self._node]
+        if not of_node:
+            raise GputopError(f"{redact_url(url)} reports several hosts, but not {self._node}.")
+        self._freeze_check.check(of_node[0], time.monotonic())
+        return of_node[0]
 
     async def aclose(self) -> None:
-        if self._page is not None:
-            await self._page.aclose()
-            self._page = None
+        if self._fetcher is not None:
+            await self._fetcher.aclose()
+            self._fetcher = None

@@ -1,4 +1,7 @@
-"""Turn dcgm-exporter's samples into cards. A card's value counts once, whichever pods it is copied to."""
+"""Parse dcgm-exporter's metrics into GPU readings.
+
+A GPU's value counts once, however many pods it is copied to.
+"""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -27,52 +30,58 @@ _PER_INSTANCE = (*_PER_POD, "free", "reserved", "total")
 _DCGM_LINE = re.compile(r"^[ \t]*+(?:#[ \t]*+(?:HELP|TYPE)[ \t]++)?(?:DCGM|dcgm)_", re.MULTILINE)
 
 Figures = dict[str, float]
+"""Values in base units, by the name that `FIELDS` gives them."""
 
 
 @dataclass
-class _Claim:
+class _PodRows:
+    """What the rows that name one pod say about it."""
+
     uid: str = ""
     container: str = ""
     slices: set[int] = field(default_factory=set)
-    figures: Figures = field(default_factory=dict)
+    metrics: Figures = field(default_factory=dict)
 
 
 @dataclass
-class _Device:
-    """The rows of a whole card or of one MIG instance."""
+class _DeviceRows:
+    """The rows of a whole GPU or of one MIG instance."""
 
     labels: Mapping[str, str]
-    own: Figures = field(default_factory=dict)
-    """From rows that name no pod."""
+    direct: Figures = field(default_factory=dict)
+    """Values from rows that name no pod."""
     copied: Figures = field(default_factory=dict)
-    claims: dict[tuple[str, str], _Claim] = field(default_factory=dict)
+    """The device's values, as repeated on rows that name a pod."""
+    pods: dict[tuple[str, str], _PodRows] = field(default_factory=dict)
     xids: set[int] = field(default_factory=set)
 
     @property
-    def figures(self) -> Figures:
-        return self.copied | self.own
+    def metrics(self) -> Figures:
+        return self.copied | self.direct
 
 
 def parse_page(data: bytes, what: str) -> list[DcgmReading]:
-    """One reading for each host on the page. A page with no samples gives one without cards."""
+    """Parse /metrics output into one reading per host. `what` names its origin in errors.
+
+    Output with no samples gives one reading without GPUs.
+    """
     text = decode_text(data, what, strict=False)
     if text.strip() and not _DCGM_LINE.search(text):
-        raise InputError(f"{what} is not a dcgm-exporter page: {_what_it_is(text)}")
+        raise InputError(f"{what} is not dcgm-exporter's /metrics output: {_describe_wrong_input(text)}")
     samples, skipped = parse_samples(text)
     readings = read_samples(samples, skipped)
     if not readings and (skipped or any(sample.name in FIELDS for sample in samples)):
-        raise InputError(
-            f"{what} has no readable line with a card's UUID. Save dcgm-exporter's /metrics again."
-        )
+        raise InputError(f"{what} has no readable line with a GPU UUID. Save dcgm-exporter's /metrics again.")
     return readings or [DcgmReading()]
 
 
-def _what_it_is(text: str) -> str:
+def _describe_wrong_input(text: str) -> str:
+    """Say what the text is instead of dcgm-exporter's metrics, and what to do about it."""
     start = text.lstrip()
     if "gputop_" in text:
-        return "it is a gputop exporter's. Read that with --exporter."
+        return "it is from a gputop exporter. Read it with --exporter."
     if start.startswith("<"):
-        return "it is HTML. The page is at /metrics, on port 9400."
+        return "it is HTML. The metrics are at /metrics, on port 9400."
     if start.startswith(("{", "[", "apiVersion")):
         return "it is JSON or YAML. Kubernetes objects are read with --objects."
     first_line = start.partition("\n")[0]
@@ -82,36 +91,40 @@ def _what_it_is(text: str) -> str:
 
 
 def read_samples(samples: Iterable[Sample], skipped_lines: int = 0) -> list[DcgmReading]:
+    """Group DCGM samples into one reading per host."""
     rows = [row for row in samples if row.name.startswith(("DCGM_", "dcgm_")) and _uuid(row.labels)]
     relabelled = {row.labels.get("instance") for row in rows if "exported_pod" in row.labels}
-    hosts: dict[str, dict[str, dict[int | None, _Device]]] = {}
-    hosts_by_card: dict[str, str] = {}
+    hosts: dict[str, dict[str, dict[int | None, _DeviceRows]]] = {}
+    host_by_uuid: dict[str, str] = {}
     blanks: dict[str, int] = {}
     for name, labels, value in rows:
         uuid = _uuid(labels)
-        # Two exporters can report one card, during a roll-out for instance.
-        host = hosts_by_card.get(uuid) or hosts_by_card.setdefault(uuid, host_of(labels))
+        # Two exporters can report one GPU, during a roll-out for instance.
+        host = host_by_uuid.get(uuid) or host_by_uuid.setdefault(uuid, host_of(labels))
         devices = hosts.setdefault(host, {}).setdefault(uuid, {})
         mig = _number(labels.get("GPU_I_ID"))
-        device = devices.get(mig) or devices.setdefault(mig, _Device(labels))
-        claim = _claim(device, labels, labels.get("instance") in relabelled)
+        device = devices.get(mig) or devices.setdefault(mig, _DeviceRows(labels))
+        pod_rows = _record_pod(device, labels, labels.get("instance") in relabelled)
         if value in BLANKS:
             blanks[host] = blanks.get(host, 0) + 1
-        elif (known := FIELDS.get(name)) and (reading := known.reading(value)) is not None:
-            _record(device, claim, labels, known.figure, reading)
+        elif (dcgm_field := FIELDS.get(name)) and (reading := dcgm_field.reading(value)) is not None:
+            _record_value(device, pod_rows, labels, dcgm_field.figure, reading)
     return [
         DcgmReading(
             host=host,
-            cards=tuple(sorted(map(_card, cards.values()), key=lambda card: card.index)),
+            cards=tuple(sorted(map(_gpu_reading, gpus.values()), key=lambda gpu: gpu.index)),
             skipped_lines=skipped_lines,
             blank_values=blanks.get(host, 0),
         )
-        for host, cards in hosts.items()
+        for host, gpus in hosts.items()
     ]
 
 
 def is_exporter_pod(name: str) -> bool:
-    """Without NODE_NAME, dcgm-exporter gives its pod's name as the host's."""
+    """Whether `name` is that of a dcgm-exporter pod.
+
+    Without NODE_NAME, dcgm-exporter reports its pod's name as the hostname.
+    """
     return "dcgm-exporter" in name
 
 
@@ -124,127 +137,145 @@ def _number(text: str | None) -> int | None:
 
 
 def host_of(labels: Mapping[str, str]) -> str:
+    """Return the name of the node that a sample is from."""
     host = labels.get("Hostname") or labels.get("hostname", "")
     if host and not is_exporter_pod(host):
         return host
     return labels.get("node") or labels.get("kubernetes_node") or host or labels.get("instance", "")
 
 
-def _claim(device: _Device, labels: Mapping[str, str], relabelled: bool) -> _Claim | None:
-    """Note the workload that a row names. In Prometheus, plain `pod` is usually the exporter's own."""
+def _record_pod(device: _DeviceRows, labels: Mapping[str, str], relabelled: bool) -> _PodRows | None:
+    """Record the pod that a row names, and return its entry.
+
+    In Prometheus, the plain `pod` label is usually the exporter's own pod.
+    """
     prefix = "exported_" if relabelled else ""
-    pod = labels.get(prefix + "pod") or labels.get("pod_name")
-    if not pod or ("instance" in labels and is_exporter_pod(pod)):
+    pod_name = labels.get(prefix + "pod") or labels.get("pod_name")
+    if not pod_name or ("instance" in labels and is_exporter_pod(pod_name)):
         return None
     namespace = labels.get("pod_namespace") or labels.get(prefix + "namespace", "")
-    claim = device.claims.setdefault((namespace, pod), _Claim())
-    claim.uid = claim.uid or labels.get("pod_uid", "")
-    claim.container = claim.container or labels.get("container_name") or labels.get(prefix + "container", "")
+    pod_rows = device.pods.setdefault((namespace, pod_name), _PodRows())
+    pod_rows.uid = pod_rows.uid or labels.get("pod_uid", "")
+    pod_rows.container = (
+        pod_rows.container or labels.get("container_name") or labels.get(prefix + "container", "")
+    )
     if (replica := _number(labels.get("vgpu"))) is not None:
-        claim.slices.add(replica)
-    return claim
+        pod_rows.slices.add(replica)
+    return pod_rows
 
 
-def _record(
-    device: _Device, claim: _Claim | None, labels: Mapping[str, str], figure: str, value: float
+def _record_value(
+    device: _DeviceRows, pod_rows: _PodRows | None, labels: Mapping[str, str], metric: str, value: float
 ) -> None:
-    if figure == "xid":
+    if metric == "xid":
         device.xids.add(int(value))
-    elif claim is None:
-        device.own.setdefault(figure, value)
-    elif figure in _PER_POD and labels.get("pod_uid") and not labels.keys() & {"dra_claim_name", "hpc_job"}:
-        claim.figures.setdefault(figure, value)
+    elif pod_rows is None:
+        device.direct.setdefault(metric, value)
+    elif metric in _PER_POD and labels.get("pod_uid") and not labels.keys() & {"dra_claim_name", "hpc_job"}:
+        pod_rows.metrics.setdefault(metric, value)
     else:
-        device.copied.setdefault(figure, value)
+        device.copied.setdefault(metric, value)
 
 
-def _device_figures(device: _Device) -> Figures:
-    """Rows with a pod's UID are per pod beside a row for the device, and copies of its value without one."""
-    figures = device.figures
-    for figure in _PER_POD:
-        values = {claim.figures[figure] for claim in device.claims.values() if figure in claim.figures}
-        if figure not in figures and len(values) == 1:
-            figures[figure] = values.pop()
-    return figures
+def _device_metrics(device: _DeviceRows) -> Figures:
+    """The values of the device as a whole.
+
+    Rows with a pod's UID are per pod if the device has a row of its own. If it has none, they are copies of
+    the device's value.
+    """
+    metrics = device.metrics
+    for metric in _PER_POD:
+        pod_values = {
+            pod_rows.metrics[metric] for pod_rows in device.pods.values() if metric in pod_rows.metrics
+        }
+        if metric not in metrics and len(pod_values) == 1:
+            metrics[metric] = pod_values.pop()
+    return metrics
 
 
-def _memory(figures: Figures) -> tuple[int | None, int | None, int | None]:
-    """Used, total and reserved."""
+def _memory(metrics: Figures) -> tuple[int | None, int | None, int | None]:
+    """Return used, total and reserved VRAM in bytes."""
     used, free, reserved, total = (
-        None if name not in figures else round(figures[name])
+        None if name not in metrics else round(metrics[name])
         for name in ("used", "free", "reserved", "total")
     )
     if not total:
-        total = None if used is None or free is None else (used + free + (reserved or 0)) or None
+        total = None
+        if used is not None and free is not None:
+            total = (used + free + (reserved or 0)) or None
     if used is not None and total is not None and used > total:
         used = None
-    return used, total, reserved if total is None or (reserved or 0) < total else None
+    if total is not None and (reserved or 0) >= total:
+        reserved = None
+    return used, total, reserved
 
 
-def _pod_claims(mig: int | None, device: _Device) -> Iterable[DcgmPodUsage]:
-    busy = device.own.get("utilization_ratio", 0) > 0.05
-    someone_works = any(claim.figures.get("utilization_ratio") for claim in device.claims.values())
-    for (namespace, name), claim in device.claims.items():
-        measured = {figure: value for figure, value in claim.figures.items() if figure in device.own}
+def _pod_usages(mig: int | None, device: _DeviceRows) -> Iterable[DcgmPodUsage]:
+    busy = device.direct.get("utilization_ratio", 0) > 0.05
+    any_pod_busy = any(pod_rows.metrics.get("utilization_ratio") for pod_rows in device.pods.values())
+    for (namespace, name), pod_rows in device.pods.items():
+        measured = {metric: value for metric, value in pod_rows.metrics.items() if metric in device.direct}
         # dcgm-exporter gives 0 to a pod whose processes it cannot find, such as a graphics-only desktop.
         used = round(measured.get("used", 0)) or None
         ratio = measured.get("utilization_ratio")
-        trusted = mig is None and (ratio or (used and (someone_works or not busy)))
+        trusted = mig is None and (ratio or (used and (any_pod_busy or not busy)))
         yield DcgmPodUsage(
             namespace=namespace,
             name=name,
-            uid=claim.uid,
-            container=claim.container,
+            uid=pod_rows.uid,
+            container=pod_rows.container,
             mig=mig,
-            slices=tuple(sorted(claim.slices)),
+            slices=tuple(sorted(pod_rows.slices)),
             memory_used_bytes=used,
             utilization_ratio=ratio if trusted else None,
         )
 
 
-def _instance(mig: int, device: _Device) -> MigInstance:
-    figures = _device_figures(device)
-    used, total, _ = _memory(figures)
+def _instance(mig: int, device: _DeviceRows) -> MigInstance:
+    metrics = _device_metrics(device)
+    used, total, _ = _memory(metrics)
     return MigInstance(
         id=mig,
         profile=device.labels.get("GPU_I_PROFILE", ""),
         memory_used_bytes=used,
         memory_total_bytes=total,
-        activity_ratio=figures.get("engine_activity_ratio"),
+        activity_ratio=metrics.get("engine_activity_ratio"),
     )
 
 
-def _whole(parts: list[int | None]) -> int | None:
+def _sum_if_known(parts: list[int | None]) -> int | None:
+    """The sum, or None if any part is unknown."""
     return None if None in parts else sum(part or 0 for part in parts)
 
 
-def _card(devices: dict[int | None, _Device]) -> GpuReading:
+def _gpu_reading(devices: dict[int | None, _DeviceRows]) -> GpuReading:
     labels = next(iter(devices.values())).labels
     instances = tuple(
         _instance(mig, devices[mig]) for mig in sorted(key for key in devices if key is not None)
     )
-    figures: Figures = {}
-    for instance in instances:  # Each instance repeats the card's sensors.
-        for name, value in devices[instance.id].figures.items():
+    metrics: Figures = {}
+    for instance in instances:  # Each instance repeats the GPU's sensors.
+        for name, value in devices[instance.id].metrics.items():
             if name not in _PER_INSTANCE and not name.endswith("_ratio"):
-                figures.setdefault(name, value)
+                metrics.setdefault(name, value)
     if None in devices:
-        figures |= _device_figures(devices[None])
-    used, total, reserved = _memory(figures)
+        metrics |= _device_metrics(devices[None])
+    used, total, reserved = _memory(metrics)
     if instances and used is None:
-        used = _whole([instance.memory_used_bytes for instance in instances])
-        total = total or _whole([instance.memory_total_bytes for instance in instances])
+        used = _sum_if_known([instance.memory_used_bytes for instance in instances])
+        total = total or _sum_if_known([instance.memory_total_bytes for instance in instances])
     facts: dict[str, Any] = {
-        name: value for name, value in figures.items() if name in GpuFacts.__struct_fields__
+        name: value for name, value in metrics.items() if name in GpuFacts.__struct_fields__
     }
-    facts |= {name: bool(figures[name]) for name in ("remap_failed", "remap_pending") if name in figures}
+    facts |= {name: bool(metrics[name]) for name in ("remap_failed", "remap_pending") if name in metrics}
     facts |= {
-        f"{name}_errors": int(figures[name])
+        f"{name}_errors": int(metrics[name])
         for name in ("ecc_corrected", "ecc_uncorrected")
-        if name in figures
+        if name in metrics
     }
-    if "throttles" in figures:
-        facts["throttles"] = throttles_in(int(figures["throttles"]))
+    if "throttles" in metrics:
+        facts["throttles"] = throttles_in(int(metrics["throttles"]))
+    xid_codes = {code for device in devices.values() for code in device.xids}
     return GpuReading(
         uuid=_uuid(labels),
         index=_number(labels.get("gpu")) or 0,
@@ -256,7 +287,7 @@ def _card(devices: dict[int | None, _Device]) -> GpuReading:
         memory_total_bytes=total,
         memory_reserved_bytes=reserved,
         instances=instances,
-        xids=tuple(Xid(code=code) for code in sorted(set().union(*(one.xids for one in devices.values())))),
-        claims=tuple(claim for mig, device in devices.items() for claim in _pod_claims(mig, device)),
+        xids=tuple(Xid(code=code) for code in sorted(xid_codes)),
+        claims=tuple(pod_rows for mig, device in devices.items() for pod_rows in _pod_usages(mig, device)),
         **facts,
     )

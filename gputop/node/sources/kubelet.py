@@ -1,4 +1,4 @@
-"""Which container holds which device, from the kubelet's pod-resources API."""
+"""Read which container holds which device from the kubelet's pod-resources API."""
 
 import asyncio
 import os
@@ -21,11 +21,11 @@ _KUBELET_ROOTS = (
     "var/lib/rancher/k3s/agent/kubelet",
 )
 _CDI_NAME = re.compile(r"k8s\.gpu\.nvidia\.com/claim=[0-9a-f-]{36}-(gpu-.+)")
-_OPTIONS = (
+_CHANNEL_OPTIONS = (
     ("grpc.max_receive_message_length", 16 * 2**20),
     # The default is the percent-encoded path, which strict servers reject.
     ("grpc.default_authority", "localhost"),
-    # A new channel must not inherit the last one's wait before it connects again.
+    # A new channel must not inherit the previous one's reconnect backoff.
     ("grpc.use_local_subchannel_pool", 1),
     ("grpc.enable_http_proxy", 0),
 )
@@ -34,20 +34,25 @@ _RATE_LIMIT_PAUSES = (0.03, 0.1, 0.3)
 
 
 def find_socket(root: Path = Path("/")) -> str | None:
-    """The socket at the first of the distributions' usual places that has one."""
+    """Return the kubelet's pod-resources socket, looking in the usual path of each distribution."""
     paths = (str(root / base / "pod-resources/kubelet.sock") for base in _KUBELET_ROOTS)
     return next(filter(os.path.exists, paths), None)
 
 
 class KubeletSource:
+    """A gRPC client for the kubelet's pod-resources API."""
+
     def __init__(self, socket_path: str, deadline_seconds: float = 10.0) -> None:
         self._path = os.path.abspath(socket_path.removeprefix("unix://"))
         self._deadline_seconds = deadline_seconds
         self._channel: Any = None
 
     async def read(self) -> KubeletAllocation:
+        """Return the GPU devices that containers hold, and those that are allocatable."""
         listed = await self._call("List", "ListPodResourcesResponse")
-        offered = await self._call("GetAllocatableResources", "AllocatableResourcesResponse", optional=True)
+        allocatable = await self._call(
+            "GetAllocatableResources", "AllocatableResourcesResponse", optional=True
+        )
         # A device is listed once for each of its NUMA nodes, and in no fixed order.
         holdings = [
             DeviceAssignment(
@@ -57,10 +62,11 @@ class KubeletSource:
                 resource=printable(resource),
                 device_id=printable(device_id),
             )
-            for namespace, pod, container, resource, device_id in sorted(set(_held(listed)))
+            for namespace, pod, container, resource, device_id in sorted(set(_held_devices(listed)))
         ]
         return KubeletAllocation(
-            holdings=tuple(holdings), allocatable=None if offered is None else _ids(offered)
+            holdings=tuple(holdings),
+            allocatable=None if allocatable is None else _allocatable_ids(allocatable),
         )
 
     async def aclose(self) -> None:
@@ -68,10 +74,10 @@ class KubeletSource:
         if channel is not None:
             await channel.close()
 
-    async def _call(self, method: str, answer: str, *, optional: bool = False) -> Any:
+    async def _call(self, method: str, response_type: str, *, optional: bool = False) -> Any:
         if self._channel is None:
             self._check_socket()
-        # Here, so that a machine without a kubelet never pays for them.
+        # Imported here, so that a machine without a kubelet never spends time loading them.
         import grpc
         from google.protobuf.message import DecodeError
 
@@ -82,10 +88,12 @@ class KubeletSource:
         while True:
             was_open = self._channel is not None
             if not was_open:
-                self._channel = grpc.aio.insecure_channel(f"unix://{quote(self._path)}", _OPTIONS)
+                self._channel = grpc.aio.insecure_channel(f"unix://{quote(self._path)}", _CHANNEL_OPTIONS)
             try:
                 call = self._channel.unary_unary(f"/v1.PodResourcesLister/{method}")
-                return message_class(answer).FromString(await call(b"", timeout=self._deadline_seconds))
+                return message_class(response_type).FromString(
+                    await call(b"", timeout=self._deadline_seconds)
+                )
             except (DecodeError, UnicodeDecodeError):
                 raise GputopError(
                     f"The answer from {self._path} cannot be read. Is it the kubelet's pod-resources socket?"
@@ -101,7 +109,7 @@ class KubeletSource:
             await self.aclose()
             # A kubelet that has restarted listens on a new socket.
             if code != codes.UNAVAILABLE or not was_open:
-                raise GputopError(self._describe(code.name, details))
+                raise GputopError(self._describe_error(code.name, details))
             self._check_socket()
 
     def _check_socket(self) -> None:
@@ -113,29 +121,32 @@ class KubeletSource:
         except (OSError, ValueError):
             raise GputopError(
                 f"There is no kubelet socket at {self._path}. Mount the kubelet's pod-resources directory, "
-                "or name the socket with --pod-resources."
+                "or give the socket's path with --pod-resources."
             ) from None
         if not allowed:
             raise GputopError(f"No permission to open the kubelet's socket {self._path}. Run as root.")
 
-    def _describe(self, code: str, details: str) -> str:
+    def _describe_error(self, code: str, details: str) -> str:
         if code == "RESOURCE_EXHAUSTED" and "larger than max" in details:
-            return "The kubelet's list of pod resources is larger than 16 MiB. Offer fewer replicas."
-        known = {
+            return "The kubelet's list of pod resources is larger than 16 MiB. Configure fewer replicas."
+        messages = {
             "UNAVAILABLE": f"Nothing answers at {self._path}. Check that the kubelet runs, and mount the "
-            "socket's directory rather than the file, which is made anew when it restarts.",
+            "socket's directory rather than the file, which is recreated when the kubelet restarts.",
             "RESOURCE_EXHAUSTED": "The kubelet is rate-limiting its pod-resources API. "
             "Look for another client that polls it too often.",
             "DEADLINE_EXCEEDED": f"The kubelet did not answer within {self._deadline_seconds:g} s. "
             "Check its log.",
             "UNIMPLEMENTED": f"{self._path} does not serve the pod-resources API v1. "
-            "Name pod-resources/kubelet.sock of Kubernetes 1.20 or later.",
+            "Use the kubelet's pod-resources/kubelet.sock, on Kubernetes 1.20 or later.",
         }
-        return known.get(code) or f"The kubelet failed ({code}: {printable(details[:200])}). Check its log."
+        return (
+            messages.get(code) or f"The kubelet failed ({code}: {printable(details[:200])}). Check its log."
+        )
 
 
-def _held(listed: Any) -> Iterator[tuple[str, str, str, str, str]]:
-    for pod in listed.pod_resources:
+def _held_devices(response: Any) -> Iterator[tuple[str, str, str, str, str]]:
+    """Yield the namespace, pod, container, resource and device id of each allocated GPU device."""
+    for pod in response.pod_resources:
         for container in pod.containers:
             holder = (pod.namespace, pod.name, container.name)
             for devices in container.devices:
@@ -143,19 +154,19 @@ def _held(listed: Any) -> Iterator[tuple[str, str, str, str, str]]:
                     yield from ((*holder, resource, device_id) for device_id in devices.device_ids)
             for claim in container.dynamic_resources:
                 for device in claim.claim_resources:
-                    yield from ((*holder, DRA_DRIVER, name) for name in _claimed_names(device))
+                    yield from ((*holder, DRA_DRIVER, name) for name in _dra_device_names(device))
 
 
-def _claimed_names(device: Any) -> list[str]:
+def _dra_device_names(device: Any) -> list[str]:
     if device.driver_name:
         return [device.device_name] if device.driver_name == DRA_DRIVER and device.device_name else []
     # Older kubelets give the CDI names alone.
     return [found[1] for cdi in device.cdi_devices if (found := _CDI_NAME.fullmatch(cdi.name))]
 
 
-def _ids(offered: Any) -> dict[str, tuple[str, ...]]:
+def _allocatable_ids(response: Any) -> dict[str, tuple[str, ...]]:
     ids: dict[str, set[str]] = {}
-    for devices in offered.devices:
+    for devices in response.devices:
         if is_gpu_resource(resource := devices.resource_name):
             ids.setdefault(printable(resource), set()).update(map(printable, devices.device_ids))
     return {resource: tuple(sorted(ids[resource])) for resource in sorted(ids)}

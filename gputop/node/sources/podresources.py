@@ -1,4 +1,7 @@
-"""The messages of podresources.proto, built at run time: generated code would tie us to one protobuf."""
+"""The protobuf messages of podresources.proto.
+
+They are built at run time, because generated code would tie us to one version of protobuf.
+"""
 
 import re
 from functools import cache

@@ -1,4 +1,4 @@
-"""A source that is read in the background, fails alone, and whose last answer expires."""
+"""Poll sources in the background. Each fails independently, and its last value expires."""
 
 import asyncio
 import logging
@@ -13,21 +13,23 @@ from gputop.util.text import printable
 
 log = logging.getLogger("gputop")
 
-_MOST_CAUSES = 5
-"""Logged in one outage, since a message may differ at each try."""
+_MAX_LOGGED_CAUSES = 5
+"""The most causes that are logged in one outage, since the message may differ at each attempt."""
 
 T_co = TypeVar("T_co", covariant=True)
 T = TypeVar("T")
 
 
 class Source(Protocol[T_co]):
+    """Anything that a `PolledSource` can read."""
+
     async def read(self) -> T_co: ...
 
     async def aclose(self) -> None: ...
 
 
 class SourceHealth:
-    """A source's state. It is logged when it or its cause changes, not at each try."""
+    """Tracks whether a source is up. It logs a change of state or of cause, not each attempt."""
 
     def __init__(self, name: str) -> None:
         self.state = SourceState(name=name, up=False, error="No answer yet.")
@@ -42,22 +44,22 @@ class SourceHealth:
         )
 
     def failed(self, error: str) -> None:
-        if error not in self._causes and len(self._causes) < _MOST_CAUSES:
+        if error not in self._causes and len(self._causes) < _MAX_LOGGED_CAUSES:
             log.warning(
                 "%s is %s: %s", self.state.name, "still down" if self._causes else "down", printable(error)
             )
             self._causes.add(error)
-        was = self.state
+        previous = self.state
         self.state = SourceState(
-            name=was.name,
+            name=previous.name,
             up=False,
             error=printable(error),
-            last_success=was.last_success,
-            duration_seconds=was.duration_seconds,
+            last_success=previous.last_success,
+            duration_seconds=previous.duration_seconds,
         )
 
     def follow(self, watches: Iterable[Watch[Any]], list_seconds: float | None) -> SourceState:
-        """The state of a source that is watched and not polled."""
+        """Update and return the state of a source that is watched rather than polled."""
         watches = list(watches)
         if error := next((watch.error for watch in watches if watch.error), None):
             self.failed(str(error))
@@ -67,6 +69,8 @@ class SourceHealth:
 
 
 class PolledSource(Generic[T]):
+    """A source that is read in a background task, with its latest value and its health."""
+
     def __init__(self, name: str, source: Source[T], expiry_seconds: float) -> None:
         self.health = SourceHealth(name)
         self._source = source
@@ -77,6 +81,7 @@ class PolledSource(Generic[T]):
 
     @property
     def value(self) -> T | None:
+        """The latest value, or None once it has expired."""
         return self._value if time.monotonic() <= self._expires_at else None
 
     def poll(self) -> "asyncio.Task[None] | None":
@@ -95,13 +100,13 @@ class PolledSource(Generic[T]):
         except Exception as error:  # A bug in one source must not stop the others.
             self.health.failed(f"unexpected {type(error).__name__}: {cause_of(error)}")
         else:
-            # A slow source's next answer takes as long again, and its figures must not blink meanwhile.
+            # A slow source's next answer takes as long again, and its value must not expire meanwhile.
             seconds = time.monotonic() - started
             self._expires_at = time.monotonic() + self._expiry_seconds + seconds
             self.health.succeeded(seconds)
 
     async def aclose(self) -> None:
-        """Let go of the source. A later poll takes it up again."""
+        """Close the source. A later poll opens it again."""
         if self._task is not None:
             self._task.cancel()
             await asyncio.wait([self._task])

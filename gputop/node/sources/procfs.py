@@ -1,4 +1,4 @@
-"""What `/proc` says of the pids that the driver lists."""
+"""Look up the name, pod and container of the driver's pids in `/proc`."""
 
 import os
 from collections.abc import Container, Iterable
@@ -13,38 +13,45 @@ _MAX_FILE_BYTES = 65536
 
 
 class _Identity(NamedTuple):
-    """Pids are reused, and `exec` changes the name."""
+    """What tells one process from another with the same pid. Pids are reused, and `exec` changes the name."""
 
     name: str
     start_time: str
     ended: bool
 
 
-class _Known(NamedTuple):
+class _CacheEntry(NamedTuple):
+    """The cached result of looking up one pid."""
+
     identity: _Identity | None
     cgroup: str
     owner: ProcessOwner
 
 
 class ProcSource:
+    """Reads process owners from a `/proc` tree, and caches them."""
+
     def __init__(self, root: Path) -> None:
         self._root = str(root)
-        self._known: dict[int, _Known] = {}
+        self._cache: dict[int, _CacheEntry] = {}
 
     def owners(self, pids: Iterable[int], known_uids: Container[str] = ()) -> dict[int, ProcessOwner]:
-        """Leaves out a pid that is gone or unreadable. Only the pids of the latest call are remembered."""
-        found = {pid: self._look_up(pid, known_uids) for pid in pids}
-        self._known = {pid: known for pid, known in found.items() if known}
-        return {pid: known.owner for pid, known in self._known.items()}
+        """Return the owner of each pid, leaving out those that are gone or unreadable.
 
-    def _look_up(self, pid: int, known_uids: Container[str]) -> _Known | None:
+        Only the pids of the latest call stay in the cache.
+        """
+        found = {pid: self._look_up(pid, known_uids) for pid in pids}
+        self._cache = {pid: cached for pid, cached in found.items() if cached}
+        return {pid: cached.owner for pid, cached in self._cache.items()}
+
+    def _look_up(self, pid: int, known_uids: Container[str]) -> _CacheEntry | None:
         identity = self._identity(pid)
-        known = self._known.get(pid)
-        if known and identity and known.identity == identity:
-            uid = known.owner.pod_uid
+        cached = self._cache.get(pid)
+        if cached and identity and cached.identity == identity:
+            uid = cached.owner.pod_uid
             # Where clusters are nested, a pod that the watch learns of later can change the answer.
-            if uid is None or uid in known_uids or parse_cgroup(known.cgroup, known_uids)[0] == uid:
-                return known
+            if uid is None or uid in known_uids or parse_cgroup(cached.cgroup, known_uids)[0] == uid:
+                return cached
         cgroup = self._read(pid, "cgroup")
         if not cgroup or not cgroup.strip() or self._identity(pid) != identity:
             return None
@@ -54,10 +61,10 @@ class ProcSource:
             return None
         name = printable((self._read(pid, "comm") or "").removesuffix("\n")[:64])
         owner = ProcessOwner(name=name, pod_uid=uid, container_id=container)
-        return _Known(identity, cgroup, owner)
+        return _CacheEntry(identity, cgroup, owner)
 
     def _identity(self, pid: int) -> _Identity | None:
-        # The name may itself hold blanks and brackets.
+        # The name may itself contain spaces and parentheses.
         name, bracket, rest = (self._read(pid, "stat") or "").rpartition(")")
         fields = rest.split(maxsplit=20)
         return _Identity(name, fields[19], fields[0] in "ZX") if bracket and len(fields) > 19 else None

@@ -1,5 +1,5 @@
-"""The cards, through NVML.
+"""Read the GPUs through NVML, in a child process.
 
-`source` runs in the caller's process and `protocol` in both. All else runs in the child, and keeps its
-imports slim.
+`source` and `worker` run in the caller's process, and `protocol` in both. Everything else runs in the child,
+and keeps its imports light.
 """

@@ -1,4 +1,4 @@
-"""Calling NVML: any call may be missing, unsupported or refused, and each error has its own meaning."""
+"""Make NVML calls. Any call may be missing, unsupported or refused, and each error has its own meaning."""
 
 import time
 from typing import Any
@@ -7,7 +7,7 @@ import pynvml
 
 from gputop.util.errors import GputopError
 
-_ASK_AGAIN_SECONDS = 300
+_RETRY_UNSUPPORTED_SECONDS = 300
 _UNSUPPORTED = {
     pynvml.NVML_ERROR_NOT_SUPPORTED,
     pynvml.NVML_ERROR_FUNCTION_NOT_FOUND,
@@ -16,12 +16,12 @@ _UNSUPPORTED = {
     26,  # NVML_ERROR_DEPRECATED, which older bindings do not name
 }
 # The binding raises "Success" when a call that sizes a list finds nothing to list.
-_NOTHING = {pynvml.NVML_SUCCESS, pynvml.NVML_ERROR_NOT_FOUND}
+_EMPTY_RESULT = {pynvml.NVML_SUCCESS, pynvml.NVML_ERROR_NOT_FOUND}
 _LOST = {
-    pynvml.NVML_ERROR_GPU_IS_LOST: "The card has fallen off the bus. Reset it or reboot the node.",
-    pynvml.NVML_ERROR_RESET_REQUIRED: "The card needs a reset. Drain the node, then reset it or reboot.",
-    pynvml.NVML_ERROR_INSUFFICIENT_POWER: "The card lacks power. Check its power cables.",
-    pynvml.NVML_ERROR_IRQ_ISSUE: "The kernel found a fault in the card's interrupts. Check the kernel log.",
+    pynvml.NVML_ERROR_GPU_IS_LOST: "The GPU has fallen off the bus. Reset it or reboot the node.",
+    pynvml.NVML_ERROR_RESET_REQUIRED: "The GPU needs a reset. Drain the node, then reset it or reboot.",
+    pynvml.NVML_ERROR_INSUFFICIENT_POWER: "The GPU has insufficient power. Check its power cables.",
+    pynvml.NVML_ERROR_IRQ_ISSUE: "The kernel found a fault in the GPU's interrupts. Check the kernel log.",
 }
 _NOT_LOADED = "The NVIDIA driver is not loaded. Install it, or wait for the driver's pod to start."
 _DRIVER_FAULTS = {
@@ -37,74 +37,82 @@ _DRIVER_FAULTS = {
     ),
 }
 NO_ACCESS = (
-    "NVML fails with 'Unknown Error' on every card, as when a container has lost access to its devices. "
+    "NVML fails with 'Unknown Error' on every GPU, as when a container has lost access to its devices. "
     "Recreate this container; CDI injection prevents it."
 )
 
 
 class DriverError(GputopError):
-    """This process can no longer use the driver. A new one may."""
+    """This process can no longer use the driver. A new process may be able to."""
 
 
 class GpuLostError(GputopError):
-    """One card is gone."""
+    """One GPU is lost."""
 
 
 def start() -> None:
+    """Initialise NVML, or raise `DriverError`."""
     try:
         pynvml.nvmlInit()
     except pynvml.NVMLError as error:
-        other = f"NVML cannot start: {error}. Check that nvidia-smi works in the same place."
-        raise DriverError(_DRIVER_FAULTS.get(error.value, other)) from None
+        fallback = f"NVML cannot start: {error}. Check that nvidia-smi works in the same place."
+        raise DriverError(_DRIVER_FAULTS.get(error.value, fallback)) from None
 
 
 class NvmlCalls:
-    """The calls on one card or instance. Those that it lacks are remembered, and not made for a while."""
+    """Makes NVML calls on one GPU or MIG instance, or on the library itself.
+
+    Unsupported calls are remembered, and not made again for a while.
+    """
 
     def __init__(self, *subject: Any) -> None:
         self.subject = subject
         """The arguments that come first in each call: a handle, or nothing."""
         self.failures = 0
-        """How many questions went unanswered for a reason other than that they are not supported."""
-        self._lacking: dict[tuple[str, int | None], int] = {}
+        """How many calls failed for a reason other than being unsupported."""
+        self._unsupported: dict[tuple[str, int | None], int] = {}
         self._forget_at = 0.0
 
     def begin_reading(self) -> None:
+        """Reset `failures`, and forget the unsupported calls if it is time to try them again."""
         self.failures = 0
         if time.monotonic() >= self._forget_at:
             self.forget()
 
     def forget(self) -> None:
-        self._lacking.clear()
-        self._forget_at = time.monotonic() + _ASK_AGAIN_SECONDS
+        """Forget which calls are unsupported, so that they are tried again."""
+        self._unsupported.clear()
+        self._forget_at = time.monotonic() + _RETRY_UNSUPPORTED_SECONDS
 
     def get(
         self, names: str | tuple[str, ...], *arguments: Any, since_us: int | None = None, nothing: Any = None
     ) -> Any:
-        """The answer; `nothing` where the driver found nothing to report; None where it cannot tell.
+        """Call an NVML function and return its result, or None if it is unsupported or fails.
 
-        Of several versions of a call, the first that answers is taken.
+        Returns `nothing` if the driver found nothing to report. If `names` gives several versions of a call,
+        the first that answers is used.
         """
-        # A number in first place picks a sensor or a version, which may be lacking alone.
+        # An integer first argument selects a sensor or a version, which may be unsupported on its own.
         selector = arguments[0] if arguments and type(arguments[0]) is int else None
         if since_us is not None:
             arguments = (*arguments, since_us)
         failed = False
-        for name in (names,) if isinstance(names, str) else names:
+        versions = (names,) if isinstance(names, str) else names
+        for name in versions:
             key = (name, selector)
-            if key in self._lacking:
+            if key in self._unsupported:
                 continue
             code, answer = self._call(name, arguments)
             if code is None:
                 return answer
-            if code in _NOTHING:
+            if code in _EMPTY_RESULT:
                 return nothing
             if code in _LOST:
                 raise GpuLostError(_LOST[code])
             if code in _DRIVER_FAULTS:
                 raise DriverError(_DRIVER_FAULTS[code])
             if code in _UNSUPPORTED:
-                self._lacking[key] = code
+                self._unsupported[key] = code
             else:
                 failed = True
         self.failures += failed
@@ -114,7 +122,7 @@ class NvmlCalls:
         """Whether one of these calls lacked permission."""
         return any(
             code == pynvml.NVML_ERROR_NO_PERMISSION and name in names
-            for (name, _), code in self._lacking.items()
+            for (name, _), code in self._unsupported.items()
         )
 
     def _call(self, name: str, arguments: tuple[Any, ...]) -> tuple[int | None, Any]:
@@ -134,4 +142,5 @@ class NvmlCalls:
 
 
 def ratio(percent: float | None) -> float | None:
+    """Convert a percentage to a ratio; None if it is unknown or out of range."""
     return percent / 100 if percent is not None and 0 <= percent <= 100 else None

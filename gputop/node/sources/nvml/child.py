@@ -1,4 +1,4 @@
-"""The process that holds the driver: `python -m gputop.node.sources.nvml.child SOCKET_FD`."""
+"""The child process that calls NVML: `python -m gputop.node.sources.nvml.child SOCKET_FD`."""
 
 import os
 import signal
@@ -16,7 +16,8 @@ _ORPHAN_SECONDS = 2
 
 
 def main(channel: int) -> None:
-    # Python runs the handler once the current call has returned, so the driver is always left in order.
+    """Answer each request on the socket `channel` with a reading, until it closes or a reading fails."""
+    # Python runs the handler once the current call has returned, so NVML always shuts down cleanly.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     threading.Thread(target=_end_with_parent, daemon=True).start()
     session = None
@@ -46,7 +47,10 @@ def _describe(error: Exception) -> str:
 
 
 def _end_with_parent() -> None:
-    """Standard input closes when the parent dies, and this thread runs even while a call hangs."""
+    """Exit once the parent has died, which closes standard input.
+
+    This runs in a thread, so it works even while an NVML call hangs.
+    """
     os.read(0, 1)
     time.sleep(_ORPHAN_SECONDS)
     os._exit(1)

@@ -1,4 +1,4 @@
-"""All the cards, for as long as one process holds the driver."""
+"""Read all the GPUs within one NVML session."""
 
 import contextlib
 
@@ -12,45 +12,47 @@ from gputop.node.sources.nvml.xids import XidWatch
 from gputop.util.errors import GputopError
 from gputop.util.text import printable
 
-_FORBIDDEN = "This process may not open the card. Give its container NVIDIA_VISIBLE_DEVICES=all."
+_FORBIDDEN = "This process may not open the GPU. Give its container NVIDIA_VISIBLE_DEVICES=all."
 
 
 class DriverReader:
+    """An NVML session, with a reader for each GPU. It lasts as long as the child process."""
+
     def __init__(self) -> None:
         start()
         self._driver = printable(NvmlCalls().get("nvmlSystemGetDriverVersion") or "")
         self._xids = XidWatch()
-        self._cards: dict[int, GpuReader] = {}
+        self._readers: dict[int, GpuReader] = {}
 
     def read(self) -> tuple[GpuReading, ...]:
+        """Return a reading for each GPU, including the lost ones."""
         count = NvmlCalls().get("nvmlDeviceGetCount")
         if count is None:
             raise DriverError(NO_ACCESS)
-        cards = [self._read_card(index) for index in range(count)]
+        gpus = [self._read_gpu(index) for index in range(count)]
         xids = self._xids.drain()
-        # An XID shows that the cards are at fault, and not our access to them.
-        if len(cards) > 1 and not xids and all(card.error == SILENT for card in cards):
+        # An XID shows that the GPUs are at fault, and not our access to them.
+        if len(gpus) > 1 and not xids and all(gpu.error == SILENT for gpu in gpus):
             raise DriverError(NO_ACCESS)
         return tuple(
-            msgspec.structs.replace(card, xids=xids[card.index]) if card.index in xids else card
-            for card in cards
+            msgspec.structs.replace(gpu, xids=xids[gpu.index]) if gpu.index in xids else gpu for gpu in gpus
         )
 
     def close(self) -> None:
         with contextlib.suppress(GputopError):
-            for card in self._cards.values():
-                card.close()
+            for reader in self._readers.values():
+                reader.close()
             self._xids.close()
         with contextlib.suppress(pynvml.NVMLError):
             pynvml.nvmlShutdown()
 
-    def _read_card(self, index: int) -> GpuReading:
+    def _read_gpu(self, index: int) -> GpuReading:
         try:
-            return (self._cards.get(index) or self._attach(index)).read()
+            return (self._readers.get(index) or self._attach(index)).read()
         except GpuLostError as error:
-            if card := self._cards.pop(index, None):
+            if reader := self._readers.pop(index, None):
                 with contextlib.suppress(GpuLostError):
-                    card.close()
+                    reader.close()
             return GpuReading(uuid="", index=index, driver=self._driver, up=False, error=str(error))
 
     def _attach(self, index: int) -> GpuReader:
@@ -59,5 +61,5 @@ class DriverReader:
         if not handle:
             raise GpuLostError(_FORBIDDEN if library.refused("nvmlDeviceGetHandleByIndex") else SILENT)
         self._xids.watch(handle, index)
-        card = self._cards[index] = GpuReader(handle, index, self._driver)
-        return card
+        reader = self._readers[index] = GpuReader(handle, index, self._driver)
+        return reader

@@ -1,4 +1,4 @@
-"""One physical card, from one reading to the next."""
+"""Read one physical GPU."""
 
 import time
 from typing import Any
@@ -18,14 +18,14 @@ from gputop.node.sources.nvml.window import SampleWindow, mean_ratio, window
 from gputop.util.text import printable
 
 SILENT = (
-    "The card does not answer. If the kernel log has XID errors, reset it; "
+    "The GPU does not answer. If the kernel log has XID errors, reset it; "
     "if not, this container may have lost access to it, and must be recreated."
 )
 _REFUSED = (
-    "NVML refused some figures for lack of permission. Under MIG, run privileged "
+    "NVML refused some metrics for lack of permission. Under MIG, run privileged "
     "with NVIDIA_MIG_MONITOR_DEVICES=all."
 )
-_NO_LIST = "The driver does not list this card's processes. See whether nvidia-smi lists them here."
+_NO_PROCESS_LIST = "The driver does not list this GPU's processes. Check whether nvidia-smi lists them here."
 _VIRTUALIZATION: dict[int, Virtualization] = {
     0: "none",
     1: "passthrough",
@@ -42,6 +42,8 @@ _CONSUMER_BRANDS = {
 
 
 class GpuReader:
+    """Reads one physical GPU, and keeps what is needed from one reading to the next."""
+
     def __init__(self, handle: Any, index: int, driver: str) -> None:
         self._calls = NvmlCalls(handle)
         uuid = self._calls.get("nvmlDeviceGetUUID")
@@ -49,12 +51,13 @@ class GpuReader:
             raise GpuLostError(SILENT)
         self._facts: dict[str, Any] = {"uuid": printable(uuid), "index": index, "driver": driver}
         self._identified = False
-        self._monitor: GpmReader | None = None
+        self._gpm: GpmReader | None = None
         self._mig: MigReader | None = None
         self._read_at: float | None = None
         self._pids: set[int] = set()
 
     def read(self) -> GpuReading:
+        """Take a reading. Raises `GpuLostError` if the GPU does not answer."""
         calls = self._calls
         calls.begin_reading()
         if not self._identified:
@@ -64,7 +67,7 @@ class GpuReader:
         sensors = read_sensors(calls)
         if memory.failed and sensors["power_watts"] is None and sensors["temperature_celsius"] is None:
             raise GpuLostError(SILENT)
-        fields = self._instances(self._mig, memory) if self._mig else self._whole(memory)
+        fields = self._read_mig(self._mig, memory) if self._mig else self._read_without_mig(memory)
         return GpuReading(
             memory_total_bytes=memory.total,
             memory_reserved_bytes=memory.reserved,
@@ -76,12 +79,12 @@ class GpuReader:
         )
 
     def close(self) -> None:
-        for part in (self._monitor, self._mig):
+        for part in (self._gpm, self._mig):
             if part:
                 part.close()
 
     def _identify(self) -> None:
-        """Ask what never changes: once, unless a call fails."""
+        """Read the facts that never change. This happens once, unless a call fails."""
         calls = self._calls
         model = printable(calls.get("nvmlDeviceGetName") or "")
         self._facts.update(
@@ -92,80 +95,90 @@ class GpuReader:
             virtualization=_VIRTUALIZATION.get(calls.get("nvmlDeviceGetVirtualizationMode")),
         )
         support = calls.get("nvmlGpmQueryDeviceSupport")
-        if support and support.isSupportedDevice and not self._monitor:
-            self._monitor = GpmReader(calls)
+        if support and support.isSupportedDevice and not self._gpm:
+            self._gpm = GpmReader(calls)
         self._identified = not calls.failures
 
     def _follow_mig_mode(self) -> None:
         modes = self._calls.get("nvmlDeviceGetMigMode")
-        if modes is None or (modes[0] == pynvml.NVML_DEVICE_MIG_ENABLE) == bool(self._mig):
+        if modes is None:
+            return
+        enabled = modes[0] == pynvml.NVML_DEVICE_MIG_ENABLE
+        if enabled == bool(self._mig):
             return
         if self._mig:
             self._mig.close()
-        self._mig = None if self._mig else MigReader(self._calls, monitored=bool(self._monitor))
+        self._mig = MigReader(self._calls, monitored=bool(self._gpm)) if enabled else None
         self._calls.forget()
 
-    def _instances(self, mig: MigReader, memory: MemoryInfo) -> dict[str, Any]:
+    def _read_mig(self, mig: MigReader, memory: MemoryInfo) -> dict[str, Any]:
         layout = mig.read()
         used = memory.used
         parts = [instance.memory_used_bytes for instance in layout.instances]
         if used is None and parts and None not in parts:
             used = sum(filter(None, parts))
-        # Without permission, an empty layout may only be a hidden one.
+        # Without permission, a layout may look empty only because it is hidden.
         listing = None if memory.refused and not parts else layout.listing
         return {
             "mig_enabled": True,
             "instances": layout.instances,
             "memory_used_bytes": used,
             "error": _REFUSED if memory.refused or layout.refused else "",
-            **_activity(layout.activity),
-            **self._users(listing, None),
+            **_activity_fields(layout.activity),
+            **self._read_processes(listing, None),
         }
 
-    def _whole(self, memory: MemoryInfo) -> dict[str, Any]:
+    def _read_without_mig(self, memory: MemoryInfo) -> dict[str, Any]:
         calls = self._calls
         now = time.monotonic()
         span = window(None if self._read_at is None else now - self._read_at, time.time())
         self._read_at = now
-        # Use comes before the lists, so that a process that starts in between is not taken for a hidden one.
+        # Utilisation is read before the process lists, so that a process that starts in between is not
+        # mistaken for a hidden one.
         use = processes.read_use(calls, span)
         listing: processes.Listing = {}
         listed = processes.list_processes(calls, memory.total, listing)
-        engines = self._engines(span)
+        engines = self._read_engines(span)
         return {
             "memory_used_bytes": memory.used,
             "sampled_seconds": None if use is None else span.seconds,
-            "error": "" if listed else _NO_LIST,
+            "error": "" if listed else _NO_PROCESS_LIST,
             **engines,
-            **_activity(self._monitor.read() if self._monitor else GpmActivity()),
-            **self._users(listing if listed else None, use),
+            **_activity_fields(self._gpm.read() if self._gpm else GpmActivity()),
+            **self._read_processes(listing if listed else None, use),
         }
 
-    def _engines(self, span: SampleWindow) -> dict[str, Any]:
+    def _read_engines(self, span: SampleWindow) -> dict[str, Any]:
         calls = self._calls
         rates = calls.get("nvmlDeviceGetUtilizationRates")
         busy = mean_ratio(calls, pynvml.NVML_GPU_UTILIZATION_SAMPLES, span)
-        # A history costs the driver a hundred times the latest figure, which will do to find an encoder.
+        # The history costs the driver 100 times as much as the latest value, which is enough to detect
+        # an encoder.
         history = None if self._facts["has_encoder"] is False else pynvml.NVML_ENC_UTILIZATION_SAMPLES
-        encoder = self._codec(history, "nvmlDeviceGetEncoderUtilization", span)
+        encoder = self._codec_utilization(history, "nvmlDeviceGetEncoderUtilization", span)
         if encoder:
             self._facts["has_encoder"] = True
         return {
             "utilization_ratio": ratio(rates.gpu) if busy is None and rates else busy,
             "memory_activity_ratio": ratio(rates.memory) if rates else None,
             "encoder_utilization_ratio": None if self._facts["has_encoder"] is False else encoder,
-            "decoder_utilization_ratio": self._codec(
+            "decoder_utilization_ratio": self._codec_utilization(
                 pynvml.NVML_DEC_UTILIZATION_SAMPLES, "nvmlDeviceGetDecoderUtilization", span
             ),
         }
 
-    def _codec(self, sample_type: int | None, latest: str, span: SampleWindow) -> float | None:
+    def _codec_utilization(self, sample_type: int | None, latest: str, span: SampleWindow) -> float | None:
+        """Encoder or decoder utilisation: the mean of its samples, or else what the call `latest` gives."""
         mean = None if sample_type is None else mean_ratio(self._calls, sample_type, span)
-        return ratio((self._calls.get(latest) or (None,))[0]) if mean is None else mean
+        if mean is not None:
+            return mean
+        answer = self._calls.get(latest)
+        return ratio(answer[0]) if answer else None
 
-    def _users(
+    def _read_processes(
         self, listing: processes.Listing | None, use: dict[int, processes.Use] | None
     ) -> dict[str, Any]:
+        """The reading's fields about processes and encoder sessions."""
         calls = self._calls
         encodings = processes.read_encoder_streams(calls)
         streams = [*(encodings or ()), *processes.read_capture_streams(calls)]
@@ -188,7 +201,7 @@ class GpuReader:
         return fields
 
 
-def _activity(activity: GpmActivity) -> dict[str, float | None]:
+def _activity_fields(activity: GpmActivity) -> dict[str, float | None]:
     return {
         "engine_activity_ratio": activity.engine,
         "sm_activity_ratio": activity.sm,

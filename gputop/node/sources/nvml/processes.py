@@ -1,4 +1,4 @@
-"""Who is on a card: the three process lists, use per process, and encoder and capture sessions."""
+"""Read a GPU's processes: the three process lists, their utilisation, and encoder and capture sessions."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -18,29 +18,34 @@ _LISTS: dict[ProcessKind, tuple[str, ...]] = {
 }
 
 Use = tuple[float | None, float | None, float | None]
-"""The ratios of the SMs, the encoder and the decoder."""
+"""The utilisation ratios of the SMs, the encoder and the decoder."""
 _UNKNOWN: Use = (None, None, None)
 _IDLE: Use = (0.0, 0.0, 0.0)
 
 
 @dataclass(slots=True)
 class ListedProcess:
+    """One process, merged from the driver's compute, graphics and MPS lists."""
+
     kinds: list[ProcessKind] = field(default_factory=list)
     memory: int | None = None
 
 
 Listing = dict[tuple[int, int | None], ListedProcess]
-"""By pid and MIG instance."""
+"""Processes by pid and MIG instance."""
 
 
 def list_processes(
     calls: NvmlCalls, total_bytes: int | None, listing: Listing, mig: int | None = None
 ) -> bool:
-    """Add to `listing`. False when a list is withheld, since a pod in it would be taken for idle."""
+    """Add the processes of a GPU or MIG instance to `listing`, and return whether it is complete.
+
+    It is not when a list is unavailable, since a pod in that list would be mistaken for idle.
+    """
     failures, complete = calls.failures, True
     for kind, names in _LISTS.items():
         records = calls.get(names, nothing=())
-        # Older cards have no MPS, and most MIG instances no graphics.
+        # Older GPUs have no MPS, and most MIG instances no graphics.
         if records is None and (kind == "compute" or (mig is None and calls.refused(*names))):
             complete = False
         for record in records or ():
@@ -57,17 +62,20 @@ def list_processes(
 
 
 def read_use(calls: NvmlCalls, span: SampleWindow) -> dict[int, Use] | None:
-    """Use by pid. The driver leaves out idle processes; None where it gives no use per process."""
-    # The newer call gives a point less, so that 1.5 % would pass for idle. But the older has been
-    # reported to read 0 under load on Blackwell.
-    use = _use_by("nvmlDeviceGetProcessUtilization", calls, span)
+    """Return utilisation by pid, or None if the driver reports none per process.
+
+    The driver leaves out idle processes.
+    """
+    # The newer call reads one percentage point lower, so that 1.5 % would look idle. But the older has
+    # been reported to read 0 under load on Blackwell.
+    use = _read_use_with("nvmlDeviceGetProcessUtilization", calls, span)
     if use and any(map(any, use.values())):
         return use
-    newer = _use_by("nvmlDeviceGetProcessesUtilizationInfo", calls, span)
+    newer = _read_use_with("nvmlDeviceGetProcessesUtilizationInfo", calls, span)
     return newer if use is None or newer else use
 
 
-def _use_by(name: str, calls: NvmlCalls, span: SampleWindow) -> dict[int, Use] | None:
+def _read_use_with(name: str, calls: NvmlCalls, span: SampleWindow) -> dict[int, Use] | None:
     records = calls.get(name, since_us=span.since_us, nothing=())
     if records is None:
         return None
@@ -76,10 +84,10 @@ def _use_by(name: str, calls: NvmlCalls, span: SampleWindow) -> dict[int, Use] |
         pid = record.pid
         if 0 < pid <= _PID_MAX and record.timeStamp > span.since_us:
             percents = (record.smUtil, record.encUtil, record.decUtil)
-            sound = by_pid.setdefault(pid, [])
+            valid = by_pid.setdefault(pid, [])
             if max(percents) <= 100:
-                sound.append(percents)
-    return {pid: _mean(sound) for pid, sound in by_pid.items()}
+                valid.append(percents)
+    return {pid: _mean(valid) for pid, valid in by_pid.items()}
 
 
 def _mean(records: list[tuple[int, int, int]]) -> Use:
@@ -90,6 +98,7 @@ def _mean(records: list[tuple[int, int, int]]) -> Use:
 
 
 def read_encoder_streams(calls: NvmlCalls) -> list[tuple[int, EncoderSession]] | None:
+    """Return each NVENC session with its pid, or None if the driver does not list them."""
     sessions = calls.get("nvmlDeviceGetEncoderSessions", nothing=())
     if sessions is None:
         return None
@@ -104,11 +113,12 @@ def read_encoder_streams(calls: NvmlCalls) -> list[tuple[int, EncoderSession]] |
                 latency_seconds=session.encodeLatency / 1e6,
             ),
         )
-        for session in _of_this_machine(sessions)
+        for session in _host_sessions(sessions)
     ]
 
 
 def read_capture_streams(calls: NvmlCalls) -> list[tuple[int, EncoderSession]]:
+    """Return each frame capture (NvFBC) session with its pid."""
     return [
         (
             session.pid,
@@ -120,25 +130,29 @@ def read_capture_streams(calls: NvmlCalls) -> list[tuple[int, EncoderSession]]:
                 latency_seconds=session.averageLatency / 1e6,
             ),
         )
-        for session in _of_this_machine(calls.get("nvmlDeviceGetFBCSessions") or ())
+        for session in _host_sessions(calls.get("nvmlDeviceGetFBCSessions") or ())
     ]
 
 
-def _of_this_machine(sessions: Iterable[Any]) -> list[Any]:
+def _host_sessions(sessions: Iterable[Any]) -> list[Any]:
     # The pid of a session in a virtual machine is the guest's, and could be anyone's here.
     return [session for session in sessions if not session.vgpuInstance and 0 < session.pid <= _PID_MAX]
 
 
 def active_pids(use: dict[int, Use] | None, streams: list[tuple[int, EncoderSession]]) -> set[int]:
-    """Those with a session or a sound record of use. Dead processes leave impossible records."""
+    """Return the pids that have a session or a valid utilisation record.
+
+    Dead processes leave records with impossible values.
+    """
     return {pid for pid, share in (use or {}).items() if share != _UNKNOWN} | {pid for pid, _ in streams}
 
 
 def join(
     listing: Listing, use: dict[int, Use] | None, streams: list[tuple[int, EncoderSession]], *, encoder: bool
 ) -> tuple[ProcessReading, ...]:
+    """Combine the process list, utilisation and sessions into one reading per process."""
     shares = {pid: _UNKNOWN if use is None else use.get(pid, _IDLE) for pid, _ in listing}
-    # The driver's figures are statistical, and can add up to more than the engine has.
+    # The driver's values are statistical, and can add up to more than the engine has.
     sums = [max(sum(share[engine] or 0 for share in shares.values()), 1) for engine in range(3)]
     sessions: dict[int, list[EncoderSession]] = {}
     for pid, stream in streams:
@@ -152,10 +166,14 @@ def join(
                 kinds=tuple(listed.kinds),
                 mig=mig,
                 memory_used_bytes=listed.memory,
-                utilization_ratio=sm and sm / sums[0],
-                encoder_utilization_ratio=(encoding and encoding / sums[1]) if encoder else None,
-                decoder_utilization_ratio=decoding and decoding / sums[2],
+                utilization_ratio=_scaled(sm, sums[0]),
+                encoder_utilization_ratio=_scaled(encoding, sums[1]) if encoder else None,
+                decoder_utilization_ratio=_scaled(decoding, sums[2]),
                 streams=tuple(sessions.pop(pid, ())),
             )
         )
     return tuple(readings)
+
+
+def _scaled(ratio: float | None, total: float) -> float | None:
+    return ratio / total if ratio else ratio

@@ -1,4 +1,4 @@
-"""What passes between the source and its child.
+"""The messages between `NvmlSource` and its child process.
 
 The child sends an empty frame when it has started. The source then sends one byte for each reading, and
 gets a frame that holds a `Reply`.
@@ -14,7 +14,9 @@ LENGTH = struct.Struct("!I")
 
 
 class Reply(msgspec.Struct):
+    """The child's answer to one request: the GPUs' readings, or a failure."""
+
     cards: tuple[GpuReading, ...] = ()
-    """A lost card has its index and an empty UUID. The source, which outlives the child, knows its name."""
+    """A lost GPU has its index and an empty UUID. The source, which outlives the child, knows its UUID."""
     failure: str = ""
-    """The cause and the remedy. The child ends after it has sent one."""
+    """The cause and the fix. The child exits after it has sent one."""

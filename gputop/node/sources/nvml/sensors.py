@@ -1,4 +1,4 @@
-"""A card's modes, temperatures, power and health."""
+"""Read a GPU's modes, temperatures, power and health."""
 
 from typing import Any
 
@@ -9,14 +9,14 @@ from gputop.node.sources.nvml.calls import NvmlCalls
 
 _COMPUTE_MODES = {0: "default", 1: "exclusive", 2: "prohibited", 3: "exclusive"}
 _TEMPERATURE = ("nvmlDeviceGetTemperatureV", "nvmlDeviceGetTemperature")
-_REASONS = ("nvmlDeviceGetCurrentClocksEventReasons", "nvmlDeviceGetCurrentClocksThrottleReasons")
+_THROTTLE_REASONS = ("nvmlDeviceGetCurrentClocksEventReasons", "nvmlDeviceGetCurrentClocksThrottleReasons")
 _POWER_LIMIT = ("nvmlDeviceGetEnforcedPowerLimit", "nvmlDeviceGetPowerManagementLimit")
 
 
 def read_sensors(calls: NvmlCalls) -> dict[str, Any]:
-    """Fields of `CardFacts`."""
+    """Return the sensors' values, keyed by field of `GpuFacts`."""
     persistent = calls.get("nvmlDeviceGetPersistenceMode")
-    reasons = calls.get(_REASONS)
+    reasons = calls.get(_THROTTLE_REASONS)
     pending, failed = _remapping(calls)
     return {
         "persistence_mode": None if persistent is None else bool(persistent),
@@ -51,19 +51,23 @@ def _memory_temperature(calls: NvmlCalls) -> float | None:
     values = calls.get("nvmlDeviceGetFieldValues", [pynvml.NVML_FI_DEV_MEMORY_TEMP])
     if not values or values[0].nvmlReturn != pynvml.NVML_SUCCESS:
         return None
-    # Cards without the sensor can answer 0.
+    # GPUs without the sensor can answer 0.
     return _celsius(values[0].value.uiVal or None)
 
 
 def _ecc_errors(calls: NvmlCalls, kind: int) -> int | None:
-    """Since the driver was loaded. The lifetime count would tell of faults that a reset has cured."""
+    """Count the ECC errors since the driver was loaded.
+
+    The lifetime count would include faults that a reset has fixed.
+    """
     count: int | None = calls.get("nvmlDeviceGetTotalEccErrors", kind, pynvml.NVML_VOLATILE_ECC)
     return count if count is not None and count < 2**63 else None
 
 
 def _remapping(calls: NvmlCalls) -> tuple[bool | None, bool | None]:
+    """Return whether a row remapping is pending, and whether one has failed."""
     if rows := calls.get("nvmlDeviceGetRemappedRows"):
         return bool(rows[2]), bool(rows[3])
-    # Before Ampere, a card retires pages instead, and likewise waits for a reset.
+    # Before Ampere, a GPU retires pages instead, and likewise waits for a reset.
     pending = calls.get("nvmlDeviceGetRetiredPagesPendingStatus")
     return None if pending is None else bool(pending), None

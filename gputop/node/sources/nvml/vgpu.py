@@ -1,4 +1,4 @@
-"""The virtual machines on a vGPU host."""
+"""Read the vGPUs that are active on a vGPU host."""
 
 import ctypes
 from functools import cache
@@ -31,7 +31,7 @@ def read_vgpus(card: NvmlCalls) -> tuple[Vgpu, ...]:
 
 
 def _used_bytes(instance: int) -> int | None:
-    # The binding reads this 64-bit figure into 32 bits, so that it wraps at 4 GiB.
+    # The binding reads this 64-bit value into 32 bits, so that it wraps at 4 GiB.
     function = getattr(_library(), "nvmlVgpuInstanceGetFbUsage", None)
     used = ctypes.c_ulonglong()
     if function is None or function(ctypes.c_uint(instance), ctypes.byref(used)) != pynvml.NVML_SUCCESS:

@@ -7,21 +7,27 @@ import pynvml
 
 from gputop.node.sources.nvml.calls import NvmlCalls
 
-# The driver keeps 72 ticks, which come five or six times a second on most cards, and at least once.
+# The driver keeps 72 ticks, which come five or six times a second on most GPUs, and at least once on all.
 _HISTORY_SECONDS = 12.0
 _SLOWEST_TICK_SECONDS = 1.0
 
 
 class SampleWindow(NamedTuple):
+    """The period of the driver's sample history that one reading covers."""
+
     since_us: int
     """The driver's cursor, in Unix microseconds."""
     until_us: int
     seconds: float
-    """The time that the means stand for. No two windows claim the same moment."""
+    """The time that the means count for. No moment is counted in two windows."""
 
 
 def window(elapsed_seconds: float | None, unix_seconds: float) -> SampleWindow:
-    """Count back from now by a monotonic clock's elapsed time, so that a jump leaves no cursor behind."""
+    """Return the window that ends now and reaches back to the previous reading.
+
+    `elapsed_seconds` is from a monotonic clock, so that a jump of the system clock cannot leave the cursor
+    behind.
+    """
     seconds = _SLOWEST_TICK_SECONDS if elapsed_seconds is None else min(elapsed_seconds, _HISTORY_SECONDS)
     # A span without a tick would read as idle.
     span = max(seconds, _SLOWEST_TICK_SECONDS)
@@ -45,7 +51,7 @@ def mean_ratio(calls: NvmlCalls, sample_type: int, span: SampleWindow) -> float 
     if not points:
         return None
     stamps = sorted(points)
-    # A sample tells of the time since the one before it. The first is taken to be as long as the second.
+    # A sample covers the time since the one before it. The first is taken to be as long as the second.
     gaps = [later - earlier for earlier, later in pairwise(stamps)]
     weights = [gaps[0], *gaps] if gaps else [1]
     busy = sum(points[stamp] * weight for stamp, weight in zip(stamps, weights, strict=True))

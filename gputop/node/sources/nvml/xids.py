@@ -1,4 +1,4 @@
-"""The driver's error events."""
+"""Collect XIDs, the driver's error events."""
 
 import contextlib
 import ctypes
@@ -12,10 +12,12 @@ from gputop.model.readings import Xid
 from gputop.node.sources.nvml.calls import GpuLostError, NvmlCalls
 
 # A storm of events must not hold up a reading. The rest wait in the driver for the next one.
-_MOST_EVENTS = 4096
+_MAX_EVENTS = 4096
 
 
 class XidWatch:
+    """An NVML event set that collects the XIDs of the GPUs that it watches."""
+
     def __init__(self) -> None:
         self._library = NvmlCalls()
         self._events = self._library.get("nvmlEventSetCreate")
@@ -29,11 +31,16 @@ class XidWatch:
             )
 
     def drain(self) -> dict[int, tuple[Xid, ...]]:
-        """The events since the last call, by card index. They carry no time, so they get the present one."""
+        """Return the XIDs since the last call, by GPU index.
+
+        Events carry no timestamp, so they get the current time.
+        """
+        if not self._events:
+            return {}
         counts: Counter[tuple[int, int]] = Counter()
-        for _ in range(_MOST_EVENTS if self._events else 0):
+        for _ in range(_MAX_EVENTS):
             event = None
-            with contextlib.suppress(GpuLostError):  # it does not say which; the card's own calls do
+            with contextlib.suppress(GpuLostError):  # It does not say which GPU; that GPU's own calls do.
                 event = self._library.get("nvmlEventSetWait_v2", self._events, 0)
             if not event:
                 break
