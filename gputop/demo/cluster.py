@@ -18,12 +18,12 @@ from gputop.model.sharing.hami import HAMI_POD_ANNOTATION
 from gputop.util.clock import SYSTEM_CLOCK, Clock
 
 AGE_SECONDS = 3000
-"""Of the pods that run at the start."""
+"""The age of the pods that are running at the start."""
 
 
 @dataclass
 class SimulatedPod:
-    """A pod, with what the simulation knows of it."""
+    """A pod, with its workload and the devices that it holds."""
 
     workload: DemoWorkload
     number: int
@@ -31,10 +31,12 @@ class SimulatedPod:
     pod: Pod
     started: float = 0
     held: list[tuple[int, int | None, str]] = field(default_factory=list)
-    """Card, MIG instance and device id."""
+    """The GPU index, MIG instance and device id of each slice."""
 
 
 class DemoCluster(InMemoryApiServer):
+    """An in-memory API server that also replaces, schedules and runs the demo's pods."""
+
     def __init__(self, start: float, clock: Clock = SYSTEM_CLOCK) -> None:
         super().__init__()
         self._clock = clock
@@ -51,13 +53,12 @@ class DemoCluster(InMemoryApiServer):
             self.put({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": workload.namespace}})
             for owner in manifests.owner_manifests(workload):
                 self.put(owner)
-            homes = [node for node, count in workload.placed for _ in range(count)]
-            for number, node in enumerate(homes):
-                tenant = self._create(
-                    workload, number, start - (AGE_SECONDS + 1 + number % 2 if node else 95)
-                )
+            node_names = [node for node, count in workload.placed for _ in range(count)]
+            for number, node in enumerate(node_names):
+                age = AGE_SECONDS + 1 + number % 2 if node else 95
+                simulated = self._create(workload, number, start - age)
                 if node:
-                    self._bind(tenant, manifests.BY_NAME[node], start - AGE_SECONDS, start - 1260)
+                    self._bind(simulated, manifests.BY_NAME[node], start - AGE_SECONDS, start - 1260)
         self._schedule()
 
     def put(self, obj: Json) -> Json:
@@ -67,15 +68,16 @@ class DemoCluster(InMemoryApiServer):
         return stored
 
     def on(self, node: str) -> list[SimulatedPod]:
-        return [tenant for tenant in self.tenants.values() if tenant.pod.spec.node_name == node]
+        """Return the pods on a node. An empty name gives the Pending pods."""
+        return [simulated for simulated in self.tenants.values() if simulated.pod.spec.node_name == node]
 
     async def write(self, request: httpx.Request) -> httpx.Response:
         target = parse_path(request.url.path)
         body = msgspec.json.decode(request.content) if request.content else {}
         options = body.get("deleteOptions", body)
-        dry = "dryRun" in request.url.params or bool(options.get("dryRun"))
+        dry_run = "dryRun" in request.url.params or bool(options.get("dryRun"))
         if request.method == "POST" and not target.name:
-            return self._post(target, body, dry)
+            return self._post(target, body, dry_run)
         if (found := self.find(target)) is None:
             return status_response(404, "NotFound", f'{target.resource} "{target.name}" not found')
         removal = request.method == "DELETE" or target.subresource == "eviction"
@@ -83,49 +85,51 @@ class DemoCluster(InMemoryApiServer):
         if any(expected.get(key) not in (None, found["metadata"][key]) for key in ("uid", "resourceVersion")):
             return status_response(409, "Conflict", "the object has been modified")
         if removal:
-            return self._delete(found, evict=target.subresource == "eviction", dry=dry)
+            return self._delete(found, evict=target.subresource == "eviction", dry_run=dry_run)
         changed = merge_patch(found, body) if request.method == "PATCH" else body
-        if not dry:
+        if not dry_run:
             changed = self.put(changed)
             self._schedule()
         return httpx.Response(200, json=changed)
 
-    def _post(self, target: ResourcePath, body: Json, dry: bool) -> httpx.Response:
+    def _post(self, target: ResourcePath, body: Json, dry_run: bool) -> httpx.Response:
         meta = body.setdefault("metadata", {})
         meta.setdefault("name", f"{meta.get('generateName', '')}{next(self._serial)}")
         meta["namespace"] = target.namespace
         if self.find(target._replace(name=meta["name"])):
             return status_response(409, "AlreadyExists", f'{target.resource} "{meta["name"]}" already exists')
-        return httpx.Response(201, json=body if dry else self.put(body))
+        return httpx.Response(201, json=body if dry_run else self.put(body))
 
-    def _delete(self, found: Json, *, evict: bool, dry: bool) -> httpx.Response:
-        tenant = self.tenants.get(found["metadata"]["uid"])
+    def _delete(self, found: Json, *, evict: bool, dry_run: bool) -> httpx.Response:
+        simulated = self.tenants.get(found["metadata"]["uid"])
         if (
-            tenant
+            simulated
             and evict
-            and tenant.pod.ready
-            and 0 < self._ready(tenant.workload) <= tenant.workload.min_available
+            and simulated.pod.ready
+            and 0 < self._count_ready(simulated.workload) <= simulated.workload.min_available
         ):
             cause = {
                 "reason": "DisruptionBudget",
-                "message": f"The disruption budget {tenant.workload.name} needs its pods",
+                "message": f"The disruption budget {simulated.workload.name} needs its pods",
             }
             return status_response(
                 429, "TooManyRequests", "the eviction would break a disruption budget", causes=[cause]
             )
-        if not dry:
+        if not dry_run:
             self.remove(found)
-            if tenant is not None:
-                self._replace(self.tenants.pop(tenant.pod.uid))
+            if simulated is not None:
+                self._replace(self.tenants.pop(simulated.pod.uid))
         return httpx.Response(201 if evict else 200, json={"kind": "Status", "status": "Success"})
 
-    def _ready(self, workload: DemoWorkload) -> int:
-        return sum(tenant.workload is workload and tenant.pod.ready for tenant in self.tenants.values())
+    def _count_ready(self, workload: DemoWorkload) -> int:
+        return sum(
+            simulated.workload is workload and simulated.pod.ready for simulated in self.tenants.values()
+        )
 
     def _replace(self, gone: SimulatedPod) -> None:
         if gone.workload.kind != "Pod":
-            same = gone.workload.kind == "StatefulSet"
-            self._create(gone.workload, gone.number if same else next(self._serial), self._clock.time())
+            keeps_name = gone.workload.kind == "StatefulSet"
+            self._create(gone.workload, gone.number if keeps_name else next(self._serial), self._clock.time())
         self._schedule()
 
     def _create(self, workload: DemoWorkload, number: int, created: float) -> SimulatedPod:
@@ -133,54 +137,60 @@ class DemoCluster(InMemoryApiServer):
         manifest = manifests.pod_manifest(
             workload, name, manifests.stable_id(name, next(self._serial)), created
         )
-        tenant = SimulatedPod(workload, number, manifest, msgspec.convert(self.put(manifest), Pod))
-        self.tenants[tenant.pod.uid] = tenant
-        return tenant
+        simulated = SimulatedPod(workload, number, manifest, msgspec.convert(self.put(manifest), Pod))
+        self.tenants[simulated.pod.uid] = simulated
+        return simulated
 
-    def _update(self, tenant: SimulatedPod, patch: Json) -> None:
-        manifest = merge_patch(tenant.manifest, patch)
-        if manifest != tenant.manifest:
-            tenant.manifest, tenant.pod = manifest, msgspec.convert(self.put(manifest), Pod)
+    def _update(self, simulated: SimulatedPod, patch: Json) -> None:
+        manifest = merge_patch(simulated.manifest, patch)
+        if manifest != simulated.manifest:
+            simulated.manifest, simulated.pod = manifest, msgspec.convert(self.put(manifest), Pod)
 
     def _schedule(self) -> None:
-        for tenant in self.on(""):
-            fitting = [machine for machine in MACHINES if self._fits(tenant.pod, machine)]
+        """Schedule each Pending pod that fits a node, then update the PodDisruptionBudgets' status."""
+        for simulated in self.on(""):
+            fitting = [machine for machine in MACHINES if self._fits(simulated.pod, machine)]
             if fitting:
                 best = min(
                     fitting,
-                    key=lambda one: (
-                        len(self._taints(tenant.pod, one, "PreferNoSchedule")),
-                        len(self.on(one.name)),
+                    key=lambda machine: (
+                        len(self._untolerated_taints(simulated.pod, machine, "PreferNoSchedule")),
+                        len(self.on(machine.name)),
                     ),
                 )
-                self._bind(tenant, best, self._clock.time(), None)
+                self._bind(simulated, best, self._clock.time(), None)
                 continue
-            short = "".join(f" Insufficient {name}." for name in tenant.pod.gpu_requests)
-            message = f"0/{len(MACHINES)} nodes are available.{short}"
-            waiting = {
+            insufficient = "".join(f" Insufficient {name}." for name in simulated.pod.gpu_requests)
+            message = f"0/{len(MACHINES)} nodes are available.{insufficient}"
+            condition = {
                 "type": "PodScheduled",
                 "status": "False",
                 "reason": "Unschedulable",
                 "message": message,
             }
-            self._update(tenant, {"status": {"conditions": [waiting]}})
-        for budget in self.objects("PodDisruptionBudget"):
-            ready = self._ready(next(one for one in WORKLOADS if one.name == budget["metadata"]["name"]))
-            allowed = max(ready - budget["spec"]["minAvailable"], 0)
-            if ready != budget["status"]["currentHealthy"]:
+            self._update(simulated, {"status": {"conditions": [condition]}})
+        for pdb in self.objects("PodDisruptionBudget"):
+            name = pdb["metadata"]["name"]
+            ready = self._count_ready(next(workload for workload in WORKLOADS if workload.name == name))
+            allowed = max(ready - pdb["spec"]["minAvailable"], 0)
+            if ready != pdb["status"]["currentHealthy"]:
                 self.put(
-                    merge_patch(budget, {"status": {"currentHealthy": ready, "disruptionsAllowed": allowed}})
+                    merge_patch(pdb, {"status": {"currentHealthy": ready, "disruptionsAllowed": allowed}})
                 )
 
-    def _taints(self, pod: Pod, machine: Machine, effect: str) -> list[Taint]:
+    def _untolerated_taints(self, pod: Pod, machine: Machine, effect: str) -> list[Taint]:
         taints = (taint for taint in self.nodes[machine.name].spec.taints if taint.effect == effect)
-        return [taint for taint in taints if not any(one.tolerates(taint) for one in pod.spec.tolerations)]
+        return [
+            taint
+            for taint in taints
+            if not any(toleration.tolerates(taint) for toleration in pod.spec.tolerations)
+        ]
 
     def _fits(self, pod: Pod, machine: Machine) -> bool:
         node, neighbours = self.nodes[machine.name], self.on(machine.name)
         return (
             not node.spec.unschedulable
-            and not self._taints(pod, machine, "NoSchedule")
+            and not self._untolerated_taints(pod, machine, "NoSchedule")
             and (pod.spec.node_selector or {}).items() <= node.metadata.labels.items()
             and all(
                 count + sum(other.pod.gpu_requests.get(name, 0) for other in neighbours)
@@ -189,23 +199,28 @@ class DemoCluster(InMemoryApiServer):
             )
         )
 
-    def _bind(self, tenant: SimulatedPod, machine: Machine, now: float, killed_at: float | None) -> None:
-        """As the device plugin does, take each slice from the card that has the most left."""
+    def _bind(self, simulated: SimulatedPod, machine: Machine, now: float, killed_at: float | None) -> None:
+        """Start a pod on a machine.
+
+        Like the device plugin, it takes each slice from the GPU that has the most free slices.
+        """
         taken = {held[2] for other in self.on(machine.name) for held in other.held if machine.mode != "dra"}
         free = {
-            place: [one for one in ids if one not in taken]
-            for place, ids in manifests.devices(machine).items()
-            if machine.mode == "dra" or manifests.resource_of(machine, place[1]) in tenant.pod.gpu_requests
+            device: [device_id for device_id in ids if device_id not in taken]
+            for device, ids in manifests.devices(machine).items()
+            if machine.mode == "dra"
+            or manifests.resource_of(machine, device[1]) in simulated.pod.gpu_requests
         }
-        for _ in range(tenant.workload.slices):
-            place = max(free, key=lambda place: len(free[place]))
-            tenant.held.append((*place, free[place].pop(0)))
-        tenant.started = now
+        for _ in range(simulated.workload.slices):
+            device = max(free, key=lambda device: len(free[device]))
+            simulated.held.append((*device, free[device].pop(0)))
+        simulated.started = now
         status = manifests.running_status(
-            tenant.pod.uid, now, killed_at if tenant.workload.oom_killed else None
+            simulated.pod.uid, now, killed_at if simulated.workload.oom_killed else None
         )
-        grant = "".join(f"{manifests.gpu_uuid(machine, card)},NVIDIA,6144,0:;" for card, _, _ in tenant.held)
-        notes = {HAMI_POD_ANNOTATION: grant} if machine.mode == "hami" else {}
+        grant = "".join(f"{manifests.gpu_uuid(machine, gpu)},NVIDIA,6144,0:;" for gpu, _, _ in simulated.held)
+        annotations = {HAMI_POD_ANNOTATION: grant} if machine.mode == "hami" else {}
         self._update(
-            tenant, {"metadata": {"annotations": notes}, "spec": {"nodeName": machine.name}, "status": status}
+            simulated,
+            {"metadata": {"annotations": annotations}, "spec": {"nodeName": machine.name}, "status": status},
         )

@@ -12,6 +12,8 @@ from gputop.util.clock import SYSTEM_CLOCK, Clock
 
 
 class DemoFeed(Feed):
+    """A feed of snapshots from the simulated fleet."""
+
     name = "simulated"
 
     def __init__(self, settings: Settings, clock: Clock = SYSTEM_CLOCK) -> None:
@@ -28,6 +30,7 @@ class DemoFeed(Feed):
 
 
 def demo_monitor(settings: Settings, clock: Clock = SYSTEM_CLOCK) -> Monitor:
+    """Create a `Monitor` of the simulated fleet."""
     feed = DemoFeed(settings, clock)
     api = feed.simulation.cluster.api("demo", settings.readonly)
     return Monitor(

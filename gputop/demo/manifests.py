@@ -1,4 +1,4 @@
-"""The simulated fleet as Kubernetes objects, and the ids under which its cards are handed out."""
+"""The simulated fleet as Kubernetes objects, and the device ids of its GPUs."""
 
 import hashlib
 import uuid
@@ -14,15 +14,18 @@ Json = dict[str, Any]
 
 BY_NAME = {machine.name: machine for machine in MACHINES}
 DRIVER = "580.105.08"
-_HASH = "6d5f7c9b8"
+_TEMPLATE_HASH = "6d5f7c9b8"
+_OWNER_KINDS = {"Pod": (), "Deployment": ("Deployment", "ReplicaSet")}
 
 
 @lru_cache(maxsize=1024)
 def stable_id(*parts: object) -> str:
+    """Return a UUID that is always the same for the same `parts`."""
     return str(uuid.UUID(bytes=hashlib.sha256(repr(parts).encode()).digest()[:16], version=4))
 
 
 def stamp(wall: float) -> str:
+    """Format a Unix time as a Kubernetes timestamp."""
     return datetime.fromtimestamp(wall, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
@@ -35,42 +38,45 @@ def mig_uuid(machine: Machine, card: int, instance: int) -> str:
 
 
 def devices(machine: Machine) -> dict[tuple[int, int | None], list[str]]:
-    """The ids on offer, by card and MIG instance."""
+    """The machine's device ids, by GPU index and MIG instance."""
     replicas = range(machine.replicas)
-    found: dict[tuple[int, int | None], list[str]] = {}
-    for card in range(machine.cards):
-        name = gpu_uuid(machine, card)
+    ids: dict[tuple[int, int | None], list[str]] = {}
+    for gpu in range(machine.cards):
+        name = gpu_uuid(machine, gpu)
         match machine.mode:
             case "mig":
                 for mig in range(1, len(machine.layout) + 1):
-                    found[card, mig] = _replicas(mig_uuid(machine, card, mig), machine)
+                    ids[gpu, mig] = _replica_ids(mig_uuid(machine, gpu, mig), machine)
             case "gke":
-                found[card, None] = [f"nvidia{card}/vgpu{n}" for n in replicas]
+                ids[gpu, None] = [f"nvidia{gpu}/vgpu{n}" for n in replicas]
             case "hami":
-                found[card, None] = [f"{name}-{n}" for n in replicas]
+                ids[gpu, None] = [f"{name}-{n}" for n in replicas]
             case "dra":
-                found[card, None] = [f"gpu-{card}"]
+                ids[gpu, None] = [f"gpu-{gpu}"]
             case "vgpu_host" | "passthrough":
-                found[card, None] = [stable_id(name, n) for n in replicas]
+                ids[gpu, None] = [stable_id(name, n) for n in replicas]
             case _:
-                found[card, None] = _replicas(name, machine)
-    return found
+                ids[gpu, None] = _replica_ids(name, machine)
+    return ids
 
 
-def _replicas(device: str, machine: Machine) -> list[str]:
+def _replica_ids(device: str, machine: Machine) -> list[str]:
     return [f"{device}::{n}" for n in range(machine.replicas)] if machine.replicas > 1 else [device]
 
 
 def resource_of(machine: Machine, mig: int | None) -> str:
+    """The resource name under which a GPU or one of its MIG instances is advertised."""
     return machine.resource.format(machine.layout[mig - 1][0] if mig else "")
 
 
 def offered(machine: Machine) -> dict[str, tuple[str, ...]]:
-    """The device plugin's ids, by resource."""
+    """The device plugin's allocatable ids, by resource."""
+    if machine.mode == "dra":
+        return {}
     ids: dict[str, tuple[str, ...]] = {}
-    for (_, mig), some in devices(machine).items() if machine.mode != "dra" else ():
+    for (_, mig), device_ids in devices(machine).items():
         name = resource_of(machine, mig)
-        ids[name] = (*ids.get(name, ()), *some)
+        ids[name] = (*ids.get(name, ()), *device_ids)
     return ids
 
 
@@ -89,7 +95,12 @@ def _node_labels(machine: Machine) -> dict[str, str]:
     if machine.mode in ("hami", "dra"):
         return labels
     suffix = "-SHARED" if machine.replicas > 1 and not machine.resource.endswith(".shared") else ""
-    strategy = "mps" if machine.mode == "mps" else "time-slicing" if machine.replicas > 1 else "none"
+    if machine.mode == "mps":
+        strategy = "mps"
+    elif machine.replicas > 1:
+        strategy = "time-slicing"
+    else:
+        strategy = "none"
     mixed = "{}" in machine.resource
     single = bool(machine.layout) and not mixed
     suffix = f"-MIG-{machine.layout[0][0]}{suffix}" if single else suffix
@@ -104,8 +115,8 @@ def _node_labels(machine: Machine) -> dict[str, str]:
 
 
 def node_manifest(machine: Machine) -> Json:
-    size = {"cpu": "64", "memory": "256Gi", "pods": "110"}
-    size |= {name: str(len(ids)) for name, ids in offered(machine).items()}
+    capacity = {"cpu": "64", "memory": "256Gi", "pods": "110"}
+    capacity |= {name: str(len(ids)) for name, ids in offered(machine).items()}
     annotations = {}
     if machine.mode == "hami":
         entry = f",{machine.replicas},{machine.model.memory_mib},100,NVIDIA-{machine.model.name},0,true:"
@@ -126,15 +137,15 @@ def node_manifest(machine: Machine) -> Json:
             "taints": [{"key": "nvidia.com/gpu", "value": "true", "effect": "NoSchedule"}],
         },
         "status": {
-            "capacity": size,
-            "allocatable": size,
+            "capacity": capacity,
+            "allocatable": capacity,
             "conditions": [{"type": "Ready", "status": "True"}],
         },
     }
 
 
-def _reference(workload: DemoWorkload, kind: str) -> Json:
-    name = f"{workload.name}-{_HASH}" if kind == "ReplicaSet" else workload.name
+def _owner_reference(workload: DemoWorkload, kind: str) -> Json:
+    name = f"{workload.name}-{_TEMPLATE_HASH}" if kind == "ReplicaSet" else workload.name
     version = "batch/v1" if kind == "Job" else "apps/v1"
     return {
         "apiVersion": version,
@@ -146,40 +157,41 @@ def _reference(workload: DemoWorkload, kind: str) -> Json:
 
 
 def owner_manifests(workload: DemoWorkload) -> list[Json]:
+    """The workload's controllers, and its PodDisruptionBudget if it has one."""
     count, selector = sum(count for _, count in workload.placed), {"matchLabels": {"app": workload.name}}
-    found = []
-    for kind in {"Pod": (), "Deployment": ("Deployment", "ReplicaSet")}.get(workload.kind, (workload.kind,)):
-        me = _reference(workload, kind)
-        owners = [_reference(workload, "Deployment")] if kind == "ReplicaSet" else []
-        found.append(
+    objects = []
+    for kind in _OWNER_KINDS.get(workload.kind, (workload.kind,)):
+        reference = _owner_reference(workload, kind)
+        owners = [_owner_reference(workload, "Deployment")] if kind == "ReplicaSet" else []
+        objects.append(
             {
-                "apiVersion": me["apiVersion"],
+                "apiVersion": reference["apiVersion"],
                 "kind": kind,
                 "metadata": {
-                    "name": me["name"],
+                    "name": reference["name"],
                     "namespace": workload.namespace,
-                    "uid": me["uid"],
+                    "uid": reference["uid"],
                     "ownerReferences": owners,
                 },
                 "spec": {"replicas": count, "selector": selector},
                 "status": {"replicas": count, "updatedReplicas": count, "readyReplicas": count},
             }
         )
-    if least := workload.min_available:
-        found.append(
+    if min_available := workload.min_available:
+        objects.append(
             {
                 "apiVersion": "policy/v1",
                 "kind": "PodDisruptionBudget",
                 "metadata": {"name": workload.name, "namespace": workload.namespace},
-                "spec": {"minAvailable": least, "selector": selector},
+                "spec": {"minAvailable": min_available, "selector": selector},
                 "status": {
-                    "disruptionsAllowed": count - least,
+                    "disruptionsAllowed": count - min_available,
                     "currentHealthy": count,
-                    "desiredHealthy": least,
+                    "desiredHealthy": min_available,
                 },
             }
         )
-    return found
+    return objects
 
 
 def pod_name(workload: DemoWorkload, number: int) -> str:
@@ -191,11 +203,11 @@ def pod_name(workload: DemoWorkload, number: int) -> str:
 
 def pod_manifest(workload: DemoWorkload, name: str, uid: str, created: float) -> Json:
     """A pod as its controller creates it: without a node."""
-    homes = [BY_NAME[node] for node, _ in workload.placed if node]
-    claims = bool(homes) and homes[0].mode == "dra"
+    machines = [BY_NAME[node] for node, _ in workload.placed if node]
+    uses_dra = bool(machines) and machines[0].mode == "dra"
     limits = {"cpu": "2", "memory": "8Gi"}
-    if workload.slices and not claims:
-        limits[workload.resource or homes[0].resource] = str(workload.slices)
+    if workload.slices and not uses_dra:
+        limits[workload.resource or machines[0].resource] = str(workload.slices)
     container: Json = {
         "name": "main",
         "image": f"example/{workload.name}",
@@ -214,31 +226,39 @@ def pod_manifest(workload: DemoWorkload, name: str, uid: str, created: float) ->
             "creationTimestamp": stamp(created),
             "labels": {
                 "app": workload.name,
-                **({"pod-template-hash": _HASH} if kind == "ReplicaSet" else {}),
+                **({"pod-template-hash": _TEMPLATE_HASH} if kind == "ReplicaSet" else {}),
             },
             "annotations": {BUDGET_ANNOTATION: workload.budget} if workload.budget else {},
-            "ownerReferences": [] if kind == "Pod" else [_reference(workload, kind)],
+            "ownerReferences": [] if kind == "Pod" else [_owner_reference(workload, kind)],
         },
         "spec": {
             "containers": [container],
-            "nodeSelector": {"pool": workload.pool or homes[0].pool},
+            "nodeSelector": {"pool": workload.pool or machines[0].pool},
             "tolerations": [{"key": "nvidia.com/gpu", "operator": "Exists", "effect": "NoSchedule"}],
-            "resourceClaims": [{"name": "gpu"}] if claims else [],
-            "schedulerName": "hami-scheduler" if homes and homes[0].mode == "hami" else "default-scheduler",
+            "resourceClaims": [{"name": "gpu"}] if uses_dra else [],
+            "schedulerName": "hami-scheduler"
+            if machines and machines[0].mode == "hami"
+            else "default-scheduler",
         },
         "status": {"phase": "Pending"},
     }
 
 
 def running_status(uid: str, bound: float, killed_at: float | None) -> Json:
+    """The status of a pod that was scheduled at `bound`, and OOM-killed at `killed_at` if given."""
     container: Json = {
         "name": "main",
         "containerID": "containerd://" + container_id(uid),
         "state": {"running": {}},
     }
     if killed_at is not None:
-        ended = {"reason": "OOMKilled", "exitCode": 137, "containerID": uid, "finishedAt": stamp(killed_at)}
-        container |= {"restartCount": 1, "lastState": {"terminated": ended}}
+        terminated = {
+            "reason": "OOMKilled",
+            "exitCode": 137,
+            "containerID": uid,
+            "finishedAt": stamp(killed_at),
+        }
+        container |= {"restartCount": 1, "lastState": {"terminated": terminated}}
     return {
         "phase": "Running",
         "startTime": stamp(bound),

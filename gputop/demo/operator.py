@@ -7,19 +7,23 @@ from gputop.kube.in_memory_server import InMemoryApiServer
 NAMESPACE = "gpu-operator"
 PLUGIN = "nvidia-device-plugin-daemonset"
 _IMAGE = "example/k8s-device-plugin:v0.17.0"
-_SERVED = [machine for machine in MACHINES if machine.mode in ("", "mps", "mig", "vgpu_guest")]
+_PLUGIN_MACHINES = [machine for machine in MACHINES if machine.mode in ("", "mps", "mig", "vgpu_guest")]
 
 
-def _profile(machine: Machine) -> tuple[str, str]:
+def _plugin_config(machine: Machine) -> tuple[str, str]:
+    """Return the name and the YAML of the device plugin config for a machine."""
     if machine.replicas == 1:
         return "unshared", "version: v1\n"
     renamed = "    renameByDefault: true\n" if machine.resource.endswith(".shared") else ""
     resource = resource_of(machine, 1 if machine.layout else None).removesuffix(".shared")
     kind = machine.mode if machine.mode in ("mps", "mig") else "time-slicing"
-    return f"{kind}-{machine.replicas}{'-renamed' if renamed else ''}", (
-        f"version: v1\nsharing:\n  {'mps' if kind == 'mps' else 'timeSlicing'}:\n{renamed}    resources:\n"
+    suffix = "-renamed" if renamed else ""
+    section = "mps" if kind == "mps" else "timeSlicing"
+    config = (
+        f"version: v1\nsharing:\n  {section}:\n{renamed}    resources:\n"
         f"    - name: {resource}\n      replicas: {machine.replicas}\n"
     )
+    return f"{kind}-{machine.replicas}{suffix}", config
 
 
 def _object(api_version: str, kind: str, name: str, **fields: object) -> Json:
@@ -29,9 +33,9 @@ def _object(api_version: str, kind: str, name: str, **fields: object) -> Json:
 
 
 def install_operator(cluster: InMemoryApiServer, started: float) -> None:
-    """Call it once the nodes are there."""
-    choice = {"name": "gpu-sharing", "default": "unshared"}
-    pod = {
+    """Add the GPU Operator's objects to the cluster. Call it once the nodes exist."""
+    config = {"name": "gpu-sharing", "default": "unshared"}
+    pod_spec = {
         "containers": [{"name": "nvidia-device-plugin", "image": _IMAGE}],
         "tolerations": [{"key": "nvidia.com/gpu", "operator": "Exists", "effect": "NoSchedule"}],
     }
@@ -39,28 +43,28 @@ def install_operator(cluster: InMemoryApiServer, started: float) -> None:
         "nvidia.com/v1",
         "ClusterPolicy",
         "cluster-policy",
-        spec={"devicePlugin": {"config": choice}},
+        spec={"devicePlugin": {"config": config}},
         status={"state": "ready", "namespace": NAMESPACE},
     )
-    plugin = _object("apps/v1", "DaemonSet", PLUGIN, spec={"template": {"spec": pod}})
+    plugin = _object("apps/v1", "DaemonSet", PLUGIN, spec={"template": {"spec": pod_spec}})
     cluster.put(_object("v1", "Namespace", NAMESPACE))
-    cluster.put(_object("v1", "ConfigMap", choice["name"], data=dict(map(_profile, _SERVED))))
+    cluster.put(_object("v1", "ConfigMap", config["name"], data=dict(map(_plugin_config, _PLUGIN_MACHINES))))
     cluster.put(policy)
-    cluster.put(_owned(plugin, policy))
+    cluster.put(_with_owner(plugin, policy))
     nodes = {node["metadata"]["name"]: node for node in cluster.objects("Node")}
-    for machine in _SERVED:
+    for machine in _PLUGIN_MACHINES:
         node = nodes[machine.name]
         if machine.replicas > 1:
-            node["metadata"]["labels"]["nvidia.com/device-plugin.config"] = _profile(machine)[0]
+            node["metadata"]["labels"]["nvidia.com/device-plugin.config"] = _plugin_config(machine)[0]
             cluster.put(node)
         name = f"{PLUGIN}-{stable_id(machine.name)[:5]}"
         status = running_status(stable_id("Pod", name), started, None)
-        running = _object("v1", "Pod", name, spec=pod | {"nodeName": machine.name}, status=status)
+        running = _object("v1", "Pod", name, spec=pod_spec | {"nodeName": machine.name}, status=status)
         running["metadata"]["creationTimestamp"] = stamp(started)
-        cluster.put(_owned(running, plugin))
+        cluster.put(_with_owner(running, plugin))
 
 
-def _owned(obj: Json, owner: Json) -> Json:
+def _with_owner(obj: Json, owner: Json) -> Json:
     reference = {key: owner[key] for key in ("apiVersion", "kind")} | {"controller": True}
     obj["metadata"]["ownerReferences"] = [
         reference | {key: owner["metadata"][key] for key in ("name", "uid")}

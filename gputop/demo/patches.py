@@ -1,4 +1,4 @@
-"""JSON merge patches, which are all that gputop sends."""
+"""Apply JSON merge patches, the only kind of patch that gputop sends."""
 
 from typing import Any
 

@@ -1,9 +1,11 @@
-"""The simulated fleet: its machines and what runs on them. Every name and figure is made up."""
+"""The simulated fleet: its machines and what runs on them. Every name and value is made up."""
 
 from typing import NamedTuple
 
 
 class GpuModel(NamedTuple):
+    """The specifications of one GPU model."""
+
     name: str
     memory_mib: int
     reserved_mib: int
@@ -23,6 +25,8 @@ GB10 = GpuModel("NVIDIA GB10", 0, 0, 120)
 
 
 class Machine(NamedTuple):
+    """One simulated GPU node."""
+
     name: str
     pool: str
     model: GpuModel
@@ -33,31 +37,34 @@ class Machine(NamedTuple):
     resource: str = "nvidia.com/gpu"
     """With `{}` for the profile under MIG's `mixed` strategy."""
     layout: tuple[tuple[str, int], ...] = ()
-    """The profile and MiB of each MIG instance of a card."""
+    """The profile and MiB of each MIG instance of a GPU."""
     desktop: bool = False
-    """Its own display server shares the first card."""
+    """Whether the host's display server shares the first GPU."""
     cordoned: bool = False
     xid: int = 0
-    """Seen on its last card a few minutes before the start."""
+    """An XID that its last GPU reports a few minutes before the start."""
 
 
 class DemoWorkload(NamedTuple):
+    """One simulated workload, and how each of its pods uses the GPU."""
+
     namespace: str
     name: str
     kind: str
     """`Deployment`, `StatefulSet`, `Job` or `Pod`."""
     placed: tuple[tuple[str, int], ...]
-    """Where its pods are at the start: node and count. With no node, they wait."""
+    """Where its pods are at the start: node and count. With no node, they are Pending."""
     memory_mib: int
     busy: float
     slices: int = 1
     encoder: float = 0
     leak_mib_per_second: float = 0
     budget: str = ""
+    """The value of its pods' VRAM budget annotation."""
     resource: str = ""
     oom_killed: bool = False
     min_available: int = 0
-    """Has a disruption budget, if above 0."""
+    """If above 0, the workload has a PodDisruptionBudget with this `minAvailable`."""
     pool: str = ""
     """Where it may run; by default, the pool that it starts in."""
 

@@ -1,4 +1,4 @@
-"""The simulated fleet, read through the real ledger."""
+"""Run the simulated fleet through the real attribution code."""
 
 from collections.abc import Callable
 from itertools import pairwise
@@ -15,24 +15,32 @@ from gputop.node.attribution.usage_tracker import UsageTracker
 from gputop.util.clock import SYSTEM_CLOCK, Clock
 
 _PAST_SECONDS = (720, 540, 380, 250, 160, 95, 50, 20, 0)
-"""The moments lived through before the start, so that an idle pod and a leak show at once."""
+"""How long before the start each past reading is taken, so that an idle pod and a leak show at once."""
 _LONGEST_GAP_SECONDS = 400
 
 
 class Simulation:
+    """The simulated cluster, with a `UsageTracker` for each node that has an exporter."""
+
     def __init__(
         self,
         settings: Settings,
         on_past: Callable[[NodeSnapshot, float, float], None] | None = None,
         clock: Clock = SYSTEM_CLOCK,
     ) -> None:
-        """`on_past` is given each snapshot from before the start, with when it ends and how long it holds."""
+        """Build the cluster and simulate its recent past.
+
+        `on_past` is called with each snapshot from before the start, the time at which its period ends, and
+        the period's length.
+        """
         self._clock = clock
         self._wall, self._start = self._clock.time(), self._clock.monotonic()
         self.cluster = DemoCluster(self._wall, clock)
         # A passthrough host has no driver, and so no exporter.
         self._trackers = {
-            one: UsageTracker(one.name, settings) for one in MACHINES if one.mode != "passthrough"
+            machine: UsageTracker(machine.name, settings)
+            for machine in MACHINES
+            if machine.mode != "passthrough"
         }
         for ago, until in pairwise(_PAST_SECONDS):
             for snapshot, _ in self._read_at(self._start - ago):
@@ -40,6 +48,7 @@ class Simulation:
                     on_past(snapshot, self._start - until, ago - until)
 
     def read(self) -> list[tuple[NodeSnapshot, Counters]]:
+        """Return each node's current snapshot and counters."""
         return self._read_at(self._clock.monotonic())
 
     def _read_at(self, now: float) -> list[tuple[NodeSnapshot, Counters]]:
@@ -50,8 +59,8 @@ class Simulation:
         )
         results = []
         for machine, tracker in self._trackers.items():
-            node, tenants = self.cluster.nodes[machine.name], self.cluster.on(machine.name)
-            inputs = read_machine(machine, node, tenants, wall, gap, self._wall - 200)
+            node, pods = self.cluster.nodes[machine.name], self.cluster.on(machine.name)
+            inputs = read_machine(machine, node, pods, wall, gap, self._wall - 200)
             snapshot = tracker.account(inputs, now, wall, gap)
             results.append((replace(snapshot, demo=True, sources=sources), tracker.counters))
         return results

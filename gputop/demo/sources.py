@@ -1,4 +1,4 @@
-"""What NVML, the kubelet and /proc would say on a simulated machine. It is a function of the time."""
+"""What NVML, the kubelet and /proc would report on a simulated machine, as a function of time."""
 
 import math
 import zlib
@@ -27,73 +27,84 @@ from gputop.node.attribution.inputs import NodeInputs
 from gputop.util.units import MIB
 
 _LEAK_SECONDS = 1140
-"""A leaking process fills its card, crashes and starts again this often."""
+"""A leaking process fills its GPU, crashes and starts again this often."""
 _LEAKED_AT_START = 530
 _DISPLAY_PID, _MPS_PID = 900, 901
-_HOST = {_DISPLAY_PID: ProcessOwner(name="Xorg"), _MPS_PID: ProcessOwner(name="nvidia-cuda-mps")}
+_HOST_PROCESSES = {_DISPLAY_PID: ProcessOwner(name="Xorg"), _MPS_PID: ProcessOwner(name="nvidia-cuda-mps")}
 
 
-def _seed(tenant: SimulatedPod) -> int:
-    return zlib.crc32(tenant.pod.uid.encode())
+def _seed(simulated: SimulatedPod) -> int:
+    return zlib.crc32(simulated.pod.uid.encode())
 
 
-def _pid(tenant: SimulatedPod) -> int:
-    return 1000 + _seed(tenant) % 4_000_000
+def _pid(simulated: SimulatedPod) -> int:
+    return 1000 + _seed(simulated) % 4_000_000
 
 
 def _wave(seed: int, now: float) -> float:
-    """About 1, with a slow swell and a quick ripple."""
+    """A factor that varies around 1, as the sum of a slow and a fast sine wave."""
     return (
         1 + 0.22 * math.sin(now / (50 + seed % 70) + seed) + 0.13 * math.sin(now / (3 + seed % 7) + seed / 7)
     )
 
 
-def _process(tenant: SimulatedPod, mig: int | None, now: float) -> ProcessReading:
-    work, seed = tenant.workload, _seed(tenant)
-    leaked = work.leak_mib_per_second * (
-        (now - tenant.started - AGE_SECONDS + _LEAKED_AT_START) % _LEAK_SECONDS
+def _process(simulated: SimulatedPod, mig: int | None, now: float) -> ProcessReading:
+    workload, seed = simulated.workload, _seed(simulated)
+    leaked = workload.leak_mib_per_second * (
+        (now - simulated.started - AGE_SECONDS + _LEAKED_AT_START) % _LEAK_SECONDS
     )
-    if tenant.number >= 1000:  # A replacement starts clean.
-        leaked = work.leak_mib_per_second * ((now - tenant.started) % _LEAK_SECONDS)
+    if simulated.number >= 1000:  # A replacement starts clean.
+        leaked = workload.leak_mib_per_second * ((now - simulated.started) % _LEAK_SECONDS)
     stream = EncoderSession(
         codec="h264", width=2560, height=1440, fps=60 - seed % 2, latency_seconds=0.004 * _wave(seed, now)
     )
     return ProcessReading(
-        pid=_pid(tenant),
-        kinds=("graphics",) if work.encoder else ("compute",),
+        pid=_pid(simulated),
+        kinds=("graphics",) if workload.encoder else ("compute",),
         mig=mig,
-        memory_used_bytes=round(work.memory_mib * (0.85 + seed % 30 / 100) + leaked) * MIB,
-        utilization_ratio=work.busy * _wave(seed, now),
-        encoder_utilization_ratio=work.encoder * _wave(seed + 1, now),
+        memory_used_bytes=round(workload.memory_mib * (0.85 + seed % 30 / 100) + leaked) * MIB,
+        utilization_ratio=workload.busy * _wave(seed, now),
+        encoder_utilization_ratio=workload.encoder * _wave(seed + 1, now),
         decoder_utilization_ratio=0,
-        streams=(stream,) if work.encoder else (),
+        streams=(stream,) if workload.encoder else (),
     )
 
 
-def _squeeze(processes: list[ProcessReading], room: int) -> list[ProcessReading]:
-    """A device has only so much time and memory; the largest process gets what memory is left."""
-    busy = max(sum(one.utilization_ratio or 0 for one in processes), 1)
-    excess = max(sum(one.memory_used_bytes or 0 for one in processes) - room, 0) if room > 0 else 0
-    largest = max(processes, key=lambda one: one.memory_used_bytes or 0, default=None)
+def _fit_to_device(processes: list[ProcessReading], capacity_bytes: int) -> list[ProcessReading]:
+    """Scale the processes down to fit a device's time and VRAM. The largest gets the VRAM that is left."""
+    busy = max(sum(process.utilization_ratio or 0 for process in processes), 1)
+    excess = (
+        max(sum(process.memory_used_bytes or 0 for process in processes) - capacity_bytes, 0)
+        if capacity_bytes > 0
+        else 0
+    )
+    largest = max(processes, key=lambda process: process.memory_used_bytes or 0, default=None)
     return [
         replace(
-            one,
-            utilization_ratio=(one.utilization_ratio or 0) / busy,
-            memory_used_bytes=max((one.memory_used_bytes or 0) - (excess if one is largest else 0), 0),
+            process,
+            utilization_ratio=(process.utilization_ratio or 0) / busy,
+            memory_used_bytes=max(
+                (process.memory_used_bytes or 0) - (excess if process is largest else 0), 0
+            ),
         )
-        for one in processes
+        for process in processes
     ]
 
 
-def _card(
-    machine: Machine, index: int, tenants: Sequence[SimulatedPod], now: float, seconds: float
+def _devices_used(simulated: SimulatedPod) -> list[tuple[int, int | None]]:
+    """The GPU index and MIG instance of each device that a pod runs on. Without a slice, it uses GPU 0."""
+    return list(dict.fromkeys((index, mig) for index, mig, _ in simulated.held)) or [(0, None)]
+
+
+def _gpu_reading(
+    machine: Machine, index: int, pods: Sequence[SimulatedPod], now: float, seconds: float
 ) -> GpuReading:
     model = machine.model
     processes = [
-        _process(tenant, mig, now)
-        for tenant in tenants
-        for card, mig in dict.fromkeys((card, mig) for card, mig, _ in tenant.held) or [(0, None)]
-        if card == index
+        _process(simulated, mig, now)
+        for simulated in pods
+        for gpu_index, mig in _devices_used(simulated)
+        if gpu_index == index
     ]
     if machine.desktop and index == 0:
         processes.append(
@@ -105,12 +116,14 @@ def _card(
     processes = [
         squeezed
         for mig, mib in (sizes.items() or [(None, model.memory_mib - model.reserved_mib)])
-        for squeezed in _squeeze([one for one in processes if one.mig == mig], (mib - 200) * MIB)
+        for squeezed in _fit_to_device(
+            [process for process in processes if process.mig == mig], (mib - 200) * MIB
+        )
     ]
-    busy = round(min(sum(one.utilization_ratio or 0 for one in processes), 1), 2)
-    streams = [stream for one in processes for stream in one.streams]
+    busy = round(min(sum(process.utilization_ratio or 0 for process in processes), 1), 2)
+    streams = [stream for process in processes for stream in process.streams]
     virtual: dict[str, Virtualization] = {"vgpu_guest": "vgpu_guest", "vgpu_host": "vgpu_host"}
-    card = GpuReading(
+    gpu = GpuReading(
         uuid=manifests.gpu_uuid(machine, index),
         index=index,
         minor=index,
@@ -121,7 +134,7 @@ def _card(
         persistence_mode=True,
         compute_mode="exclusive" if machine.mode == "mps" else "default",
         utilization_ratio=busy,
-        memory_used_bytes=sum(one.memory_used_bytes or 0 for one in processes) + 18 * MIB,
+        memory_used_bytes=sum(process.memory_used_bytes or 0 for process in processes) + 18 * MIB,
         memory_total_bytes=model.memory_mib * MIB,
         memory_reserved_bytes=model.reserved_mib * MIB,
         memory_activity_ratio=round(busy * 0.6, 2),
@@ -141,11 +154,11 @@ def _card(
         streams_known=True,
     )
     if not model.encoder:
-        return card
+        return gpu
     return replace(
-        card,
+        gpu,
         encoder_utilization_ratio=round(
-            min(sum(one.encoder_utilization_ratio or 0 for one in processes), 1), 2
+            min(sum(process.encoder_utilization_ratio or 0 for process in processes), 1), 2
         ),
         decoder_utilization_ratio=0,
         encoder_sessions=len(streams),
@@ -154,12 +167,12 @@ def _card(
     )
 
 
-def _in_mode(card: GpuReading, machine: Machine) -> GpuReading:
+def _apply_mode(gpu: GpuReading, machine: Machine) -> GpuReading:
     """Hide what the driver hides in this mode."""
-    processes = card.processes or ()
+    processes = gpu.processes or ()
     if not machine.model.memory_mib:
         return replace(
-            card,
+            gpu,
             unified_memory=True,
             memory_used_bytes=None,
             memory_total_bytes=None,
@@ -170,82 +183,93 @@ def _in_mode(card: GpuReading, machine: Machine) -> GpuReading:
             pid=_MPS_PID,
             kinds=("compute",),
             memory_used_bytes=30 * MIB,
-            utilization_ratio=card.utilization_ratio,
+            utilization_ratio=gpu.utilization_ratio,
         )
         return replace(
-            card,
-            processes=(*(replace(one, kinds=("mps",), utilization_ratio=0) for one in processes), server),
+            gpu,
+            processes=(
+                *(replace(process, kinds=("mps",), utilization_ratio=0) for process in processes),
+                server,
+            ),
         )
     if machine.mode == "vgpu_host":
-        ids = manifests.devices(machine)[card.index, None]
+        ids = manifests.devices(machine)[gpu.index, None]
         vgpus = tuple(
             Vgpu(
                 uuid=name,
                 profile="A10-12Q",
-                memory_used_bytes=one.memory_used_bytes,
+                memory_used_bytes=process.memory_used_bytes,
                 memory_total_bytes=12288 * MIB,
             )
-            for name, one in zip(ids, processes, strict=False)
+            for name, process in zip(ids, processes, strict=False)
         )
-        return replace(card, vgpus=vgpus, processes=())
+        return replace(gpu, vgpus=vgpus, processes=())
     if machine.mode != "mig":
-        return card
+        return gpu
     instances = tuple(
         MigInstance(
             id=mig,
-            uuids=(manifests.mig_uuid(machine, card.index, mig),),
+            uuids=(manifests.mig_uuid(machine, gpu.index, mig),),
             profile=profile,
             memory_total_bytes=mib * MIB,
-            memory_used_bytes=sum(one.memory_used_bytes or 0 for one in processes if one.mig == mig),
-            activity_ratio=round(sum(one.utilization_ratio or 0 for one in processes if one.mig == mig), 2),
+            memory_used_bytes=sum(
+                process.memory_used_bytes or 0 for process in processes if process.mig == mig
+            ),
+            activity_ratio=round(
+                sum(process.utilization_ratio or 0 for process in processes if process.mig == mig), 2
+            ),
         )
         for mig, (profile, mib) in enumerate(machine.layout, 1)
     )
-    blank = tuple(replace(one, utilization_ratio=None, decoder_utilization_ratio=None) for one in processes)
+    without_utilization = tuple(
+        replace(process, utilization_ratio=None, decoder_utilization_ratio=None) for process in processes
+    )
     return replace(
-        card,
+        gpu,
         mig_enabled=True,
         instances=instances,
         utilization_ratio=None,
         engine_activity_ratio=None,
         sampled_seconds=None,
-        processes=blank,
+        processes=without_utilization,
     )
 
 
 def read_machine(
     machine: Machine, node: Node, tenants: Sequence[SimulatedPod], now: float, seconds: float, xid_at: float
 ) -> NodeInputs:
-    cards = [
-        _in_mode(_card(machine, index, tenants, now, seconds), machine) for index in range(machine.cards)
+    """Return what a simulated machine's sources report at `now`."""
+    gpus = [
+        _apply_mode(_gpu_reading(machine, index, tenants, now, seconds), machine)
+        for index in range(machine.cards)
     ]
     if machine.xid and now >= xid_at:
-        cards[-1] = replace(
-            cards[-1], xids=(Xid(code=machine.xid, count=1, first_seen=xid_at, last_seen=xid_at),)
+        gpus[-1] = replace(
+            gpus[-1], xids=(Xid(code=machine.xid, count=1, first_seen=xid_at, last_seen=xid_at),)
         )
     holdings = tuple(
         DeviceAssignment(
-            namespace=one.pod.namespace,
-            pod=one.pod.name,
+            namespace=simulated.pod.namespace,
+            pod=simulated.pod.name,
             container="main",
             resource=DRA_DRIVER if machine.mode == "dra" else manifests.resource_of(machine, held[1]),
             device_id=held[2],
         )
-        for one in tenants
-        for held in one.held
+        for simulated in tenants
+        for held in simulated.held
     )
     owners = {
-        _pid(one): ProcessOwner(
-            name="Xwayland" if one.workload.encoder else "python3",
-            pod_uid=one.pod.uid,
-            container_id=manifests.container_id(one.pod.uid),
+        _pid(simulated): ProcessOwner(
+            name="Xwayland" if simulated.workload.encoder else "python3",
+            pod_uid=simulated.pod.uid,
+            container_id=manifests.container_id(simulated.pod.uid),
         )
-        for one in tenants
+        for simulated in tenants
     }
     return NodeInputs(
-        nvml=cards,
+        nvml=gpus,
         allocation=KubeletAllocation(holdings=holdings, allocatable=manifests.offered(machine)),
-        owners=_HOST | owners,
-        pods=[tenant.pod for tenant in tenants],
+        owners=_HOST_PROCESSES | owners,
+        pods=[simulated.pod for simulated in tenants],
         node=node,
     )
