@@ -1,1 +1,1 @@
-"""Decisions: does a pod fit, and plans for drain, rebalance and enforce. No I/O."""
+"""Scheduling simulation and the plans for drain, rebalance and enforce. This package does no I/O."""

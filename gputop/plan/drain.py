@@ -1,4 +1,4 @@
-"""Which pods a drain removes, by kubectl's rules, and what then becomes of each."""
+"""The drain plan: which pods are removed, by kubectl's rules, and what happens to each."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -13,7 +13,7 @@ from gputop.plan.fit import Placement
 
 
 class DrainOptions(Record, frozen=True, kw_only=True):
-    """Each field is the flag of that name. Times are in seconds."""
+    """The options of a drain. Each field is the flag of that name; times are in seconds."""
 
     ignore_daemonsets: bool = False
     delete_emptydir_data: bool = False
@@ -22,7 +22,7 @@ class DrainOptions(Record, frozen=True, kw_only=True):
     wait_idle: bool = False
     wait_ready: bool = False
     idle_for: float | None = None
-    """Unset, it is the settings' `thresholds.idle_after`."""
+    """Defaults to the setting `thresholds.idle_after`."""
     grace_period: int = -1
     timeout: float = 0
     pod_selector: str = ""
@@ -32,7 +32,7 @@ class DrainOptions(Record, frozen=True, kw_only=True):
 
 
 class SkippedPod(NamedTuple):
-    """A pod that stays. One that `blocks` refuses the whole drain."""
+    """A pod that a drain does not remove. If `blocks` is set, the whole drain is refused."""
 
     pod: Pod
     text: str
@@ -40,78 +40,89 @@ class SkippedPod(NamedTuple):
 
 
 class DrainPlan(NamedTuple):
+    """The predicted outcome of each removal, the skipped pods, and any reasons to refuse the drain."""
+
     outcomes: tuple[EvictionOutcome, ...]
     kept: tuple[SkippedPod, ...]
     refusals: tuple[str, ...]
 
 
 def is_overdue_terminating(pod: Pod, options: DrainOptions, now: float) -> bool:
+    """Whether the pod is past its deletionTimestamp by more than --skip-wait-for-delete-timeout."""
     since, limit = pod.metadata.deletion_timestamp, options.skip_wait_for_delete_timeout
     return limit > 0 and since is not None and int(now - since.timestamp()) > limit
 
 
 def skip_reason(pod: Pod, options: DrainOptions, related: PodDependencies, now: float) -> SkippedPod | None:
-    """kubectl's filters, in its order. None means that the pod goes."""
+    """Return why the drain skips the pod, or None to remove it. These are kubectl's filters, in order."""
     if is_overdue_terminating(pod, options, now):
-        return SkippedPod(pod, "has been shutting down for longer than --skip-wait-for-delete-timeout")
+        return SkippedPod(pod, "has been Terminating for longer than --skip-wait-for-delete-timeout")
     owner = owner_key(pod)
-    if owner[0] == "DaemonSet" and not pod.finished:
+    owner_kind, owner_namespace, _ = owner
+    if owner_kind == "DaemonSet" and not pod.finished:
         if owner in related.forbidden:
             return SkippedPod(
-                pod, f"its DaemonSet cannot be read: ask for 'get' on daemonsets in {owner[1]}", True
+                pod,
+                f"its DaemonSet cannot be read: ask for 'get' on daemonsets in {owner_namespace}",
+                blocks=True,
             )
         if owner not in related.workloads or related.owner_of(pod) is not None:
             if options.ignore_daemonsets:
                 return SkippedPod(pod, "DaemonSet pod")
-            return SkippedPod(pod, "DaemonSet pod: use --ignore-daemonsets to leave it", True)
+            return SkippedPod(pod, "DaemonSet pod: use --ignore-daemonsets to leave it", blocks=True)
         if not options.force:
-            return SkippedPod(pod, "its DaemonSet is gone, so it would be lost for good: use --force", True)
+            return SkippedPod(
+                pod, "its DaemonSet is gone, so it would be lost for good: use --force", blocks=True
+            )
     if pod.mirror:
         return SkippedPod(pod, "static pod")
     if pod.finished:
         return None
-    needs = []
+    problems = []
     if not options.delete_emptydir_data and any(volume.empty_dir for volume in pod.spec.volumes):
-        needs.append("would lose its emptyDir data: use --delete-emptydir-data")
+        problems.append("would lose its emptyDir data: use --delete-emptydir-data")
     if not options.force and pod.metadata.controller is None:
-        needs.append("has no controller, so it would be lost for good: use --force")
-    return SkippedPod(pod, "; ".join(needs), True) if needs else None
+        problems.append("has no controller, so it would be lost for good: use --force")
+    return SkippedPod(pod, "; ".join(problems), blocks=True) if problems else None
 
 
 def plan_drain(
     fleet: Fleet, nodes: Sequence[str], options: DrainOptions, related: PodDependencies
 ) -> DrainPlan:
+    """Plan a drain of `nodes`. No replacement is placed on any of them."""
     selector = parse_selector(options.pod_selector)
-    going, kept = [], []
+    to_remove, kept = [], []
     for name in nodes:
         for pod in sorted(fleet.by_name[name].pods, key=lambda pod: pod.key):
             if not selector.matches(pod.metadata.labels):
                 continue
-            if stays := skip_reason(pod, options, related, fleet.now):
-                kept.append(stays)
+            if skip := skip_reason(pod, options, related, fleet.now):
+                kept.append(skip)
             else:
-                going.append(pod)
+                to_remove.append(pod)
     outcomes = simulate_evictions(
-        going, Placement(fleet, related), closed=set(nodes), by_delete=options.disable_eviction
+        to_remove, Placement(fleet, related), closed=set(nodes), by_delete=options.disable_eviction
     )
-    refusals = [f"{each.pod.key}: {each.text}" for each in kept if each.blocks]
+    refusals = [f"{skipped.pod.key}: {skipped.text}" for skipped in kept if skipped.blocks]
     if options.wait_ready:
         stuck = [outcome for outcome in outcomes if outcome.kind in ("pending", "harmed")]
         refusals += [f"--wait-ready cannot be met: {outcome.pod.key} {outcome.text}" for outcome in stuck]
     if options.wait_idle:
-        foreign = (name for name in nodes if fleet.by_name[name].foreign)
+        foreign_nodes = (name for name in nodes if fleet.by_name[name].foreign)
         refusals += [
-            f"--wait-idle cannot be met: the readings for {name} are another cluster's" for name in foreign
+            f"--wait-idle cannot be met: the readings for {name} belong to another cluster"
+            for name in foreign_nodes
         ]
     return DrainPlan(tuple(outcomes), tuple(kept), tuple(refusals))
 
 
 def uses_gpu(pod: Pod, view: NodeView | None) -> bool:
+    """Whether the pod is live and either requests a GPU or appears in a GPU's readings."""
     return not (pod.finished or pod.terminating) and (pod.wants_gpu or bool(view and view.uses_of(pod)))
 
 
 def idle_seconds(pod: Pod, view: NodeView | None) -> float | None:
-    """How long the pod has been quiet on all of its cards; None where that is not known."""
+    """Return how long the pod has been quiet on all of its GPUs, or None if that is unknown."""
     uses = [use for _, use in view.uses_of(pod)] if view else []
     if any(use.streaming for use in uses):
         return 0

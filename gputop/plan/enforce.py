@@ -1,4 +1,7 @@
-"""Which pod to evict from a card that has stayed nearly full, since time-slicing limits nobody's VRAM."""
+"""The enforce plan: which pod to evict from a GPU that has stayed nearly full.
+
+Time-slicing does not limit a pod's VRAM, so eviction is the only way to enforce a VRAM budget.
+"""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -19,7 +22,7 @@ OWNER_PAUSE_SECONDS = 3600
 
 
 class EnforceOptions(Record, frozen=True, kw_only=True):
-    """Each field is the flag of that name."""
+    """The options of enforce. Each field is the flag of that name."""
 
     fair_share: bool = False
     include_streaming: bool = False
@@ -29,34 +32,40 @@ class EnforceOptions(Record, frozen=True, kw_only=True):
 
 
 class EnforceDecision(NamedTuple):
-    """On one card that is nearly full."""
+    """The decision for one GPU that is nearly full."""
 
     node: str
     gpu: Gpu
     text: str
-    """Why the pod goes, or why none does."""
+    """Why `pod` is evicted, or why no pod is."""
     pod: Pod | None = None
     early: bool = False
-    """A pod goes if the card stays as it is for the rest of the minute."""
+    """A pod will be evicted once the GPU has been nearly full for `SUSTAINED_SECONDS`."""
     held: bool = False
-    """A pod should go, and may not."""
+    """A pod should be evicted, but something blocks that."""
 
     @property
     def card(self) -> str:
+        """The GPU's display name, such as `gpu-1 GPU 0`."""
         return f"{self.node} GPU {self.gpu.index}"
 
 
 def owner_of(pod: Pod) -> str:
-    """A Deployment rather than its ReplicaSet, so that a rollout does not start the hour afresh."""
+    """Return the key under which evictions of the pod's workload are recorded.
+
+    It names the Deployment rather than its ReplicaSet, so that a rollout does not reset the limit of one
+    eviction an hour.
+    """
     return "/".join((pod.namespace, *pod.workload))
 
 
 def full_gpus(fleet: Fleet, settings: Settings, selector: str) -> list[tuple[NodeView, Gpu]]:
-    nodes = parse_selector(selector)
+    """Return the unpartitioned GPUs that are nearly full, on the nodes that match `selector`."""
+    node_selector = parse_selector(selector)
     return [
         (view, gpu)
         for view in fleet.nodes
-        if view.node is not None and nodes.matches(view.labels)
+        if view.node is not None and node_selector.matches(view.labels)
         for gpu in view.gpus
         if not gpu.partitioned and (gpu.fill_ratio or 0) > _threshold(view, settings)
     ]
@@ -69,20 +78,28 @@ def plan_enforce(
     options: EnforceOptions,
     history: Mapping[str, float],
 ) -> list[EnforceDecision]:
-    """`history` has the time of the last eviction, by owner and by card UUID."""
+    """Decide, for each GPU that is nearly full, which pod to evict, if any.
+
+    `history` holds the time of the last eviction, by owner and by GPU UUID.
+    """
     require_complete_view(fleet, "enforce")
     enforcer = _Enforcer(related, options, dict(history), fleet.now)
-    cards = full_gpus(fleet, settings, options.selector)
-    return [enforcer.decide(view, gpu, _threshold(view, settings)) for view, gpu in cards]
+    gpus = full_gpus(fleet, settings, options.selector)
+    return [enforcer.decide(view, gpu, _threshold(view, settings)) for view, gpu in gpus]
 
 
 def _threshold(view: NodeView, settings: Settings) -> float:
-    """The exporter's own, since that is the one that its clock of a full card runs by."""
-    known = view.snapshot.thresholds if view.snapshot else {}
-    return known.get("memory_full", settings.thresholds.memory_full)
+    """Return the fill ratio above which a GPU is nearly full.
+
+    The exporter's threshold is preferred, because the exporter computes `nearly_full_seconds` with it.
+    """
+    reported = view.snapshot.thresholds if view.snapshot else {}
+    return reported.get("memory_full", settings.thresholds.memory_full)
 
 
 class _Enforcer(NamedTuple):
+    """The state of one enforce plan. Its decisions go into `history`, so no owner loses two pods."""
+
     related: PodDependencies
     options: EnforceOptions
     history: dict[str, float]
@@ -92,39 +109,43 @@ class _Enforcer(NamedTuple):
         pods = [(use, pod_of(use, view)) for use in gpu.pods]
         leaving = any(use.memory_used_bytes and (pod is None or pod.terminating) for use, pod in pods)
         if leaving or self.now - self.history.get(gpu.uuid, -SUSTAINED_SECONDS) < SUSTAINED_SECONDS:
-            return EnforceDecision(view.name, gpu, "a pod has just left it, so it is measured again first")
-        over = [(use, pod) for use, pod in pods if pod is not None and self._counts(use)]
-        over.sort(key=lambda pair: (-pair[0].over_budget_bytes, pair[1].key))
-        if not over:
-            which = "its" if self.options.fair_share else "an explicit"
-            hint = (
-                " (--fair-share counts shares too)" if any(use.over_budget_bytes for use in gpu.pods) else ""
-            )
             return EnforceDecision(
-                view.name,
-                gpu,
-                f"no pod is over {which} budget{hint}",
+                view.name, gpu, "a pod has just left the GPU, so it is measured again first"
             )
+        over_budget = [
+            (use, pod) for use, pod in pods if pod is not None and self._is_over_enforced_budget(use)
+        ]
+        over_budget.sort(key=lambda pair: (-pair[0].over_budget_bytes, pair[1].key))
+        if not over_budget:
+            which = "its" if self.options.fair_share else "an explicit"
+            text = f"no pod is over {which} VRAM budget"
+            if any(use.over_budget_bytes for use in gpu.pods):
+                text += " (--fair-share enforces fair shares too)"
+            return EnforceDecision(view.name, gpu, text)
         excess = (gpu.memory_used_bytes or 0) - threshold * (gpu.memory_usable_bytes or 0)
-        others = (gpu.host_memory_bytes or 0) + (gpu.unattributed_memory_bytes or 0)
-        spared: list[str] = []
-        for use, pod in over:
-            if others >= excess and others > use.over_budget_bytes:
-                spared += (
-                    [] if spared else [f"{format_bytes(others)} of host or unattributed memory fills it"]
+        non_pod_bytes = (gpu.host_memory_bytes or 0) + (gpu.unattributed_memory_bytes or 0)
+        not_evicted: list[str] = []
+        for use, pod in over_budget:
+            if non_pod_bytes >= excess and non_pod_bytes > use.over_budget_bytes:
+                if not not_evicted:
+                    not_evicted.append(
+                        f"{format_bytes(non_pod_bytes)} of host or unattributed memory fills it"
+                    )
+                return EnforceDecision(
+                    view.name, gpu, "; ".join(not_evicted), held=use is not over_budget[0][0]
                 )
-                return EnforceDecision(view.name, gpu, "; ".join(spared), held=use is not over[0][0])
-            # A lesser offender goes in place of one that is held only if its own excess fills the card.
-            if spared and use.over_budget_bytes < excess:
+            # A pod that is less over budget is evicted in place of a blocked one only if its own excess
+            # is what fills the GPU.
+            if not_evicted and use.over_budget_bytes < excess:
                 break
             if not (reasons := self._blockers(pod, view)):
                 return self._decide_eviction(view, gpu, use, pod)
-            spared.append(
+            not_evicted.append(
                 f"{pod.key} is {format_bytes(use.over_budget_bytes)} over, but {'; '.join(reasons)}"
             )
-        return EnforceDecision(view.name, gpu, "; ".join(spared), held=True)
+        return EnforceDecision(view.name, gpu, "; ".join(not_evicted), held=True)
 
-    def _counts(self, use: PodUse) -> bool:
+    def _is_over_enforced_budget(self, use: PodUse) -> bool:
         return use.over_budget_bytes > 0 and (use.budget_kind == "explicit" or self.options.fair_share)
 
     def _blockers(self, pod: Pod, view: NodeView) -> list[str]:
@@ -141,17 +162,17 @@ class _Enforcer(NamedTuple):
             reasons.append(f"is outside namespace {options.namespace}")
         last = self.history.get(owner_of(pod))
         if last is not None and self.now - last < OWNER_PAUSE_SECONDS:
-            reasons.append(f"{' '.join(pod.workload)} has had its one eviction of the hour")
+            reasons.append(f"{' '.join(pod.workload)} has already had a pod evicted in the last hour")
         return reasons
 
     def _decide_eviction(self, view: NodeView, gpu: Gpu, use: PodUse, pod: Pod) -> EnforceDecision:
-        kind = "budget" if use.budget_kind == "explicit" else "fair share"
+        kind = "VRAM budget" if use.budget_kind == "explicit" else "fair share"
         used, budget = format_bytes(use.memory_used_bytes), format_bytes(use.memory_budget_bytes)
         text = f"{pod.key} uses {used} against a {kind} of {budget}"
         if (gpu.nearly_full_seconds or 0) < SUSTAINED_SECONDS:
             seen = format_duration(gpu.nearly_full_seconds or 0)
             return EnforceDecision(
-                view.name, gpu, f"{text}, but the card has been seen full for only {seen}", early=True
+                view.name, gpu, f"{text}, but the GPU has been seen full for only {seen}", early=True
             )
         self.history[owner_of(pod)] = self.now
         return EnforceDecision(view.name, gpu, text, pod)

@@ -1,4 +1,4 @@
-"""Why gputop will not evict a pod of its own accord. Rebalance and enforce ask the same questions."""
+"""The filters that stop rebalance and enforce from choosing a pod for eviction."""
 
 from collections.abc import Iterator
 
@@ -34,55 +34,57 @@ def eviction_blockers(
     include_streaming: bool,
     delete_emptydir_data: bool,
 ) -> list[str]:
-    """Every reason, as a clause about the pod."""
-    found = [
+    """Return every reason not to evict the pod, each as a clause whose subject is the pod."""
+    reasons = [
         *_pod_blockers(pod),
-        *_owner(pod, related),
-        *_opt_outs(pod, view, now),
+        *_owner_blockers(pod, related),
+        *_opt_out_blockers(pod, view, now),
         PdbTracker(related).spend(pod),
     ]
-    safe = [name.strip() for name in pod.metadata.annotations.get(_SAFE_VOLUMES, "").split(",")]
+    safe_volumes = [name.strip() for name in pod.metadata.annotations.get(_SAFE_VOLUMES, "").split(",")]
     if not delete_emptydir_data and any(
-        volume.empty_dir and not volume.empty_dir.medium and volume.name not in safe
+        volume.empty_dir and not volume.empty_dir.medium and volume.name not in safe_volumes
         for volume in pod.spec.volumes
     ):
-        found.append("has an emptyDir on disk (--delete-emptydir-data)")
-    # A stale reading that saw a stream is still the best that is known.
+        reasons.append("has an emptyDir on disk (--delete-emptydir-data)")
+    # Stale readings count here: one that saw a stream is still the best evidence there is.
     gpus = () if view.foreign else view.last_gpus
     streams = [use.streaming for gpu in gpus for use in gpu.pods if is_use_of(use, pod) and use.may_stream]
     if streams and not include_streaming:
-        found.append(f"{'is' if True in streams else 'may be'} streaming (--include-streaming)")
-    return [reason for reason in found if reason]
+        verb = "is" if True in streams else "may be"
+        reasons.append(f"{verb} streaming (--include-streaming)")
+    return [reason for reason in reasons if reason]
 
 
 def steering_blockers(pod: Pod) -> Iterator[str]:
-    """Why a soft taint would not decide where the replacement goes."""
+    """Yield the reasons why a steering taint would not decide where the pod's replacement is scheduled."""
     if tolerates(pod, Taint.steering("", 0)):
-        yield "tolerates the steering taint, so it cannot be sent anywhere"
+        yield "tolerates the steering taint, so it cannot be steered"
     affinity = pod.spec.affinity
-    towards_pods = (affinity.pod_affinity, affinity.pod_anti_affinity) if affinity else ()
-    preferences = (
-        bool(affinity and affinity.node_affinity and affinity.node_affinity.preferred)
-        + any(each and each.preferred for each in towards_pods)
-        + any(each.when_unsatisfiable == "ScheduleAnyway" for each in pod.spec.topology_spread_constraints)
+    pod_affinities = (affinity.pod_affinity, affinity.pod_anti_affinity) if affinity else ()
+    prefers_nodes = bool(affinity and affinity.node_affinity and affinity.node_affinity.preferred)
+    prefers_pods = any(rules and rules.preferred for rules in pod_affinities)
+    prefers_spread = any(
+        constraint.when_unsatisfiable == "ScheduleAnyway"
+        for constraint in pod.spec.topology_spread_constraints
     )
     # The taint is worth 300 points to the scheduler, and each kind of preference 200.
-    if preferences > 1:
+    if sum((prefers_nodes, prefers_pods, prefers_spread)) > 1:
         yield "has preferences that together outscore the steering taint"
 
 
 def _pod_blockers(pod: Pod) -> Iterator[str]:
     if pod.terminating:
-        yield "is shutting down"
+        yield "is Terminating"
     if pod.mirror:
         yield "is a static pod"
     if pod.spec.priority >= CRITICAL_PRIORITY or pod.spec.priority_class_name.startswith("system-"):
         yield "is critical to the cluster"
     if pod.spec.scheduler_name != "default-scheduler":
-        yield f"is placed by {pod.spec.scheduler_name}"
+        yield f"is scheduled by {pod.spec.scheduler_name}"
 
 
-def _owner(pod: Pod, related: PodDependencies) -> Iterator[str]:
+def _owner_blockers(pod: Pod, related: PodDependencies) -> Iterator[str]:
     controller, owner = pod.metadata.controller, related.owner_of(pod)
     if controller is None:
         yield "has no controller, so it would be lost"
@@ -94,25 +96,27 @@ def _owner(pod: Pod, related: PodDependencies) -> Iterator[str]:
         yield f"would not be replaced by {controller.kind} {controller.name}"
     elif owner is not None and owner.spec.template.spec.node_name:
         yield "is pinned by nodeName in its template"
-    elif owner is not None and _rolling(pod, owner, related.owner_of(owner)):
+    elif owner is not None and _is_rolling_out(pod, owner, related.owner_of(owner)):
         yield "is in the middle of a rollout"
 
 
-def _rolling(pod: Pod, owner: Workload, deployment: Workload | None) -> bool:
-    top = deployment or owner
-    status = top.status
+def _is_rolling_out(pod: Pod, owner: Workload, deployment: Workload | None) -> bool:
+    """Whether the pod's Deployment or StatefulSet is in the middle of a rollout."""
+    workload = deployment or owner
+    status = workload.status
     if status.observed_generation is None:
         return False
-    if status.observed_generation < top.metadata.generation:
+    if status.observed_generation < workload.metadata.generation:
         return True
     if deployment is not None:
         return status.updated_replicas < status.replicas
     revision = pod.metadata.labels.get("controller-revision-hash", status.update_revision)
-    automatic = top.spec.update_strategy.type == "RollingUpdate"
+    automatic = workload.spec.update_strategy.type == "RollingUpdate"
     return revision != status.update_revision or (automatic and status.current_revision != revision)
 
 
-def _opt_outs(pod: Pod, view: NodeView, now: float) -> Iterator[str]:
+def _opt_out_blockers(pod: Pod, view: NodeView, now: float) -> Iterator[str]:
+    """Yield the labels and annotations, on the pod or its node, that opt it out of eviction."""
     marks = pod.metadata.labels | pod.metadata.annotations
     node_marks = view.labels | view.node.metadata.annotations if view.node else {}
     if marks.get(DO_NOT_MOVE, "false").lower() != "false":
@@ -128,7 +132,11 @@ def _opt_outs(pod: Pod, view: NodeView, now: float) -> Iterator[str]:
 
 
 def _still_protected(pod: Pod, value: str, now: float) -> bool:
-    """The value is `true`, or a time from the pod's start. A slip of the pen still shows the wish."""
+    """Whether a `karpenter.sh/do-not-disrupt` value protects the pod at `now`.
+
+    The value is `true`, or a duration from the pod's start. A mistyped value protects the pod, since that was
+    the intent.
+    """
     try:
         seconds = parse_duration(value)
     except InputError:

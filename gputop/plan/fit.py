@@ -1,4 +1,4 @@
-"""Whether a pod fits a node: by the scheduler's filters, and by what the cards were measured to carry."""
+"""The check that a pod fits a node, by the scheduler's filters and by the measured load of its GPUs."""
 
 from collections.abc import Callable, Iterator
 from functools import cached_property
@@ -26,11 +26,11 @@ from gputop.util.units import format_bytes
 
 CORDON_TAINT = Taint("node.kubernetes.io/unschedulable", effect="NoSchedule")
 STARTING_SECONDS = 60
-"""For this long, a pod that shows none may be about to take memory."""
+"""For this long after it starts, a pod that uses no VRAM may be about to allocate some."""
 
 
 class SimulatedNode:
-    """A node, with the pods that a plan has taken off and put on."""
+    """A node, with the pods that a plan has removed from it and added to it."""
 
     def __init__(self, view: NodeView, node: Node, now: float) -> None:
         self.view = view
@@ -40,6 +40,7 @@ class SimulatedNode:
 
     @cached_property
     def requested(self) -> dict[str, int]:
+        """The total requests of the node's pods, by resource."""
         total: dict[str, int] = {}
         for pod in self.pods.values():
             add_into(total, pod.requests)
@@ -47,41 +48,46 @@ class SimulatedNode:
 
     @cached_property
     def cards(self) -> ProjectedGpus:
+        """The node's GPUs as the plan leaves them."""
         return project_gpus(self.view)
 
     @cached_property
     def unmeasured(self) -> dict[str, Pod]:
-        """Pods whose memory the cards' figures may not have yet, by uid."""
-        return {pod.uid: pod for pod in self.view.gpu_pods if shares_memory(pod) and self._starting(pod)}
+        """The pods, by uid, whose VRAM may not be in the GPU readings yet."""
+        return {pod.uid: pod for pod in self.view.gpu_pods if shares_memory(pod) and self._is_starting(pod)}
 
     @cached_property
     def suspect(self) -> str:
-        """Why the node should get no GPU work, although the scheduler would send it."""
+        """Why the node should get no GPU work, although the scheduler allows it; empty if healthy."""
         for gpu in self.view.gpus:
             if gpu.suspect or not gpu.up:
                 return f"GPU {gpu.index} is suspect: {gpu.suspect or gpu.error or 'lost'}"
         for name, capacity in self.node.capacity.items():
             if is_gpu_resource(name) and (lost := capacity - self.node.allocatable.get(name, 0)) > 0:
-                return f"a card is suspect: {lost} of {capacity} {name} unhealthy"
+                return f"a GPU is suspect: {lost} of {capacity} {name} unhealthy"
         return ""
 
     @cached_property
     def only_instances(self) -> bool:
-        """Whether a plain request gets a MIG instance here, as under the `single` strategy."""
+        """Whether a plain GPU request gets a MIG instance here, as under the `single` MIG strategy."""
         if self.view.gpus:
             return all(gpu.mig_enabled for gpu in self.view.gpus)
         return self.view.inventory.sharing.traits.uses_mig
 
     @cached_property
     def lacks_encoder(self) -> bool:
-        """Whether any card that a pod may get has none. Not every feed says, and then the model tells."""
+        """Whether any GPU that a pod may get has no encoder. If the feed does not say, the model decides."""
         known = [
             has_encoder(gpu.model) if gpu.has_encoder is None else gpu.has_encoder for gpu in self.view.gpus
         ]
         return False in (known or [has_encoder(self.view.inventory.model)])
 
     def leaves_to_others(self, pod: Pod, resource: str) -> bool:
-        """HAMi's scheduler counts shares of memory and cores, and DRA its devices. No node lists those."""
+        """Whether something other than the node's allocatable accounts for this resource.
+
+        HAMi's scheduler counts shares of memory and cores, and DRA counts its devices. No node lists those as
+        allocatable.
+        """
         if not resource.startswith("nvidia.com/") or self.node.allocatable.get(resource):
             return False
         if is_gpu_resource(resource):
@@ -89,17 +95,21 @@ class SimulatedNode:
         return self.view.inventory.sharing.traits.reserves_memory
 
     def free(self, resource: str) -> int:
+        """Return the allocatable amount of a resource, less what is requested."""
         used = len(self.pods) if resource == "pods" else self.requested.get(resource, 0)
         return max(self.node.allocatable.get(resource, 0) - used, 0)
 
     def plainly_refuses(self, pod: Pod) -> bool:
-        """The two commonest obstacles, at a twentieth of the cost of a whole fit."""
+        """Whether the node selector or the resource requests rule the node out.
+
+        These are the two most common obstacles, and checking them costs a twentieth of a full `fit`.
+        """
         selector = pod.spec.node_selector
         if selector and not selector.items() <= self.node.metadata.labels.items():
             return True
         return any(amount > self.free(name) for name, amount in pod.requests.items())
 
-    def _starting(self, pod: Pod) -> bool:
+    def _is_starting(self, pod: Pod) -> bool:
         if pod.status.phase == "Pending":
             return True
         since = pod.status.start_time or pod.metadata.creation_timestamp
@@ -108,10 +118,10 @@ class SimulatedNode:
 
 
 class Placement:
-    """The cluster as a plan leaves it. The fleet that it starts from is not changed.
+    """A simulated cluster, in which a plan removes and adds pods. The fleet it starts from is unchanged.
 
-    To ask about a running pod's replacement, `remove` the pod first. Preemption and the limits on
-    attached volumes are not looked at.
+    To check a running pod's replacement, `remove` the pod first. Preemption and the limits on attached
+    volumes are not simulated.
     """
 
     def __init__(self, fleet: Fleet, related: PodDependencies | None = None) -> None:
@@ -122,21 +132,22 @@ class Placement:
             for name, view in fleet.by_name.items()
             if view.node
         }
-        self._repellers = {
+        self._anti_affinity_pods = {
             key: (host.node, pod)
             for host in self.hosts.values()
             for key, pod in host.pods.items()
             if anti_affinity_terms(pod)
         }
-        self._context: tuple[Pod, Topology, Volumes] | None = None
+        self._cached_filters: tuple[Pod, Topology, Volumes] | None = None
 
     def demand(self, pod: Pod) -> GpuDemand:
+        """Return what the pod was measured to use on its current node."""
         return demand_of(pod, self.fleet.by_name.get(pod.spec.node_name))
 
     def fit(self, pod: Pod, node: str, demand: GpuDemand | None = None) -> Fit:
-        """Every reason why the pod does not fit. Measured VRAM counts when a `demand` is given."""
+        """Check the pod against a node. Measured VRAM and the encoder count only if `demand` is given."""
         host = self.hosts[node]
-        topology, volumes = self._surroundings(pod)
+        topology, volumes = self._filters_for(pod)
         obstacles = [
             *_node_obstacles(pod, host.node),
             *_resource_obstacles(pod, host),
@@ -160,15 +171,18 @@ class Placement:
     def _memory_fit(self, pod: Pod, demand: GpuDemand, host: SimulatedNode) -> Fit:
         view = host.view
         if view.inventory.sharing.traits.for_vms:
-            return Fit()  # The resource's name fixes the memory.
+            return Fit()  # The resource name determines the amount of memory.
         if shares_memory(pod) and not host.only_instances:
-            return _card_fit(demand, host)
-        arrivals = (one for one in host.pods.values() if one.gpu_requests and one.spec.node_name != view.name)
-        coming = sum(self.demand(one).memory_bytes or 0 for one in arrivals)
-        return instance_fit(pod, demand, view, host.pods.values(), coming)
+            return _gpu_memory_fit(demand, host)
+        incoming_bytes = sum(
+            self.demand(other).memory_bytes or 0
+            for other in host.pods.values()
+            if other.gpu_requests and other.spec.node_name != view.name
+        )
+        return instance_fit(pod, demand, view, host.pods.values(), incoming_bytes)
 
     def remove(self, pod: Pod) -> None:
-        """Take a pod off the node that it is bound to."""
+        """Remove a pod from the node that it is bound to."""
         host, key = self.hosts.get(pod.spec.node_name), pod.uid or pod.key
         if host is None or key not in host.pods:
             return
@@ -176,11 +190,11 @@ class Placement:
         del host.pods[key]
         host.unmeasured.pop(pod.uid, None)
         host.cards = host.cards.removing(host.view.uses_of(pod))
-        self._repellers.pop(key, None)
-        self._context = None
+        self._anti_affinity_pods.pop(key, None)
+        self._cached_filters = None
 
     def add(self, pod: Pod, node: str, demand: GpuDemand | None = None) -> None:
-        """Put a pod on a node, so that it counts against the next one."""
+        """Add a pod to a node, so that it counts against the next one."""
         host, key = self.hosts[node], pod.uid or pod.key
         add_into(host.requested, pod.requests)
         host.pods[key] = pod
@@ -190,11 +204,11 @@ class Placement:
             if demand.memory_bytes is None:
                 host.unmeasured[pod.uid] = pod
         if anti_affinity_terms(pod):
-            self._repellers[key] = (host.node, pod)
-        self._context = None
+            self._anti_affinity_pods[key] = (host.node, pod)
+        self._cached_filters = None
 
     def expect(self, pod: Pod, demand: GpuDemand) -> None:
-        """Count a replacement once, at what its predecessor used, until it is measured to use more."""
+        """Count a replacement pod once, at what the evicted pod used, until it is measured to use more."""
         host = self.hosts[pod.spec.node_name]
         uses = host.view.uses_of(pod)
         for gpu, use in uses:
@@ -204,15 +218,15 @@ class Placement:
         host.unmeasured.pop(pod.uid, None)
 
     def checkpoint(self, *nodes: str) -> Callable[[], None]:
-        """Return a function that undoes all that happens to these nodes from now on."""
+        """Return a function that undoes every later change to these nodes."""
         hosts = [self.hosts[name] for name in nodes]
-        saved = [(dict(h.pods), dict(h.requested), dict(h.unmeasured), h.cards) for h in hosts]
-        repellers = dict(self._repellers)
+        saved = [(dict(host.pods), dict(host.requested), dict(host.unmeasured), host.cards) for host in hosts]
+        anti_affinity_pods = dict(self._anti_affinity_pods)
 
         def undo() -> None:
             for host, state in zip(hosts, saved, strict=True):
                 host.pods, host.requested, host.unmeasured, host.cards = state
-            self._repellers, self._context = repellers, None
+            self._anti_affinity_pods, self._cached_filters = anti_affinity_pods, None
 
         return undo
 
@@ -220,7 +234,7 @@ class Placement:
         """Whether more than its requests, selectors and tolerations decides where the pod fits."""
         spec = pod.spec
         return bool(
-            self._repellers
+            self._anti_affinity_pods
             or spec.topology_spread_constraints
             or spec.resource_claims
             or affinity_terms(pod)
@@ -229,17 +243,20 @@ class Placement:
             or any(volume.persistent_volume_claim or volume.ephemeral for volume in spec.volumes)
         )
 
-    def _surroundings(self, pod: Pod) -> tuple[Topology, Volumes]:
-        """Callers ask about one pod on many nodes, so the last pod's counts are kept."""
-        if self._context is None or self._context[0] is not pod:
+    def _filters_for(self, pod: Pod) -> tuple[Topology, Volumes]:
+        """Return the topology and volume filters for a pod.
+
+        Callers check one pod against many nodes, so the last pod's filters are cached.
+        """
+        if self._cached_filters is None or self._cached_filters[0] is not pod:
             hosts = self.hosts.values()
             residents = ((host.node, host.pods.values()) for host in hosts)
-            self._context = (
+            self._cached_filters = (
                 pod,
-                Topology(pod, residents, self._repellers.values(), self.related.namespaces),
+                Topology(pod, residents, self._anti_affinity_pods.values(), self.related.namespaces),
                 Volumes(pod, self.related, (other for host in hosts for other in host.pods.values())),
             )
-        return self._context[1:]
+        return self._cached_filters[1:]
 
 
 def _node_obstacles(pod: Pod, node: Node) -> Iterator[Reason]:
@@ -250,11 +267,12 @@ def _node_obstacles(pod: Pod, node: Node) -> Iterator[Reason]:
         if not (cordoned and taint.key == CORDON_TAINT.key):
             yield Reason("taint", str(taint), f"has the taint {taint}, which the pod does not tolerate")
     yield from label_obstacles(pod, node)
-    for gate in () if pod.spec.node_name else pod.spec.scheduling_gates:
-        yield Reason("gate", gate.name, f"the pod waits behind the scheduling gate {gate.name}")
+    if not pod.spec.node_name:
+        for gate in pod.spec.scheduling_gates:
+            yield Reason("gate", gate.name, f"the pod is blocked by the scheduling gate {gate.name}")
 
 
-def _amount(resource: str, amount: int) -> str:
+def _format_amount(resource: str, amount: int) -> str:
     if resource == "cpu":
         return f"{amount / 1000:g}"
     return format_bytes(amount) if resource in ("memory", "ephemeral-storage") else str(amount)
@@ -264,46 +282,57 @@ def _resource_obstacles(pod: Pod, host: SimulatedNode) -> Iterator[Reason]:
     for name, needed in (*pod.requests.items(), ("pods", 1)):
         if needed > (free := host.free(name)) and not host.leaves_to_others(pod, name):
             if host.node.allocatable.get(name):
-                message = f"has {_amount(name, free)} {name} free, and the pod needs {_amount(name, needed)}"
+                message = (
+                    f"has {_format_amount(name, free)} {name} free, "
+                    f"and the pod needs {_format_amount(name, needed)}"
+                )
             else:
                 message = f"offers no {name}"
             yield Reason("resource", name, message, needed, free)
 
 
 def _host_ports(pod: Pod) -> list[ContainerPort]:
-    lasting = (container for container in pod.spec.init_containers if container.restart_policy == "Always")
-    return [port for each in (*pod.spec.containers, *lasting) for port in each.ports if port.host_port > 0]
+    sidecars = (container for container in pod.spec.init_containers if container.restart_policy == "Always")
+    return [
+        port
+        for container in (*pod.spec.containers, *sidecars)
+        for port in container.ports
+        if port.host_port > 0
+    ]
 
 
 def _port_obstacles(pod: Pod, host: SimulatedNode) -> Iterator[Reason]:
     for port in _host_ports(pod):
         for other in host.pods.values():
-            if any(_collide(port, taken) for taken in _host_ports(other)):
+            if any(_ports_conflict(port, taken) for taken in _host_ports(other)):
                 subject = f"{port.host_port}/{port.protocol}"
                 yield Reason("port", subject, f"has host port {subject} taken by {other.key}")
                 break
 
 
-def _collide(one: ContainerPort, other: ContainerPort) -> bool:
-    addresses = {one.host_ip, other.host_ip}
-    return (one.host_port, one.protocol) == (other.host_port, other.protocol) and (
+def _ports_conflict(port: ContainerPort, other: ContainerPort) -> bool:
+    addresses = {port.host_ip, other.host_ip}
+    return (port.host_port, port.protocol) == (other.host_port, other.protocol) and (
         len(addresses) == 1 or not addresses.isdisjoint(("", "0.0.0.0"))
     )
 
 
 def _doubts(pod: Pod, host: SimulatedNode) -> Iterator[Reason]:
     if not host.view.pods_complete:
-        yield Reason("unseen", "pods", "not every pod on it can be seen")
+        yield Reason("unseen", "pods", "not every pod on it is visible")
     if (scheduler := pod.spec.scheduler_name) != "default-scheduler":
-        yield Reason("scheduler", scheduler, f"the pod is placed by {scheduler}, by rules of its own")
+        yield Reason("scheduler", scheduler, f"the pod is scheduled by {scheduler}, which has its own rules")
     for claim in pod.spec.resource_claims:
-        yield Reason("claim", claim.name, f"resource claim {claim.name} is up to its DRA driver")
+        yield Reason("claim", claim.name, f"ResourceClaim {claim.name} is allocated by its DRA driver")
     if pod.gpu_requests and pod.claims_gpu and host.view.has_dra:
-        yield Reason("claim", "", "its card is up to the DRA driver")
+        yield Reason("claim", "", "its GPU is allocated by the DRA driver")
 
 
 def _mps_obstacles(demand: GpuDemand, view: NodeView) -> Iterator[Reason]:
-    """The MPS daemon holds each client to an equal part of the card, however much of it is free."""
+    """Yield a reason for each GPU whose MPS limit is below the pod's largest process.
+
+    The MPS daemon limits each client to an equal part of the GPU's VRAM, however much is free.
+    """
     if view.inventory.sharing is not SharingMode.MPS:
         return
     for gpu in view.gpus:
@@ -316,30 +345,31 @@ def _mps_obstacles(demand: GpuDemand, view: NodeView) -> Iterator[Reason]:
             yield Reason("vram", f"GPU {gpu.index}", message, needed, limit)
 
 
-def _card_fit(demand: GpuDemand, host: SimulatedNode) -> Fit:
+def _gpu_memory_fit(demand: GpuDemand, host: SimulatedNode) -> Fit:
+    """Check the pod's VRAM against every GPU that the device plugin may give it on the node."""
     view = host.view
-    if limited := next(_mps_obstacles(demand, view), None):
-        return Fit((limited,))
-    reached = host.cards.adding(demand).worst_reached()
-    for card in reached:
-        if card.used_bytes and card.usable_bytes and card.used_bytes > card.usable_bytes:
+    if mps_obstacle := next(_mps_obstacles(demand, view), None):
+        return Fit((mps_obstacle,))
+    candidates = host.cards.adding(demand).worst_reached()
+    for gpu in candidates:
+        if gpu.used_bytes and gpu.usable_bytes and gpu.used_bytes > gpu.usable_bytes:
             needed = int(demand.memory_bytes or 0)
-            free = max(int(card.usable_bytes - card.used_bytes) + needed, 0)
+            free = max(int(gpu.usable_bytes - gpu.used_bytes) + needed, 0)
             message = (
-                f"has {format_bytes(free)} of VRAM free on GPU {card.number}, "
+                f"has {format_bytes(free)} of VRAM free on GPU {gpu.number}, "
                 f"and the pod uses {format_bytes(needed)}"
             )
-            return Fit((Reason("vram", f"GPU {card.number}", message, needed, free),))
+            return Fit((Reason("vram", f"GPU {gpu.number}", message, needed, free),))
     if view.inventory.sharing.traits.reserves_memory:
         doubt = f"{view.inventory.sharing.traits.managed_by} reserves its VRAM"
     elif any(gpu.unified_memory for gpu in view.gpus):
-        doubt = "its card shares the host's memory, which is not measured"
-    elif not reached or any(card.fill_ratio is None for card in reached):
+        doubt = "its GPU shares the host's memory, which is not measured"
+    elif not candidates or any(gpu.fill_ratio is None for gpu in candidates):
         doubt = "its VRAM has no current reading"
     elif demand.memory_bytes is None:
         doubt = "the pod's VRAM is not measured"
     elif sum(count.capacity > 0 and not is_mig_resource(name) for name, count in view.resources.items()) > 1:
-        doubt = "it offers cards under several resource names"
+        doubt = "it offers GPUs under several resource names"
     elif host.unmeasured:
         doubt = f"the VRAM of {next(iter(host.unmeasured.values())).key} on it is not measured yet"
     else:

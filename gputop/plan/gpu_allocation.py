@@ -1,8 +1,8 @@
-"""What a node's cards will carry once pods have left and come, at worst.
+"""A worst-case projection of the load on a node's GPUs after pods are removed and added.
 
-The device plugin gives each slice from the card with the fewest slices held, and breaks ties at random.
-So each of the tied cards takes one arrival before any takes a second, and the worst that can happen to
-one is the heaviest arrival of that round.
+The device plugin allocates each slice from the GPU with the fewest slices held, and breaks ties at random. So
+each of the tied GPUs gets one new pod before any gets a second: that is one round. The worst case for a GPU
+is that it gets the heaviest pod of the round.
 """
 
 import math
@@ -17,11 +17,11 @@ from gputop.util.windows import known_sum
 
 ACTIVE_RATIO = 0.01
 SUSTAINED_SECONDS = 60
-"""How long a card must stay full or saturated before anything is done about it."""
+"""How long a GPU must stay full or saturated before gputop acts on it."""
 
 
 class GpuDemand(NamedTuple):
-    """What a pod was measured to use."""
+    """The GPU resources that a pod was measured to use."""
 
     uid: str = ""
     slices: int = 1
@@ -29,13 +29,16 @@ class GpuDemand(NamedTuple):
     encoder_ratio: float = 0
     utilization_ratio: float = 0
     card_memory_bytes: float = 0
-    """The most on any one of its `cards`."""
+    """The most VRAM that it uses on any one GPU."""
     cards: int = 1
+    """How many GPUs it uses."""
     encoder_sessions: int = 0
     largest_process_bytes: int = 0
 
 
 class ProjectedGpu(NamedTuple):
+    """One GPU's load as a plan leaves it. `number` is the GPU's index."""
+
     number: int
     shared: bool
     model: str = ""
@@ -44,126 +47,139 @@ class ProjectedGpu(NamedTuple):
     encoder_ratio: float = 0
     utilization_ratio: float = 0
     contended: bool = False
-    """Its utilisation is no passing peak: it has lasted, or a plan has added to it."""
+    """Its utilisation is not a brief peak: saturation has lasted, or the plan has added load."""
     active: int = 0
+    """How many of its pods are busy."""
     sessions: int = 0
     held: int | None = None
-    """Slices; None where the feed does not say."""
+    """How many slices are held; None if the feed does not say."""
     replicas: int | None = None
     guests: frozenset[str] = frozenset()
-    """Arrivals that are counted here already, so that a second slice adds nothing."""
+    """The uids of added pods that are already counted here, so that a second slice adds no load."""
 
     @property
     def fill_ratio(self) -> float | None:
-        return (
-            None if self.used_bytes is None or not self.usable_bytes else self.used_bytes / self.usable_bytes
-        )
+        if self.used_bytes is None or not self.usable_bytes:
+            return None
+        return self.used_bytes / self.usable_bytes
 
     def without(self, use: PodUse) -> "ProjectedGpu":
+        """Return the GPU with one pod's use subtracted. Values that are unknown stay unknown."""
         return self._replace(
             used_bytes=self.used_bytes and max(self.used_bytes - (use.memory_used_bytes or 0), 0),
             encoder_ratio=max(self.encoder_ratio - (use.encoder_utilization_ratio or 0), 0),
             utilization_ratio=max(self.utilization_ratio - (use.utilization_ratio or 0), 0),
-            active=max(self.active - _is_active(use), 0),
+            active=max(self.active - int(_is_active(use)), 0),
             sessions=max(self.sessions - use.holds_slice, 0),
             held=self.held and max(self.held - (1 if use.slice_count is None else use.slice_count), 0),
         )
 
     def bearing(self, arrivals: Iterable[GpuDemand]) -> "ProjectedGpu":
+        """Return the GPU with one more pod, whose load is the highest of `arrivals` in each respect."""
         new = [arrival for arrival in arrivals if arrival.uid not in self.guests]
         if not new:
             return self
         memory = max(arrival.memory_bytes or 0 for arrival in new)
-        busy = max(arrival.utilization_ratio for arrival in new)
+        utilization = max(arrival.utilization_ratio for arrival in new)
         return self._replace(
             used_bytes=None if self.used_bytes is None else self.used_bytes + memory,
             encoder_ratio=self.encoder_ratio + max(arrival.encoder_ratio for arrival in new),
-            utilization_ratio=self.utilization_ratio + busy,
-            contended=self.contended or busy >= ACTIVE_RATIO,
-            active=self.active + (busy >= ACTIVE_RATIO),
+            utilization_ratio=self.utilization_ratio + utilization,
+            contended=self.contended or utilization >= ACTIVE_RATIO,
+            active=self.active + int(utilization >= ACTIVE_RATIO),
             sessions=self.sessions + 1,
         )
 
 
 class ProjectedGpus(NamedTuple):
+    """A node's GPUs, with the added pods whose exact GPU is not known."""
+
     settled: tuple[ProjectedGpu, ...] = ()
+    """The GPUs, without the pods of the current round."""
     round: tuple[GpuDemand, ...] = ()
-    """Arrivals that are each on one of the `tied` cards."""
+    """The pods of the current round. Each is on one of the `tied` GPUs."""
     reached: frozenset[int] = frozenset()
-    """The numbers of the cards that the last pod added may be on."""
+    """The indexes of the GPUs that the last pod added may be on."""
 
     def tied(self) -> frozenset[int]:
-        """The numbers of the cards that the next slice may come from."""
-        free = [card for card in self.settled if (card.held or 0) < (card.replicas or 1 << 30)]
+        """Return the indexes of the GPUs that the next slice may come from."""
+        free = [gpu for gpu in self.settled if (gpu.held or 0) < (gpu.replicas or 1 << 30)]
         free = free or list(self.settled)
-        if any(card.held is None for card in free):
-            return frozenset(card.number for card in free)
-        fewest = min((card.held or 0 for card in free), default=0)
-        return frozenset(card.number for card in free if card.held == fewest)
+        if any(gpu.held is None for gpu in free):
+            return frozenset(gpu.number for gpu in free)
+        fewest = min((gpu.held or 0 for gpu in free), default=0)
+        return frozenset(gpu.number for gpu in free if gpu.held == fewest)
 
     def worst(self) -> tuple[ProjectedGpu, ...]:
+        """Return each GPU as it would be if it got the heaviest pod of the current round."""
         if not self.round:
             return self.settled
         tied = self.tied()
-        return tuple(card.bearing(self.round) if card.number in tied else card for card in self.settled)
+        return tuple(gpu.bearing(self.round) if gpu.number in tied else gpu for gpu in self.settled)
 
     def room_bytes(self) -> float:
-        """No pod that needs more on one card fits. Endless where nothing is measured."""
+        """Return the least free VRAM among the `tied` GPUs; infinite if nothing is measured.
+
+        A pod that needs more than this on one GPU does not fit.
+        """
         tied = self.tied()
-        cards = (card for card in self.settled if card.number in tied)
-        return min(
-            ((card.usable_bytes or math.inf) - (card.used_bytes or 0) for card in cards), default=math.inf
-        )
+        gpus = (gpu for gpu in self.settled if gpu.number in tied)
+        return min(((gpu.usable_bytes or math.inf) - (gpu.used_bytes or 0) for gpu in gpus), default=math.inf)
 
     def worst_reached(self) -> list[ProjectedGpu]:
-        return [card for card in self.worst() if card.number in self.reached]
+        """Return the worst case of each GPU that the last pod added may be on."""
+        return [gpu for gpu in self.worst() if gpu.number in self.reached]
 
     def adding(self, demand: GpuDemand) -> "ProjectedGpus":
+        """Return the projection with one more pod."""
         if demand.cards > 1 and len(self.tied()) - len(self.round) >= demand.cards:
             demand = demand._replace(memory_bytes=demand.card_memory_bytes)
-        cards = self._replace(reached=frozenset())
+        projection = self._replace(reached=frozenset())
         for _ in range(demand.slices):
-            cards = cards._adding_slice(demand)
-        return cards
+            projection = projection._adding_slice(demand)
+        return projection
 
     def removing(self, uses: Iterable[tuple[Gpu, PodUse]]) -> "ProjectedGpus":
-        cards = self.worst()
+        """Return the projection without a pod, given its use of each GPU."""
+        gpus = self.worst()
         if self.round:
-            # It is no longer known which cards hold the fewest slices.
-            cards = tuple(card._replace(held=None) for card in cards)
+            # It is no longer known which GPUs hold the fewest slices.
+            gpus = tuple(projected._replace(held=None) for projected in gpus)
         for gpu, use in uses:
-            cards = tuple(card.without(use) if card.number == gpu.index else card for card in cards)
-        return ProjectedGpus(cards)
+            gpus = tuple(
+                projected.without(use) if projected.number == gpu.index else projected for projected in gpus
+            )
+        return ProjectedGpus(gpus)
 
     def raising(self, gpu: Gpu, use: PodUse, demand: GpuDemand) -> "ProjectedGpus":
-        """Count a pod that is still starting at no less than what it is expected to use."""
+        """Return the projection with a starting pod counted at no less than its expected `demand`."""
         memory = demand.card_memory_bytes if demand.cards > 1 else demand.memory_bytes or 0
-        rest = GpuDemand(
+        shortfall = GpuDemand(
             memory_bytes=max(memory - (use.memory_used_bytes or 0), 0),
             encoder_ratio=max(demand.encoder_ratio - (use.encoder_utilization_ratio or 0), 0),
             utilization_ratio=max(demand.utilization_ratio - (use.utilization_ratio or 0), 0),
         )
         return self._replace(
             settled=tuple(
-                card.bearing([rest])._replace(sessions=card.sessions, active=card.active)
-                if card.number == gpu.index
-                else card
-                for card in self.settled
+                projected.bearing([shortfall])._replace(sessions=projected.sessions, active=projected.active)
+                if projected.number == gpu.index
+                else projected
+                for projected in self.settled
             )
         )
 
     def _adding_slice(self, demand: GpuDemand) -> "ProjectedGpus":
         tied, arrivals = self.tied(), (*self.round, demand)
-        if len(arrivals) < len(tied) and all(card.held is not None for card in self.settled):
+        if len(arrivals) < len(tied) and all(gpu.held is not None for gpu in self.settled):
             return ProjectedGpus(self.settled, arrivals, self.reached | tied)
-        alone = {demand.uid} if all(arrival.uid == demand.uid for arrival in arrivals) else set()
+        certain_uids = {demand.uid} if all(arrival.uid == demand.uid for arrival in arrivals) else set()
         settled = tuple(
-            card.bearing(arrivals)._replace(
-                held=None if card.held is None else card.held + 1, guests=card.guests | alone
+            gpu.bearing(arrivals)._replace(
+                held=None if gpu.held is None else gpu.held + 1, guests=gpu.guests | certain_uids
             )
-            if card.number in tied
-            else card
-            for card in self.settled
+            if gpu.number in tied
+            else gpu
+            for gpu in self.settled
         )
         return ProjectedGpus(settled, (), self.reached | tied)
 
@@ -173,11 +189,15 @@ def _is_active(use: PodUse) -> bool:
 
 
 def shares_memory(pod: Pod) -> bool:
-    """A MIG instance has memory of its own, the same on every card that offers its profile."""
+    """Whether the pod requests a GPU resource other than a MIG profile.
+
+    A MIG instance has its own memory, which is the same on every GPU that offers its profile.
+    """
     return any(not is_mig_resource(name) for name in pod.gpu_requests)
 
 
 def demand_of(pod: Pod, view: NodeView | None) -> GpuDemand:
+    """Return what the pod was measured to use on the node."""
     uses = [use for _, use in view.uses_of(pod)] if view else []
     sizes = [use.memory_used_bytes for use in uses]
     return GpuDemand(
@@ -186,7 +206,7 @@ def demand_of(pod: Pod, view: NodeView | None) -> GpuDemand:
         memory_bytes=None if None in sizes else known_sum(sizes),
         encoder_ratio=sum(use.encoder_utilization_ratio or 0 for use in uses),
         utilization_ratio=sum(use.utilization_ratio or 0 for use in uses),
-        card_memory_bytes=max((each or 0 for each in sizes), default=0),
+        card_memory_bytes=max((size or 0 for size in sizes), default=0),
         cards=max(len(uses), 1),
         encoder_sessions=sum(use.encoder_sessions or 0 for use in uses),
         largest_process_bytes=max((use.largest_process_bytes or 0 for use in uses), default=0),
@@ -194,17 +214,21 @@ def demand_of(pod: Pod, view: NodeView | None) -> GpuDemand:
 
 
 def pod_of(use: PodUse, view: NodeView) -> Pod | None:
+    """Return the unfinished pod on the node that a reading refers to, if there is one."""
     return next((pod for pod in view.pods if is_use_of(use, pod) and not pod.finished), None)
 
 
 def project_gpus(view: NodeView) -> ProjectedGpus:
-    """A reading lags behind the cluster, so what it shows of a pod that has gone is taken off."""
-    cards = []
+    """Return the node's working, non-MIG GPUs as they are before any plan.
+
+    Readings lag behind the cluster, so the use of pods that no longer exist is subtracted.
+    """
+    gpus = []
     for gpu in view.gpus:
         if gpu.mig_enabled or not gpu.up:
             continue
         holders = [use for use in gpu.pods if use.holds_slice]
-        card = ProjectedGpu(
+        projected = ProjectedGpu(
             number=gpu.index,
             shared=gpu.shared,
             model=gpu.model,
@@ -218,8 +242,9 @@ def project_gpus(view: NodeView) -> ProjectedGpus:
             held=None if gpu.sessions is None else sum(use.slice_count or 1 for use in holders),
             replicas=gpu.replicas,
         )
-        for use in gpu.pods if view.pods_complete and view.node else ():
-            if pod_of(use, view) is None:
-                card = card.without(use)
-        cards.append(card)
-    return ProjectedGpus(tuple(cards))
+        if view.pods_complete and view.node:
+            for use in gpu.pods:
+                if pod_of(use, view) is None:
+                    projected = projected.without(use)
+        gpus.append(projected)
+    return ProjectedGpus(tuple(gpus))

@@ -1,4 +1,4 @@
-"""Whether a pod's memory fits the MIG instance that the device plugin would give it."""
+"""The check that a pod's VRAM fits the MIG instance that the device plugin would give it."""
 
 import math
 from collections.abc import Collection
@@ -14,10 +14,12 @@ from gputop.plan.reasons import Fit, Reason
 from gputop.util.units import format_bytes
 
 
-class _Room(NamedTuple):
+class _InstanceCapacity(NamedTuple):
+    """The free VRAM of one MIG instance. Instances sort by slices held, then by free VRAM."""
+
     held: int
     free_bytes: float
-    """At most, unless it is `measured`."""
+    """Only an upper bound, unless `measured` is set."""
     name: str
     measured: bool
 
@@ -25,43 +27,58 @@ class _Room(NamedTuple):
 def instance_fit(
     pod: Pod, demand: GpuDemand, view: NodeView, pods: Collection[Pod], coming_bytes: float
 ) -> Fit:
-    """`pods` are the node's as the plan leaves it, and `coming_bytes` what the arrivals among them use."""
+    """Check the pod's VRAM against the worst MIG instance that it may get on the node.
+
+    `pods` are the node's pods as the plan leaves them. `coming_bytes` is the VRAM of those that the plan
+    adds.
+    """
     profiles = [mig_profile(name) for name in pod.gpu_requests]
-    sliced = SharingMode.MIG_TIME_SLICING in (view.inventory.sharing, *(gpu.sharing for gpu in view.gpus))
-    if all(profiles) and not sliced:
-        return Fit()  # A profile has the same memory on every card that offers it.
-    rooms = _rooms(view, profiles, pods, sliced)
-    if not rooms or demand.memory_bytes is None:
-        doubt = "the pod's VRAM is not measured" if rooms else "its VRAM has no current reading"
+    time_sliced = SharingMode.MIG_TIME_SLICING in (
+        view.inventory.sharing,
+        *(gpu.sharing for gpu in view.gpus),
+    )
+    if all(profiles) and not time_sliced:
+        return Fit()  # A profile has the same memory on every GPU that offers it.
+    instances = _instance_capacities(view, profiles, pods, time_sliced)
+    if not instances or demand.memory_bytes is None:
+        doubt = "the pod's VRAM is not measured" if instances else "its VRAM has no current reading"
         return Fit(doubts=(Reason("vram", "", doubt),))
-    fewest, needed = min(rooms).held, int(demand.card_memory_bytes)
-    worst = min(room for room in rooms if room.held == fewest)
+    fewest, needed = min(instances).held, int(demand.card_memory_bytes)
+    worst = min(instance for instance in instances if instance.held == fewest)
     if needed > worst.free_bytes:
         free = int(worst.free_bytes)
         message = (
             f"has {format_bytes(free)} of VRAM free on {worst.name}, and the pod uses {format_bytes(needed)}"
         )
         return Fit((Reason("vram", worst.name, message, needed, free),))
-    if not all(room.measured for room in rooms):
+    if not all(instance.measured for instance in instances):
         return Fit(doubts=(Reason("vram", "", "its VRAM has no current reading"),))
-    if sliced and coming_bytes and needed + coming_bytes > min(room.free_bytes for room in rooms):
-        return Fit(doubts=(Reason("vram", "", "it may share a MIG instance with another arrival"),))
+    if (
+        time_sliced
+        and coming_bytes
+        and needed + coming_bytes > min(instance.free_bytes for instance in instances)
+    ):
+        return Fit(doubts=(Reason("vram", "", "it may share a MIG instance with another incoming pod"),))
     return Fit()
 
 
-def _rooms(view: NodeView, profiles: list[str], pods: Collection[Pod], sliced: bool) -> list[_Room]:
-    rooms = []
+def _instance_capacities(
+    view: NodeView, profiles: list[str], pods: Collection[Pod], time_sliced: bool
+) -> list[_InstanceCapacity]:
+    instances = []
     for gpu in view.gpus:
-        named = {mig for profile in profiles for mig in instances_like(gpu, profile)}
-        for one in gpu.instances:
-            if all(profiles) and one.id not in named:
+        matching_ids = {mig for profile in profiles for mig in instances_like(gpu, profile)}
+        for instance in gpu.instances:
+            if all(profiles) and instance.id not in matching_ids:
                 continue
-            uses = [use for use in gpu.pods if use.mig == one.id]
+            uses = [use for use in gpu.pods if use.mig == instance.id]
             staying = [use for use in uses if any(is_use_of(use, pod) for pod in pods)]
             freed = sum(use.memory_used_bytes or 0 for use in uses if use not in staying)
-            used = max((one.memory_used_bytes or 0) - freed, 0) if sliced else 0
+            used = max((instance.memory_used_bytes or 0) - freed, 0) if time_sliced else 0
             held = sum(use.slice_count or 0 for use in staying)
-            free = max((one.memory_total_bytes or math.inf) - used, 0)
-            measured = bool(one.memory_total_bytes) and not (sliced and one.memory_used_bytes is None)
-            rooms.append(_Room(held, free, f"GPU {gpu.index} MIG {one.id}", measured))
-    return rooms
+            free = max((instance.memory_total_bytes or math.inf) - used, 0)
+            measured = bool(instance.memory_total_bytes) and not (
+                time_sliced and instance.memory_used_bytes is None
+            )
+            instances.append(_InstanceCapacity(held, free, f"GPU {gpu.index} MIG {instance.id}", measured))
+    return instances

@@ -1,4 +1,4 @@
-"""The scheduler's filters on a pod's claims: bound volumes, zones and single use."""
+"""The scheduler's filters on a pod's PersistentVolumeClaims (PVCs): binding, zones and ReadWriteOncePod."""
 
 from collections.abc import Iterable, Iterator
 
@@ -15,6 +15,7 @@ _ZONE_LABELS = {
 
 
 def claim_keys(pod: Pod) -> list[str]:
+    """Return the `namespace/name` of each PVC that the pod mounts."""
     return [
         f"{pod.namespace}/{volume.persistent_volume_claim.claim_name}"
         for volume in pod.spec.volumes
@@ -23,73 +24,77 @@ def claim_keys(pod: Pod) -> list[str]:
 
 
 class Volumes:
-    """One pod's claims, looked up once."""
+    """The volume constraints of one pod, looked up once and then checked against each node."""
 
     def __init__(self, pod: Pod, related: PodDependencies, residents: Iterable[Pod]) -> None:
         self.doubts: list[Reason] = []
-        self._everywhere: list[Reason] = []
+        self._obstacles_on_every_node: list[Reason] = []
         self._bound: list[tuple[str, PersistentVolume]] = []
         self._related = related
         keys = claim_keys(pod)
         for volume in pod.spec.volumes:
             if volume.ephemeral is not None and pod.spec.node_name:
-                self._doubt(volume.name, "is made anew for each pod")
+                self._add_doubt(volume.name, "is ephemeral, so the replacement gets a new one")
             elif volume.ephemeral is not None:
                 keys.append(f"{pod.key}-{volume.name}")
-        single = {key for key in keys if self._look_up(key)}
-        for other in residents if single else ():
-            for key in single.intersection(claim_keys(other) if other.uid != pod.uid else ()):
-                self._bar(key, f"is ReadWriteOncePod, and {other.key} has it")
+        exclusive = {key for key in keys if self._check_pvc(key)}
+        if exclusive:
+            for other in residents:
+                if other.uid == pod.uid:
+                    continue
+                for key in exclusive.intersection(claim_keys(other)):
+                    self._add_obstacle(key, f"is ReadWriteOncePod, and {other.key} uses it")
 
     def obstacles(self, node: Node) -> Iterator[Reason]:
-        yield from self._everywhere
+        yield from self._obstacles_on_every_node
         for key, volume in self._bound:
-            if not _reaches(volume, node):
-                yield Reason("volume", key, f"cannot reach volume {volume.name} of claim {key}")
+            if not _is_reachable(volume, node):
+                yield Reason("volume", key, f"cannot reach volume {volume.name} of PVC {key}")
 
-    def _look_up(self, key: str) -> bool:
-        """Return whether only one pod may use the claim."""
-        claims, volumes = self._related.claims, self._related.volumes
-        if claims is None:
-            self._doubt(key, "cannot be read")
-        elif (claim := claims.get(key)) is None:
-            self._bar(key, "does not exist")
-        elif claim.metadata.deletion_timestamp is not None:
-            self._bar(key, "is being deleted")
-        elif not claim.spec.volume_name:
-            self._unbound(claim)
+    def _check_pvc(self, key: str) -> bool:
+        """Record the PVC's obstacles and doubts. Return True if it is bound and ReadWriteOncePod."""
+        pvcs, volumes = self._related.claims, self._related.volumes
+        if pvcs is None:
+            self._add_doubt(key, "cannot be read")
+        elif (pvc := pvcs.get(key)) is None:
+            self._add_obstacle(key, "does not exist")
+        elif pvc.metadata.deletion_timestamp is not None:
+            self._add_obstacle(key, "is being deleted")
+        elif not pvc.spec.volume_name:
+            self._check_unbound(pvc)
         else:
             if volumes is None:
-                self._doubt(key, "has a volume that cannot be read")
-            elif claim.spec.volume_name in volumes:
-                self._bound.append((key, volumes[claim.spec.volume_name]))
+                self._add_doubt(key, "has a volume that cannot be read")
+            elif pvc.spec.volume_name in volumes:
+                self._bound.append((key, volumes[pvc.spec.volume_name]))
             else:
-                self._bar(key, f"is bound to {claim.spec.volume_name}, which does not exist")
-            return "ReadWriteOncePod" in claim.spec.access_modes
+                self._add_obstacle(key, f"is bound to {pvc.spec.volume_name}, which does not exist")
+            return "ReadWriteOncePod" in pvc.spec.access_modes
         return False
 
-    def _unbound(self, claim: PersistentVolumeClaim) -> None:
-        classes, name = self._related.storage_classes, claim.spec.storage_class_name
+    def _check_unbound(self, pvc: PersistentVolumeClaim) -> None:
+        classes, name = self._related.storage_classes, pvc.spec.storage_class_name
         if name and (
             classes is None or (name in classes and classes[name].volume_binding_mode != "Immediate")
         ):
-            self._doubt(claim.key, "has no volume yet")
+            self._add_doubt(pvc.key, "has no volume yet")
         else:
-            self._bar(claim.key, "is not bound to a volume")
+            self._add_obstacle(pvc.key, "is not bound to a volume")
 
-    def _bar(self, key: str, what: str) -> None:
-        self._everywhere.append(Reason("volume", key, f"claim {key} {what}"))
+    def _add_obstacle(self, key: str, what: str) -> None:
+        self._obstacles_on_every_node.append(Reason("volume", key, f"PVC {key} {what}"))
 
-    def _doubt(self, key: str, what: str) -> None:
-        self.doubts.append(Reason("volume", key, f"claim {key} {what}"))
+    def _add_doubt(self, key: str, what: str) -> None:
+        self.doubts.append(Reason("volume", key, f"PVC {key} {what}"))
 
 
-def _reaches(volume: PersistentVolume, node: Node) -> bool:
+def _is_reachable(volume: PersistentVolume, node: Node) -> bool:
+    """Whether the volume's node affinity and zone labels allow it on the node."""
     labels = node.metadata.labels
     required = volume.spec.node_affinity.required
     if required is not None and not required.matches(node.name, labels):
         return False
-    # A node with no zone label at all is taken to be in a cluster of one zone.
+    # A node with no zone label at all is assumed to be in a single-zone cluster.
     return labels.keys().isdisjoint(_ZONE_LABELS) or all(
         labels.get(key, labels.get(current)) in volume.metadata.labels[key].split("__")
         for key, current in _ZONE_LABELS.items()

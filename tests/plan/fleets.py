@@ -1,4 +1,4 @@
-"""Small fleets for the planners' tests. Sizes are in MiB, and a card has 10,000 unless told."""
+"""Small fleets for the planners' tests. Sizes are in MiB, and a GPU has 10,000 unless told."""
 
 from collections import namedtuple
 from pathlib import Path
@@ -67,7 +67,7 @@ def node(
     gpu=(),
     **view,
 ):
-    """`gone` are pods that the reading still shows; `gpu` has more fields of each card."""
+    """`gone` are pods that the reading still shows; `gpu` has more fields of each GPU."""
     size = {"cpu": cpu, "memory": "64Gi", "pods": 110, GPU: cards * replicas}
     marks = {"kubernetes.io/hostname": name, f"{GPU}.count": str(cards), f"{GPU}.replicas": str(replicas)}
     raw = {

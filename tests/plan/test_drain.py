@@ -40,7 +40,7 @@ def test_measured_vram_adds_up_on_the_destination():
     assert "2.9 GiB of VRAM free on GPU 0, and the pod uses 3.9 GiB" in plan.outcomes[1].text
 
 
-def test_a_full_card_that_the_scheduler_may_pick_instead_is_a_warning():
+def test_a_full_gpu_that_the_scheduler_may_pick_instead_is_a_warning():
     (outcome,) = drain(
         node("src", pods("p", 4000)), node("full", pods("d", 9000), cpu=64), node("free")
     ).outcomes
@@ -48,18 +48,18 @@ def test_a_full_card_that_the_scheduler_may_pick_instead_is_a_warning():
     assert "may pick full instead" in outcome.warnings[0]
 
 
-def test_a_budget_is_spent_pod_by_pod():
+def test_a_pdb_is_spent_pod_by_pod():
     plan = drain(
         node("src", pods("p", 1, 1)), node("dst"), related=PodDependencies(budgets=(budget("web", 1),))
     )
     assert [bool(outcome.warnings) for outcome in plan.outcomes] == [False, True]
-    assert "held by disruption budget web" in plan.outcomes[1].warnings[0]
+    assert "blocked by PDB web" in plan.outcomes[1].warnings[0]
 
 
 @pytest.mark.parametrize(
     ("tenant", "budgets", "options", "warnings"),
     [
-        (pod("p"), [budget("a", 1), budget("b", 1)], {}, ["several disruption budgets"]),
+        (pod("p"), [budget("a", 1), budget("b", 1)], {}, ["several PDBs"]),
         (pod("p"), [budget("a", 0)], {"disable_eviction": True}, ["bypasses"]),
         (pod("p"), [budget("a", 0, {"app": "other"})], {}, []),
         (pod("p", status={"phase": "Pending"}), [budget("a", 0)], {}, []),
@@ -104,7 +104,7 @@ def test_a_job_fails_when_the_eviction_takes_its_last_try(job, options, kind):
     assert plan.outcomes[0].kind == kind
 
 
-def test_wait_ready_refuses_replacements_that_cannot_land():
+def test_wait_ready_refuses_replacements_that_cannot_be_scheduled():
     views = node("src", pods("p", 1, 1)), node("dst", replicas=1)
     assert drain(*views).refusals == ()
     assert "ns/p1 will be Pending" in drain(*views, wait_ready=True).refusals[0]

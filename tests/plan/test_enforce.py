@@ -32,7 +32,7 @@ def test_the_pod_furthest_over_goes_rather_than_the_largest():
     assert evicted(rule(full(BIG, HOG))) == ["hog"]
 
 
-def test_nothing_goes_from_a_card_with_room_or_a_stale_reading():
+def test_nothing_goes_from_a_gpu_with_room_or_a_stale_reading():
     assert rule(full(HOG), full(BIG, HOG, name="old", stale=True)) == []
 
 
@@ -63,13 +63,13 @@ def test_rebalances_refusals_and_streaming_rule_hold():
     assert rule(view, include_streaming=True, namespace="other")[0].held
 
 
-def test_a_lesser_offender_goes_for_a_held_one_only_if_its_own_excess_fills_the_card():
+def test_a_lesser_offender_goes_for_a_blocked_one_only_if_its_own_excess_fills_the_gpu():
     bare = user("hog", 4000, 1000, owner=None)
     assert evicted(rule(full(bare, BIG))) == ["big"]
     assert evicted(rule(full(bare, user("big", 5800, 5700)))) == []
 
 
-def test_an_owner_loses_one_pod_an_hour_across_cards_and_runs():
+def test_an_owner_loses_one_pod_an_hour_across_gpus_and_runs():
     owner = {"ownerReferences": HOG.raw["metadata"]["ownerReferences"]}
     views = [full(user(name, 9800, 1000, meta=owner), name=name) for name in "ab"]
     assert evicted(rule(*views)) == ["a"]
@@ -77,6 +77,6 @@ def test_an_owner_loses_one_pod_an_hour_across_cards_and_runs():
     assert evicted(rule(*views, history={"ns/ReplicaSet/hog": NOW - 3601})) == ["a"]
 
 
-def test_a_card_is_measured_again_after_an_eviction():
+def test_a_gpu_is_measured_again_after_an_eviction():
     assert evicted(rule(full(BIG, gone=[HOG]))) == []
     assert evicted(rule(full(BIG, HOG), history={"n-0": NOW - 30})) == []

@@ -55,7 +55,7 @@ def test_pods_that_were_placed_count_against_the_next_and_removed_ones_do_not():
     assert placement.fit(second, "n", needing(3000)).fits
 
 
-def test_the_pod_must_fit_the_worst_card_that_the_plugin_may_pick():
+def test_the_pod_must_fit_the_worst_gpu_that_the_plugin_may_pick():
     tied = node("tied", [pod("a", 8000), pod("b", 100, card=1)], cards=2)
     clear = node("clear", [*pods("c", 4000, 4000), pod("d", 100, card=1)], cards=2)
     placement, new = Placement(fleet(tied, clear)), as_pod(pod("new"))
@@ -63,7 +63,7 @@ def test_the_pod_must_fit_the_worst_card_that_the_plugin_may_pick():
     assert placement.fit(new, "clear", needing(3000)).fits is True
 
 
-def test_tied_cards_each_take_one_arrival_before_any_takes_two():
+def test_tied_gpus_each_take_one_arrival_before_any_takes_two():
     placement = Placement(fleet(node("n", cards=2)))
     for name in "ab":
         assert placement.fit(as_pod(pod(name)), "n", needing(6000, uid=name)).fits
@@ -71,7 +71,7 @@ def test_tied_cards_each_take_one_arrival_before_any_takes_two():
     assert placement.fit(as_pod(pod("c")), "n", needing(6000)).fits is False
 
 
-def test_two_slices_of_one_card_bring_the_memory_once():
+def test_two_slices_of_one_gpu_bring_the_memory_once():
     assert Placement(fleet(node("n"))).fit(as_pod(pod("new", slices=2)), "n", needing(6000, 2)).fits
 
 
@@ -94,7 +94,7 @@ def test_what_cannot_be_told_is_neither_yes_nor_no(view, spec, says):
     assert says in fit.doubts[0].message
 
 
-def landing(tenant, target):
+def fit_messages(tenant, target):
     placement, mover = Placement(fleet(node("old", [tenant]), target)), as_pod(tenant, "old")
     fit = placement.fit(mover, target.name, placement.demand(mover))
     return [reason.message for reason in fit.obstacles], [reason.message for reason in fit.doubts]
@@ -120,7 +120,7 @@ def test_mps_limits_each_process_however_many_slices_its_pod_holds(slices, proce
     )
     target = node("n", replicas=4, mib=8192, labels={f"{GPU}.sharing-strategy": "mps"})
     refusal = "limits an MPS client to 2.0 GiB of VRAM, and the pod uses 3.0 GiB"
-    assert landing(pod("p", total, slices=slices, processes=each), target) == ([refusal] * refused, [])
+    assert fit_messages(pod("p", total, slices=slices, processes=each), target) == ([refusal] * refused, [])
 
 
 NO_READING = ([], ["its VRAM has no current reading"])
@@ -146,7 +146,7 @@ def test_a_mig_instance_with_no_reading_does_not_pass_for_empty(sharing, instanc
         for id, (used, total) in enumerate(instances)
     )
     gpu = {"sharing": sharing, "mig_enabled": True, "instances": read}
-    assert landing(pod("p", 3072), node("n", gpu=gpu)) == expected
+    assert fit_messages(pod("p", 3072), node("n", gpu=gpu)) == expected
 
 
 def storage(claim=(), volume=()):
@@ -196,7 +196,7 @@ def test_a_pod_that_asks_for_the_resource_by_its_old_name_finds_none():
     assert f"offers no {GPU}" in [reason.message for reason in fit.obstacles]
 
 
-def test_free_slices_on_a_suspect_card_satisfy_the_scheduler_alone():
+def test_free_slices_on_a_suspect_gpu_satisfy_the_scheduler_alone():
     placement = Placement(case("unhealthy-slices.json"))
     new = as_pod(pod("new", spec={"tolerations": [{"operator": "Exists"}]}))
     assert (kinds(placement.fit(new, "gpu-24a")), placement.fit(new, "gpu-24a").schedulable) == (

@@ -68,12 +68,12 @@ def test_encoder_load_is_pressure_but_streams_move_only_when_asked():
     assert moved(rebalance(cluster, include_streaming=True)) == [("s0", "a")]
 
 
-def test_a_stream_does_not_go_past_the_encoder_cap_or_to_a_card_without_one():
+def test_a_stream_does_not_go_past_the_encoder_limit_or_to_a_gpu_without_one():
     hot = node("hot", pods("s", 4500, 4500, streaming=True, encoder_sessions=1))
     capped = node("capped", [pod("c", encoder_sessions=3)])
     capped = replace(capped, snapshot=replace(capped.snapshot, encoder_session_limit=3))
     plan = rebalance(fleet(hot, capped, node("h100", gpu={"has_encoder": False})), include_streaming=True)
-    assert "capped: would pass its cap of 3 encoder sessions; h100: has no encoder" in plan.held[0][1]
+    assert "capped: would exceed its limit of 3 encoder sessions; h100: has no encoder" in plan.held[0][1]
 
 
 def test_too_many_sessions_are_spread_whatever_the_load():
@@ -136,7 +136,7 @@ def marked(key, value):
         ({"slices": 0}, "holds no slice"),
     ],
 )
-def test_what_holds_a_pod_is_said(options, why):
+def test_what_blocks_a_move_is_reported(options, why):
     plan = rebalance(
         fleet(node("hot", [pod("p", 4500, **options), pod("fixed", 4500, owner=None)]), node("a"))
     )
@@ -150,14 +150,14 @@ ROLLING = {"observedGeneration": 1, "currentRevision": "old", "updateRevision": 
 @pytest.mark.parametrize(
     ("related", "why"),
     [
-        (PodDependencies(budgets=(budget("web", 0),)), "disruption budget web"),
+        (PodDependencies(budgets=(budget("web", 0),)), "blocked by PDB web"),
         (PodDependencies(budgets=(budget("a", 1), budget("b", 1))), "several"),
         (owned_by("StatefulSet", "p", None), "would not be replaced"),
         (owned_by("StatefulSet", "p", {"spec": {"template": {"spec": {"nodeName": "hot"}}}}), "nodeName"),
         (owned_by("StatefulSet", "p", {"status": ROLLING}), "rollout"),
     ],
 )
-def test_budgets_and_owners_hold_a_pod(related, why):
+def test_pdbs_and_owners_block_a_pod(related, why):
     tenant = pod("p", 4500, owner="StatefulSet", meta={"labels": {"controller-revision-hash": "old"}})
     plan = rebalance(fleet(node("hot", [tenant, pod("fixed", 4500, owner=None)]), node("a")), related)
     assert plan.stuck
@@ -167,7 +167,7 @@ def test_budgets_and_owners_hold_a_pod(related, why):
 @pytest.mark.parametrize(
     ("hot", "why"),
     [
-        (node("hot", pods("h", 9000)), "only holder"),
+        (node("hot", pods("h", 9000)), "only session"),
         (node("hot", pods("h", 300, 300), host=8000), "under 5 points"),
         (node("hot", pods("h", None, None), host=9000), "not measured"),
     ],
@@ -190,7 +190,7 @@ def test_moves_that_would_not_help_are_not_made(hot, why):
         node("a", [pod("x", 6000), pod("y", 10, card=1)], cards=2),
     ],
 )
-def test_nodes_that_are_no_destination(other):
+def test_nodes_that_are_excluded_as_destinations(other):
     assert rebalance(fleet(node("hot", pods("h", 4500, 4500)), other)).stuck
 
 
@@ -292,7 +292,7 @@ SOFT = {"taints": [{"key": "theirs", "effect": "PreferNoSchedule"}]}
     ("target", "rival", "taints"),
     [({}, {}, {"hot": 1, "b": 1}), ({}, SOFT, {"hot": 1}), (SOFT, SOFT, {"hot": 5, "b": 4})],
 )
-def test_rivals_get_enough_taints_to_outweigh_the_targets_own(target, rival, taints):
+def test_other_nodes_get_enough_taints_to_outweigh_the_targets_own(target, rival, taints):
     closed = node("c", spec={"unschedulable": True})
     cluster = fleet(
         node("hot", pods("h", 4500, 4500), replicas=2), node("a", spec=target), node("b", spec=rival), closed

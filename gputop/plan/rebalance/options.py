@@ -6,7 +6,7 @@ from gputop.model.base import Record
 
 
 class RebalanceOptions(Record, frozen=True, kw_only=True):
-    """Each field is the flag of that name."""
+    """The options of a rebalance. Each field is the flag of that name."""
 
     strategy: Literal["spread", "pack"] = "spread"
     by: Literal["load", "slices"] = "load"
@@ -15,8 +15,8 @@ class RebalanceOptions(Record, frozen=True, kw_only=True):
     include_streaming: bool = False
     delete_emptydir_data: bool = False
     selector: str = ""
-    """Of nodes: both sources and destinations."""
+    """A node label selector. It limits both sources and destinations."""
     sources: str = ""
-    """Names of nodes, with commas. Empty for all."""
+    """Comma-separated names of the nodes to move pods off. Empty for all."""
     namespace: str = ""
     timeout: float = 300

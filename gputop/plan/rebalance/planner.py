@@ -1,4 +1,4 @@
-"""A rebalance plan: the moves, each card before and after, and what holds the pods that stay."""
+"""The rebalance planner: the full plan for the preview, and the next move during a run."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -19,23 +19,28 @@ from gputop.util.text import excerpt, suggestion
 
 
 class RebalancePlan(NamedTuple):
+    """A rebalance plan: the moves, each GPU before and after, and why the other pods stay."""
+
     moves: tuple[Move, ...]
     cards: tuple[tuple[GpuPressure, GpuPressure], ...]
-    """Before, and after at worst."""
+    """Each GPU's pressure before the moves, and its worst case after them."""
     over: tuple[GpuPressure, ...]
-    """The cards that spread leaves over a limit."""
+    """The GPUs that the spread strategy leaves over a limit."""
     held: tuple[tuple[Pod, str], ...]
+    """The pods that cannot move, each with the reason."""
     closed: Mapping[str, str]
-    """Why a node is no destination."""
+    """The nodes that are excluded as destinations, each with the reason."""
 
     @property
     def stuck(self) -> bool:
+        """Whether a GPU is over a limit and no pod can move."""
         return bool(self.over) and not self.moves
 
 
 def plan_rebalance(
     fleet: Fleet, related: PodDependencies, settings: Settings, options: RebalanceOptions
 ) -> RebalancePlan:
+    """Plan a rebalance. Raise GputopError if the fleet does not give enough to plan with."""
     require_complete_view(fleet, "rebalance", readings=options.by == "load")
     state = RebalanceState(fleet, related, settings, options)
     if not state.levels:
@@ -44,22 +49,25 @@ def plan_rebalance(
     for name in state.sources:
         if name not in state.levels:
             raise InputError(
-                f"{excerpt(name)} is no GPU node of this rebalance.{suggestion(name, state.levels)}"
+                f"{excerpt(name)} is not a GPU node in this rebalance.{suggestion(name, state.levels)}"
             )
     if options.by == "load" and not any(state.levels.values()):
         kinds = {why_unmeasurable(state.placement.hosts[name]) for name in state.levels}
         if all(kinds):
             raise GputopError(
-                f"Every card has {' or '.join(sorted(kinds))}. Plan on counts with --by slices."
+                f"Every GPU has {' or '.join(sorted(kinds))}. Plan on slice counts with --by slices."
             )
         raise GputopError(
-            "No card has a current VRAM reading. Check the feed, or plan on counts with --by slices."
+            "No GPU has a current VRAM reading. Check the feed, or plan on slice counts with --by slices."
         )
     return _plan(state)
 
 
 def next_move(state: RebalanceState, remaining: Sequence[Move]) -> Move | None:
-    """On a fresh board: the preview's next move while its rest still holds, else the first of a new plan."""
+    """Return the next of the `remaining` moves if all are still valid, else the first of a new plan.
+
+    `state` must have no moves applied. It is modified: the moves that are checked or planned stay applied.
+    """
     packing = state.options.strategy == "pack"
     if packing:
         close_empty_nodes(state)
@@ -77,13 +85,14 @@ def next_move(state: RebalanceState, remaining: Sequence[Move]) -> Move | None:
 
 
 def expected_demands(done: Sequence[tuple[Move, Pod]]) -> dict[str, GpuDemand]:
-    """What each replacement is to use, by its uid."""
+    """Return what each replacement pod is expected to use, by its uid."""
     return {replacement.uid: move.demand._replace(uid=replacement.uid) for move, replacement in done}
 
 
 def _still_valid(state: RebalanceState, move: Move) -> tuple[Pod, GpuPressure] | None:
+    """Return the move's pod and source GPU as they are in `state`, or None if the move is invalid."""
     source = next(
-        (each for each in state.levels.get(move.source.node, ()) if each.gpu == move.source.gpu), None
+        (level for level in state.levels.get(move.source.node, ()) if level.gpu == move.source.gpu), None
     )
     pod = state.placement.hosts[source.node].pods.get(move.pod.uid) if source else None
     if source is None or pod is None or state.blockers(pod):
@@ -100,18 +109,19 @@ def _plan(state: RebalanceState) -> RebalancePlan:
     else:
         spread(state)
         over = overloaded(state)
-        held = list(
-            {pod.uid: (pod, _why(state, pod, card)) for card in over for pod in state.holders(card)}.values()
-        )
-    cards = (
+        by_uid = {
+            pod.uid: (pod, _why_pod_stays(state, pod, gpu)) for gpu in over for pod in state.holders(gpu)
+        }
+        held = list(by_uid.values())
+    gpus = (
         pair for node, before in state.before.items() for pair in zip(before, state.levels[node], strict=True)
     )
-    return RebalancePlan(tuple(state.moves), tuple(cards), tuple(over), tuple(held), closed)
+    return RebalancePlan(tuple(state.moves), tuple(gpus), tuple(over), tuple(held), closed)
 
 
-def _why(state: RebalanceState, pod: Pod, source: GpuPressure) -> str:
+def _why_pod_stays(state: RebalanceState, pod: Pod, source: GpuPressure) -> str:
     if why := state.blockers(pod):
         return why
     if len(state.moves) >= state.options.max_moves:
-        return f"the plan has all of its moves (--max-moves {state.options.max_moves})"
+        return f"the plan has reached its limit (--max-moves {state.options.max_moves})"
     return why_move_is_useless(state, pod, source) or state.why_nowhere(pod, source)

@@ -1,4 +1,4 @@
-"""How hard a card is pressed: by what it was measured to carry, or by its count of slices."""
+"""The two ways to compute a GPU's pressure: from its measured load, or from its count of slices."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -12,7 +12,7 @@ from gputop.plan.gpu_allocation import GpuDemand, ProjectedGpu
 
 
 class GpuPressure(NamedTuple):
-    """One card; by slices, all the cards of a node together."""
+    """The pressure of one GPU or, with `--by slices`, of all the GPUs of a node together."""
 
     node: str
     gpu: int | None
@@ -21,7 +21,7 @@ class GpuPressure(NamedTuple):
     """`VRAM`, `encoder`, `compute` or `slices`."""
     used: float
     usable: float
-    """With `used`: bytes, or slices."""
+    """In bytes or in slices, as is `used`."""
     sessions: int
     most_sessions: int
     shared: bool
@@ -33,37 +33,43 @@ class GpuPressure(NamedTuple):
 
     @property
     def crowd(self) -> int:
+        """How many sessions a shared GPU has above the maximum."""
         return max(self.sessions - self.most_sessions, 0) if self.shared else 0
 
     def hot(self, limit: float) -> bool:
-        """A card that is not shared is its holder's to fill."""
+        """Whether a shared GPU's pressure is above `limit`. A pod may fill a GPU that it does not share."""
         return self.shared and self.pressure > limit
 
     def over(self, limit: float) -> bool:
+        """Whether the GPU is above either the pressure limit or the session maximum."""
         return self.hot(limit) or self.crowd > 0
 
 
 class ByLoad:
+    """The gauge for `--by load`: a GPU's pressure is its VRAM fill, encoder load or contention."""
+
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
 
     def levels(self, host: SimulatedNode) -> list[GpuPressure]:
+        """Return the worst-case pressure of each of the node's GPUs."""
         return self._levels(host, host.cards.worst())
 
     def entries(self, host: SimulatedNode) -> list[GpuPressure]:
-        """The cards that the next slice may come from, as they are."""
+        """Return the current pressure of the GPUs that the next slice may come from."""
         tied = host.cards.tied()
-        return self._levels(host, (card for card in host.cards.settled if card.number in tied))
+        return self._levels(host, (gpu for gpu in host.cards.settled if gpu.number in tied))
 
     def after(self, host: SimulatedNode, demand: GpuDemand) -> list[GpuPressure]:
-        """The cards that a pod may get, each as if it did."""
+        """Return the pressure of each GPU that a pod may get, as if it got that one."""
         return self._levels(host, host.cards.adding(demand).worst_reached())
 
     def weight(self, demand: GpuDemand) -> float:
-        """The least that a pod adds to `used` on the card where it adds most."""
+        """Return a lower bound on what a pod adds to `used`, on the GPU where it adds most."""
         return demand.card_memory_bytes
 
     def holders(self, host: SimulatedNode, level: GpuPressure) -> list[Pod]:
+        """Return the node's remaining pods that use the GPU."""
         return [
             pod
             for pod in host.view.pods
@@ -71,34 +77,39 @@ class ByLoad:
             and any(gpu.index == level.gpu for gpu, _ in host.view.uses_of(pod))
         ]
 
-    def _levels(self, host: SimulatedNode, cards: Iterable[ProjectedGpu]) -> list[GpuPressure]:
+    def _levels(self, host: SimulatedNode, gpus: Iterable[ProjectedGpu]) -> list[GpuPressure]:
         levels = []
-        for card in cards:
-            if card.used_bytes is None or not card.usable_bytes:
+        for gpu in gpus:
+            if gpu.used_bytes is None or not gpu.usable_bytes:
                 continue
-            loads = [(card.used_bytes / card.usable_bytes, "VRAM"), (card.encoder_ratio, "encoder")]
-            saturated = card.utilization_ratio > self._settings.thresholds.saturated
-            if card.shared and card.contended and card.active > 1 and saturated:
-                loads.append((min(card.utilization_ratio, 1), "compute"))
+            loads = [(gpu.used_bytes / gpu.usable_bytes, "VRAM"), (gpu.encoder_ratio, "encoder")]
+            saturated = gpu.utilization_ratio > self._settings.thresholds.saturated
+            if gpu.shared and gpu.contended and gpu.active > 1 and saturated:
+                loads.append((min(gpu.utilization_ratio, 1), "compute"))
             pressure, cause = max(loads, key=lambda load: load[0])
             levels.append(
                 GpuPressure(
                     host.view.name,
-                    card.number,
+                    gpu.number,
                     round(pressure, 9),
                     cause,
-                    card.used_bytes,
-                    card.usable_bytes,
-                    card.sessions,
-                    self._settings.targets.session_range(card.model)[1],
-                    card.shared,
-                    card.utilization_ratio,
+                    gpu.used_bytes,
+                    gpu.usable_bytes,
+                    gpu.sessions,
+                    self._settings.targets.session_range(gpu.model)[1],
+                    gpu.shared,
+                    gpu.utilization_ratio,
                 )
             )
         return levels
 
 
 class BySlices:
+    """The gauge for `--by slices`: a node's pressure is the share of its slices that is requested.
+
+    It has the same methods as `ByLoad`, and needs no readings.
+    """
+
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
 
@@ -122,14 +133,22 @@ class BySlices:
         if not usable:
             return []
         inventory = host.view.inventory
-        asked = [pod.gpu_requests for pod in host.pods.values() if pod.gpu_requests]
-        used = sum(sum(each.values()) for each in asked) + more_slices
-        # Where nothing says how many cards there are, neither is it known how many sessions are too many.
-        most = self._settings.targets.session_range(inventory.model)[1] * (inventory.cards or usable)
+        pod_requests = [pod.gpu_requests for pod in host.pods.values() if pod.gpu_requests]
+        used = sum(sum(requests.values()) for requests in pod_requests) + more_slices
+        # If the number of GPUs is unknown, so is the session maximum; `usable` puts it out of reach.
+        max_sessions = self._settings.targets.session_range(inventory.model)[1] * (inventory.cards or usable)
         shared = inventory.sharing.traits.is_shared or inventory.sharing is SharingMode.UNKNOWN
         pressure = round(used / usable, 9)
         return [
             GpuPressure(
-                host.view.name, None, pressure, "slices", used, usable, len(asked) + more_pods, most, shared
+                host.view.name,
+                None,
+                pressure,
+                "slices",
+                used,
+                usable,
+                len(pod_requests) + more_pods,
+                max_sessions,
+                shared,
             )
         ]

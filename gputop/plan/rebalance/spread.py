@@ -1,7 +1,7 @@
-"""The fewest moves that bring every card under its limits, or as near as can be.
+"""The spread strategy: the fewest moves that bring every GPU under its limits, or as near as possible.
 
-A greedy pass relieves the worst card first. Where the fleet is small enough, a search over every order
-of moves then looks for a lower peak or a shorter plan.
+A greedy pass relieves the worst GPU first. If the fleet is small enough, a search over every order of moves
+then looks for a lower peak or a shorter plan.
 """
 
 from collections.abc import Callable, Iterator
@@ -13,15 +13,15 @@ from gputop.plan.rebalance.state import MIN_GAIN, Move, RebalanceState, is_worth
 
 DESTINATIONS_WEIGHED = 6
 SEARCH_WIDTH = 150
-"""With more pairs of a movable pod and a node than this, the greedy plan stands."""
+"""With more (movable pod, node) pairs than this, the search is skipped and the greedy plan is used."""
 SEARCH_STEPS = 12_000
-"""Such pairs looked at. A count and not a time, so that the same fleet always gives the same plan."""
+"""The most pairs that the search examines. Unlike a time limit, a count keeps plans deterministic."""
 
 Score = tuple[int, tuple[float, ...]]
 
 
 def overloaded(state: RebalanceState) -> list[GpuPressure]:
-    """Worst first."""
+    """Return the source GPUs that are over a limit, worst first."""
     levels = (
         level for node in state.sources for level in state.levels.get(node, ()) if level.over(state.limit)
     )
@@ -29,20 +29,20 @@ def overloaded(state: RebalanceState) -> list[GpuPressure]:
 
 
 def why_move_is_useless(state: RebalanceState, pod: Pod, source: GpuPressure) -> str:
-    """Why taking the pod off its card would not help; empty if it would."""
+    """Return why moving the pod off its GPU would not help, or an empty string if it would."""
     if source.crowd:
         return ""
     if not source.hot(state.limit):
-        return "its card is within the limits"
+        return "its GPU is within the limits"
     if source.sessions <= 1:
-        return "is the card's only holder"
+        return "is the only session on its GPU"
     if not is_worth_moving(source, state.relieved(pod, source)):
-        return f"moving it would gain under {MIN_GAIN * 100:.0f} points"
+        return f"moving it would lower the pressure by under {MIN_GAIN * 100:.0f} points"
     return ""
 
 
 def spread(state: RebalanceState) -> None:
-    """Leave the best moves on the board."""
+    """Find the best moves and apply them to `state`."""
     width = sum(len(_movable(state, level)) for level in islice(overloaded(state), SEARCH_WIDTH))
     undos = _greedy(state)
     if not undos or width * len(state.levels) > SEARCH_WIDTH:
@@ -56,13 +56,13 @@ def spread(state: RebalanceState) -> None:
 
 
 def _movable(state: RebalanceState, source: GpuPressure) -> list[Pod]:
-    # Which of several cards an arrival got is not known, so neither is which of them is hot.
+    # It is unknown which of several GPUs an added pod got, and so which of them is over the limit.
     if len(state.levels[source.node]) > 1 and state.received(source.node):
         return []
     return [pod for pod in state.holders(source) if not state.blockers(pod)]
 
 
-def _useful(state: RebalanceState, source: GpuPressure) -> Iterator[Pod]:
+def _worth_moving(state: RebalanceState, source: GpuPressure) -> Iterator[Pod]:
     return (pod for pod in _movable(state, source) if not why_move_is_useless(state, pod, source))
 
 
@@ -72,19 +72,28 @@ def _deletion_cost(pod: Pod) -> int:
 
 
 def _best_move(state: RebalanceState, source: GpuPressure) -> tuple[Pod, str] | None:
-    """Overload no destination if that can be helped; relieve the most; then disturb the least."""
+    """Return the best pod to move off `source`, and its destination.
+
+    In order of priority: overload no destination, relieve the source the most, and disrupt the least.
+    """
     ranked = []
     for pod in _movable(state, source):
-        options = list(islice(state.destinations(pod, source), DESTINATIONS_WEIGHED))
-        if options and not why_move_is_useless(state, pod, source):
-            there, node = min(options)
-            here = max(state.relieved(pod, source).pressure, state.limit)
-            peak = max(here, there) if there > state.limit else 0
-            ranked.append(((peak, here, _deletion_cost(pod), there, pod.key), pod, node))
-    return min(ranked, key=lambda entry: entry[0])[1:] if ranked else None
+        destinations = list(islice(state.destinations(pod, source), DESTINATIONS_WEIGHED))
+        if destinations and not why_move_is_useless(state, pod, source):
+            destination_pressure, node = min(destinations)
+            source_pressure = max(state.relieved(pod, source).pressure, state.limit)
+            peak = max(source_pressure, destination_pressure) if destination_pressure > state.limit else 0
+            ranked.append(
+                ((peak, source_pressure, _deletion_cost(pod), destination_pressure, pod.key), pod, node)
+            )
+    if not ranked:
+        return None
+    _, pod, node = min(ranked, key=lambda entry: entry[0])
+    return pod, node
 
 
 def _greedy(state: RebalanceState) -> list[Callable[[], None]]:
+    """Apply the best move for the worst GPU, repeatedly. Return the functions that undo the moves."""
     undos: list[Callable[[], None]] = []
     stuck: set[str] = set()
     stuck_since = 0
@@ -99,20 +108,20 @@ def _greedy(state: RebalanceState) -> list[Callable[[], None]]:
         else:
             if stuck_since == len(undos):
                 break
-            # A move since may have made room for a card that was stuck.
+            # A later move may have freed capacity for a GPU that was stuck.
             stuck, stuck_since = set(), len(undos)
     return undos
 
 
 def _score(state: RebalanceState) -> Score:
+    """Return the excess sessions and the pressures that are over the limit. Lower is better."""
     over = overloaded(state)
-    return sum(level.crowd for level in over), tuple(
-        level.pressure for level in over if level.hot(state.limit)
-    )
+    excess_sessions = sum(level.crowd for level in over)
+    return excess_sessions, tuple(level.pressure for level in over if level.hot(state.limit))
 
 
 class _Search:
-    """Starts from the moves that are on the board as the best known."""
+    """A depth-first search for a better plan than the moves that are applied when it is created."""
 
     def __init__(self, state: RebalanceState) -> None:
         self.best: list[Move] = list(state.moves)
@@ -129,11 +138,11 @@ class _Search:
         if made >= state.options.max_moves:
             return
         over = overloaded(state)
-        if self._score == (0, ()) and made + max(map(self._needs, over), default=0) >= len(self.best):
+        if self._score == (0, ()) and made + max(map(self._min_moves_off, over), default=0) >= len(self.best):
             return
         so_far = frozenset((move.pod.uid, move.target) for move in state.moves)
         for source in over:
-            for pod in _useful(state, source):
+            for pod in _worth_moving(state, source):
                 self._steps += len(state.levels)
                 if self._steps > SEARCH_STEPS:
                     return
@@ -145,8 +154,8 @@ class _Search:
                         self.run()
                         undo()
 
-    def _needs(self, level: GpuPressure) -> int:
-        """At least how many pods must leave a card."""
+    def _min_moves_off(self, level: GpuPressure) -> int:
+        """Return a lower bound on how many pods must leave a GPU."""
         state = self._state
         weights = sorted(
             (state.gauge.weight(state.demand(pod)) for pod in _movable(state, level)), reverse=True

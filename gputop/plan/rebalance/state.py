@@ -19,23 +19,26 @@ from gputop.plan.topology import label_obstacles
 from gputop.util.units import percent
 
 MIN_GAIN = 0.05
+"""The least fall in pressure that is worth a move."""
 MAX_EFFORT = 500_000
-"""In quick looks at a node."""
-_FULL_CHECK = 20
+"""The limit on the search, counted in quick checks of a node. A full check costs `_FULL_CHECK_COST`."""
+_FULL_CHECK_COST = 20
 _SMALL_FLEET = 50
 _ROUNDING = 1e-8
 
 
 class Move(NamedTuple):
+    """One planned move of a pod to the node `target`."""
+
     pod: Pod
     source: GpuPressure
-    """The card that the move relieves, before it."""
+    """The GPU that the pod leaves, as it is before the move."""
     target: str
     demand: GpuDemand
 
 
 class _Candidate(NamedTuple):
-    """A destination's fullest card among those that it may hand out, for a quick first look."""
+    """A possible destination, summarised for a quick check by the fullest GPU that a pod may get there."""
 
     pressure: float
     node: str
@@ -45,6 +48,8 @@ class _Candidate(NamedTuple):
 
 
 class RebalanceState:
+    """The search state of a rebalance: a simulated cluster in which moves are applied and undone."""
+
     def __init__(
         self,
         fleet: Fleet,
@@ -55,59 +60,67 @@ class RebalanceState:
         expected: Mapping[str, GpuDemand] | None = None,
         only: Collection[str] | None = None,
     ) -> None:
-        """`expected` is what replacements are to use, and `only` the pods that may move, both by uid."""
+        """`expected` is what each replacement pod will use, and `only` the pods that may move, by uid."""
         self.options = options
         self.limit = options.max_pressure
         self.gauge = BySlices(settings) if options.by == "slices" else ByLoad(settings)
         self.placement = Placement(fleet, related)
         self.moves: list[Move] = []
         self.closed: dict[str, str] = {}
-        """Why a node is no destination."""
+        """The nodes that are excluded as destinations, each with the reason."""
         self.levels: dict[str, list[GpuPressure]] = {}
-        """Of each node that takes part."""
+        """The pressure of each GPU, for each node in the rebalance."""
         self._only = only
         self._effort = 0
-        self._holds: dict[str, str] = {}
+        self._blockers: dict[str, str] = {}
         self._demands: dict[str, GpuDemand] = {}
         self._candidates: dict[str, _Candidate] = {}
-        self._order: list[_Candidate] | None = None
+        self._candidate_order: list[_Candidate] | None = None
         self._touched: set[str] = set()
         self._misfits: dict[Hashable, set[str]] = {}
         selector = parse_selector(options.selector)
         for view in fleet.nodes:
             if view.node is not None and selector.matches(view.labels):
-                self._enter(self.placement.hosts[view.name], expected or {})
+                self._add_node(self.placement.hosts[view.name], expected or {})
         self.before = dict(self.levels)
         self.sources = sorted(options.sources.split(",")) if options.sources else list(self.levels)
 
     def demand(self, pod: Pod) -> GpuDemand:
+        """Return what the pod was measured to use."""
         if pod.uid not in self._demands:
             self._demands[pod.uid] = self.placement.demand(pod)
         return self._demands[pod.uid]
 
     def holders(self, level: GpuPressure) -> list[Pod]:
+        """Return the pods that use a GPU and have not been moved off it."""
         return self.gauge.holders(self.placement.hosts[level.node], level)
 
     def received(self, node: str) -> bool:
+        """Whether the node is the destination of an applied move."""
         return any(move.target == node for move in self.moves)
 
     def blockers(self, pod: Pod) -> str:
-        """Why the pod stays whatever the destination; empty if it may move."""
-        if pod.uid not in self._holds:
-            self._holds[pod.uid] = "; ".join(self._reasons_to_stay(pod))
-        return self._holds[pod.uid]
+        """Return why the pod cannot move to any destination, or an empty string if it may move."""
+        if pod.uid not in self._blockers:
+            self._blockers[pod.uid] = "; ".join(self._reasons_to_stay(pod))
+        return self._blockers[pod.uid]
 
     def ceiling(self, source: GpuPressure) -> float:
-        """The most that a destination may reach. Spread passes the limit only to lower a higher peak."""
+        """Return the highest pressure that a destination may reach for a pod from `source`.
+
+        The spread strategy exceeds the limit only to lower a higher peak.
+        """
         if self.options.strategy == "pack" or not source.hot(self.limit):
             return self.limit
         gained = source.pressure - MIN_GAIN + _ROUNDING
         return max(gained, self.limit) if source.crowd else gained
 
     def check_destination(self, pod: Pod, node: str, source: GpuPressure) -> float | str:
-        """The worst pressure that the pod would meet on a node, or why it must not go there."""
-        if why := self.closed.get(node) or ("" if node in self.levels else "is outside this rebalance"):
+        """Return the worst pressure on the node with the pod added, or a string that says why not."""
+        if why := self.closed.get(node):
             return why
+        if node not in self.levels:
+            return "is outside this rebalance"
         host, demand = self.placement.hosts[node], self.demand(pod)
         fit = self.placement.fit(pod, node, demand)
         doubts = [doubt for doubt in fit.doubts if doubt.by_scheduler or self.options.by == "load"]
@@ -115,7 +128,7 @@ class RebalanceState:
             if fit.schedulable is not True and node not in self._touched:
                 self._misfits_of(pod).add(node)
             return fit.obstacles[0].message if fit.obstacles else f"cannot tell: {doubts[0].message}"
-        if why := self._encoder_refusal(host, demand):
+        if why := self._encoder_limit_obstacle(host, demand):
             return why
         reached = self.gauge.after(host, demand)
         only_contended = source.cause == "compute" and source.used <= self.limit * source.usable
@@ -124,13 +137,13 @@ class RebalanceState:
                 return f"would have {level.sessions} sessions"
             if level.shared and level.pressure > self.ceiling(source):
                 return f"would be at {percent(level.pressure)}"
-            # A pod that was starved takes more than its measured share once it can.
+            # A pod that was starved of GPU time will use more than its measured share once it can.
             if only_contended and level.utilization_ratio > self.limit:
                 return f"would be {percent(level.utilization_ratio)} busy"
         return max((level.pressure for level in reached if level.shared), default=0)
 
     def destinations(self, pod: Pod, source: GpuPressure) -> Iterator[tuple[float, str]]:
-        """Where the pod may go, with the pressure there: coolest first, or for pack fullest first."""
+        """Yield (pressure, node) for each valid destination: lowest pressure first, or highest for pack."""
         if self.exhausted:
             return
         demand, ceiling = self.demand(pod), self.ceiling(source)
@@ -142,19 +155,23 @@ class RebalanceState:
                 continue
             self._effort += 1
             if self.placement.hosts[node].plainly_refuses(pod):
-                misfits.update(() if node in touched else (node,))
+                if node not in touched:
+                    misfits.add(node)
                 continue
-            self._effort += _FULL_CHECK
+            self._effort += _FULL_CHECK_COST
             if not isinstance(result := self.check_destination(pod, node, source), str):
                 yield result, node
 
     @property
     def exhausted(self) -> bool:
-        """Thousands of pods that each fit nowhere, for reasons of their own, must not hang the preview."""
+        """Whether the search has reached its effort limit.
+
+        Without one, thousands of pods that each fit nowhere, for different reasons, would hang the preview.
+        """
         return self._effort > MAX_EFFORT * (1 + len(self.moves) / 5)
 
     def why_nowhere(self, pod: Pod, source: GpuPressure) -> str:
-        """What the most promising nodes have against the pod."""
+        """Explain why the pod has no destination, with the reasons of the most promising nodes."""
         if self.exhausted:
             return "the search was cut short; narrow it with -l or -n"
         if len(self.levels) <= _SMALL_FLEET:
@@ -166,11 +183,11 @@ class RebalanceState:
                 candidate.node for candidate in self._sorted_candidates()[:2] if candidate.node != source.node
             ][:1]
         reasons = ((node, self.check_destination(pod, node, source)) for node in others)
-        said = "; ".join(f"{node}: {why}" for node, why in reasons if isinstance(why, str))
-        return f"no node can take it ({said})" if said else "no other node can take it"
+        details = "; ".join(f"{node}: {why}" for node, why in reasons if isinstance(why, str))
+        return f"no node can take it ({details})" if details else "no other node can take it"
 
     def relieved(self, pod: Pod, source: GpuPressure) -> GpuPressure:
-        """The card as it would be without the pod."""
+        """Return the source GPU as it would be without the pod."""
         undo = self.placement.checkpoint(source.node)
         self.placement.remove(pod)
         levels = self.gauge.levels(self.placement.hosts[source.node])
@@ -178,7 +195,7 @@ class RebalanceState:
         return next(level for level in levels if level.gpu == source.gpu)
 
     def apply(self, pod: Pod, source: GpuPressure, target: str) -> Callable[[], None]:
-        """Make a move, and return what takes it back. Moves are taken back last first."""
+        """Apply a move, and return a function that undoes it. Undo moves in reverse order."""
         restore = self.placement.checkpoint(source.node, target)
         self.placement.remove(pod)
         self.placement.add(pod, target, self.demand(pod))
@@ -194,15 +211,17 @@ class RebalanceState:
         return undo
 
     def close(self, node: str, why: str) -> None:
+        """Exclude a node as a destination. An earlier reason is kept."""
         self.closed.setdefault(node, why)
         self._measure(node)
 
-    def _enter(self, host: SimulatedNode, expected: Mapping[str, GpuDemand]) -> None:
+    def _add_node(self, host: SimulatedNode, expected: Mapping[str, GpuDemand]) -> None:
+        """Add a node to the rebalance, and exclude it as a destination if it is unsuitable."""
         name = host.view.name
         for pod in host.view.gpu_pods:
             if pod.terminating:
                 self.placement.remove(pod)
-                self.closed[name] = f"{pod.key} is still shutting down"
+                self.closed[name] = f"{pod.key} is still Terminating"
             elif pod.uid in expected:
                 self.placement.expect(pod, expected[pod.uid])
         if self.options.by == "load" and not host.view.gpus:
@@ -218,6 +237,7 @@ class RebalanceState:
         self._measure(name)
 
     def _measure(self, *nodes: str) -> None:
+        """Recompute the nodes' pressures and their entries among the candidate destinations."""
         for node in nodes:
             host = self.placement.hosts[node]
             self.levels[node] = self.gauge.levels(host)
@@ -233,15 +253,18 @@ class RebalanceState:
                 self._candidates[node] = _Candidate(worst.pressure, node, worst.used, worst.usable, room)
             else:
                 self._candidates[node] = _Candidate(0, node, 0, math.inf, room)
-        self._order = None
+        self._candidate_order = None
 
     def _sorted_candidates(self) -> list[_Candidate]:
-        if self._order is None:
-            self._order = sorted(self._candidates.values(), reverse=self.options.strategy == "pack")
-        return self._order
+        if self._candidate_order is None:
+            self._candidate_order = sorted(self._candidates.values(), reverse=self.options.strategy == "pack")
+        return self._candidate_order
 
     def _misfits_of(self, pod: Pod) -> set[str]:
-        """The untouched nodes that pods of this shape were found not to fit."""
+        """Return the cached set of nodes that pods with the same requests and constraints do not fit.
+
+        It is valid only for nodes that no move has touched.
+        """
         if self.placement.depends_on_others(pod):
             return set()
         spec = pod.spec
@@ -249,21 +272,21 @@ class RebalanceState:
         shape = (*pod.requests.items(), *(spec.node_selector or {}).items(), affinity, spec.tolerations)
         return self._misfits.setdefault(shape, set())
 
-    def _encoder_refusal(self, host: SimulatedNode, demand: GpuDemand) -> str:
+    def _encoder_limit_obstacle(self, host: SimulatedNode, demand: GpuDemand) -> str:
         view = host.view
         if not demand.encoder_sessions or view.snapshot is None:
             return ""
-        coming = sum(move.demand.encoder_sessions for move in self.moves if move.target == view.name)
-        sessions = sum(gpu.encoder_sessions or 0 for gpu in view.gpus) + coming + demand.encoder_sessions
-        cap = view.snapshot.encoder_session_limit
-        return f"would pass its cap of {cap} encoder sessions" if cap and sessions > cap else ""
+        incoming = sum(move.demand.encoder_sessions for move in self.moves if move.target == view.name)
+        sessions = sum(gpu.encoder_sessions or 0 for gpu in view.gpus) + incoming + demand.encoder_sessions
+        limit = view.snapshot.encoder_session_limit
+        return f"would exceed its limit of {limit} encoder sessions" if limit and sessions > limit else ""
 
     def _reasons_to_stay(self, pod: Pod) -> list[str]:
         options, fleet = self.options, self.placement.fleet
         if options.namespace and pod.namespace != options.namespace:
             return [f"is outside namespace {options.namespace}"]
         if self._only is not None and pod.uid not in self._only:
-            return ["was not to move in the preview"]
+            return ["was not among the preview's moves"]
         reasons = eviction_blockers(
             pod,
             fleet.by_name[pod.spec.node_name],
@@ -274,20 +297,20 @@ class RebalanceState:
         )
         reasons += steering_blockers(pod)
         if pod.claims_gpu and fleet.by_name[pod.spec.node_name].gives_card_to(pod):
-            reasons.append("has its card through DRA")
+            reasons.append("gets its GPU through DRA")
         elif not pod.gpu_requests:
             reasons.append("holds no slice")
         elif options.by == "load" and not shares_memory(pod):
             reasons.append("is on a MIG instance, which shares no load")
         elif options.by == "load" and self.demand(pod).memory_bytes is None:
-            reasons.append("its VRAM is not measured (--by slices needs no figure)")
+            reasons.append("its VRAM is not measured (--by slices needs no measurement)")
         if not pod.ready:
             reasons.append("is not Ready")
         return reasons
 
 
 def why_unmeasurable(host: SimulatedNode) -> str:
-    """What the node's cards have that gives them no pressure to plan by; empty for ordinary cards."""
+    """Return what the node's GPUs have that leaves no pressure to plan by; empty for ordinary GPUs."""
     if host.only_instances:
         return "MIG instances"
     gpus = host.view.gpus

@@ -1,4 +1,4 @@
-"""Which nodes to taint so that the scheduler sends a replacement where the plan wants it."""
+"""The choice of nodes to taint so that the scheduler sends a replacement pod to its planned destination."""
 
 from typing import NamedTuple
 
@@ -7,32 +7,37 @@ from gputop.plan.rebalance.state import Move, RebalanceState
 from gputop.plan.topology import count_prefer_no_schedule
 
 LEAD = 5
-"""A taint's worth is divided by the most that any node has, so rivals need several times the target's."""
+"""Other nodes get at least this many times as many PreferNoSchedule taints as the destination has.
+
+The scheduler divides a node's count by the highest count on any node, so a small lead is worth little.
+"""
 
 
 class Steering(NamedTuple):
+    """The steering taints for one move."""
+
     taints: dict[str, int]
-    """How many of ours each node gets."""
+    """How many steering taints each node gets."""
     accepted: frozenset[str]
-    """The nodes where a landing is no miss."""
+    """The nodes where the replacement may be scheduled without the move counting as a miss."""
 
 
 def plan_steering(state: RebalanceState, move: Move) -> Steering:
-    """`board` has none of the plan's moves on it."""
+    """Return the steering taints for a move. `state` must have none of the plan's moves applied."""
     pod, placement = move.pod, state.placement
     feasible = [name for name in placement.hosts if placement.fit(pod, name).schedulable is not False]
     accepted = {move.target}
     if len(feasible) > SCORED_NODES:
-        # The scheduler then scores a sample, which need not hold the target.
+        # The scheduler then scores a sample, which may not include the destination.
         others = (name for name in feasible if name != move.source.node)
         accepted.update(
             name for name in others if not isinstance(state.check_destination(pod, name, move.source), str)
         )
-    # The source may be full now, and have room by the time that the replacement is made.
-    foreign = {
+    # The source may be full now, but have capacity by the time the replacement is created.
+    existing = {
         name: count_prefer_no_schedule(pod, placement.hosts[name].node)
         for name in {*feasible, move.source.node}
     }
-    wanted = max(LEAD * foreign[move.target], *foreign.values(), 1)
-    taints = {name: wanted - count for name, count in sorted(foreign.items()) if name not in accepted}
+    wanted = max(LEAD * existing[move.target], *existing.values(), 1)
+    taints = {name: wanted - count for name, count in sorted(existing.items()) if name not in accepted}
     return Steering({name: count for name, count in taints.items() if count}, frozenset(accepted))
