@@ -1,1 +1,1 @@
-"""Gather what a plan needs, carry it out and check it."""
+"""The actions that change the cluster. Each gathers what its plan needs, runs it and checks the result."""

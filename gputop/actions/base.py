@@ -1,4 +1,4 @@
-"""What all actions share: plan, show, confirm, do and check, and stop cleanly when cancelled."""
+"""The base class of all actions: plan, preview, execute, and stop cleanly when cancelled."""
 
 import asyncio
 import secrets
@@ -28,18 +28,21 @@ DryRun = Literal["none", "client", "server"]
 
 
 class Timeouts(NamedTuple):
-    """In seconds."""
+    """The intervals and time limits of an action, in seconds."""
 
     poll: float = 0.25
     retry: float = 5
-    """After a disruption budget has refused."""
+    """The wait before retrying an eviction that a PodDisruptionBudget has blocked."""
     settle: float = 15
     """How long controllers and readings get to catch up with a move."""
     lease: float = 15
 
 
 async def uninterrupted(work: Awaitable[T]) -> T:
-    """Finish the work even if cancelled, and only then give way. A write cut short leaves a doubt."""
+    """Await `work` to its end, and only then raise any cancellation.
+
+    If a write were cancelled halfway, it would be unknown whether it had been applied.
+    """
     task = asyncio.ensure_future(work)
     cancelled: asyncio.CancelledError | None = None
     while not task.done():
@@ -53,14 +56,21 @@ async def uninterrupted(work: Awaitable[T]) -> T:
 
 
 async def run_all(works: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
-    """Unlike `gather`, this ends only when all have, so that what was done is known after a cancel."""
+    """Run the coroutines concurrently and return their results.
+
+    Unlike `asyncio.gather`, this ends only when all of them have, so that what was done is known after a
+    cancellation.
+    """
     async with asyncio.TaskGroup() as group:
         tasks = [group.create_task(work) for work in works]
     return [task.result() for task in tasks]
 
 
 class Action(ABC, Generic[Options]):
-    """Call `plan`, again after any change to `options`; then `execute` does what the last preview showed."""
+    """A command that changes the cluster, in two steps: `plan`, then `execute`.
+
+    Call `plan` again after any change to `options`. `execute` does what the last preview showed.
+    """
 
     def __init__(
         self,
@@ -87,7 +97,7 @@ class Action(ABC, Generic[Options]):
         self.user = ""
         self._access = AccessReviewer(self.api)
         self._report: Callable[[Progress], None] = lambda step: None
-        self._said: dict[str, str] = {}
+        self._last_reported: dict[str, str] = {}
         self._preview: Preview | None = None
 
     @property
@@ -96,16 +106,21 @@ class Action(ABC, Generic[Options]):
 
     @property
     def place(self) -> str:
+        """The cluster that the action changes, as a phrase for messages."""
         return "the simulated DEMO cluster" if self.monitor.demo else f"context {printable(self.api.context)}"
 
     async def plan(self) -> Preview:
+        """Compute the preview. Nothing is changed."""
         self._preview = None
         self.user = self.user or await self.api.whoami()
         self._preview = await self._plan()
         return self._preview
 
     async def execute(self, report: Callable[[Progress], None]) -> ActionResult:
-        """Cancel the task to stop; the result then says what state is left."""
+        """Carry out the last preview, calling `report` with each step.
+
+        Cancel the task to stop it; the result then describes the state that is left.
+        """
         if self._preview is None or self._preview.refusals or self.dry_run == "client":
             raise GputopError("Nothing was changed: there is no plan that may be carried out.")
         self._report = report
@@ -116,7 +131,9 @@ class Action(ABC, Generic[Options]):
             code, lines = FAILED, (str(error),)
         except asyncio.CancelledError:
             code, lines = CANCELLED, ("Cancelled.",)
-        return ActionResult(code, (*lines, *([] if self.is_dry_run else self._state(code))))
+        if not self.is_dry_run:
+            lines = (*lines, *self._state(code))
+        return ActionResult(code, lines)
 
     @abstractmethod
     async def _plan(self) -> Preview: ...
@@ -125,17 +142,18 @@ class Action(ABC, Generic[Options]):
     async def _run(self) -> int: ...
 
     def _state(self, code: int) -> list[str]:
-        """What a person must know of how things were left."""
+        """Return the lines that tell the user what state the cluster was left in."""
         return []
 
     def say(self, subject: str, text: str, severity: Severity = Severity.NONE, line: str = "") -> None:
-        if self._said.get(subject) != text:
-            self._said[subject] = text
+        """Report progress on a node or pod, unless `text` repeats the last report on it."""
+        if self._last_reported.get(subject) != text:
+            self._last_reported[subject] = text
             suffix = " (server dry run)" if self.is_dry_run else ""
-            self._report(Progress(subject, text + suffix, severity, line and line + suffix))
+            self._report(Progress(subject, text + suffix, severity, line + suffix if line else ""))
 
     async def record(self, about: Node | Pod, reason: str, what: str) -> None:
-        """Leave an Event. The write that it tells of stands whether or not this succeeds."""
+        """Create a Kubernetes Event about a write. If that fails, it is only a warning."""
         if self.is_dry_run:
             return
         node = about.spec.node_name if isinstance(about, Pod) else about.name
@@ -146,10 +164,11 @@ class Action(ABC, Generic[Options]):
         try:
             await create_event(self.api, about, reason, message, clock=self.clock)
         except ApiError as error:
-            self.say("Event", f"not left: {error}", Severity.WARNING)
+            self.say("Event", f"not created: {error}", Severity.WARNING)
 
     @asynccontextmanager
     async def leased(self) -> AsyncIterator[Lease]:
+        """Hold gputop's Lease for the duration of the block."""
         lease = Lease(self.api, f"{self.user} (run {self.run_id})", self.timeouts.lease, clock=self.clock)
         try:
             await lease.acquire()
@@ -161,23 +180,30 @@ class Action(ABC, Generic[Options]):
         return command_line(words, self.options, self.monitor.ref)
 
     def command_for(self, *words: str) -> str:
-        """Another gputop command, on the same cluster."""
+        """Return another gputop command line, with the flags that select this cluster."""
         return self.monitor.ref.join("gputop", *words)
 
     async def _checked(
         self, preview: Preview, permissions: Iterable[Permission], about: Sequence[Node | Pod]
     ) -> Preview:
-        """A missing right refuses the action. A client dry run writes nothing, so it needs none."""
+        """Return the preview with a refusal for each missing RBAC permission, and related warnings.
+
+        A client dry run writes nothing, so it needs no permissions.
+        """
         if not preview.writes or self.dry_run == "client":
             return preview
         refusals = [
-            f"Context {self.api.context} lacks the right to {what}. Ask for it, or use a context that has it."
+            f"Forbidden: context {self.api.context} is missing the RBAC permission to {what}. "
+            "Ask for it, or use a context that has it."
             for what in await self._access.missing(permissions)
         ]
-        silent = await self._access.missing(event_permissions(about))
+        missing_for_events = await self._access.missing(event_permissions(about))
         warnings = (
             *preview.warnings,
             *(f"Some {what} cannot be read, and the plan does not count them." for what in self.api.skipped),
-            *(f"No Event will be left without {what}." for what in silent),
+            *(
+                f"No Event will be created without the RBAC permission to {what}."
+                for what in missing_for_events
+            ),
         )
         return preview._replace(refusals=(*refusals, *preview.refusals), warnings=warnings)

@@ -1,4 +1,4 @@
-"""`rebalance --cleanup`: take away the taints of a run that was killed."""
+"""The `rebalance --cleanup` action."""
 
 from typing import Any
 
@@ -14,15 +14,26 @@ from gputop.util.text import name_list, plural
 
 
 class Cleanup(Action[Record]):
+    """The action that removes the steering taints left by a rebalance that was killed.
+
+    Without the Lease, it removes only the taints that have expired.
+    """
+
     def __init__(self, monitor: Monitor, **how: Any) -> None:
         super().__init__(monitor, Record(), **how)
         self._taints = SteeringTaints(self)
-        self._spared: list[str] = []
+        self._kept_notes: list[str] = []
 
     async def _plan(self) -> Preview:
         nodes, now = await tainted_nodes(self), self.clock.time()
         rows = [
-            Row((node.name, str(taint), "expired" if taint.expired(now) else "goes unless its run is alive"))
+            Row(
+                (
+                    node.name,
+                    str(taint),
+                    "expired" if taint.expired(now) else "removed unless its run is active",
+                )
+            )
             for node in nodes
             for taint in node.spec.taints
             if taint.ours
@@ -37,8 +48,8 @@ class Cleanup(Action[Record]):
         return await self._checked(preview, node_permissions(node.name for node in nodes), nodes)
 
     async def _run(self) -> int:
-        if lacking := await self._access.missing(LEASE_PERMISSIONS):
-            why, code = f"taking the Lease needs {lacking[0]}", FAILED
+        if missing := await self._access.missing(LEASE_PERMISSIONS):
+            why, code = f"taking the Lease needs {missing[0]}", FAILED
         else:
             try:
                 async with self.leased() as lease:
@@ -47,9 +58,11 @@ class Cleanup(Action[Record]):
             except LeaseBusyError as error:
                 why, code = str(error).rstrip("."), 0
         await self._taints.sweep(None)
-        if spared := [node.name for node in await tainted_nodes(self)]:
-            self._spared = [f"The taints on {name_list(spared)} have not expired, and stay: {why}."]
-        return code if spared else 0
+        if still_tainted := [node.name for node in await tainted_nodes(self)]:
+            self._kept_notes = [
+                f"The taints on {name_list(still_tainted)} have not expired, and stay: {why}."
+            ]
+        return code if still_tainted else 0
 
     def _state(self, code: int) -> list[str]:
-        return self._taints.state() + self._spared
+        return self._taints.state() + self._kept_notes

@@ -1,4 +1,4 @@
-"""Cordon and uncordon."""
+"""The cordon and uncordon actions: mark nodes as unschedulable or schedulable."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -21,15 +21,22 @@ from gputop.util.text import name_list, plural, printable
 
 
 class CordonOptions(Record, frozen=True, kw_only=True):
+    """The options of a cordon. Each field is the flag of that name."""
+
     reason: str = ""
 
 
 class UncordonOptions(Record, frozen=True, kw_only=True):
+    """The options of an uncordon. Each field is the flag of that name."""
+
     force: bool = False
 
 
 async def cordon(action: Action[Any], node: Node, reason: str) -> Node | None:
-    """Return the node as `uncordon` needs it, or None if it was cordoned already."""
+    """Mark the node as unschedulable, and record who did it and why.
+
+    Return the node with that record, as `uncordon` needs it, or None if it was already cordoned.
+    """
     record = CordonRecord(
         action.user, action.clock.utc_now().replace(microsecond=0), printable(reason).strip()
     )
@@ -42,6 +49,7 @@ async def cordon(action: Action[Any], node: Node, reason: str) -> Node | None:
 
 
 async def uncordon(action: Action[Any], node: Node) -> None:
+    """Mark the node as schedulable."""
     if await set_cordon(action.api, node, None, dry_run=action.is_dry_run):
         action.say(f"node/{node.name}", "uncordoned", Severity.OK)
         await action.record(node, "Uncordoned", "Uncordoned")
@@ -50,7 +58,7 @@ async def uncordon(action: Action[Any], node: Node) -> None:
 
 
 class Cordon(Action[CordonOptions | UncordonOptions]):
-    """Cordons or uncordons, by the kind of its options."""
+    """The action that cordons or uncordons nodes, depending on the type of its options."""
 
     def __init__(
         self,
@@ -67,19 +75,19 @@ class Cordon(Action[CordonOptions | UncordonOptions]):
         self._todo: list[Node] = []
 
     async def _plan(self) -> Preview:
-        closing = isinstance(self.options, CordonOptions)
+        cordoning = isinstance(self.options, CordonOptions)
         if self._nodes is None:
             self._nodes = await find_nodes(self.api, self._names, self._selector)
         rows = [self._row(node) for node in self._nodes]
         self._todo = [node for node, row in zip(self._nodes, rows, strict=True) if not row.severity]
-        verb = "cordon" if closing else "uncordon"
-        listed = [node.name for node in self._nodes]
+        verb = "cordon" if cordoning else "uncordon"
+        names = [node.name for node in self._nodes]
         preview = Preview(
-            title=f"{verb.capitalize()} {name_list(listed) or self._selector}",
+            title=f"{verb.capitalize()} {name_list(names) or self._selector}",
             summary=f"{plural(len(self._todo), 'node')} to {verb}."
-            if listed
+            if names
             else "No node matches the selector.",
-            command=self._command(verb, *(["-l", self._selector] if self._selector else listed)),
+            command=self._command(verb, *(["-l", self._selector] if self._selector else names)),
             tables=[Table(("NODE", "CHANGE"), rows)],
             writes=bool(self._todo),
         )
@@ -90,13 +98,14 @@ class Cordon(Action[CordonOptions | UncordonOptions]):
         if isinstance(self.options, CordonOptions):
             if node.spec.unschedulable:
                 return Row((subject, f"already cordoned {note}".strip()), Severity.MUTED)
-            return Row((subject, "will take no new pods; those on it stay"))
+            return Row((subject, "will be unschedulable; its pods stay"))
         if not node.spec.unschedulable:
             return Row((subject, "already uncordoned"), Severity.MUTED)
         record = cordon_record(node)
         if self._selector and record and record.reason and not self.options.force:
-            return Row((subject, f"passed over: cordoned {note}. Name it, or use --force"), Severity.WARNING)
-        return Row((subject, f"will take pods again{note and '; was cordoned '}{note}"))
+            return Row((subject, f"skipped: cordoned {note}. Name it, or use --force"), Severity.WARNING)
+        text = f"will be schedulable; was cordoned {note}" if note else "will be schedulable"
+        return Row((subject, text))
 
     async def _run(self) -> int:
         code = 0

@@ -1,4 +1,4 @@
-"""Drain: cordon every node, list its pods afresh, remove them, and say what is left."""
+"""The drain action."""
 
 import asyncio
 from collections import Counter
@@ -32,10 +32,10 @@ from gputop.util.errors import GputopError, InputError
 from gputop.util.text import name_list, plural
 from gputop.util.units import format_duration
 
-_COUNTED: dict[OutcomeKind, str] = {
+_OUTCOME_LABELS: dict[OutcomeKind, str] = {
     "fits": "will fit",
     "unsure": "cannot tell",
-    "harmed": "will land badly",
+    "harmed": "will not run well",
     "pending": "will be Pending",
     "lost": "lost for good",
     "job_fails": "will fail a Job",
@@ -43,6 +43,8 @@ _COUNTED: dict[OutcomeKind, str] = {
 
 
 class Drain(Action[DrainOptions]):
+    """The action that cordons nodes, lists their pods again, removes them, and reports what is left."""
+
     def __init__(
         self,
         monitor: Monitor,
@@ -55,60 +57,63 @@ class Drain(Action[DrainOptions]):
         self._names = nodes
         self._selector = selector
         self._nodes: list[Node] = []
-        self._seen: tuple[Fleet, PodDependencies] | None = None
-        self._closed: list[str] = []
-        """The nodes that are cordoned now, by us or before."""
-        self._ours: list[Node] = []
+        self._cluster_view: tuple[Fleet, PodDependencies] | None = None
+        self._cordoned: list[str] = []
+        """The nodes that are cordoned now, by this drain or earlier."""
+        self._cordoned_by_us: list[Node] = []
         self._outcomes: Sequence[EvictionOutcome] = ()
         self._evictor = PodEvictor(self, "")
 
     async def _plan(self) -> Preview:
         if self.options.idle_for is not None and not self.options.wait_idle:
             raise InputError("--idle-for needs --wait-idle; without it, busy pods are evicted too.")
-        if self._seen is None:
+        if self._cluster_view is None:
             self._nodes = await find_nodes(self.api, self._names, self._selector)
             await self.monitor.settled()
-            self._seen = await self._look()
-        options, (fleet, related) = self.options, self._seen
-        listed = [node.name for node in self._nodes]
-        plan = await asyncio.to_thread(plan_drain, fleet, listed, options, related)
+            self._cluster_view = await self._read_cluster()
+        options, (fleet, related) = self.options, self._cluster_view
+        names = [node.name for node in self._nodes]
+        plan = await asyncio.to_thread(plan_drain, fleet, names, options, related)
         pods = [outcome.pod for outcome in plan.outcomes]
         kept = [
             Row(
-                (each.pod.key, f"{'blocks' if each.blocks else 'stays'}: {each.text}"),
-                Severity.ERROR if each.blocks else Severity.MUTED,
+                (skipped.pod.key, f"{'blocks' if skipped.blocks else 'stays'}: {skipped.text}"),
+                Severity.ERROR if skipped.blocks else Severity.MUTED,
             )
-            for each in plan.kept
+            for skipped in plan.kept
         ]
         preview = Preview(
-            title=f"Drain {name_list(listed) or self._selector}",
-            summary=_summary(plan) if listed else "No node matches the selector.",
-            command=self._command("drain", *(["-l", self._selector] if self._selector else listed)),
+            title=f"Drain {name_list(names) or self._selector}",
+            summary=_summary(plan) if names else "No node matches the selector.",
+            command=self._command("drain", *(["-l", self._selector] if self._selector else names)),
             tables=[outcome_table(plan.outcomes, kept)],
             warnings=self._warnings(fleet, related, pods),
             refusals=plan.refusals,
-            writes=bool(listed),
+            writes=bool(names),
         )
         permissions = node_permissions(node.name for node in self._nodes if not node.spec.unschedulable)
         permissions += eviction_permissions(pods, by_delete=options.disable_eviction)
         return await self._checked(preview, permissions, [*self._nodes, *pods])
 
-    async def _look(self) -> tuple[Fleet, PodDependencies]:
+    async def _read_cluster(self) -> tuple[Fleet, PodDependencies]:
         pods = await pods_on(self.api, self._nodes, self.options.chunk_size)
-        related = await read_pod_dependencies(self.api, [pod for each in pods.values() for pod in each])
+        related = await read_pod_dependencies(
+            self.api, [pod for node_pods in pods.values() for pod in node_pods]
+        )
         return with_listed(self.monitor.fleet(), self._nodes, pods), related
 
     def _warnings(self, fleet: Fleet, related: PodDependencies, pods: Sequence[Pod]) -> list[str]:
         warnings = []
         if pods and related.budgets is None and not self.options.disable_eviction:
-            warnings.append("Disruption budgets cannot be read here; the API server still holds to them.")
+            warnings.append("PodDisruptionBudgets cannot be read; the API server still enforces them.")
         views = {pod.uid: fleet.by_name[pod.spec.node_name] for pod in pods}
         unread = [
             pod.key for pod in pods if uses_gpu(pod, views[pod.uid]) and not views[pod.uid].uses_of(pod)
         ]
         if unread and self.options.wait_idle:
             warnings.append(
-                f"No reading of {name_list(unread)}. Unknown is not idle, so the drain will wait."
+                f"No reading of {name_list(unread)}. "
+                "Unknown use does not count as idle, so the drain will wait."
             )
         elif unread:
             warnings.append(f"No reading of {name_list(unread)}, so a stream would go unnoticed.")
@@ -122,45 +127,51 @@ class Drain(Action[DrainOptions]):
         try:
             for node in self._nodes:
                 await uninterrupted(self._cordon(node))
-            fleet, related = await self._look()
-            plan = await asyncio.to_thread(plan_drain, fleet, self._closed, options, related)
+            fleet, related = await self._read_cluster()
+            plan = await asyncio.to_thread(plan_drain, fleet, self._cordoned, options, related)
             if plan.refusals:
                 raise GputopError(f"The pods have changed since the preview. {'. '.join(plan.refusals)}.")
         except GputopError:
-            await uninterrupted(self._reopen())
+            await uninterrupted(self._undo_cordons())
             raise
         self._outcomes = plan.outcomes
         replacements = ReplacementTracker(fleet, [outcome.pod for outcome in plan.outcomes])
         if options.wait_idle:
-            done = await run_all(self._drain(node, replacements) for node in self._nodes)
+            done = await run_all(self._drain_node(node, replacements) for node in self._nodes)
         else:
-            done = [await self._drain(node, replacements) for node in self._nodes]
+            done = [await self._drain_node(node, replacements) for node in self._nodes]
         return 0 if all(done) else FAILED
 
     async def _cordon(self, node: Node) -> None:
         if cordoned := await cordon(self, node, self.options.reason):
-            self._ours.append(cordoned)
-        self._closed.append(node.name)
+            self._cordoned_by_us.append(cordoned)
+        self._cordoned.append(node.name)
 
-    async def _reopen(self) -> None:
-        """A drain that is refused changes nothing."""
-        for node in [] if self.is_dry_run else self._ours:
+    async def _undo_cordons(self) -> None:
+        """Uncordon the nodes that this drain cordoned, so that a refused drain changes nothing."""
+        if self.is_dry_run:
+            return
+        for node in self._cordoned_by_us:
             try:
                 await uncordon(self, node)
-                self._closed.remove(node.name)
+                self._cordoned.remove(node.name)
             except GputopError as error:
                 self.say(f"node/{node.name}", f"is still cordoned: {error}", Severity.ERROR)
 
-    async def _drain(self, node: Node, replacements: ReplacementTracker) -> bool:
+    async def _drain_node(self, node: Node, replacements: ReplacementTracker) -> bool:
         outcomes = [outcome for outcome in self._outcomes if outcome.pod.spec.node_name == node.name]
         view, subject = self.monitor.fleet().by_name.get(node.name), f"node/{node.name}"
-        # A pod without a card may be what serves the sessions, so it waits for the last of them.
-        watched = [outcome for outcome in outcomes if self.options.wait_idle and uses_gpu(outcome.pod, view)]
-        rest = [outcome for outcome in outcomes if not any(outcome is each for each in watched)]
+        # With --wait-idle, pods without a GPU are removed last, since the sessions may depend on them.
+        when_idle = [
+            outcome for outcome in outcomes if self.options.wait_idle and uses_gpu(outcome.pod, view)
+        ]
+        rest = [outcome for outcome in outcomes if not any(outcome is other for other in when_idle)]
         try:
             async with asyncio.timeout(self.options.timeout or None):
                 done = all(
-                    await run_all(self._remove(outcome, replacements, when_idle=True) for outcome in watched)
+                    await run_all(
+                        self._remove(outcome, replacements, when_idle=True) for outcome in when_idle
+                    )
                 )
                 done = done and await self._remove_all(rest, replacements)
         except TimeoutError:
@@ -180,18 +191,23 @@ class Drain(Action[DrainOptions]):
     async def _remove_all(
         self, outcomes: Sequence[EvictionOutcome], replacements: ReplacementTracker
     ) -> bool:
-        # As with kubectl, deletes go one by one and stop at the first failure.
-        for outcome in outcomes if self.options.disable_eviction else ():
-            try:
-                await self._evictor.send(outcome.pod)
-            except GputopError as error:
-                self._evictor.fail(outcome.pod, error)
-                return False
+        if self.options.disable_eviction:
+            # As in kubectl, deletes are sent one by one and stop at the first failure.
+            for outcome in outcomes:
+                try:
+                    await self._evictor.send(outcome.pod)
+                except GputopError as error:
+                    self._evictor.fail(outcome.pod, error)
+                    return False
         return all(await run_all(self._remove(outcome, replacements) for outcome in outcomes))
 
     async def _remove(
         self, outcome: EvictionOutcome, replacements: ReplacementTracker, *, when_idle: bool = False
     ) -> bool:
+        """Remove one pod and wait until it is gone. Return False on failure.
+
+        With --disable-eviction, `_remove_all` has already sent the delete, unless `when_idle` is set.
+        """
         pod, evictor = outcome.pod, self._evictor
         try:
             if when_idle and not self.is_dry_run:
@@ -214,13 +230,13 @@ class Drain(Action[DrainOptions]):
         return True
 
     async def _remove_when_idle(self, pod: Pod) -> None:
-        """A pod that wakes while its budget holds it starts its wait afresh."""
+        """Remove the pod once it is idle. If it gets busy while a PDB blocks it, the wait starts again."""
         while not (
             self._is_idle(pod) and await self._evictor.evict_with_retry(pod, lambda: self._is_idle(pod))
         ):
             view = self.monitor.fleet().by_name.get(pod.spec.node_name)
-            if not (view and any(each.uid == pod.uid and uses_gpu(each, view) for each in view.pods)):
-                # The watch may only be late, so the server is asked.
+            if not (view and any(other.uid == pod.uid and uses_gpu(other, view) for other in view.pods)):
+                # The watch may just be lagging, so confirm with the API server.
                 current = await refetch_pod(self.api, pod)
                 if current is None or current.terminating:
                     return
@@ -229,19 +245,25 @@ class Drain(Action[DrainOptions]):
             await self.clock.sleep(self.timeouts.poll)
 
     def _is_idle(self, pod: Pod) -> bool:
-        wanted = self.options.idle_for
-        wanted = self.monitor.settings.thresholds.idle_after if wanted is None else wanted
+        """Whether the pod has been quiet for long enough. If not, report what the drain is waiting for."""
+        idle_for = self.options.idle_for
+        idle_for = self.monitor.settings.thresholds.idle_after if idle_for is None else idle_for
         quiet = idle_seconds(pod, self.monitor.fleet().by_name.get(pod.spec.node_name))
-        if quiet and quiet >= wanted:
+        if quiet and quiet >= idle_for:
             return True
-        state = "its use is unknown" if quiet is None else "it is quiet" if quiet else "it is in use"
-        self.say(pod.key, f"waiting for {format_duration(wanted)} of idleness: {state}")
+        if quiet is None:
+            state = "its use is unknown"
+        elif quiet:
+            state = "it is quiet"
+        else:
+            state = "it is in use"
+        self.say(pod.key, f"waiting for {format_duration(idle_for)} of idleness: {state}")
         return False
 
     async def _await_replacement(self, pod: Pod, replacements: ReplacementTracker) -> None:
         while True:
             new = replacements.of(pod, self.monitor.fleet())
-            if new is not None and new.spec.node_name in self._closed:
+            if new is not None and new.spec.node_name in self._cordoned:
                 raise GputopError(f"its replacement {new.name} came back to {new.spec.node_name}")
             if new is not None and (new.ready or new.finished):
                 self.say(pod.key, f"replaced by {new.name}, Ready on {new.spec.node_name}", Severity.OK)
@@ -253,17 +275,16 @@ class Drain(Action[DrainOptions]):
         if not code:
             return []
         lines = self._evictor.left(outcome.pod for outcome in self._outcomes) or ["No pod was removed."]
-        if self._closed:
-            undo = self.command_for("uncordon", *self._closed)
-            lines.append(f"Still cordoned: {name_list(self._closed)}. To undo that: {undo}")
+        if self._cordoned:
+            undo = self.command_for("uncordon", *self._cordoned)
+            lines.append(f"Still cordoned: {name_list(self._cordoned)}. To undo that: {undo}")
         return lines
 
 
 def _summary(plan: DrainPlan) -> str:
     counts = Counter(outcome.kind for outcome in plan.outcomes)
-    parts = ", ".join(f"{counts[kind]} {text}" for kind, text in _COUNTED.items() if counts[kind])
+    parts = ", ".join(f"{counts[kind]} {text}" for kind, text in _OUTCOME_LABELS.items() if counts[kind])
     unsafe = any(counts[kind] for kind in ("harmed", "pending", "lost", "job_fails"))
-    return (
-        f"{'Not safe. ' if unsafe else ''}{plural(len(plan.outcomes), 'pod')} "
-        f"to remove{parts and ': '}{parts}."
-    )
+    warning = "Not safe. " if unsafe else ""
+    details = f": {parts}" if parts else ""
+    return f"{warning}{plural(len(plan.outcomes), 'pod')} to remove{details}."

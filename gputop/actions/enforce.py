@@ -1,4 +1,4 @@
-"""Evict the pod that is furthest over its VRAM budget from a card that stays nearly full."""
+"""The enforce action."""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
@@ -36,22 +36,27 @@ HISTORY_ANNOTATION = "gputop.io/enforced"
 
 
 def _severity(decision: EnforceDecision) -> Severity:
-    return (
-        Severity.ERROR
-        if decision.pod
-        else Severity.WARNING
-        if decision.held or decision.early
-        else Severity.MUTED
-    )
+    if decision.pod:
+        return Severity.ERROR
+    if decision.held or decision.early:
+        return Severity.WARNING
+    return Severity.MUTED
+
+
+def _verdict(decision: EnforceDecision) -> str:
+    verb = "evict" if decision.pod else "leave"
+    return f"{verb}: {decision.text}"
 
 
 class Enforce(Action[EnforceOptions]):
+    """The action that evicts the pod furthest over its VRAM budget from a GPU that stays nearly full."""
+
     def __init__(self, monitor: Monitor, options: EnforceOptions, *, watch: bool = False, **how: Any) -> None:
         super().__init__(monitor, options, **how)
         self._watch = watch
         self._decisions: Sequence[EnforceDecision] = ()
         self._evictor = PodEvictor(self, "")
-        self._told: dict[str, tuple[Severity, bool]] = {}
+        self._last_verdicts: dict[str, tuple[Severity, bool]] = {}
 
     async def must_observe_first(self) -> bool:
         """True if a GPU is nearly full and its feed has no history, so we must observe it for 60 s first."""
@@ -76,24 +81,25 @@ class Enforce(Action[EnforceOptions]):
         fleet = await self.monitor.settled()
         self._decisions = await self._decide(fleet)
         if not self._watch and not any(view.gpus for view in fleet.nodes):
-            raise GputopError("No card has a current reading, so nothing can be enforced. Check the feed.")
+            raise GputopError("No GPU has a current reading, so nothing can be enforced. Check the feed.")
         pods = [decision.pod for decision in self._decisions if decision.pod]
         rows = [
             Row(
-                (each.card, percent(each.gpu.fill_ratio), f"{'evict' if each.pod else 'leave'}: {each.text}"),
-                _severity(each),
+                (decision.card, percent(decision.gpu.fill_ratio), _verdict(decision)),
+                _severity(decision),
             )
-            for each in self._decisions
+            for decision in self._decisions
         ]
-        summary = f"{plural(len(pods), 'pod')} to evict." if rows else "No card is nearly full."
+        summary = f"{plural(len(pods), 'pod')} to evict." if rows else "No GPU is nearly full."
+        if self._watch:
+            summary += " It then keeps watching, and evicts without asking."
         preview = Preview(
             title="Enforce VRAM budgets",
-            summary=summary
-            + (" It then goes on watching, and evicts without asking." if self._watch else ""),
+            summary=summary,
             command=self._command("enforce", *(["--watch"] if self._watch else [])),
-            tables=[Table(("CARD", "FULL", "VERDICT"), rows)],
+            tables=[Table(("GPU", "FULL", "VERDICT"), rows)],
             writes=bool(pods) or self._watch,
-            code=STUCK if not pods and any(each.held for each in self._decisions) else 0,
+            code=STUCK if not pods and any(decision.held for decision in self._decisions) else 0,
         )
         if self._watch:
             pods = [
@@ -104,15 +110,18 @@ class Enforce(Action[EnforceOptions]):
             ]
         return await self._checked(preview, [*LEASE_PERMISSIONS, *eviction_permissions(pods)], pods)
 
-    async def _history(self) -> dict[str, float]:
-        """It lives on the Lease, so that the hour holds across runs and machines."""
+    async def _read_history(self) -> dict[str, float]:
+        """Return the times of the last hour's evictions, by owner and by GPU UUID.
+
+        They are stored on the Lease, so that the hourly limit applies across runs and machines.
+        """
         try:
             text = (await read_annotations(self.api)).get(HISTORY_ANNOTATION, "{}")
             history = msgspec.json.decode(text, type=dict[str, float])
         except msgspec.DecodeError:
             return {}
         except ApiError as error:
-            # Taking the Lease needs the same right, so no eviction can follow from this.
+            # Taking the Lease needs the same permission, so no eviction can follow from an empty history.
             if error.status == 403:
                 return {}
             raise
@@ -126,63 +135,72 @@ class Enforce(Action[EnforceOptions]):
             return []
         pods = [pod for view in views.values() for pod in view.pods if uses_gpu(pod, view)]
         return plan_enforce(
-            fleet, await read_pod_dependencies(self.api, pods), settings, self.options, await self._history()
+            fleet,
+            await read_pod_dependencies(self.api, pods),
+            settings,
+            self.options,
+            await self._read_history(),
         )
 
     async def _run(self) -> int:
         if not self._watch:
-            return await self._round({each.pod.uid for each in self._decisions if each.pod})
+            return await self._evict_round({decision.pod.uid for decision in self._decisions if decision.pod})
         while True:
             try:
                 decisions = await self._decide(self.monitor.fleet())
                 for decision in decisions:
-                    self._tell(decision)
-                condemned = {each.pod.uid for each in decisions if each.pod}
-                if condemned and not self.is_dry_run:
-                    await self._round(condemned)
+                    self._report_decision(decision)
+                to_evict = {decision.pod.uid for decision in decisions if decision.pod}
+                if to_evict and not self.is_dry_run:
+                    await self._evict_round(to_evict)
             except GputopError as error:
                 self.say("enforce", f"is waiting: {error}", Severity.WARNING)
             await self.clock.sleep(self.monitor.settings.interval)
 
-    def _tell(self, decision: EnforceDecision) -> None:
-        """The figures change with every reading, so a card is spoken of only when its verdict does."""
-        if self._told.get(decision.gpu.uuid) != (verdict := (_severity(decision), decision.early)):
-            self._told[decision.gpu.uuid] = verdict
+    def _report_decision(self, decision: EnforceDecision) -> None:
+        """Report a GPU only when its verdict changes, since the values change with every reading."""
+        if self._last_verdicts.get(decision.gpu.uuid) != (verdict := (_severity(decision), decision.early)):
+            self._last_verdicts[decision.gpu.uuid] = verdict
             self.say(
                 decision.card,
                 f"is {percent(decision.gpu.fill_ratio)} full: {decision.text}",
                 Severity.WARNING,
             )
 
-    async def _round(self, shown: Collection[str]) -> int:
-        """The Lease is held for the round alone, so that a watching enforce does not lock rebalance out."""
+    async def _evict_round(self, shown: Collection[str]) -> int:
+        """Evict those of the `shown` pods, by uid, that fresh readings still select.
+
+        The Lease is held only for the round, so that `enforce --watch` does not lock rebalance out.
+        """
         if self.is_dry_run:
-            return (
-                FAILED
-                if any([await self._evict(each, each.pod) for each in self._decisions if each.pod])
-                else 0
-            )
-        code, spared = 0, set(shown)
+            errors = [
+                await self._evict(decision, decision.pod) for decision in self._decisions if decision.pod
+            ]
+            return FAILED if any(errors) else 0
+        code, not_evicted = 0, set(shown)
         async with self.leased() as lease:
             for decision in await self._decide(await self.monitor.refresh()):
                 if decision.pod is not None and decision.pod.uid in shown:
-                    spared.discard(decision.pod.uid)
+                    not_evicted.discard(decision.pod.uid)
                     code = max(
-                        code, await uninterrupted(self._evict_on_record(decision, decision.pod, lease))
+                        code, await uninterrupted(self._record_and_evict(decision, decision.pod, lease))
                     )
         for decision in self._decisions:
-            if decision.pod is not None and decision.pod.uid in spared:
-                self.say(decision.pod.key, "spared: its card reads differently now", Severity.MUTED)
+            if decision.pod is not None and decision.pod.uid in not_evicted:
+                self.say(decision.pod.key, "not evicted: its GPU's readings have changed", Severity.MUTED)
         return code
 
-    async def _evict_on_record(self, decision: EnforceDecision, pod: Pod, lease: Lease) -> int:
-        """The record comes first, so that no crash can let an owner lose two pods in the hour."""
-        history = await self._history() | {decision.gpu.uuid: self.clock.time()}
-        await lease.renew(_notes(history | {owner_of(pod): self.clock.time()}))
+    async def _record_and_evict(self, decision: EnforceDecision, pod: Pod, lease: Lease) -> int:
+        """Record the eviction on the Lease, then evict the pod.
+
+        In that order, a crash cannot make an owner lose two pods in an hour.
+        """
+        history = await self._read_history() | {decision.gpu.uuid: self.clock.time()}
+        await lease.renew(_history_annotation(history | {owner_of(pod): self.clock.time()}))
         error = await self._evict(decision, pod)
-        # Without an answer, the eviction may have happened.
+        # Only a refusal clears the owner's record: with no response, the eviction may have happened.
         if error is not None and error.status:
-            await lease.renew(_notes(history))
+            await lease.renew(_history_annotation(history))
         return FAILED if error else 0
 
     async def _evict(self, decision: EnforceDecision, pod: Pod) -> ApiError | None:
@@ -195,5 +213,5 @@ class Enforce(Action[EnforceOptions]):
         return None
 
 
-def _notes(history: Mapping[str, float]) -> dict[str, str]:
+def _history_annotation(history: Mapping[str, float]) -> dict[str, str]:
     return {HISTORY_ANNOTATION: msgspec.json.encode({key: int(at) for key, at in history.items()}).decode()}

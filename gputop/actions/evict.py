@@ -1,4 +1,4 @@
-"""Evict pods that a person picked."""
+"""The evict action."""
 
 import asyncio
 from collections.abc import Mapping, Sequence
@@ -21,12 +21,16 @@ from gputop.util.units import format_duration
 
 
 class EvictOptions(Record, frozen=True, kw_only=True):
+    """The options of an eviction. Each field is the flag of that name; times are in seconds."""
+
     namespace: str = ""
     grace_period: int = -1
     timeout: float = 300
 
 
 class Evict(Action[EvictOptions]):
+    """The action that evicts the pods that the user picked, by name or by label."""
+
     def __init__(
         self,
         monitor: Monitor,
@@ -36,7 +40,7 @@ class Evict(Action[EvictOptions]):
         uids: Mapping[str, str] | None = None,
         **how: Any,
     ) -> None:
-        """`uids` are those of the pods that the person was looking at, by `namespace/name`."""
+        """`uids` maps `namespace/name` to the uid that the user saw, to detect a pod that was replaced."""
         super().__init__(monitor, options, **how)
         self._names = pods
         self._selector = selector

@@ -1,4 +1,4 @@
-"""Take one pod away as kubectl does, and follow what becomes of it."""
+"""Pod eviction as kubectl does it, and the tracking of replacement pods."""
 
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -15,7 +15,7 @@ from gputop.util.errors import GputopError
 from gputop.util.text import name_list
 
 LONGEST_POLL = 4
-"""Times the pace's own."""
+"""The longest pause between polls, as a multiple of `Timeouts.poll`."""
 
 _SEVERITIES: dict[OutcomeKind, Severity] = {
     "fits": Severity.OK,
@@ -25,26 +25,26 @@ _SEVERITIES: dict[OutcomeKind, Severity] = {
 
 
 def outcome_table(outcomes: Iterable[EvictionOutcome], more: Iterable[Row] = ()) -> Table:
-    """The worst first."""
+    """Return a table of the outcomes and the `more` rows, worst first."""
     rows = list(more)
     for outcome in outcomes:
         severity = _SEVERITIES.get(outcome.kind, Severity.ERROR)
         text = "; ".join((outcome.text, *outcome.warnings))
-        rows.append(
-            Row(
-                (outcome.pod.key, text),
-                Severity.WARNING if outcome.warnings and severity != Severity.ERROR else severity,
-            )
-        )
+        if outcome.warnings and severity != Severity.ERROR:
+            severity = Severity.WARNING
+        rows.append(Row((outcome.pod.key, text), severity))
     return Table(("POD", "VERDICT"), sorted(rows, key=lambda row: rank(row.severity)))
 
 
 def describe_refusal(error: ApiError) -> str:
-    budget = next((cause.message for cause in error.causes if cause.reason == "DisruptionBudget"), "")
-    return f"held by a disruption budget: {budget}" if budget else str(error)
+    """Return why the API server refused an eviction, quoting the PodDisruptionBudget if one blocked it."""
+    pdb_message = next((cause.message for cause in error.causes if cause.reason == "DisruptionBudget"), "")
+    return f"blocked by a PDB: {pdb_message}" if pdb_message else str(error)
 
 
 class PodEvictor:
+    """A helper that evicts or deletes pods for an action, reports progress and tracks which are gone."""
+
     def __init__(
         self, action: Action[Any], why: str, *, grace_period: int = -1, by_delete: bool = False
     ) -> None:
@@ -58,42 +58,42 @@ class PodEvictor:
         self._doing, self._done = ("deleting", "deleted") if by_delete else ("evicting", "evicted")
 
     async def send(self, pod: Pod, why: str = "") -> None:
-        """Ask once. A pod that has gone meanwhile, or given its name to another, is no error."""
+        """Send one eviction or delete. A pod that is gone, or replaced under its name, is not an error."""
         self._action.say(pod.key, self._doing, line=f"{self._doing} pod {pod.key}")
         await uninterrupted(self._send(pod, why or self._why))
 
     async def evict_with_retry(self, pod: Pod, may_go: Callable[[], bool] = lambda: True) -> bool:
-        """Ask until the budget lets the pod go. False if `may_go` stopped holding first."""
+        """Evict the pod, retrying while a PDB blocks it. Return False if `may_go` turns false first."""
         action = self._action
         action.say(pod.key, self._doing, line=f"{self._doing} pod {pod.key}")
         while may_go():
             try:
                 await uninterrupted(self._send(pod, self._why))
             except ApiError as error:
-                closing = error.status == 403 and error.has_cause("NamespaceTerminating")
-                if closing and pod.terminating:
+                namespace_terminating = error.status == 403 and error.has_cause("NamespaceTerminating")
+                if namespace_terminating and pod.terminating:
                     return True
-                if action.is_dry_run or not (error.status == 429 or closing):
+                if action.is_dry_run or not (error.status == 429 or namespace_terminating):
                     raise
                 action.say(
                     pod.key,
-                    f"{describe_refusal(error)}; asking again every {action.timeouts.retry:g} s",
+                    f"{describe_refusal(error)}; retrying every {action.timeouts.retry:g} s",
                     Severity.WARNING,
                 )
                 await action.clock.sleep(action.timeouts.retry)
                 current = await writes.refetch_pod(action.api, pod)
-                if current is not None and not (closing and current.terminating):
+                if current is not None and not (namespace_terminating and current.terminating):
                     continue
             return True
         return False
 
     async def wait(self, pod: Pod, enough: Callable[[Pod], bool] = lambda pod: False) -> None:
-        """Until the pod is gone."""
+        """Wait until the pod is gone, or until `enough` returns True for it."""
         action = self._action
         pause = action.timeouts.poll / 4
         while not action.is_dry_run and (current := await writes.refetch_pod(action.api, pod)):
             if enough(current):
-                action.say(pod.key, "still shutting down; not waited for", Severity.MUTED)
+                action.say(pod.key, "still Terminating; not waited for", Severity.MUTED)
                 self.gone.add(pod.uid)
                 return
             await action.clock.sleep(pause)
@@ -105,20 +105,26 @@ class PodEvictor:
             action.say(pod.key, "has gone by itself", Severity.MUTED)
 
     def fail(self, pod: Pod, error: GputopError) -> None:
+        """Report that the pod could not be removed."""
         why = describe_refusal(error) if isinstance(error, ApiError) else str(error)
         self._action.say(pod.key, f"failed: {why}", Severity.ERROR)
 
     def left(self, pods: Iterable[Pod]) -> list[str]:
-        groups: dict[str, list[str]] = {"Gone": [], "Shutting down": [], "Not removed": []}
+        """Return lines that say which of the pods are gone, Terminating or not removed."""
+        groups: dict[str, list[str]] = {"Gone": [], "Terminating": [], "Not removed": []}
         for pod in pods:
-            state = (
-                "Gone" if pod.uid in self.gone else "Shutting down" if pod.uid in self.sent else "Not removed"
-            )
+            if pod.uid in self.gone:
+                state = "Gone"
+            elif pod.uid in self.sent:
+                state = "Terminating"
+            else:
+                state = "Not removed"
             groups[state].append(pod.key)
         return [f"{state}: {name_list(keys, 20)}." for state, keys in groups.items() if keys]
 
     async def _send(self, pod: Pod, why: str) -> None:
-        action, write = self._action, writes.delete if self._by_delete else writes.evict
+        action = self._action
+        write = writes.delete if self._by_delete else writes.evict
         try:
             await write(action.api, pod, grace_period=self._grace_period, dry_run=action.is_dry_run)
         except ApiError as error:
@@ -130,28 +136,33 @@ class PodEvictor:
 
 
 class ReplacementTracker:
-    """Tells which new pod stands in for which evicted one. Make it before the first eviction."""
+    """A matcher of new pods to the evicted pods they replace. Create it before the first eviction."""
 
     def __init__(self, fleet: Fleet, leaving: Iterable[Pod]) -> None:
-        self._old = {pod.uid for pod in (*fleet.all_pods(), *leaving)}
-        self._claimed: dict[str, str] = {}
+        self._existing_uids = {pod.uid for pod in (*fleet.all_pods(), *leaving)}
+        self._replacement_uids: dict[str, str] = {}
 
     def of(self, pod: Pod, fleet: Fleet) -> Pod | None:
-        """A successor that fails or is removed gives way to the controller's next try."""
-        taken = {new for old, new in self._claimed.items() if old != pod.uid}
+        """Return the pod's replacement, or None if there is none yet.
+
+        If a replacement fails or is removed, the controller's next attempt takes its place.
+        """
+        taken = {new for old, new in self._replacement_uids.items() if old != pod.uid}
         found = [
             other
             for other in fleet.all_pods()
-            if other.uid not in self._old and other.uid not in taken and _stands_in(other, pod)
+            if other.uid not in self._existing_uids and other.uid not in taken and _can_replace(other, pod)
         ]
         best = min(
-            found, key=lambda other: (other.uid != self._claimed.get(pod.uid), other.key), default=None
+            found,
+            key=lambda other: (other.uid != self._replacement_uids.get(pod.uid), other.key),
+            default=None,
         )
-        self._claimed[pod.uid] = best.uid if best else ""
+        self._replacement_uids[pod.uid] = best.uid if best else ""
         return best
 
 
-def _stands_in(new: Pod, old: Pod) -> bool:
+def _can_replace(new: Pod, old: Pod) -> bool:
     if (new.namespace, new.workload) != (old.namespace, old.workload) or new.terminating:
         return False
     return new.status.phase != "Failed" and (old.workload[0] != "StatefulSet" or new.name == old.name)
@@ -163,6 +174,6 @@ def describe_replacement(replacement: Pod | None) -> str:
     if replacement.spec.node_name:
         return f"{replacement.name} is starting on {replacement.spec.node_name}"
     condition = replacement.condition("PodScheduled")
-    return f"{replacement.name} is Pending" + (
-        f": {condition.message}" if condition and condition.message else ""
-    )
+    if condition and condition.message:
+        return f"{replacement.name} is Pending: {condition.message}"
+    return f"{replacement.name} is Pending"

@@ -1,4 +1,4 @@
-"""An action's options as text: read from a flag or a field on screen, and written as a command."""
+"""The text form of an action's options: parsed from a flag or a TUI field, and written as a command."""
 
 import re
 from collections.abc import Callable, Iterable
@@ -14,31 +14,32 @@ from gputop.util.units import parse_duration
 MAX_REASON_CHARS = 500
 
 
-def _whole(least: int) -> Callable[[str], int]:
+def _integer_parser(minimum: int) -> Callable[[str], int]:
     def read(text: str) -> int:
-        if not re.fullmatch(r"-?[0-9]{1,9}", text.strip()) or int(text) < least:
-            raise InputError(
-                f"{excerpt(text)} is not a whole number{f' from {least} up' if least >= 0 else ''}."
-            )
+        if not re.fullmatch(r"-?[0-9]{1,9}", text.strip()) or int(text) < minimum:
+            bound = f" from {minimum} up" if minimum >= 0 else ""
+            raise InputError(f"{excerpt(text)} is not a whole number{bound}.")
         return int(text)
 
     return read
 
 
-def _ratio(text: str) -> float:
+def _parse_ratio(text: str) -> float:
     found = re.fullmatch(r"([0-9]{1,9}\.?[0-9]{0,9}|\.[0-9]{1,9}) ?(%?)", text.strip())
-    ratio = float(found[1]) / (100 if found[2] else 1) if found else 0
+    ratio = float(found[1]) if found else 0
+    if found and found[2]:
+        ratio /= 100
     if not 0 < ratio <= 1:
-        raise InputError(f"{excerpt(text)} is not a share above 0 and up to 1. Write it like 0.8 or 80%.")
+        raise InputError(f"{excerpt(text)} is not a ratio above 0 and up to 1. Write it like 0.8 or 80%.")
     return ratio
 
 
-def _selector(text: str) -> str:
+def _parse_selector(text: str) -> str:
     parse_selector(text)
     return text.strip()
 
 
-def _reason(text: str) -> str:
+def _parse_reason(text: str) -> str:
     if len(text) > MAX_REASON_CHARS:
         raise InputError(f"It is longer than {MAX_REASON_CHARS} characters.")
     return text
@@ -47,17 +48,17 @@ def _reason(text: str) -> str:
 OPTION_PARSERS: dict[str, Callable[[str], object]] = {
     "timeout": parse_duration,
     "idle_for": parse_duration,
-    "grace_period": _whole(-(10**9)),
-    "skip_wait_for_delete_timeout": _whole(-(10**9)),
-    "chunk_size": _whole(0),
-    "max_moves": _whole(1),
-    "max_pressure": _ratio,
-    "selector": _selector,
-    "pod_selector": _selector,
+    "grace_period": _integer_parser(-(10**9)),
+    "skip_wait_for_delete_timeout": _integer_parser(-(10**9)),
+    "chunk_size": _integer_parser(0),
+    "max_moves": _integer_parser(1),
+    "max_pressure": _parse_ratio,
+    "selector": _parse_selector,
+    "pod_selector": _parse_selector,
     "sources": lambda text: ",".join(text.replace(",", " ").split()),
-    "reason": _reason,
+    "reason": _parse_reason,
 }
-"""For each option that takes a value. They raise InputError."""
+"""The parser of each option that takes a value. Each raises InputError on bad input."""
 
 
 def flag_name(field: str) -> str:
@@ -65,12 +66,13 @@ def flag_name(field: str) -> str:
 
 
 def flag_text(field: str, value: object) -> str:
+    """Return an option's value as it is written on the command line."""
     text = f"{value:.12g}" if isinstance(value, float) else str(value)
     return f"{text}s" if OPTION_PARSERS.get(field) is parse_duration else text
 
 
 def command_line(words: Iterable[str], options: msgspec.Struct, ref: ClusterRef) -> str:
-    """Spell out the options that differ from their defaults."""
+    """Return the gputop command line for `words`, with a flag for each option that is not at its default."""
     parts = list(words)
     for field in msgspec.structs.fields(options):
         value = getattr(options, field.name)

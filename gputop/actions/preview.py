@@ -1,4 +1,4 @@
-"""What an action shows before, during and after. The screen and the command line draw the same values."""
+"""What an action shows before, during and after its run. The TUI and the CLI render the same values."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -12,30 +12,34 @@ CANCELLED = 130
 
 
 class Preview(NamedTuple):
+    """What an action will do, shown before the user confirms it."""
+
     title: str
     summary: str
     command: str
-    """The same action from a shell."""
+    """The equivalent command line."""
     tables: Sequence[Table] = ()
     warnings: Sequence[str] = ()
     refusals: Sequence[str] = ()
-    """With any of these the action cannot be confirmed."""
+    """The reasons why the action cannot be confirmed, if any."""
     writes: bool = True
     """False when there is nothing to confirm; `code` is then the exit code."""
     code: int = 0
 
 
 class Progress(NamedTuple):
-    """The latest on one node or pod."""
+    """The latest status of one node or pod during an action."""
 
     subject: str
     text: str
     severity: Severity = Severity.NONE
     line: str = ""
-    """For a log, where that should read as kubectl's does."""
+    """The line that the CLI prints instead, where its output should match kubectl's."""
 
 
 class ActionResult(NamedTuple):
+    """The exit code and closing message of an action."""
+
     code: int
     lines: tuple[str, ...]
     """What went wrong, and the state that is left."""

@@ -1,4 +1,4 @@
-"""Ask for the rights that an action needs before anyone is asked to confirm it."""
+"""The RBAC permissions that actions need, which are checked before the user is asked to confirm."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -10,6 +10,8 @@ from gputop.model.k8s.objects import Node, Pod
 
 
 class Permission(NamedTuple):
+    """An RBAC verb on a resource."""
+
     verb: str
     target: ResourcePath
 
@@ -43,28 +45,34 @@ def eviction_permissions(pods: Iterable[Pod], *, by_delete: bool = False) -> lis
 
 
 def event_permissions(objects: Iterable[Node | Pod]) -> list[Permission]:
-    namespaces = sorted({each.namespace or "default" for each in objects})
+    namespaces = sorted({obj.namespace or "default" for obj in objects})
     return [
         Permission("create", ResourcePath(namespace=namespace, resource="events")) for namespace in namespaces
     ]
 
 
 class AccessReviewer:
-    """Remembers the answers, so that planning again asks nothing twice."""
+    """A checker of the user's RBAC permissions. It caches answers, so planning again repeats no request."""
 
     def __init__(self, api: ApiClient) -> None:
         self._api = api
         self._answers: dict[Permission, bool] = {}
 
     async def missing(self, permissions: Iterable[Permission]) -> list[str]:
-        """Such as `'create' on 'pods/eviction' in vdi, lab`."""
+        """Describe the permissions that the user lacks, such as `'create' on 'pods/eviction' in vdi, lab`."""
         lacking: dict[str, list[str]] = {}
         for permission in permissions:
-            everywhere = Permission(permission.verb, permission.target._replace(namespace="", name=""))
-            if not (await self._has(everywhere) or await self._has(permission)):
-                places = lacking.setdefault(f"'{permission.verb}' on '{permission.target.rbac_resource}'", [])
-                places += filter(None, [permission.target.namespace])
-        return [f"{what} in {', '.join(places)}" if places else what for what, places in lacking.items()]
+            cluster_wide = Permission(permission.verb, permission.target._replace(namespace="", name=""))
+            if not (await self._has(cluster_wide) or await self._has(permission)):
+                namespaces = lacking.setdefault(
+                    f"'{permission.verb}' on '{permission.target.rbac_resource}'", []
+                )
+                if permission.target.namespace:
+                    namespaces.append(permission.target.namespace)
+        return [
+            f"{what} in {', '.join(namespaces)}" if namespaces else what
+            for what, namespaces in lacking.items()
+        ]
 
     async def _has(self, permission: Permission) -> bool:
         if permission not in self._answers:

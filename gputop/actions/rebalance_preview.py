@@ -1,4 +1,4 @@
-"""A rebalance plan in words and tables."""
+"""The preview of a rebalance plan: its summary, tables and warnings."""
 
 from collections.abc import Sequence
 
@@ -15,14 +15,14 @@ from gputop.util.text import name_list, plural
 from gputop.util.units import MIB, percent
 
 MAX_GPUS_LISTED = 24
-"""In a larger fleet, only the cards that change or are over a limit are listed."""
+"""In a larger fleet, only the GPUs that change or are over a limit are listed."""
 
 
 def describe_rebalance(
     plan: RebalancePlan, options: RebalanceOptions, fleet: Fleet, related: PodDependencies, command: str
 ) -> Preview:
     limit = options.max_pressure
-    cards = [
+    gpus = [
         Row(
             (before.name, _load(before), _load(after) if after != before else "same"),
             _severity(before, after, limit),
@@ -33,15 +33,15 @@ def describe_rebalance(
     moves = [
         Row((move.pod.key, _weight(move, options), move.source.name, move.target)) for move in plan.moves
     ]
-    held = [Row((pod.key, pod.spec.node_name, why), Severity.WARNING) for pod, why in plan.held]
+    blocked = [Row((pod.key, pod.spec.node_name, why), Severity.WARNING) for pod, why in plan.held]
     return Preview(
         title=f"Rebalance: {options.strategy} by {options.by}",
         summary=_summary(plan, options),
         command=command,
         tables=[
             Table(("MOVE", "USES", "FROM", "TO"), moves),
-            Table(("CARD" if options.by == "load" else "NODE", "BEFORE", "AFTER"), cards),
-            Table(("STAYS", "ON", "BECAUSE"), held),
+            Table(("GPU" if options.by == "load" else "NODE", "BEFORE", "AFTER"), gpus),
+            Table(("STAYS", "ON", "BECAUSE"), blocked),
         ],
         warnings=_warnings(plan, fleet, related),
         writes=bool(plan.moves),
@@ -50,6 +50,7 @@ def describe_rebalance(
 
 
 def peak(levels: Sequence[GpuPressure]) -> str:
+    """Return the highest pressure of any shared GPU, as a percentage."""
     return percent(max((level.pressure for level in levels if level.shared), default=None))
 
 
@@ -60,7 +61,9 @@ def _load(level: GpuPressure) -> str:
 
 
 def _severity(before: GpuPressure, after: GpuPressure, limit: float) -> Severity:
-    return Severity.ERROR if after.over(limit) else Severity.MUTED if after == before else Severity.OK
+    if after.over(limit):
+        return Severity.ERROR
+    return Severity.MUTED if after == before else Severity.OK
 
 
 def _weight(move: Move, options: RebalanceOptions) -> str:
@@ -77,13 +80,11 @@ def _summary(plan: RebalancePlan, options: RebalanceOptions) -> str:
             return f"{moves} to empty {name_list(emptied)}. Each restarts its pod."
         return f"Nothing to do: no node can be emptied in {plural(options.max_moves, 'move')}."
     limits = f"{percent(options.max_pressure)} or the sessions maximum"
-    over = f"{plural(len(plan.over), 'card')} over {limits}"
+    over = f"{plural(len(plan.over), 'GPU')} over {limits}"
     if not plan.moves:
-        return (
-            f"Nothing may move, with {over}."
-            if plan.over
-            else f"Nothing to do: no shared card is over {limits}."
-        )
+        if plan.over:
+            return f"No pod can move, with {over}."
+        return f"Nothing to do: no shared GPU is over {limits}."
     before, after = (peak(levels) for levels in zip(*plan.cards, strict=True))
     parts = [
         moves,
@@ -97,7 +98,7 @@ def _warnings(plan: RebalancePlan, fleet: Fleet, related: PodDependencies) -> li
     by_reason: dict[str, list[str]] = {}
     for node, why in plan.closed.items():
         by_reason.setdefault(why, []).append(node)
-    warnings = [f"Takes no pod: {name_list(nodes)} ({why})." for why, nodes in by_reason.items()]
+    warnings = [f"Excluded as a destination: {name_list(nodes)} ({why})." for why, nodes in by_reason.items()]
     pods = [move.pod for move in plan.moves]
     uses = {pod.uid: fleet.by_name[pod.spec.node_name].uses_of(pod) for pod in pods}
     concerns = {
@@ -110,7 +111,9 @@ def _warnings(plan: RebalancePlan, fleet: Fleet, related: PodDependencies) -> li
             pod for pod in pods if related.owner_of(pod) is None
         ],
     }
-    warnings += [text.format(name_list([pod.key for pod in some])) for text, some in concerns.items() if some]
+    for template, affected in concerns.items():
+        if affected:
+            warnings.append(template.format(name_list([pod.key for pod in affected])))
     if pods and related.budgets is None:
-        warnings.append("Disruption budgets cannot be read here; the API server still holds to them.")
+        warnings.append("PodDisruptionBudgets cannot be read; the API server still enforces them.")
     return warnings

@@ -1,4 +1,4 @@
-"""Find the nodes and pods that a person named, as the API server has them now."""
+"""Lookups of the nodes and pods that the user named, read directly from the API server."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -20,20 +20,21 @@ _POD_PREFIXES = ("pod", "pods", "po")
 
 
 def _checked_name(name: str, kind: str) -> str:
-    """The name goes into a URL, where `..` or `?` would make it another object's."""
+    """Return the name if it is valid. It goes into a URL, where `..` or `?` would address another object."""
     if not _NAME.fullmatch(name):
         raise InputError(f"{excerpt(name)} is not the name of a {kind}.")
     return name
 
 
-def _one_way(names: Sequence[str], selector: str, kind: str) -> None:
+def _require_names_or_selector(names: Sequence[str], selector: str, kind: str) -> None:
     if bool(names) == bool(selector.strip()):
         raise InputError(f"Name each {kind}, or give a selector with -l, but not both.")
     parse_selector(selector)
 
 
 async def find_nodes(api: ApiClient, names: Sequence[str], selector: str) -> list[Node]:
-    _one_way(names, selector, "node")
+    """Return the nodes with these names, or those that match the selector."""
+    _require_names_or_selector(names, selector, "node")
     if selector.strip():
         return await api.list("/api/v1/nodes", Node, {"labelSelector": selector})
     nodes = {}
@@ -58,18 +59,27 @@ async def _node_names(api: ApiClient) -> list[str]:
 
 
 async def find_pods(api: ApiClient, names: Sequence[str], selector: str, namespace: str) -> list[Pod]:
-    """A name is `POD`, `pod/POD` or `NAMESPACE/POD`."""
-    _one_way(names, selector, "pod")
-    usual = _checked_name(namespace or api.namespace or "default", "namespace")
+    """Return the named pods, or those that match the selector in one namespace.
+
+    A name is `POD`, `pod/POD` or `NAMESPACE/POD`.
+    """
+    _require_names_or_selector(names, selector, "pod")
+    default_namespace = _checked_name(namespace or api.namespace or "default", "namespace")
     if selector.strip():
-        return await _every_pod(api, f"/api/v1/namespaces/{usual}/pods", {"labelSelector": selector})
+        return await _list_pods_strictly(
+            api, f"/api/v1/namespaces/{default_namespace}/pods", {"labelSelector": selector}
+        )
     pods = {}
     for text in names:
-        space, _, name = text.rpartition("/")
-        space = usual if space in ("", *_POD_PREFIXES) else _checked_name(space, "namespace")
-        if namespace and space != namespace:
+        pod_namespace, _, name = text.rpartition("/")
+        pod_namespace = (
+            default_namespace
+            if pod_namespace in ("", *_POD_PREFIXES)
+            else _checked_name(pod_namespace, "namespace")
+        )
+        if namespace and pod_namespace != namespace:
             raise InputError(f"{excerpt(text)} is outside namespace {namespace}. Drop -n, or the prefix.")
-        pods[space, name] = await find_pod(api, space, _checked_name(name, "pod"))
+        pods[pod_namespace, name] = await find_pod(api, pod_namespace, _checked_name(name, "pod"))
     return list(pods.values())
 
 
@@ -85,18 +95,22 @@ async def find_pod(api: ApiClient, namespace: str, name: str) -> Pod:
 
 
 async def pods_on(api: ApiClient, nodes: Iterable[Node], chunk_size: int) -> dict[str, list[Pod]]:
+    """Return the pods on each node, by node name."""
     return {
-        node.name: await _every_pod(
+        node.name: await _list_pods_strictly(
             api, "/api/v1/pods", {"fieldSelector": f"spec.nodeName={node.name}"}, chunk_size
         )
         for node in nodes
     }
 
 
-async def _every_pod(
+async def _list_pods_strictly(
     api: ApiClient, path: str, selectors: dict[str, str], chunk_size: int = 500
 ) -> list[Pod]:
-    """A list leaves out what it cannot read, and a node would then pass for drained with that pod on it."""
+    """List pods, and raise GputopError if one cannot be decoded.
+
+    An ordinary list skips such a pod, so its node would be reported as drained with the pod still on it.
+    """
     pods = []
     for raw in await api.list(path, Raw, selectors, chunk_size=chunk_size):
         if (pod := api.decode_item(path, raw, Pod)) is None:
@@ -109,7 +123,7 @@ async def _every_pod(
 
 
 def with_listed(fleet: Fleet, nodes: Iterable[Node], pods: Mapping[str, Sequence[Pod]]) -> Fleet:
-    """A watch may lag, so the nodes that are acted on take their pods from a list of their own."""
+    """Return the fleet with these nodes and their freshly listed pods, since the watch may lag."""
     views = {
         node.name: replace(
             fleet.by_name.get(node.name) or NodeView(name=node.name), node=node, pods=tuple(pods[node.name])

@@ -1,4 +1,4 @@
-"""Put the steering taints on, and take them off again whatever happens."""
+"""The steering taints of a rebalance: adding them, and removing them again whatever happens."""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
@@ -17,8 +17,10 @@ PARALLEL_WRITES = 8
 CLEANUP_TRIES = 3
 
 
-async def _each(nodes: Iterable[str], write: Callable[[str], Awaitable[object]]) -> dict[str, GputopError]:
-    """Return the failures, once no write is under way."""
+async def _write_nodes(
+    nodes: Iterable[str], write: Callable[[str], Awaitable[object]]
+) -> dict[str, GputopError]:
+    """Call `write` for each node, several at a time. Return the failures once every write has ended."""
     queue = iter(nodes)
     failures: dict[str, GputopError] = {}
 
@@ -34,37 +36,41 @@ async def _each(nodes: Iterable[str], write: Callable[[str], Awaitable[object]])
 
 
 async def tainted_nodes(action: Action[Any]) -> list[Node]:
+    """Return the nodes that have a steering taint."""
     nodes = await action.api.list("/api/v1/nodes", Node)
     return [node for node in nodes if any(taint.ours for taint in node.spec.taints)]
 
 
 class SteeringTaints:
+    """The steering taints that one action has added or is to remove."""
+
     def __init__(self, action: Action[Any]) -> None:
         self.left: dict[str, list[Taint]] = {}
-        """The taints that may be on each node, and are ours to remove."""
+        """The taints that may be on each node, and that this action must remove."""
         self._action = action
         self._cause = ""
 
     @asynccontextmanager
     async def steering(self, counts: Mapping[str, int], lease: Lease, seconds: float) -> AsyncIterator[None]:
+        """Keep `counts[node]` steering taints on each node during the block. They expire in `seconds`."""
         action, expires = self._action, self._action.clock.time() + seconds
         stopping = False
 
-        async def put(node: str) -> None:
+        async def add_taints(node: str) -> None:
             nonlocal stopping
             if stopping:
                 return
             try:
                 await lease.check()
                 suffixes = ["", *(f"-{number}" for number in range(2, counts[node] + 1))]
-                # Noted first: a write whose answer is lost may still have been made.
+                # Recorded first: a write whose response is lost may still have been applied.
                 self.left[node] = [Taint.steering(action.run_id, expires, suffix) for suffix in suffixes]
                 await edit_taints(action.api, node, lambda taint: taint.ours, self.left[node])
             except GputopError:
                 stopping = True
                 raise
 
-        writing = asyncio.ensure_future(_each(counts, put))
+        writing = asyncio.ensure_future(_write_nodes(counts, add_taints))
         try:
             for error in (await asyncio.shield(writing)).values():
                 raise error
@@ -75,7 +81,10 @@ class SteeringTaints:
         self._raise_if_left()
 
     async def sweep(self, lease: Lease | None) -> list[Node]:
-        """Take what earlier runs left: with the Lease all of it, else what has expired. Return the nodes."""
+        """Remove the taints that earlier runs left, and return the nodes that had them.
+
+        With the Lease, all are removed. Without it, only those that have expired.
+        """
         action, now = self._action, self._action.clock.time()
         nodes = await tainted_nodes(action)
         if lease is not None:
@@ -93,6 +102,7 @@ class SteeringTaints:
         return swept
 
     def state(self) -> list[str]:
+        """Return lines that say which taints may be left and how to remove them; empty if none are."""
         if not self.left:
             return []
         ref = self._action.monitor.ref
@@ -111,18 +121,21 @@ class SteeringTaints:
             raise GputopError("The clean-up failed.")
 
     async def _remove(self, after: Awaitable[object] | None = None) -> None:
-        """Needs no Lease: it takes only the very taints that are noted, whose values name their run."""
+        """Remove the taints in `left`, once `after` has finished.
+
+        This needs no Lease: it removes only the exact taints that were recorded, whose values name their run.
+        """
         if after is not None:
             await after
 
-        async def take(node: str) -> None:
-            noted = {(taint.key, taint.value) for taint in self.left[node]}
-            await edit_taints(self._action.api, node, lambda taint: (taint.key, taint.value) in noted)
+        async def untaint(node: str) -> None:
+            recorded = {(taint.key, taint.value) for taint in self.left[node]}
+            await edit_taints(self._action.api, node, lambda taint: (taint.key, taint.value) in recorded)
             del self.left[node]
 
         for attempt in range(CLEANUP_TRIES):
             await self._action.clock.sleep(self._action.timeouts.poll * 4 * attempt)
-            failures = await _each(list(self.left), take)
+            failures = await _write_nodes(list(self.left), untaint)
             if not failures:
                 return
             self._cause = str(next(iter(failures.values())))

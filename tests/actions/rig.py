@@ -1,4 +1,4 @@
-"""Run actions against the real control plane, with simulated cards that follow its pods."""
+"""Run actions against the real control plane, with simulated GPUs that follow its pods."""
 
 import subprocess
 import sys
@@ -17,7 +17,7 @@ from tests.lab.mock import serve
 from tests.lab.processes import wait_for
 
 QUICK = Timeouts(poll=0.05, retry=0.1, settle=20, lease=15)
-CARD_MIB = 15360
+GPU_MIB = 15360
 GPUTOP = str(Path(sys.executable).with_name("gputop"))
 SHARED = {"nvidia.com/gpu.count": "1", "nvidia.com/gpu.replicas": "8"}
 THEIR_TAINT = {"key": "high-performance", "value": "true", "effect": "PreferNoSchedule"}
@@ -26,7 +26,7 @@ Outcome = namedtuple("Outcome", "preview result steps")
 
 
 class Cards:
-    """One card a node. A pod uses the MiB of its annotation, and what `uses` has for its app."""
+    """One GPU per node. A pod uses the MiB of its annotation, and what `uses` has for its app."""
 
     def __init__(self, cluster):
         self.uses, self.facts, self.url = {}, {}, ""
@@ -72,7 +72,7 @@ class Cards:
             for meta, mib in self._on(node, pods)
         )
         used = sum(use.memory_used_bytes for use in uses)
-        size = {"memory_total_bytes": CARD_MIB * MIB, "memory_used_bytes": used, "replicas": 8}
+        size = {"memory_total_bytes": GPU_MIB * MIB, "memory_used_bytes": used, "replicas": 8}
         gpu = Gpu(
             uuid=f"GPU-{node}", sharing="time-slicing", sessions=len(uses), pods=uses, **size, **self.facts
         )
@@ -81,7 +81,7 @@ class Cards:
     def _rows(self, node, pods):
         card = f'gpu="0",UUID="GPU-{node}",device="nvidia0",modelName="Tesla T4",Hostname="{node}"'
         used = sum(mib for _, mib in self._on(node, pods))
-        figures = {"FB_USED": used, "FB_FREE": CARD_MIB - used, "GPU_UTIL": 30, "ENC_UTIL": 0}
+        figures = {"FB_USED": used, "FB_FREE": GPU_MIB - used, "GPU_UTIL": 30, "ENC_UTIL": 0}
         yield from (f"DCGM_FI_DEV_{field}{{{card}}} {value}\n" for field, value in figures.items())
         for number, (meta, mib) in enumerate(self._on(node, pods)):
             who = f'container="main",namespace="{meta["namespace"]}",pod="{meta["name"]}",vgpu="{number}"'

@@ -1,4 +1,4 @@
-"""The write commands as a person or a script meets them."""
+"""The action commands, run as a user or a script would run them."""
 
 import os
 import pty

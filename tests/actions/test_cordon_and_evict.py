@@ -36,14 +36,14 @@ def test_a_record_that_cannot_be_read_is_none(text):
     )
 
 
-async def test_uncordon_by_selector_passes_over_a_reason_unless_forced_or_named(api_server):
+async def test_uncordon_by_selector_skips_a_cordon_with_a_reason_unless_forced_or_named(api_server):
     for name, reason in (("plain", ""), ("broken", "fan"), ("named", "fan")):
         api_server.add_node(name, labels={"pool": "a"})
         await act(api_server, Cordon, CordonOptions(reason=reason), [name])
     await act(api_server, Cordon, UncordonOptions(), ["named"])
     outcome = await act(api_server, Cordon, UncordonOptions(), [], "pool=a")
     assert [cordoned(api_server, name) for name in ("plain", "broken", "named")] == [False, True, False]
-    assert "passed over" in outcome.preview.tables[0].rows[0].cells[1]
+    assert "skipped" in outcome.preview.tables[0].rows[0].cells[1]
     await act(api_server, Cordon, UncordonOptions(force=True), [], "pool=a")
     assert (api_server.node("broken")["spec"].get("unschedulable"), note(api_server, "broken")) == (None, "")
 
@@ -73,7 +73,7 @@ async def test_read_only_holds_in_the_action_and_in_the_client(api_server):
     assert "deletionTimestamp" not in api_server.pod("p")["metadata"]
 
 
-async def test_evict_by_selector_stays_in_its_namespace_and_within_budgets(cluster):
+async def test_evict_by_selector_stays_in_its_namespace_and_respects_pdbs(cluster):
     cluster.add_node("n")
     for name, namespace in (("free", "default"), ("kept", "default"), ("far", "other")):
         cluster.add_pod(name, "n", namespace=namespace, labels={"team": "a", "app": name})

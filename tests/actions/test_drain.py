@@ -41,7 +41,7 @@ def names(cluster):
     return sorted(pod["metadata"]["name"] for pod in cluster.pods())
 
 
-async def test_every_node_is_cordoned_before_the_first_eviction_and_each_write_leaves_an_event(two):
+async def test_every_node_is_cordoned_before_the_first_eviction_and_each_write_creates_an_event(two):
     seen = []
 
     async def look(method, path, body):
@@ -68,7 +68,7 @@ async def test_if_a_cordon_fails_nothing_is_evicted_and_the_others_are_undone(tw
     assert (outcome.result.code, names(two), cordoned(two, "one")) == (1, ["on-one", "on-two"], False)
 
 
-async def test_a_missing_right_refuses_before_anything_is_written(two):
+async def test_a_missing_permission_refuses_before_anything_is_written(two):
     two.grant("ann", "get list watch create", "nodes pods pods/eviction")
     outcome = await act(two, Drain, DrainOptions(), ["one"], user="ann")
     assert "'patch' on 'nodes'" in outcome.preview.refusals[0]
@@ -127,7 +127,7 @@ async def test_a_cancelled_drain_says_what_state_it_left(cluster):
         await eventually(
             lambda: (
                 "pod/quick evicted" in str(steps)
-                and "disruption budget" in str(steps)
+                and "blocked by a PDB" in str(steps)
                 and len(uids(cluster)) == 1
             )
         )
@@ -136,7 +136,7 @@ async def test_a_cancelled_drain_says_what_state_it_left(cluster):
     assert result.lines == (
         "Cancelled.",
         "Gone: default/quick.",
-        "Shutting down: default/slow.",
+        "Terminating: default/slow.",
         "Not removed: default/kept.",
         "Still cordoned: one. To undo that: gputop uncordon one "
         f"--kubeconfig={cluster.kubeconfig} --context=lab",

@@ -7,6 +7,7 @@ import pytest
 
 from gputop.actions.drain import Drain
 from gputop.actions.flags import command_line
+from gputop.model.cluster_ref import ClusterRef
 from gputop.plan.drain import DrainOptions
 from tests.actions.rig import act, add_budget, cordoned
 from tests.lab.processes import eventually, wait_for
@@ -63,7 +64,7 @@ def twins(cluster, pod, name="n", namespace="default"):
 async def both(cluster, options, name="n", user=None):
     """Return the exit code and the pods left, once they are seen to be the same."""
     options = DrainOptions(**options)
-    flags = command_line([], options, f"--as={user}" if user else "--as=").replace("'", "").split()[1:]
+    flags = command_line([], options, ClusterRef(as_user=user)).replace("'", "").split()[1:]
     theirs, ours = await asyncio.gather(
         asyncio.to_thread(cluster.kubectl, "drain", f"{name}-k", *flags, check=False),
         act(cluster, Drain, options, [f"{name}-g"], impersonate=user),
@@ -127,7 +128,7 @@ async def test_a_daemonset_of_another_api_group_is_any_other_controller(api_serv
     assert await both(api_server, {"force": True}) == (0, [])
 
 
-async def test_in_a_namespace_that_is_closing_a_pod_is_waited_for(api_server):
+async def test_in_a_namespace_that_is_terminating_a_pod_is_waited_for(api_server):
     twins(api_server, OWNED | {"hold": True}, namespace="closing")
     api_server.request("DELETE", "/api/v1/namespaces/closing")
     probe = "/api/v1/namespaces/closing/configmaps?dryRun=All"
@@ -143,7 +144,7 @@ async def test_in_a_namespace_that_is_closing_a_pod_is_waited_for(api_server):
     assert await draining == (0, [])
 
 
-async def test_a_budget_is_waited_out(cluster):
+async def test_a_pdb_is_waited_out(cluster):
     twins(cluster, {"labels": {"guard": "one"}})
     add_budget(cluster, "one", {"guard": "one"}, allowed=0, minAvailable=2)
     draining = asyncio.create_task(both(cluster, {"force": True}))

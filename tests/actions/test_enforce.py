@@ -56,13 +56,13 @@ async def test_one_pod_goes_and_its_owner_is_then_spared_in_later_runs(cluster, 
     cluster.request("PATCH", LEASE, {"metadata": {"annotations": later}})
     run = gputop(cluster, "enforce", "--yes", *cards.flags())
     assert (run.returncode, evicted(cluster)) == (3, ["n-0"])
-    assert "Deployment n-0 has had its one eviction of the hour" in run.stdout
+    assert "Deployment n-0 has already had a pod evicted in the last hour" in run.stdout
 
 
-async def test_a_card_that_recovers_after_the_preview_loses_nobody(cluster, cards):
+async def test_a_gpu_that_recovers_after_the_preview_loses_nobody(cluster, cards):
     outcome = await act(cluster, Enforce, EnforceOptions(), meanwhile=cards.facts.clear, **cards.exporters)
     assert (outcome.result.code, evicted(cluster)) == (0, [])
-    assert "spared" in outcome.steps[0].text
+    assert "not evicted" in outcome.steps[0].text
 
 
 async def test_a_refused_eviction_does_not_use_up_the_owners_hour(cluster, cards):

@@ -70,7 +70,7 @@ def test_from_the_command_line_with_its_exit_codes(cluster):
         assert "Nothing to do" in gputop(cluster, *words, "--yes").stdout
 
 
-async def test_a_budget_of_one_lets_every_move_through_in_turn(cluster):
+async def test_a_pdb_of_one_lets_every_move_through_in_turn(cluster):
     four_nodes(cluster)
     fill(cluster, SEVEN, together=True)
     add_budget(cluster, "app", {"app": "app"}, allowed=1, minAvailable=9)
@@ -100,7 +100,7 @@ async def test_pack_empties_a_node_although_the_scheduler_prefers_empty_ones(clu
     assert our_taints(cluster) == []
 
 
-async def test_past_a_hundred_nodes_any_harmless_landing_will_do(cluster):
+async def test_past_a_hundred_nodes_any_harmless_destination_will_do(cluster):
     add_nodes(cluster, "hot", cpu=64)
     fill(cluster, {"hot": [1] * 4}, cpu="1")
     add_nodes(cluster, *(f"n{number}" for number in range(130)), cpu=8)
@@ -117,14 +117,14 @@ async def test_past_a_hundred_nodes_any_harmless_landing_will_do(cluster):
     assert len(written) <= 2
 
 
-async def test_landing_on_another_card_than_the_plugin_should_pick_is_a_miss(cluster):
+async def test_a_replacement_on_another_gpu_than_the_plugin_should_pick_is_a_miss(cluster):
     add_nodes(cluster, "hot", "a")
     fill(cluster, {"hot": [4500] * 3, "a": [1000]})
     with cards_of(cluster) as cards:
         one_card = cards.snapshot
 
         def packed(node, pods):
-            """A second card stays empty, as under the plugin's `packed` policy."""
+            """A second GPU stays empty, as under the plugin's `packed` policy."""
             snapshot = one_card(node, pods)
             empty = replace(snapshot.gpus[0], uuid="GPU-2", index=1, pods=(), sessions=0, memory_used_bytes=0)
             return replace(snapshot, gpus=(*snapshot.gpus, empty)) if node == "a" else snapshot
@@ -132,4 +132,4 @@ async def test_landing_on_another_card_than_the_plugin_should_pick_is_a_miss(clu
         cards.snapshot = packed
         outcome = await act(cluster, Rebalance, RebalanceOptions(), **cards.exporters)
     assert outcome.result.code == 1
-    assert "landed on a GPU 0" in outcome.result.lines[0]
+    assert "scheduled on a GPU 0" in outcome.result.lines[0]

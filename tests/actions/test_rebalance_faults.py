@@ -1,4 +1,4 @@
-"""However a rebalance ends, no pod is lost, no budget is broken, and after the sweep no taint is left."""
+"""However a rebalance ends, no pod is lost, no PDB is violated, and after the sweep no taint is left."""
 
 import asyncio
 import signal
@@ -113,7 +113,7 @@ async def test_kill_9_before_each_write(crowded, pytestconfig):
             for node in "ab":
                 set_taints(crowded, node, None)
         add_budget(crowded, "app", {"app": "app"}, allowed=1, minAvailable=2)
-    # The rehearsal, two taints, the eviction, an Event for each, two removals, and the release of the Lease.
+    # The dry run, two taints, the eviction, an Event for each, two removals, and the release of the Lease.
     assert step == 9
     assert left_taints >= 3
 
@@ -154,7 +154,7 @@ async def test_a_destination_that_fills_up_is_a_miss_and_the_last_move(crowded):
         crowded, Rebalance, RebalanceOptions(by="slices", max_pressure=0.2), before_write=hook
     )
     assert (outcome.result.code, len(outcome.preview.tables[0].rows)) == (1, 2)
-    assert "was meant for a, and landed on" in outcome.result.lines[0]
+    assert "was meant for a, but its replacement was scheduled on" in outcome.result.lines[0]
     assert len(before - uids(crowded)) == 1
     assert_whole(crowded)
 
@@ -164,7 +164,7 @@ async def test_a_429_stops_the_run(crowded):
     hook = once(is_eviction, lambda: add_budget(crowded, "app", {"app": "app"}, allowed=0, minAvailable=3))
     outcome = await act(crowded, Rebalance, ONE_MOVE, before_write=hook)
     assert (outcome.result.code, uids(crowded)) == (1, before)
-    assert "disruption budget" in outcome.result.lines[0]
+    assert "blocked by a PDB" in outcome.result.lines[0]
     assert_whole(crowded)
 
 
@@ -179,7 +179,7 @@ async def test_a_second_rebalancer_is_turned_away_and_leaves_the_firsts_taints(c
     first = await act(crowded, Rebalance, ONE_MOVE, before_write=once(is_eviction, rivals))
     second, cleanup, taints = seen
     assert (first.result.code, second.result.code, len(taints), len(before - uids(crowded))) == (0, 1, 2, 1)
-    assert "Another gputop is at work" in second.result.lines[0]
+    assert "Another gputop is running" in second.result.lines[0]
     assert "have not expired, and stay" in cleanup.result.lines[0]
     assert_whole(crowded)
 
@@ -253,7 +253,7 @@ async def test_a_pod_that_opts_out_after_the_preview_stays_and_no_other_goes_for
     assert (outcome.result.code, uids(crowded)) == (1, before)
 
 
-async def test_rights_are_checked_first_and_the_documented_ones_are_enough(crowded):
+async def test_permissions_are_checked_first_and_the_documented_ones_are_enough(crowded):
     crowded.grant("ann", "list watch", "nodes")
     crowded.grant("ann", "list watch", "pods", namespace="default")
     with pytest.raises(GputopError, match="without seeing every pod"):
@@ -269,4 +269,4 @@ async def test_rights_are_checked_first_and_the_documented_ones_are_enough(crowd
     crowded.grant("ann", "get create update", "leases", namespace="kube-system", group="coordination.k8s.io")
     outcome = await act(crowded, Rebalance, ONE_MOVE, user="ann")
     assert (outcome.result.code, len(ready_on(crowded, "a"))) == (0, 1)
-    assert any("No Event will be left" in warning for warning in outcome.preview.warnings)
+    assert any("No Event will be created" in warning for warning in outcome.preview.warnings)
