@@ -1,1 +1,1 @@
-"""Parse the command line, wire the parts together and print."""
+"""The command line: it parses flags, wires the other packages together and prints results."""

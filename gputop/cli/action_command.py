@@ -1,4 +1,4 @@
-"""What the commands that write share: kubectl's flag forms, the preview, the question, and Ctrl-C."""
+"""What the action commands share: kubectl's flag forms, the preview, the confirmation, and Ctrl-C."""
 
 import asyncio
 import os
@@ -24,11 +24,14 @@ if TYPE_CHECKING:
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 _STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
-_TRUTHS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
+_BOOLEAN_VALUES = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
 
 
 class ActionCommand(click.Command):
-    """Takes `--force=false` and a bare `--dry-run` as kubectl does: the next word is never their value."""
+    """A click command that parses flags as kubectl does.
+
+    It accepts `--force=false` and a bare `--dry-run`, and never takes the next word as their value.
+    """
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         options = {
@@ -42,19 +45,22 @@ class ActionCommand(click.Command):
                 words.append(word)
             elif word == "--dry-run":
                 words.append("--dry-run=client")
-            elif equals and options[name].is_flag and value.lower() in _TRUTHS:
-                words = [each for each in words if each != name] + [name] * _TRUTHS[value.lower()]
+            elif equals and options[name].is_flag and value.lower() in _BOOLEAN_VALUES:
+                words = [earlier for earlier in words if earlier != name]
+                if _BOOLEAN_VALUES[value.lower()]:
+                    words.append(name)
             else:
                 words.append(word)
         return super().parse_args(ctx, words)
 
 
 def flag_option(field: str, help: str) -> Decorator:
+    """Return a boolean option for a field of an action's options."""
     return click.option(flag_name(field), is_flag=True, help=help)
 
 
 def value_option(field: str, metavar: str, help: str, *short: str) -> Decorator:
-    """An option that is left out arrives as None, so that the action's own default holds."""
+    """Return an option that takes a value. If omitted it is None, so the action's own default applies."""
 
     def read(_: click.Context, __: click.Parameter, text: str | None) -> object:
         try:
@@ -66,7 +72,10 @@ def value_option(field: str, metavar: str, help: str, *short: str) -> Decorator:
 
 
 def confirmation_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    command = click.option("-y", "--yes", is_flag=True, help="Do not ask, and go on past warnings.")(command)
+    """Add `--yes` and `--dry-run` to a command."""
+    command = click.option(
+        "-y", "--yes", is_flag=True, help="Do not ask for confirmation, even if there are warnings."
+    )(command)
     return click.option(
         "--dry-run",
         type=click.Choice(["none", "client", "server"]),
@@ -77,6 +86,7 @@ def confirmation_options(command: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def given(flags: dict[str, Any]) -> dict[str, Any]:
+    """Return the flags whose value is not None."""
     return {name: value for name, value in flags.items() if value is not None}
 
 
@@ -88,7 +98,7 @@ def run_action(
     yes: bool,
     prepare: Callable[[Any], Awaitable[None]] | None = None,
 ) -> int:
-    """Build the action from a monitor and the `arguments`, see it through, and return the exit code."""
+    """Build the action from a monitor and `arguments`; preview, confirm and run it. Return the exit code."""
     from gputop.cli.connect import build_monitor
 
     if options.objects and dry_run != "client":
@@ -100,23 +110,24 @@ def run_action(
             if prepare is not None:
                 await prepare(action)
             preview = await action.plan()
-            _show(preview, action)
+            _print_preview(preview, action)
             if preview.refusals:
                 raise GputopError("Refused, and nothing was changed:\n  " + "\n  ".join(preview.refusals))
             if not preview.writes or dry_run == "client":
                 return preview.code
-            if not (yes or action.is_dry_run or await _ask(preview, action)):
+            if not (yes or action.is_dry_run or await _confirm(preview, action)):
                 warn("Nothing was changed.")
                 return FAILED
             result = await _execute(action)
+            print_line = warn if result.code else say
             for line in result.lines:
-                (warn if result.code else say)(line)
+                print_line(line)
             return result.code
 
     return asyncio.run(run())
 
 
-def _show(preview: Preview, action: "Action[Any]") -> None:
+def _print_preview(preview: Preview, action: "Action[Any]") -> None:
     dry = {"none": "", "client": " (dry run)", "server": " (server dry run)"}[action.dry_run]
     say(f"{preview.title} in {action.place}{dry}")
     for table in preview.tables:
@@ -129,8 +140,8 @@ def _show(preview: Preview, action: "Action[Any]") -> None:
     say(preview.summary)
 
 
-async def _ask(preview: Preview, action: "Action[Any]") -> bool:
-    """A thread reads the answer, so that the watches stay current however long a person thinks."""
+async def _confirm(preview: Preview, action: "Action[Any]") -> bool:
+    """Ask the user to confirm. A thread reads the answer, so that the watches stay current meanwhile."""
     if sys.stdin is None or not sys.stdin.isatty():
         raise GputopError("Nothing was changed: there is no terminal to ask on. Add --yes, or --dry-run.")
     click.echo(f"Go ahead in {action.place}? [y/N] ", nl=False, err=True)
@@ -148,15 +159,14 @@ async def _ask(preview: Preview, action: "Action[Any]") -> bool:
 
 
 def _print_step(step: Progress) -> None:
+    print_line = warn if step.severity in (Severity.WARNING, Severity.ERROR) else say
     # A closed pipe or terminal must not stop a write halfway.
     with suppress(OSError):
-        (warn if step.severity in (Severity.WARNING, Severity.ERROR) else say)(
-            step.line or f"{step.subject} {step.text}"
-        )
+        print_line(step.line or f"{step.subject} {step.text}")
 
 
 async def _execute(action: "Action[Any]") -> ActionResult:
-    """A signal cancels the action, which cleans up. Further ones wait for that, except `kill -9`."""
+    """Run the action. A signal cancels it, and further signals wait for its clean-up, except `kill -9`."""
     loop = asyncio.get_running_loop()
     task = asyncio.create_task(action.execute(_print_step))
 
@@ -164,7 +174,7 @@ async def _execute(action: "Action[Any]") -> ActionResult:
         _print_step(Progress("gputop", "is stopping, and cleaning up", Severity.WARNING))
         task.cancel()
 
-    before = {
+    previous_handlers = {
         number: signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop)) for number in _STOP_SIGNALS
     }
     try:
@@ -172,5 +182,5 @@ async def _execute(action: "Action[Any]") -> ActionResult:
     except asyncio.CancelledError:
         return ActionResult(CANCELLED, ("Cancelled before anything was changed.",))
     finally:
-        for number, handler in before.items():
+        for number, handler in previous_handlers.items():
             signal.signal(number, handler)

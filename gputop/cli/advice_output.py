@@ -25,12 +25,15 @@ _COLOURS: dict[str, str] = {
 
 
 def output_option(*formats: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Return the `-o` option, with `table`, `json` and any further `formats`."""
     choices = click.Choice(["table", "json", *formats])
-    return click.option("-o", "--output", type=choices, default="table", help="Default: table.")
+    return click.option(
+        "-o", "--output", type=choices, default="table", help="Output format. Default: table."
+    )
 
 
 def print_blocks(blocks: Iterable[Block]) -> None:
-    """Only for a terminal are lines wrapped and coloured, so that a pipe gets each sentence whole."""
+    """Print an answer. Lines are wrapped and coloured only on a terminal, so a pipe gets whole sentences."""
     width = min(shutil.get_terminal_size().columns, 120) if sys.stdout.isatty() else None
     for text, style, _ in lay_out(blocks, width):
         plain = style == Severity.NONE or os.environ.get("NO_COLOR")
@@ -43,6 +46,7 @@ def print_notices(fleet: Fleet) -> None:
 
 
 def read_period(text: str) -> float:
+    """Parse the value of `--since` into seconds."""
     seconds = parse_duration(text)
     if not 60 <= seconds <= MAX_PERIOD_SECONDS:
         raise InputError("--since takes from a minute to two years, with a unit: 90m, 24h or 7d.")

@@ -1,4 +1,4 @@
-"""`gputop advise`."""
+"""The `gputop advise` command."""
 
 import asyncio
 
@@ -22,17 +22,21 @@ from gputop.util.errors import GputopError
     "--replicas",
     type=click.IntRange(1, 100_000),
     metavar="N",
-    help="Print the ConfigMap for this count, in place of the advised ones. 1 is no sharing.",
+    help="Print the ConfigMap for N replicas per GPU instead of the advised count. 1 turns sharing off.",
 )
-@click.option("--workload", default="", metavar="NS/NAME", help="Count more pods of this workload.")
-@click.option("-l", "--selector", default="", metavar="SELECTOR", help="Only these nodes.")
 @click.option(
-    "--since", default="7d", metavar="DURATION", help="The past to read from Prometheus. Default: 7d."
+    "--workload", default="", metavar="NS/NAME", help="Count how many more pods of this workload fit."
+)
+@click.option(
+    "-l", "--selector", default="", metavar="SELECTOR", help="Consider only the nodes with these labels."
+)
+@click.option(
+    "--since", default="7d", metavar="DURATION", help="How much history to read from Prometheus. Default: 7d."
 )
 def advise(
     options: Options, output: str, replicas: int | None, workload: str, selector: str, since: str
 ) -> None:
-    """Say how many more sessions fit, and how many replicas to set. It changes nothing.
+    """Estimate how many more sessions fit, and how many replicas to set. Nothing is changed.
 
     \b
     Examples:
@@ -41,14 +45,14 @@ def advise(
       gputop advise -o yaml > gpu-sharing.yaml
       gputop advise --replicas 6 -l pool=vdi
     """
-    question = CapacityQuery(
+    query = CapacityQuery(
         namespace=options.namespace,
         workload=workload,
         selector=selector,
         seconds=read_period(since),
         replicas=replicas,
     )
-    advice = asyncio.run(_ask(options, question))
+    advice = asyncio.run(_ask(options, query))
     if output == "json":
         print_json(advice)
     elif output == "table" and replicas is None:
@@ -61,16 +65,16 @@ def advise(
         ]
         click.echo(as_yaml(advice.rollouts, remarks, cluster_ref_of(options)), nl=False)
     else:
-        unsized = any(pool.replicas.advised is None for pool in advice.models) and replicas is None
-        raise GputopError(
-            "There is neither a guideline nor a measurement for these cards. Give --replicas N."
-            if unsized
-            else " ".join(("No node was found that takes a config of NVIDIA's device plugin.", *advice.notes))
-        )
+        if any(pool.replicas.advised is None for pool in advice.models) and replicas is None:
+            raise GputopError(
+                "There is neither a guideline nor a measurement for these GPUs. Give --replicas N."
+            )
+        problem = "No node was found that takes a config of NVIDIA's device plugin."
+        raise GputopError(" ".join((problem, *advice.notes)))
 
 
-async def _ask(options: Options, question: CapacityQuery) -> CapacityAdvice:
+async def _ask(options: Options, query: CapacityQuery) -> CapacityAdvice:
     async with build_monitor(options) as monitor:
         fleet = await monitor.settled()
         print_notices(fleet)
-        return await ask_advice(monitor, fleet, question)
+        return await ask_advice(monitor, fleet, query)

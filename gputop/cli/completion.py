@@ -1,4 +1,4 @@
-"""`gputop completion`."""
+"""The `gputop completion` command."""
 
 import click
 from click.shell_completion import get_completion_class

@@ -1,4 +1,4 @@
-"""Turn the flags and the settings into a Monitor: which cluster, and which feeds."""
+"""The construction of a Monitor from the flags and the settings: which cluster, and which feeds."""
 
 import os
 import re
@@ -25,29 +25,32 @@ from gputop.util.text import excerpt
 
 
 def build_monitor(options: Options) -> Monitor:
+    """Return a Monitor, not yet started, for the cluster and feeds that the flags and settings select."""
     settings = load_settings(options.config, warn=lambda message: warn(f"warning: {message}"))
     if options.namespace and not re.fullmatch(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?", options.namespace):
         raise InputError(f"{excerpt(options.namespace)} is not the name of a namespace.")
-    flagged = bool(options.exporter or options.dcgm or options.prometheus or options.local)
+    has_feed_flag = bool(options.exporter or options.dcgm or options.prometheus or options.local)
     if options.demo:
-        if flagged or options.objects:
+        if has_feed_flag or options.objects:
             raise InputError("--demo brings its own cluster and readings. Leave out the other feed.")
         from gputop.demo.feed import demo_monitor
 
         return demo_monitor(_readonly(settings, options.readonly))
     if options.objects:
         cluster = _from_file(options.objects, settings)
-        feed = _choose_feed(options, settings.feed if flagged else FeedSettings(), flagged)
+        feed = _choose_feed(options, settings.feed if has_feed_flag else FeedSettings(), has_feed_flag)
         return Monitor(_readonly(settings, options.readonly), cluster, _feeds(feed, None))
-    # A saved page is of another time, and perhaps of another cluster.
+    # A saved /metrics output is from another time and perhaps another cluster, so no cluster is joined to it.
     config = (
         None
         if any(map(is_file, options.dcgm))
         else load_config(options.kubeconfig, options.context, options.impersonate)
     )
-    own = settings.contexts.get(config.context, ContextSettings()) if config else ContextSettings()
-    settings = _readonly(settings, options.readonly or own.readonly)
-    feed = _choose_feed(options, own.feed or settings.feed, flagged)
+    context_settings = (
+        settings.contexts.get(config.context, ContextSettings()) if config else ContextSettings()
+    )
+    settings = _readonly(settings, options.readonly or context_settings.readonly)
+    feed = _choose_feed(options, context_settings.feed or settings.feed, has_feed_flag)
     if config is None or any(map(is_file, feed.dcgm)):
         return Monitor(settings, None, _feeds(feed, None) or [LocalFeed(_no_cluster_advice())])
     api = ApiClient(config, readonly=settings.readonly)
@@ -64,7 +67,8 @@ def _readonly(settings: Settings, readonly: bool) -> Settings:
 def _no_cluster_advice() -> str:
     remedy = k3s_hint() or "Give a cluster with --kubeconfig or a feed with --exporter."
     return (
-        f"There is no kubeconfig, and no card can be read here. {remedy} To look around, run gputop --demo.\n"
+        f"There is no kubeconfig, and no GPU can be read on this machine. {remedy} "
+        "To look around, run gputop --demo.\n"
     )
 
 
@@ -73,15 +77,15 @@ def _from_file(path: str, settings: Settings) -> ClusterInformer:
     from gputop.kube.objects_file import read_objects
 
     api = InMemoryApiServer(read_objects(path)).api(Path(path).name, path=path)
-    # Waits and windows end when the file was saved.
+    # The clock stops at the time the file was saved, so that waits and windows end there.
     saved = os.path.getmtime(path) if os.path.isfile(path) else SYSTEM_CLOCK.time()
     return ClusterInformer(api, settings.targets, clock=OverriddenClock(lambda: saved))
 
 
-def _choose_feed(options: Options, stored: FeedSettings, flagged: bool) -> FeedSettings:
-    """A feed on the command line takes the place of the stored one."""
+def _choose_feed(options: Options, stored: FeedSettings, has_feed_flag: bool) -> FeedSettings:
+    """Return the feed settings to use. A feed on the command line replaces the one in the settings."""
     prometheus = stored.prometheus
-    if flagged and prometheus.url not in ("", options.prometheus):
+    if has_feed_flag and prometheus.url not in ("", options.prometheus):
         prometheus = PrometheusSettings()  # Its credentials are for that server alone.
     headers = dict(prometheus.headers)
     for header in options.prometheus_header:
@@ -91,13 +95,13 @@ def _choose_feed(options: Options, stored: FeedSettings, flagged: bool) -> FeedS
         headers[found[1]] = found[2]
     prometheus = replace(
         prometheus,
-        url=(options.prometheus or "") if flagged else prometheus.url,
+        url=(options.prometheus or "") if has_feed_flag else prometheus.url,
         selector=options.prometheus_selector or prometheus.selector,
         bearer_token_file=options.prometheus_token_file or prometheus.bearer_token_file,
         ca_file=options.prometheus_ca_file or prometheus.ca_file,
         headers=headers,
     )
-    if not flagged:
+    if not has_feed_flag:
         return replace(stored, prometheus=prometheus)
     return FeedSettings(
         exporter=options.exporter, dcgm=options.dcgm, local=options.local, prometheus=prometheus
@@ -106,7 +110,10 @@ def _choose_feed(options: Options, stored: FeedSettings, flagged: bool) -> FeedS
 
 def _feeds(chosen: FeedSettings, api: ApiClient | None) -> list[Feed]:
     feeds: list[Feed] = [ExporterFeed(address) for address in dict.fromkeys(chosen.exporter)]
-    feeds += [DcgmFileFeed(one) if is_file(one) else DcgmFeed(one) for one in dict.fromkeys(chosen.dcgm)]
+    feeds += [
+        DcgmFileFeed(address) if is_file(address) else DcgmFeed(address)
+        for address in dict.fromkeys(chosen.dcgm)
+    ]
     if chosen.prometheus.url:
         from gputop.feeds.prometheus.client import Prometheus
         from gputop.feeds.prometheus.feed import PrometheusFeed

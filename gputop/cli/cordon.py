@@ -1,4 +1,4 @@
-"""`gputop cordon` and `gputop uncordon`."""
+"""The `gputop cordon` and `gputop uncordon` commands."""
 
 import click
 
@@ -11,14 +11,16 @@ from gputop.cli.action_command import (
 )
 from gputop.cli.options import Options, common_options
 
-_selector = value_option("selector", "SELECTOR", "Pick nodes by label, in place of names.", "-l")
+_selector = value_option("selector", "SELECTOR", "Select nodes by label instead of by name.", "-l")
 
 
 @click.command(cls=ActionCommand)
 @common_options
 @click.argument("nodes", nargs=-1)
 @_selector
-@value_option("reason", "TEXT", "Why. The screen shows it, and an uncordon by selector passes the node over.")
+@value_option(
+    "reason", "TEXT", "Why the nodes are cordoned. The TUI shows it, and `uncordon -l` skips such nodes."
+)
 @confirmation_options
 def cordon(
     options: Options,
@@ -28,7 +30,10 @@ def cordon(
     dry_run: str,
     yes: bool,
 ) -> int:
-    """Close nodes to new pods, and record who did it and when."""
+    """Mark nodes as unschedulable.
+
+    The user and the time are recorded on each node.
+    """
     from gputop.actions.cordon import Cordon, CordonOptions
 
     chosen = CordonOptions(reason=reason or "")
@@ -39,12 +44,12 @@ def cordon(
 @common_options
 @click.argument("nodes", nargs=-1)
 @_selector
-@flag_option("force", "With -l, also open the nodes that were cordoned with a reason.")
+@flag_option("force", "With -l, also uncordon the nodes that were cordoned with a reason.")
 @confirmation_options
 def uncordon(
     options: Options, nodes: tuple[str, ...], selector: str | None, force: bool, dry_run: str, yes: bool
 ) -> int:
-    """Open nodes to new pods again."""
+    """Mark nodes as schedulable."""
     from gputop.actions.cordon import Cordon, UncordonOptions
 
     chosen = UncordonOptions(force=force)

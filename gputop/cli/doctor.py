@@ -1,4 +1,4 @@
-"""`gputop doctor`."""
+"""The `gputop doctor` command."""
 
 import asyncio
 import sys
@@ -23,10 +23,10 @@ from gputop.util.errors import GputopError
     "--plugin-config",
     type=click.Path(readable=False, allow_dash=True),
     metavar="FILE",
-    help="Check only this ConfigMap or bare config of the device plugin, offline. - is standard input.",
+    help="Check only this device plugin ConfigMap or config file, offline. Use - for standard input.",
 )
 def doctor(options: Options, output: str, plugin_config: str | None) -> None:
-    """Check the GPU set-up, and say how to mend it. Exits 1 on an error, and 0 on warnings.
+    """Check the GPU set-up, and say how to fix it. Exits 1 on an error, and 0 on warnings.
 
     \b
     Examples:
@@ -35,17 +35,17 @@ def doctor(options: Options, output: str, plugin_config: str | None) -> None:
       gputop doctor -o json --objects cluster.json
     """
     if plugin_config is None:
-        checkup = asyncio.run(_examine(options))
+        report = asyncio.run(_check_cluster(options))
     else:
-        checkup = DoctorReport(findings=by_severity(check_file(plugin_config)))
+        report = DoctorReport(findings=by_severity(check_file(plugin_config)))
     if output == "json":
-        print_json(checkup)
+        print_json(report)
     else:
-        print_blocks(with_cluster_flags(cluster_ref_of(options), show_doctor_report(checkup)))
-    sys.exit(1 if checkup.failed else 0)
+        print_blocks(with_cluster_flags(cluster_ref_of(options), show_doctor_report(report)))
+    sys.exit(1 if report.failed else 0)
 
 
-async def _examine(options: Options) -> DoctorReport:
+async def _check_cluster(options: Options) -> DoctorReport:
     async with build_monitor(options) as monitor:
         try:
             fleet = await monitor.settled()

@@ -1,4 +1,4 @@
-"""`gputop evict`."""
+"""The `gputop evict` command."""
 
 from typing import Any
 
@@ -11,14 +11,16 @@ from gputop.cli.options import Options, common_options
 @click.command(cls=ActionCommand)
 @common_options
 @click.argument("pods", nargs=-1, metavar="[NAMESPACE/]POD...")
-@value_option("selector", "SELECTOR", "Pick the pods of one namespace by label, in place of names.", "-l")
-@value_option("grace_period", "SECONDS", "Time for each pod to shut down. Default: the pod's own.")
-@value_option("timeout", "DURATION", "How long to wait until they have gone; 0 is endless. Default: 5m.")
+@value_option("selector", "SELECTOR", "Select the pods of one namespace by label instead of by name.", "-l")
+@value_option("grace_period", "SECONDS", "Time for each pod to terminate gracefully. Default: the pod's own.")
+@value_option(
+    "timeout", "DURATION", "How long to wait for the pods to be gone; 0 means no limit. Default: 5m."
+)
 @confirmation_options
 def evict(
     options: Options, pods: tuple[str, ...], selector: str | None, dry_run: str, yes: bool, **flags: Any
 ) -> int:
-    """Evict pods, within their disruption budgets, after a verdict on each."""
+    """Evict pods, respecting their PodDisruptionBudgets, after a preview of what happens to each."""
     from gputop.actions.evict import Evict, EvictOptions
 
     chosen = EvictOptions(namespace=options.namespace or "", **given(flags))

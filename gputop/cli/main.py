@@ -15,35 +15,37 @@ from gputop.cli.options import Options, common_options
 from gputop.cli.output import warn
 from gputop.util.errors import GputopError
 
-# Name: module and summary. The summaries stand here so that --help imports none of the modules.
+# Name: module and summary. The summaries are here so that --help imports none of the modules.
 COMMANDS = {
-    "status": ("status", "Print the fleet once."),
-    "doctor": ("doctor", "Check the GPU set-up, and say how to mend it."),
-    "why": ("why", "Say why a pod waits, or what holds it back."),
-    "advise": ("advise", "Say how many more sessions fit, and how many replicas to set."),
-    "report": ("report", "Sum up past use by namespace, workload or label."),
-    "cordon": ("cordon", "Close nodes to new pods."),
-    "uncordon": ("cordon", "Open nodes to new pods again."),
+    "status": ("status", "Print GPU, node and pod status."),
+    "doctor": ("doctor", "Check the GPU set-up, and say how to fix it."),
+    "why": ("why", "Explain why a pod is Pending, or what slows it down."),
+    "advise": ("advise", "Estimate how many more sessions fit, and how many replicas to set."),
+    "report": ("report", "Summarise past GPU use by namespace, workload or label."),
+    "cordon": ("cordon", "Mark nodes as unschedulable."),
+    "uncordon": ("cordon", "Mark nodes as schedulable."),
     "drain": ("drain", "Cordon nodes and evict their pods, after a preview."),
-    "evict": ("evict", "Evict a pod, after a preview."),
-    "rebalance": ("rebalance", "Move pods off crowded cards, or pack them onto fewer nodes."),
-    "enforce": ("enforce", "Evict the pod furthest over its VRAM budget on a full card."),
+    "evict": ("evict", "Evict pods, after a preview."),
+    "rebalance": ("rebalance", "Move pods off overloaded GPUs, or pack them onto fewer nodes."),
+    "enforce": ("enforce", "Evict the pod furthest over its VRAM budget on a full GPU."),
     "completion": ("completion", "Print the shell completion script."),
 }
-_WRITES = ("cordon", "uncordon", "drain", "evict", "rebalance", "enforce")
+_ACTION_COMMANDS = ("cordon", "uncordon", "drain", "evict", "rebalance", "enforce")
 
 _EXAMPLES = """\b
 Examples:
   gputop --demo                     look around a simulated fleet
-  gputop                            the live screen for the current context
+  gputop                            open the TUI for the current context
   gputop --prometheus monitoring/prometheus-operated:9090
-  gputop status -o json             the same facts once, for a script
-  gputop why vdi/desk-9             why a pod waits, or runs slowly
+  gputop status -o json             print the status once, for a script
+  gputop why vdi/desk-9             explain why a pod is Pending or slow
   gputop drain gpu-1 --ignore-daemonsets --dry-run
 """
 
 
-class _Commands(click.Group):
+class _LazyCommands(click.Group):
+    """A click group that imports a subcommand's module only when the subcommand is used."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 
@@ -61,7 +63,7 @@ class _Commands(click.Group):
 
 
 @click.group(
-    cls=_Commands,
+    cls=_LazyCommands,
     invoke_without_command=True,
     epilog=_EXAMPLES,
     subcommand_metavar="[COMMAND] [ARGS]...",
@@ -70,9 +72,10 @@ class _Commands(click.Group):
 @click.version_option(__version__, message="gputop %(version)s")
 @common_options
 def gputop(options: Options) -> None:
-    """See who uses each slice of each GPU. With no command, open the live screen.
+    """See who uses each slice of each GPU. With no command, open the TUI.
 
-    With no feed, each node is read from its gputop exporter or its dcgm-exporter, through the API server.
+    Unless a feed is given, each node is read from its gputop exporter or its dcgm-exporter, through the API
+    server.
     """
     if click.get_current_context().invoked_subcommand is None:
         from gputop.cli.tui import open_tui
@@ -86,9 +89,9 @@ def _fail(message: str, code: int) -> NoReturn:
 
 
 def main() -> None:
-    # Short collections, and rare full ones: with a large fleet, each of those holds up the keys.
+    # Keep garbage collections short and full ones rare: with a large fleet, a full one delays key presses.
     gc.set_threshold(3000, 2, 500)
-    logging.getLogger().addHandler(logging.NullHandler())  # A source's trouble is shown as a notice.
+    logging.getLogger().addHandler(logging.NullHandler())  # Errors of sources are shown as notices.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # For what the locale's encoding cannot hold.
     plugin = os.path.basename(sys.argv[0]).startswith("kubectl-")
@@ -101,8 +104,8 @@ def main() -> None:
     except click.UsageError as error:
         context = error.ctx
         hint = f" See {context.command_path} --help." if context else ""
-        # kubectl exits 1 on a usage error, and the commands that stand in for its own do the same.
-        _fail(error.format_message() + hint, 1 if context and context.info_name in _WRITES else 2)
+        # kubectl exits 1 on a usage error, so the action commands, which mirror its own, do too.
+        _fail(error.format_message() + hint, 1 if context and context.info_name in _ACTION_COMMANDS else 2)
     except click.ClickException as error:
         _fail(error.format_message(), error.exit_code)
     except GputopError as error:

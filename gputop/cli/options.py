@@ -13,6 +13,8 @@ from gputop.util.errors import GputopError
 
 @dataclass(frozen=True)
 class Options:
+    """The values of the flags that every command takes."""
+
     kubeconfig: str | None = None
     context: str | None = None
     impersonate: str | None = None
@@ -32,11 +34,11 @@ class Options:
 
 
 def cluster_ref_of(options: Options) -> ClusterRef:
-    """The cluster flags that were given on the command line, for the commands that the output suggests."""
+    """Return the cluster flags given on the command line, to repeat in the commands that gputop suggests."""
     return ClusterRef(options.kubeconfig, options.context, options.demo, options.impersonate)
 
 
-def _contexts(context: click.Context, _: click.Parameter, start: str) -> list[str]:
+def _complete_context(context: click.Context, _: click.Parameter, prefix: str) -> list[str]:
     from gputop.kube.auth.kubeconfig import list_contexts
 
     try:
@@ -45,23 +47,32 @@ def _contexts(context: click.Context, _: click.Parameter, start: str) -> list[st
         )
     except GputopError:
         return []
-    return [name for name in names if name.startswith(start)]
+    return [name for name in names if name.startswith(prefix)]
 
 
 _FILE = click.Path(readable=False)
 _FLAGS = (
     click.option(
-        "--kubeconfig", type=_FILE, metavar="FILE", help="Default: $KUBECONFIG, then ~/.kube/config."
+        "--kubeconfig",
+        type=_FILE,
+        metavar="FILE",
+        help="The kubeconfig to use. Default: $KUBECONFIG, then ~/.kube/config.",
     ),
     click.option(
-        "--context", metavar="NAME", shell_complete=_contexts, help="The kubeconfig's context to use."
+        "--context", metavar="NAME", shell_complete=_complete_context, help="The kubeconfig context to use."
     ),
-    click.option("--as", "impersonate", metavar="USER", help="Act as this user."),
+    click.option("--as", "impersonate", metavar="USER", help="Impersonate this user."),
     click.option(
-        "-n", "--namespace", metavar="NAME", help="Show or move only its pods. All are still counted."
+        "-n",
+        "--namespace",
+        metavar="NAME",
+        help="Show or move only this namespace's pods. All are still counted.",
     ),
     click.option(
-        "--config", type=_FILE, metavar="FILE", help="Settings. Default: ~/.config/gputop/config.yaml."
+        "--config",
+        type=_FILE,
+        metavar="FILE",
+        help="The settings file. Default: ~/.config/gputop/config.yaml.",
     ),
     click.option("--readonly", is_flag=True, help="Refuse every write."),
     click.option("--exporter", multiple=True, metavar="URL", help="Read a gputop exporter. Repeatable."),
@@ -69,22 +80,45 @@ _FLAGS = (
         "--dcgm", multiple=True, type=_FILE, metavar="URL|FILE", help="Read dcgm-exporter. Repeatable."
     ),
     click.option("--prometheus", metavar="URL|NS/SERVICE:PORT", help="Read Prometheus, Thanos or Mimir."),
-    click.option("--prometheus-selector", metavar="MATCHERS", help='Pick a cluster there: cluster="eu".'),
-    click.option("--prometheus-token-file", type=_FILE, metavar="FILE", help="Its bearer token."),
-    click.option("--prometheus-ca-file", type=_FILE, metavar="FILE", help="The CA of its certificate."),
     click.option(
-        "--prometheus-header", multiple=True, metavar="NAME:VALUE", help="An extra header. Repeatable."
+        "--prometheus-selector",
+        metavar="MATCHERS",
+        help='Select one cluster in Prometheus, such as cluster="eu".',
     ),
-    click.option("--local", is_flag=True, help="Read this machine's cards."),
     click.option(
-        "--objects", type=_FILE, metavar="FILE", help="kubectl's JSON or YAML in place of a cluster."
+        "--prometheus-token-file",
+        type=_FILE,
+        metavar="FILE",
+        help="A file with the bearer token for Prometheus.",
     ),
-    click.option("--demo", is_flag=True, help="A simulated fleet."),
+    click.option(
+        "--prometheus-ca-file",
+        type=_FILE,
+        metavar="FILE",
+        help="The CA certificate to verify Prometheus with.",
+    ),
+    click.option(
+        "--prometheus-header",
+        multiple=True,
+        metavar="NAME:VALUE",
+        help="An extra HTTP header for Prometheus. Repeatable.",
+    ),
+    click.option("--local", is_flag=True, help="Read this machine's GPUs."),
+    click.option(
+        "--objects",
+        type=_FILE,
+        metavar="FILE",
+        help="Read kubectl's JSON or YAML output instead of a cluster.",
+    ),
+    click.option("--demo", is_flag=True, help="Use a simulated fleet."),
 )
 
 
 def common_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Add the shared flags, and pass them as `options`. Those after the command join those before it."""
+    """Add the shared flags to a command, and pass their values as `options`.
+
+    Flags after the command's name are merged with those before it.
+    """
 
     @functools.wraps(command)
     def with_options(**arguments: Any) -> Any:

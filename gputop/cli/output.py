@@ -1,4 +1,4 @@
-"""Print. Results go to standard output and all else to standard error; outside text stays text."""
+"""Printing. Results go to standard output and all else to standard error, without control characters."""
 
 import csv
 import io
@@ -14,15 +14,17 @@ from gputop.util.text import csv_cell, printable_lines
 
 
 def say(text: str = "") -> None:
+    """Print to standard output."""
     click.echo(printable_lines(text))
 
 
 def warn(text: str) -> None:
+    """Print to standard error."""
     click.echo(printable_lines(text), err=True)
 
 
 def print_json(value: Any) -> None:
-    """Takes structs too. All but ASCII is escaped, so no control character reaches a terminal."""
+    """Print a value or struct as JSON. Non-ASCII is escaped, so no control character reaches a terminal."""
     import msgspec
 
     text = msgspec.json.format(msgspec.json.encode(value), indent=2).decode()
@@ -32,7 +34,7 @@ def print_json(value: Any) -> None:
 
 
 def print_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Unknown is an empty cell."""
+    """Print rows as CSV. An unknown value is an empty cell."""
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(map(csv_cell, header))

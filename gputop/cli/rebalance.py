@@ -1,4 +1,4 @@
-"""`gputop rebalance`."""
+"""The `gputop rebalance` command."""
 
 from typing import Any
 
@@ -20,27 +20,29 @@ from gputop.cli.options import Options, common_options
 @click.option(
     "--strategy",
     type=click.Choice(["spread", "pack"]),
-    help="Relieve crowded cards (the default), or empty whole nodes.",
+    help="spread (the default) relieves overloaded GPUs; pack empties whole nodes.",
 )
 @click.option(
-    "--by", type=click.Choice(["load", "slices"]), help="Measured load (the default), or counts alone."
+    "--by",
+    type=click.Choice(["load", "slices"]),
+    help="Plan by measured load (the default), or by slice counts alone.",
 )
 @value_option(
-    "max_pressure", "SHARE", "The most VRAM fill or encoder load that a card should have. Default: 0.8."
+    "max_pressure", "SHARE", "The highest VRAM fill or encoder load that a GPU should have. Default: 0.8."
 )
-@value_option("max_moves", "N", "Default: 5.")
+@value_option("max_moves", "N", "The most pods to move. Default: 5.")
 @value_option("selector", "SELECTOR", "Move pods only among the nodes with these labels.", "-l")
 @value_option("sources", "NODE,...", "Move pods only off these nodes.")
-@flag_option("include_streaming", "Move pods that are streaming too. Their sessions end.")
-@flag_option("delete_emptydir_data", "Move pods with an emptyDir on disk too. Its data is lost.")
+@flag_option("include_streaming", "Also move pods that are streaming. Their sessions end.")
+@flag_option("delete_emptydir_data", "Also move pods with an emptyDir on disk. Its data is lost.")
 @value_option("timeout", "DURATION", "How long a replacement may take to be Ready. Default: 5m.")
-@flag_option("cleanup", "Only remove the taints that a killed run left.")
+@flag_option("cleanup", "Only remove the steering taints that a killed run left.")
 @confirmation_options
 def rebalance(options: Options, cleanup: bool, dry_run: str, yes: bool, **flags: Any) -> int:
-    """Move pods off crowded cards, or pack them onto fewer nodes. A move restarts the pod.
+    """Move pods off overloaded GPUs, or pack them onto fewer nodes. A move restarts the pod.
 
-    Exits 0 when done or with nothing to do, 1 on an error or a miss, and 3 when cards are over the limit and
-    nothing may move.
+    Exits 0 when done or with nothing to do, 1 on an error or when a replacement misses its destination, and 3
+    when GPUs are over the limit and no pod can move.
     """
     from gputop.actions.cleanup import Cleanup
     from gputop.actions.rebalance import Rebalance

@@ -1,4 +1,4 @@
-"""`gputop report`."""
+"""The `gputop report` command."""
 
 import asyncio
 import math
@@ -26,22 +26,29 @@ from gputop.util.text import excerpt
 @output_option("csv", "html")
 @click.option("--since", default="7d", metavar="DURATION", help="The length of the period. Default: 7d.")
 @click.option(
-    "--until", metavar="TIME", help="Its end, such as 2026-03-01 or 2026-03-01T12:00Z. Default: now."
+    "--until",
+    metavar="TIME",
+    help="The end of the period, such as 2026-03-01 or 2026-03-01T12:00Z. Default: now.",
 )
 @click.option(
-    "--by", default="namespace", metavar="GROUP", help="namespace (default), workload, pod or label:KEY."
+    "--by",
+    default="namespace",
+    metavar="GROUP",
+    help="Group by namespace (default), workload, pod or label:KEY.",
 )
-@click.option("--price", type=float, metavar="AMOUNT", help="Add a cost, in any currency.")
+@click.option(
+    "--price", type=float, metavar="AMOUNT", help="Add a cost column at this price, in any currency."
+)
 @click.option(
     "--per",
     type=click.Choice(["card-hour", "slice-hour", "kwh"], case_sensitive=False),
     default="card-hour",
-    help="What the price is for. Default: card-hour.",
+    help="The unit that the price is for. Default: card-hour, an hour of one physical GPU.",
 )
 def report(
     options: Options, output: str, since: str, until: str | None, by: str, price: float | None, per: PriceUnit
 ) -> None:
-    """Sum up past use from Prometheus: who held slices, who used them, and what that cost.
+    """Summarise past GPU use from Prometheus: who held slices, who used them, and what that cost.
 
     \b
     Examples:
@@ -53,18 +60,18 @@ def report(
         raise InputError(f"Cannot group by {excerpt(by)}. Write namespace, workload, pod or label:KEY.")
     if price is not None and not (math.isfinite(price) and 0 <= price < 1e15):
         raise InputError("--price takes an amount of 0 or more, such as 1.20.")
-    question = ReportQuery(
+    query = ReportQuery(
         seconds=read_period(since),
         until=None if until is None else _read_time(until),
         by=by.replace("=", ":"),
         namespace=options.namespace,
         price=None if price is None else Price(amount=price, per=per),
     )
-    _print(asyncio.run(_ask(options, question)), output)
+    _print(asyncio.run(_ask(options, query)), output)
 
 
 def _read_time(text: str) -> float:
-    """A time without a zone is UTC."""
+    """Parse the value of `--until` into a Unix time. A time without a zone is UTC."""
     try:
         when = datetime.fromisoformat(text)
         at = (when if when.tzinfo else when.replace(tzinfo=UTC)).timestamp()
@@ -77,26 +84,28 @@ def _read_time(text: str) -> float:
     return at
 
 
-async def _ask(options: Options, question: ReportQuery) -> Report:
-    # The monitor is not started: the present is of no use here.
+async def _ask(options: Options, query: ReportQuery) -> Report:
+    # The monitor is not started: a report needs no current readings.
     monitor = build_monitor(options)
     try:
-        return await ask_report(monitor, question)
+        return await ask_report(monitor, query)
     finally:
         await monitor.aclose()
 
 
-def _print(made: Report, output: str) -> None:
+def _print(result: Report, output: str) -> None:
     if output == "json":
-        print_json(made)
+        print_json(result)
     elif output == "html":
-        click.echo(html_page(made).encode(), nl=False)  # The page declares UTF-8, whatever the locale.
+        click.echo(html_page(result).encode(), nl=False)  # The page declares UTF-8, whatever the locale.
     elif output == "csv":
         print_csv(
-            (made.by.removeprefix("label:"), *ReportRow.__struct_fields__[1:]),
-            map(astuple, (*made.rows, made.rest)),
+            (result.by.removeprefix("label:"), *ReportRow.__struct_fields__[1:]),
+            map(astuple, (*result.rows, result.rest)),
         )
-        for remark in (*(["DEMO: this is simulated data."] if made.demo else []), *made.gaps):
-            warn(f"warning: {remark}")
+        if result.demo:
+            warn("warning: DEMO: this is simulated data.")
+        for gap in result.gaps:
+            warn(f"warning: {gap}")
     else:
-        print_blocks(show_report(made))
+        print_blocks(show_report(result))

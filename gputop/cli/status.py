@@ -1,4 +1,4 @@
-"""`gputop status`."""
+"""The `gputop status` command."""
 
 import asyncio
 import sys
@@ -20,19 +20,21 @@ from gputop.util.errors import GputopError
     "--output",
     type=click.Choice(["table", "wide", "json", "csv"]),
     default="table",
-    help="Default: table.",
+    help="Output format. Default: table.",
 )
 @click.option(
     "--check", is_flag=True, help="Exit 1 on a missed target; 2 on an error, or when nothing is known."
 )
 def status(options: Options, output: str, check: bool) -> None:
-    """Print the targets, nodes, pods and waiting pods once.
+    """Print GPU, node and pod status.
+
+    The output also has the verdict on each target, and the Pending pods.
 
     \b
     Examples:
       gputop status -n vdi
-      gputop status -o json --dcgm page.prom --objects cluster.json
-      gputop status --check || echo look
+      gputop status -o json --dcgm metrics.prom --objects cluster.json
+      gputop status --check || echo check failed
     """
     try:
         fleet = asyncio.run(print_status(options, output))
@@ -42,7 +44,7 @@ def status(options: Options, output: str, check: bool) -> None:
         warn(f"error: {error}")
         sys.exit(2)
     states = {verdict.state for verdict in fleet.targets}
-    # With no GPU node, "no pod waits" is no news of a healthy fleet.
+    # With no GPU node, "no pod is Pending" does not show that the fleet is healthy.
     if check and "missed" not in states and ("met" not in states or not fleet.nodes):
         warn("error: no target can be judged from what is known.")
         sys.exit(2)
@@ -50,17 +52,20 @@ def status(options: Options, output: str, check: bool) -> None:
 
 
 async def print_status(options: Options, output: str) -> Fleet:
+    """Print the status in the format `output`, and return the fleet that was printed."""
     async with build_monitor(options) as monitor:
         fleet = await monitor.settled()
-    shown = StatusPrinter(fleet, options.namespace, monitor.settings.thresholds)
+    printer = StatusPrinter(fleet, options.namespace, monitor.settings.thresholds)
     if output == "json":
-        shown.json()
+        printer.json()
     elif output == "csv":
-        shown.csv()
+        printer.csv()
     else:
-        shown.table(wide=output == "wide")
+        printer.table(wide=output == "wide")
     if fleet.demo and output == "csv":
         warn("DEMO: this is simulated data.")
-    for notice in fleet.notices if fleet.nodes or fleet.notices else ["No GPU node was found."]:
+    if not fleet.nodes and not fleet.notices:
+        warn("warning: No GPU node was found.")
+    for notice in fleet.notices:
         warn(f"warning: {notice}")
     return fleet

@@ -1,4 +1,4 @@
-"""The fleet as JSON, CSV and tables. Stale readings are unknown in all three."""
+"""The output formats of `gputop status`: JSON, CSV and tables. Stale readings show as unknown in all."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -16,35 +16,38 @@ from gputop.util.units import DASH, format_bytes, format_count, format_duration,
 
 STATUS_VERSION = 1
 
-_FIGURES = ("utilization_ratio", "memory_used_bytes", "encoder_utilization_ratio", "encoder_sessions")
+_USAGE_FIELDS = ("utilization_ratio", "memory_used_bytes", "encoder_utilization_ratio", "encoder_sessions")
 _CSV = (
-    *(
-        "kind",
-        "node",
-        "gpu",
-        "uuid",
-        "mig",
-        "model",
-        "namespace",
-        "pod",
-        "state",
-        "slices_used",
-        "slices_allocatable",
-    ),
-    *_FIGURES,
-    *("memory_total_bytes", "memory_budget_bytes", "temperature_celsius", "power_watts", "feed", "notes"),
+    "kind",
+    "node",
+    "gpu",
+    "uuid",
+    "mig",
+    "model",
+    "namespace",
+    "pod",
+    "state",
+    "slices_used",
+    "slices_allocatable",
+    *_USAGE_FIELDS,
+    "memory_total_bytes",
+    "memory_budget_bytes",
+    "temperature_celsius",
+    "power_watts",
+    "feed",
+    "notes",
 )
 
 
 class StatusPrinter:
-    """`namespace` narrows the pods that are listed, never what is counted."""
+    """A printer of the fleet's status. `namespace` limits the pods listed, never what is counted."""
 
     def __init__(self, fleet: Fleet, namespace: str | None, thresholds: Thresholds) -> None:
         self._fleet = fleet
         self._namespace = namespace
         self._thresholds = thresholds
 
-    def _cards(self, view: NodeView) -> tuple[Gpu, ...]:
+    def _current_gpus(self, view: NodeView) -> tuple[Gpu, ...]:
         return () if view.stale else view.last_gpus
 
     def _rows(self, view: NodeView) -> Iterator[PodRow]:
@@ -88,7 +91,7 @@ class StatusPrinter:
             "sources": view.snapshot.sources if view.snapshot and not view.stale else (),
             "gpus": [
                 replace(gpu, pods=tuple(use for use in gpu.pods if self._namespace in (None, use.namespace)))
-                for gpu in self._cards(view)
+                for gpu in self._current_gpus(view)
             ],
             "unplaced_pods": [
                 {
@@ -96,15 +99,15 @@ class StatusPrinter:
                     "name": row.use.name,
                     "uid": row.use.uid,
                     "slice_count": row.use.slice_count,
+                    "notes": [note.text for note in row.notes],
                 }
-                | {"notes": [note.text for note in row.notes]}
                 for row in self._rows(view)
                 if row.gpu is None
             ],
         }
 
     def csv(self) -> None:
-        """A row for each node, card and pod. No row repeats another's figures, so each kind can be summed."""
+        """Print a row for each node, GPU and pod. No row repeats a value, so each kind can be summed."""
         rows = (
             row | {"node": view.name, "feed": view.feed}
             for view in self._fleet.nodes
@@ -121,9 +124,16 @@ class StatusPrinter:
             "slices_allocatable": slices.allocatable if slices else None,
             "notes": "; ".join(self._notes(view)),
         }
-        for gpu in self._cards(view):
-            figures = (*_FIGURES, "uuid", "model", "memory_total_bytes", "temperature_celsius", "power_watts")
-            yield {"kind": "gpu", "gpu": gpu.index, **{name: getattr(gpu, name) for name in figures}}
+        for gpu in self._current_gpus(view):
+            fields = (
+                *_USAGE_FIELDS,
+                "uuid",
+                "model",
+                "memory_total_bytes",
+                "temperature_celsius",
+                "power_watts",
+            )
+            yield {"kind": "gpu", "gpu": gpu.index, **{name: getattr(gpu, name) for name in fields}}
         for row in self._rows(view):
             yield {
                 "kind": "pod",
@@ -133,7 +143,7 @@ class StatusPrinter:
                 "notes": "; ".join(note.text for note in row.notes),
                 **{
                     name: getattr(row.use, name)
-                    for name in (*_FIGURES, "namespace", "mig", "state", "memory_budget_bytes")
+                    for name in (*_USAGE_FIELDS, "namespace", "mig", "state", "memory_budget_bytes")
                 },
             }
 
@@ -146,28 +156,34 @@ class StatusPrinter:
         print_table(
             ("TARGET", "STATE", "VALUE", "GOAL", "DETAIL"),
             (
-                (TITLES.get(one.name, one.name), one.state, one.summary or DASH, goal_of(one), one.detail)
-                for one in fleet.targets
+                (
+                    TITLES.get(verdict.name, verdict.name),
+                    verdict.state,
+                    verdict.summary or DASH,
+                    goal_of(verdict),
+                    verdict.detail,
+                )
+                for verdict in fleet.targets
             ),
         )
         say()
         header = ("NODE", "STATE", "GPUS", "SLICES", "GPU", "VRAM", "ENC", "NVENC", "TEMP", "NOTE")
         print_table(header, map(self._node_cells, fleet.nodes))
         if wide:
-            self._card_table()
+            self._gpu_table()
         if rows := [row for view in fleet.nodes for row in self._rows(view)]:
             say()
-            header = ("POD", "NODE", "CARD", "SLICE", "GPU", "VRAM", "BUDGET", "ENC", "FPS", "NOTE")
+            header = ("POD", "NODE", "GPU#", "SLICE", "GPU", "VRAM", "BUDGET", "ENC", "FPS", "NOTE")
             print_table(header, map(_pod_cells, rows))
         if pending := self._pending():
             say()
             print_table(
-                ("WAITING POD", "FOR", "REASON"),
+                ("PENDING POD", "FOR", "REASON"),
                 ((pod.key, format_duration(pod.waiting_seconds), pod.reason) for pod in pending),
             )
 
     def _node_cells(self, view: NodeView) -> tuple[str, ...]:
-        load, slices = load_of(self._cards(view)), view.slices
+        load, slices = load_of(self._current_gpus(view)), view.slices
         return (
             view.name,
             node_state(view),
@@ -183,12 +199,12 @@ class StatusPrinter:
             "; ".join(self._notes(view)),
         )
 
-    def _card_table(self) -> None:
+    def _gpu_table(self) -> None:
         say()
         print_table(
             (
                 "NODE",
-                "CARD",
+                "GPU#",
                 "UUID",
                 "MODEL",
                 "SHARING",
@@ -202,27 +218,21 @@ class StatusPrinter:
             ),
             (
                 (
-                    *(
-                        view.name,
-                        gpu.title,
-                        gpu.uuid,
-                        gpu.model or DASH,
-                        gpu.sharing,
-                        format_count(gpu.sessions),
-                    ),
-                    *(
-                        percent(gpu.utilization_ratio),
-                        percent(gpu.engine_activity_ratio),
-                        format_bytes(gpu.memory_used_bytes),
-                    ),
-                    *(
-                        percent(gpu.encoder_utilization_ratio),
-                        format_count(gpu.power_watts, " W"),
-                        other_memory(gpu),
-                    ),
+                    view.name,
+                    gpu.title,
+                    gpu.uuid,
+                    gpu.model or DASH,
+                    gpu.sharing,
+                    format_count(gpu.sessions),
+                    percent(gpu.utilization_ratio),
+                    percent(gpu.engine_activity_ratio),
+                    format_bytes(gpu.memory_used_bytes),
+                    percent(gpu.encoder_utilization_ratio),
+                    format_count(gpu.power_watts, " W"),
+                    other_memory(gpu),
                 )
                 for view in self._fleet.nodes
-                for gpu in self._cards(view)
+                for gpu in self._current_gpus(view)
             ),
         )
 
@@ -230,18 +240,14 @@ class StatusPrinter:
 def _pod_cells(row: PodRow) -> tuple[str, ...]:
     use = row.use
     return (
-        *(
-            use.key,
-            row.view.name,
-            row.card,
-            row.slices,
-            percent(use.utilization_ratio),
-            format_bytes(use.memory_used_bytes),
-        ),
-        *(
-            format_bytes(use.memory_budget_bytes),
-            percent(use.encoder_utilization_ratio),
-            format_count(use.encoder_fps),
-        ),
+        use.key,
+        row.view.name,
+        row.card,
+        row.slices,
+        percent(use.utilization_ratio),
+        format_bytes(use.memory_used_bytes),
+        format_bytes(use.memory_budget_bytes),
+        percent(use.encoder_utilization_ratio),
+        format_count(use.encoder_fps),
         "; ".join(note.text for note in row.notes),
     )

@@ -1,4 +1,4 @@
-"""`gputop` with no command."""
+"""The `gputop` command with no subcommand, which opens the TUI."""
 
 import asyncio
 import os
@@ -13,29 +13,33 @@ from gputop.kube.auth.kubeconfig import list_contexts
 
 
 def open_tui(options: Options) -> None:
+    """Run the TUI or, without a terminal, print the status once."""
     if sys.stdout.isatty() and sys.stdin.isatty():
-        _quicken_keys()
+        _reduce_key_latency()
         sys.exit(asyncio.run(_run(options)))
     from gputop.cli.status import print_status
 
     asyncio.run(print_status(options, "table"))
-    warn("The live screen needs a terminal, so this is the output of `gputop status`.")
+    warn("The TUI needs a terminal, so this is the output of `gputop status`.")
 
 
-def _quicken_keys() -> None:
-    """A key would wait 17 ms for Textual's next frame, and 5 ms at each hand-over between its threads."""
+def _reduce_key_latency() -> None:
+    """Raise the frame rate and shorten the thread switch interval.
+
+    By default, a key press waits 17 ms for Textual's next frame, and 5 ms at each switch between its threads.
+    """
     os.environ.setdefault("TEXTUAL_FPS", "250")
     sys.setswitchinterval(0.001)
 
 
 async def _run(options: Options) -> int:
     monitor = build_monitor(options)
-    # A login may ask questions, so it comes before the screen takes the terminal.
+    # An exec credential plugin may prompt the user, so it runs before the TUI takes over the terminal.
     if monitor.api is not None:
         await monitor.api.bearer_token()
     async with monitor:
         if monitor.api is None and all(isinstance(feed, LocalFeed) for feed in monitor.feeds):
-            await monitor.settled()  # With no cluster and no card there is nothing to wait for.
+            await monitor.settled()  # With no cluster and no GPU there is nothing to wait for.
         from gputop.tui.app import GputopApp
 
         live = monitor.api is not None and not (options.demo or options.objects)
@@ -51,9 +55,13 @@ async def _run(options: Options) -> int:
     return app.return_code or 0
 
 
-def _for_context(options: Options, context: str, first: str) -> Options:
-    """A feed on the command line is the first cluster's. Another context has its own, or discovery."""
-    if context == first:
+def _for_context(options: Options, context: str, initial_context: str) -> Options:
+    """Return the options for switching to `context`.
+
+    A feed on the command line belongs to the initial context. Another context uses the feed in its settings,
+    or discovery.
+    """
+    if context == initial_context:
         return replace(options, context=context)
     return Options(
         kubeconfig=options.kubeconfig,

@@ -1,4 +1,4 @@
-"""`gputop why`."""
+"""The `gputop why` command."""
 
 import asyncio
 
@@ -18,7 +18,7 @@ from gputop.render.blocks import with_cluster_flags
 @output_option()
 @click.argument("pod")
 def why(options: Options, output: str, pod: str) -> None:
-    """Say why POD waits and what would let it run, or what holds it back and who causes that.
+    """Explain why POD is Pending and what would let it run, or what slows it down and who causes that.
 
     \b
     Examples:

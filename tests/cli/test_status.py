@@ -114,7 +114,7 @@ def test_a_file_is_never_joined_with_the_live_cluster_but_a_url_outlives_it(tmp_
     assert (shown["context"], shown["nodes"][0]["name"], len(shown["notices"])) == ("dead", "gpu-14", 1)
 
 
-def test_with_no_cluster_it_shows_local_cards_and_with_neither_it_points_to_the_demo(tmp_path):
+def test_with_no_cluster_it_shows_local_gpus_and_with_neither_it_points_to_the_demo(tmp_path):
     driver = Driver(tmp_path)
     assert status(env=driver.env)["feed"] == "local 1/1"
     driver.set([], state="absent")
