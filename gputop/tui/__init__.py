@@ -1,1 +1,1 @@
-"""The screen. It shows and asks, and decides nothing."""
+"""The terminal UI. It displays the fleet and asks for confirmation; all decisions are made elsewhere."""

@@ -1,4 +1,4 @@
-"""The live screen: it redraws the current page from the Monitor, and hands keys to whoever acts on them."""
+"""The TUI application: it redraws the current page from the Monitor and dispatches key presses."""
 
 import traceback
 from collections.abc import Callable, Iterable, Sequence
@@ -28,10 +28,11 @@ from gputop.util.errors import GputopError
 from gputop.util.text import printable_lines
 
 TABS = ("nodes", "pods", "namespaces", "targets", "waiting", "events")
-_WRITES = {"c": "cordon", "u": "uncordon", "r": "drain", "b": "rebalance", "e": "evict"}
-_ANSWERS = {"w": "why", "D": "doctor", "A": "advise", "R": "report"}
-_LARGE_FLEET, _KEY_SECONDS = 200, 0.05
-"""Past so many nodes, a key gets so long to be answered between judging the fleet and drawing it."""
+_ACTION_KEYS = {"c": "cordon", "u": "uncordon", "r": "drain", "b": "rebalance", "e": "evict"}
+_ADVICE_KEYS = {"w": "why", "D": "doctor", "A": "advise", "R": "report"}
+_LARGE_FLEET_NODES = 200
+_INPUT_PAUSE_SECONDS = 0.05
+"""On a large fleet, the pause between computing the fleet and drawing it, in which keys are handled."""
 _COMMON_KEYS = (
     ("/", "filter", "filter"),
     ("s", "sort", ""),
@@ -42,15 +43,18 @@ _COMMON_KEYS = (
 
 
 class GputopApp(App[None]):
-    """`monitor` is already started. `connect` makes one for another of the `contexts`."""
+    """The Textual application: a header, one page at a time, a filter box and a line of key hints.
+
+    `monitor` must already be started. `connect` creates a monitor for another of the `contexts`.
+    """
 
     CSS_PATH = "app.tcss"
     TITLE = "gputop"
     ALLOW_SELECT = False
     BINDINGS = [
         *(Binding(str(number), f"page('{name}')") for number, name in enumerate(TABS, 1)),
-        *(Binding(key, f"write('{kind}')") for key, kind in _WRITES.items()),
-        *(Binding(key, f"answer('{kind}')") for key, kind in _ANSWERS.items()),
+        *(Binding(key, f"write('{kind}')") for key, kind in _ACTION_KEYS.items()),
+        *(Binding(key, f"answer('{kind}')") for key, kind in _ADVICE_KEYS.items()),
         Binding("slash", "filter"),
         Binding("escape", "escape"),
         Binding("question_mark,f1", "help"),
@@ -77,7 +81,7 @@ class GputopApp(App[None]):
         self._contexts = contexts
         self._connect = connect
         self._tab = TABS[0]
-        self._history: Worker[None] | None = None
+        self._backfill_worker: Worker[None] | None = None
         self._node_page = NodePage()
         pages = (
             NodesPage(),
@@ -90,7 +94,7 @@ class GputopApp(App[None]):
         )
         self._pages: dict[str, Page] = {str(page.id): page for page in pages}
         self._switcher = ContentSwitcher(*pages, initial=self._tab, id="pages")
-        self._header, self._keys = Lines(id="header"), Lines(id="keys")
+        self._header, self._key_hints = Lines(id="header"), Lines(id="keys")
         self._filter = Input(placeholder="Filter by words, or by label such as pool=vdi", id="filter")
         for theme in THEMES.values():
             self.register_theme(theme)
@@ -100,11 +104,11 @@ class GputopApp(App[None]):
         return EXTRA_COLOURS
 
     def compose(self) -> ComposeResult:
-        yield from (self._header, self._switcher, self._filter, self._keys)
+        yield from (self._header, self._switcher, self._filter, self._key_hints)
 
     def on_mount(self) -> None:
         self.page.table.focus()
-        self._adopt(self.monitor)
+        self._use_monitor(self.monitor)
         self._tick()
 
     async def on_unmount(self) -> None:
@@ -115,9 +119,10 @@ class GputopApp(App[None]):
         return self._pages[self._switcher.current or self._tab]
 
     def selection(self) -> Selection:
+        """Return the nodes and pods that an action would apply to."""
         return self.page.selection()
 
-    def _adopt(self, monitor: Monitor) -> None:
+    def _use_monitor(self, monitor: Monitor) -> None:
         self.monitor, self.paused = monitor, False
         if monitor.api is not None:
             monitor.api.terminal = self.suspend
@@ -125,26 +130,27 @@ class GputopApp(App[None]):
     def _tick(self) -> None:
         if not self.is_running:
             return
-        then = partial(self._show_fleet, self.monitor, self.fleet if self.paused else self.monitor.fleet())
-        if len(self.fleet.nodes) > _LARGE_FLEET:
-            self.set_timer(_KEY_SECONDS, then)
+        fleet = self.fleet if self.paused else self.monitor.fleet()
+        draw = partial(self._show_fleet, self.monitor, fleet)
+        if len(self.fleet.nodes) > _LARGE_FLEET_NODES:
+            self.set_timer(_INPUT_PAUSE_SECONDS, draw)
         else:
-            then()
+            draw()
 
     def _show_fleet(self, monitor: Monitor, fleet: Fleet) -> None:
         if self.is_running and not self.paused and monitor is self.monitor:
             self.fleet = fleet
             self._draw()
             self._backfill()
-        self.set_timer(
-            0.1 if self.fleet.loading and not self.fleet.nodes else min(self.monitor.settings.interval, 1),
-            self._tick,
-        )
+        awaiting_first_node = self.fleet.loading and not self.fleet.nodes
+        self.set_timer(0.1 if awaiting_first_node else min(self.monitor.settings.interval, 1), self._tick)
 
     def _backfill(self) -> None:
-        """Graphs are drawn for the node under the cursor alone, so that is whose past is asked for."""
-        if (node := self.page.cursor_node()) and (self._history is None or self._history.is_finished):
-            self._history = self.run_worker(partial(self.monitor.backfill, node), group="history")
+        """Fetch the history of the node under the cursor, the only node whose graphs are drawn."""
+        if (node := self.page.cursor_node()) and (
+            self._backfill_worker is None or self._backfill_worker.is_finished
+        ):
+            self._backfill_worker = self.run_worker(partial(self.monitor.backfill, node), group="history")
 
     def _view_context(self, page: Page) -> ViewContext:
         return ViewContext(
@@ -161,7 +167,7 @@ class GputopApp(App[None]):
 
     def _draw_frame(self) -> None:
         self._header.show(self._header_lines)
-        self._keys.show(lambda width: [header.keys_line((*self.page.KEYS, *_COMMON_KEYS), width)])
+        self._key_hints.show(lambda width: [header.keys_line((*self.page.KEYS, *_COMMON_KEYS), width)])
         self.monitor.prefer(self.page.visible_nodes())
 
     def _header_lines(self, width: int) -> list[Line]:
@@ -175,12 +181,14 @@ class GputopApp(App[None]):
             f"/{page.query_text}" if page.query_text else "",
             f"{len(marked)} marked" if (marked := page.table.marked) else "",
         ]
-        return [
+        lines = [
             header.title_line(fleet, [flag for flag, on in flags.items() if on], width),
             header.targets_line(fleet, width),
-            *([header.notice_line(fleet, width)] if fleet.notices else ()),
-            header.tabs_line(TABS, self._tab, "  ".join(filter(None, state)), width),
         ]
+        if fleet.notices:
+            lines.append(header.notice_line(fleet, width))
+        lines.append(header.tabs_line(TABS, self._tab, "  ".join(filter(None, state)), width))
+        return lines
 
     def on_list_table_changed(self) -> None:
         self._draw_frame()
@@ -191,7 +199,7 @@ class GputopApp(App[None]):
     def on_resize(self) -> None:
         self.call_after_refresh(self._draw)
 
-    def _turn_to(self, name: str) -> None:
+    def _show_page(self, name: str) -> None:
         self._switcher.current = name
         self._filter.display = False
         self._draw()
@@ -199,9 +207,10 @@ class GputopApp(App[None]):
 
     def action_page(self, name: str) -> None:
         self._tab = name
-        self._turn_to(name)
+        self._show_page(name)
 
     def action_open(self) -> None:
+        """Open the current row: a namespace's pods, `why` for a Pending pod, or else the row's node."""
         page = self.page
         row: Any = page.table.current
         if isinstance(row, NamespaceRow):
@@ -212,9 +221,10 @@ class GputopApp(App[None]):
         elif page is not self._node_page and (node := page.cursor_node()):
             self._node_page.query_text = ""
             self._node_page.open(node, self._view_context(self._node_page), row)
-            self._turn_to("node")
+            self._show_page("node")
 
     def action_escape(self) -> None:
+        """Clear the filter, or else the marks, or else leave the node page."""
         page = self.page
         if page.query_text or self._filter.display:
             page.query_text = ""
@@ -222,7 +232,7 @@ class GputopApp(App[None]):
             page.table.marks.clear()
         elif page is self._node_page:
             page = self._pages[self._tab]
-        self._turn_to(str(page.id))
+        self._show_page(str(page.id))
 
     def action_filter(self) -> None:
         self._filter.value, self._filter.display = self.page.query_text, True
@@ -236,7 +246,7 @@ class GputopApp(App[None]):
     def on_input_submitted(self, event: Input.Submitted) -> None:
         if event.input is self._filter:
             self.page.query_text = event.value.strip()
-            self._turn_to(str(self.page.id))
+            self._show_page(str(self.page.id))
 
     def action_pause(self) -> None:
         self.paused = not self.paused
@@ -252,16 +262,18 @@ class GputopApp(App[None]):
         self.push_screen(TextDialog("Notices", partial(notice_lines, self.fleet.notices)))
 
     def action_write(self, kind: str) -> None:
+        """Open the preview dialog of the action `kind`, such as `drain`."""
         from gputop.tui.actions.launch import start
 
         start(self, self.monitor, kind, self.selection(), self.namespace)
 
     def action_answer(self, kind: str) -> None:
+        """Show the output of the command `kind`: `why`, `doctor`, `advise` or `report`."""
         from gputop.tui.advice.dialog import show
 
         pod = next((f"{namespace}/{name}" for namespace, name, _ in self.selection().pods), None)
         if kind == "why" and pod is None:
-            self.notify("Put the cursor on a pod first: press 2 or 5, or open a node.")
+            self.notify("Select a pod first: press 2 or 5, or open a node.")
         else:
             show(self, self.monitor, kind, pod, self.namespace)
 
@@ -269,9 +281,9 @@ class GputopApp(App[None]):
         if self._connect is None or not self._contexts:
             self.notify("There is no other context to switch to with this feed.")
         else:
-            self.push_screen(ContextPicker(self._contexts, self.fleet.context), self._switch)
+            self.push_screen(ContextPicker(self._contexts, self.fleet.context), self._switch_context)
 
-    def _switch(self, context: str | None) -> None:
+    def _switch_context(self, context: str | None) -> None:
         if context is None or self._connect is None or context == self.fleet.context:
             return
         try:
@@ -280,40 +292,44 @@ class GputopApp(App[None]):
             self.notify(printable_lines(str(error)), severity="error", markup=False, timeout=15)
             return
         self.run_worker(self.monitor.aclose(), group="closing")
-        self._adopt(monitor)
-        # A mark names a node, and the other cluster may have one of that name.
+        self._use_monitor(monitor)
+        # Marks are stored by name, and the other cluster may have a node with the same name.
         for page in self._pages.values():
             page.table.marks.clear()
         self.fleet = monitor.fleet()
-        self._turn_to(self._tab)
+        self._show_page(self._tab)
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        """The palette's key works even under a dialog, where a drain may be running."""
+        """Disable the command palette while a dialog is open, since a drain may be running in it.
+
+        Textual's key for the palette would otherwise work even under a dialog.
+        """
         return action != "command_palette" or len(self.screen_stack) == 1
 
     def get_system_commands(self, screen: Screen[Any]) -> Iterable[SystemCommand]:
         for number, name in enumerate(TABS, 1):
-            yield SystemCommand(f"Show {name}", f"Key {number}", partial(self.action_page, name))
-        for key, kind in _WRITES.items():
+            title = f"Show {header.tab_title(name)}"
+            yield SystemCommand(title, f"Key {number}", partial(self.action_page, name))
+        for key, kind in _ACTION_KEYS.items():
             yield SystemCommand(
-                kind.capitalize(), f"After a preview. Key {key}", partial(self.action_write, kind)
+                kind.capitalize(), f"Shows a preview first. Key {key}", partial(self.action_write, kind)
             )
         yield SystemCommand(
             "Enforce",
-            "Hold pods to their VRAM budgets, after a preview",
+            "Enforce the pods' VRAM budgets. Shows a preview first",
             partial(self.action_write, "enforce"),
         )
-        for key, kind in _ANSWERS.items():
+        for key, kind in _ADVICE_KEYS.items():
             yield SystemCommand(kind.capitalize(), f"Key {key}", partial(self.action_answer, kind))
         yield SystemCommand("Switch context", "Key x", self.action_contexts)
         yield SystemCommand("Pause or resume", "Key p", self.action_pause)
-        yield SystemCommand("Light or dark", "Key T", self.action_switch_theme)
-        yield SystemCommand("Notices", "What is missing from the sources. Key !", self.action_notices)
+        yield SystemCommand("Switch between light and dark theme", "Key T", self.action_switch_theme)
+        yield SystemCommand("Notices", "Problems with the data sources. Key !", self.action_notices)
         yield SystemCommand("Help", "Key ?", self.action_help)
         yield SystemCommand("Quit", "Key q", self.action_quit)
 
     def _print_error_renderables(self) -> None:
-        """Textual's crash report prints each frame's variables, and a token can be among them."""
+        """Print a plain traceback. Textual's crash report shows local variables, which may hold a token."""
         if (error := self._exception) is not None:
             report = "".join(traceback.format_exception(getattr(error, "error", error)))
             self.error_console.print(printable_lines(report), markup=False, highlight=False, soft_wrap=True)

@@ -1,4 +1,4 @@
-"""Columns, and how they give way in a narrow terminal."""
+"""Table columns, and the layout that drops or shrinks them in a narrow terminal."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -11,29 +11,37 @@ Row = TypeVar("Row")
 
 GAP = "  "
 _NAME_WIDTH = 24
-"""Other columns give way before a name is cut to less."""
+"""Other columns are dropped before a name is shortened to less than this."""
 REST = 10_000
-"""As a column's `most`: it takes what is left."""
+"""As a column's `most`, makes the column take all the remaining width."""
 
 
 @dataclass(frozen=True, eq=False)
 class Column(Generic[Row]):
+    """One column of a table: its heading, its width limits, and how it renders and sorts a row."""
+
     title: str
     least: int
+    """The minimum width, in terminal cells."""
     cell: Callable[[Row, int], Line]
+    """Renders a row's cell at the given width."""
     order: Callable[[Row], Any]
-    """What it sorts by: text, a number, or None for unknown."""
+    """Returns a row's sort key: text, a number, or None for unknown."""
     most: int = 0
+    """The maximum width. With 0, the column keeps its minimum width."""
     drop: int = 0
-    """When room runs out, the highest goes first. 0 always stays."""
+    """When the table is too wide, the column with the highest value is dropped first. 0 is never dropped."""
     right: bool = False
+    """Whether the column is right-aligned."""
     snug: bool = False
-    """It grows no wider than its longest text."""
+    """Whether the column stops growing at the width of its longest text."""
 
 
 def text_column(
     title: str, least: int, text: Callable[[Row], str], *, most: int = 0, drop: int = 0
 ) -> Column[Row]:
+    """Return a left-aligned column that shows `text(row)`, shortened in the middle if it is too long."""
+
     def cell(row: Row, width: int) -> Line:
         shown = text(row)
         return [Span(shown if most == REST else shorten(shown, width), "dim" if shown == DASH else "")]
@@ -49,6 +57,8 @@ def number_column(
     *,
     drop: int = 0,
 ) -> Column[Row]:
+    """Return a right-aligned column that formats `value(row)` with `show`, or shows a dash if unknown."""
+
     def cell(row: Row, width: int) -> Line:
         number = value(row)
         return [Span(DASH, "dim") if number is None else Span(show(number))]
@@ -57,6 +67,8 @@ def number_column(
 
 
 class ColumnLayout(Generic[Row]):
+    """The columns that fit in a given width, and the width of each."""
+
     def __init__(self, columns: Sequence[Column[Row]], rows: Sequence[Row], width: int) -> None:
         widths = {column: column.least for column in columns}
         wanted = {
@@ -65,8 +77,9 @@ class ColumnLayout(Generic[Row]):
             else column.most
             for column in columns
         }
-
-        widths |= {one: max(one.least, min(wanted[one], _NAME_WIDTH)) for one in columns if one.snug}
+        for column in columns:
+            if column.snug:
+                widths[column] = max(column.least, min(wanted[column], _NAME_WIDTH))
 
         def spare() -> int:
             return width - sum(widths.values()) - len(GAP) * (len(widths) - 1)
@@ -76,27 +89,36 @@ class ColumnLayout(Generic[Row]):
                 del widths[column]
         for column in widths:
             widths[column] = max(widths[column] + min(spare(), 0), column.least)
-        # Names first, then bars, a cell at a time so that they grow alike.
+
+        def can_grow(column: Column[Row]) -> bool:
+            return widths[column] < wanted[column] < REST
+
+        # Widen names first, then bars, one cell at a time so that they grow evenly.
         for snug in (True, False):
-            while growing := [one for one in widths if one.snug == snug and widths[one] < wanted[one] < REST][
-                : max(spare(), 0)
-            ]:
-                for column in growing:
+            group = [column for column in widths if column.snug == snug]
+            while (room := spare()) > 0 and (growing := list(filter(can_grow, group))):
+                for column in growing[:room]:
                     widths[column] += 1
         for column in widths:
-            widths[column] += max(spare(), 0) if column.most == REST else 0
+            if column.most == REST:
+                widths[column] += max(spare(), 0)
         self.widths = widths
 
     def line(self, row: Row) -> list[Span]:
+        """Render one row."""
         return self._join([(column.cell(row, width), column) for column, width in self.widths.items()])
 
     def heading(self, sorted_by: Column[Row] | None = None, descending: bool = False) -> list[Span]:
+        """Render the heading row, with an arrow on the column that the table is sorted by."""
         arrow = "▼" if descending else "▲"
-        return self._join(
-            [([Span(one.title + (arrow if one is sorted_by else ""), "heading")], one) for one in self.widths]
-        )
+        cells = []
+        for column in self.widths:
+            title = column.title + arrow if column is sorted_by else column.title
+            cells.append(([Span(title, "heading")], column))
+        return self._join(cells)
 
     def column_at(self, x: int) -> Column[Row] | None:
+        """Return the column at the horizontal offset `x`, or None past the last column."""
         for column, width in self.widths.items():
             if (x := x - width - len(GAP)) < 0:
                 return column
@@ -112,6 +134,9 @@ class ColumnLayout(Generic[Row]):
 def plain_table(
     columns: Sequence[Column[Row]], rows: Sequence[Row], width: int, *, like: Sequence[Row] = ()
 ) -> list[Line]:
-    """A table without a cursor. `like` gives the rows to size it by, so that several tables line up."""
+    """Render a table without a cursor.
+
+    If `like` is given, the columns are sized for those rows, so that several tables line up.
+    """
     layout = ColumnLayout(columns, like or rows, width - 1)
     return [[Span(" "), *line] for line in (layout.heading(), *map(layout.line, rows))]

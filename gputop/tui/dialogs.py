@@ -1,4 +1,4 @@
-"""The help, the notices and the choice of a context."""
+"""The simple dialogs: help, notices and the context picker."""
 
 from collections.abc import Callable, Sequence
 
@@ -14,41 +14,43 @@ from gputop.tui.pages.shared_columns import wrapped
 from gputop.util.text import printable
 
 _HELP = {
-    "Look": (
-        ("1 to 6", "nodes, pods, namespaces, targets, waiting pods, events"),
+    "Navigation": (
+        ("1 to 6", "nodes, pods, namespaces, targets, pending pods, events"),
         ("↑ ↓ j k", "move; also PgUp, PgDn, Home, End and the mouse"),
-        ("Enter  Esc", "open a node; go back, or clear the filter and the marks"),
-        ("← →  t", "in a node: another card; its processes"),
+        ("Enter", "open the row; a double click does the same"),
+        ("Esc", "go back, or clear the filter and the marks"),
+        ("← →  t", "in a node: select another GPU; show its processes"),
         ("Tab", "go to the next pane, to scroll it"),
         ("/", "filter by words, or by label: pool=vdi, or -l gpu"),
-        ("s  S", "sort by the next column; turn it round; or click a heading"),
+        ("s  S", "sort by the next column; reverse it; or click a heading"),
         ("Space", "mark a row, to act on several"),
     ),
-    "Act, always after a preview": (
+    "Actions (each shows a preview first)": (
         ("c  u  r", "cordon, uncordon, drain"),
         ("b  e", "rebalance; evict a pod"),
     ),
-    "Ask": (
-        ("w", "why a pod waits, or what holds it back"),
+    "Diagnostics": (
+        ("w", "explain why a pod is Pending, or what limits it"),
         ("D  A  R", "doctor, advise, report"),
-        ("!", "read the notices"),
+        ("!", "show the notices"),
     ),
-    "The screen": (
+    "General": (
         ("x", "switch context"),
-        ("p  T", "pause; light or dark"),
-        (":  Ctrl+P", "the command palette"),
+        ("p  T", "pause; switch between the light and dark theme"),
+        (":  Ctrl+P", "open the command palette"),
         ("q", "quit"),
     ),
-    "Signs": (
+    "Symbols": (
         ("–", "unknown, which is not 0"),
         ("✓ ✗ ?", "a target is met, missed or unknown"),
-        ("✗ ! ~", "before a node: trouble, a warning, stale readings"),
+        ("✗ ! ~", "before a node: error, warning, stale readings"),
         (" ".join(SLICE_MARKS.values()), "a slice: active, idle, held but unknown, free, unhealthy"),
     ),
 }
 
 
 def help_lines(width: int) -> list[Line]:
+    """Return the text of the help dialog."""
     lines: list[Line] = []
     for heading, entries in _HELP.items():
         lines += [
@@ -60,12 +62,16 @@ def help_lines(width: int) -> list[Line]:
 
 
 def notice_lines(notices: Sequence[str], width: int) -> list[Line]:
-    return [
-        line for notice in notices or ["Every source answers."] for line in (*wrapped(notice, width), [])
-    ][:-1]
+    """Return the text of the notices dialog, with a blank line between notices."""
+    lines: list[Line] = []
+    for notice in notices or ["No notices. Every source is responding."]:
+        lines += [*wrapped(notice, width), []]
+    return lines[:-1]
 
 
 class TextDialog(ModalScreen[None]):
+    """A dialog of scrollable text. `make` returns the lines for a given width."""
+
     BINDINGS = [Binding("escape,q,question_mark,exclamation_mark,enter", "dismiss")]
 
     def __init__(self, title: str, make: Callable[[int], Sequence[Line]]) -> None:
@@ -82,6 +88,8 @@ class TextDialog(ModalScreen[None]):
 
 
 class ContextPicker(ModalScreen[str | None]):
+    """A dialog that lists kubeconfig contexts. Its result is the chosen name, or None."""
+
     BINDINGS = [Binding("escape,q", "dismiss")]
 
     def __init__(self, names: Sequence[str], current: str) -> None:
@@ -93,7 +101,7 @@ class ContextPicker(ModalScreen[str | None]):
         choices = OptionList(
             *(Content(f"{'▸' if name == self._current else ' '} {printable(name)}") for name in self._names)
         )
-        choices.border_title, choices.border_subtitle = "Switch context", "Enter picks, Esc closes"
+        choices.border_title, choices.border_subtitle = "Switch context", "Enter selects, Esc closes"
         choices.highlighted = self._names.index(self._current) if self._current in self._names else 0
         yield choices
 

@@ -1,5 +1,6 @@
-"""Small pictures made of characters: bars, graphs, slices and stacked memory. Each reads without colour."""
+"""Small charts made of characters: bars, graphs, slices and stacked memory. None depends on colour."""
 
+import math
 from collections.abc import Iterable, Sequence
 
 from gputop.model.inventory import SliceCount
@@ -15,20 +16,24 @@ _NOTE_MARKS = {Severity.ERROR: "✗ ", Severity.WARNING: "! "}
 
 
 def gauge(ratio: float | None, label: str, width: int, label_width: int, role: str) -> list[Span]:
-    """A bar and its figure. In a narrow column the figure stands alone."""
+    """Render a bar followed by its value. A narrow column shows only the value."""
     cells = width - label_width - 1
-    figure = fit(
-        [Span(label, "dim" if label == DASH else role if role == "bad" else "")], label_width, right=True
-    )
+    if label == DASH:
+        label_role = "dim"
+    elif role == "bad":
+        label_role = "bad"
+    else:
+        label_role = ""
+    value = fit([Span(label, label_role)], label_width, right=True)
     if cells < 3 or ratio is None:
-        return fit(figure, width, right=True)
+        return fit(value, width, right=True)
     whole, part = divmod(round(min(max(ratio, 0), 1) * cells * 2), 2)
     bar = "━" * whole + "╸" * part
-    return [Span(bar, role), Span("·" * (cells - len(bar)), "track"), Span(" "), *figure]
+    return [Span(bar, role), Span("·" * (cells - len(bar)), "track"), Span(" "), *value]
 
 
 def graph(values: Sequence[float | None], height: int) -> list[str]:
-    """Rows from the top. A measured 0 is a thin line, and unknown is blank."""
+    """Render a bar graph as rows, top first. A measured 0 is a thin line, and an unknown value is blank."""
     levels = [0 if value is None else max(round(value * height * 8), 1) for value in values]
     return [
         "".join(_LEVELS[min(max(level - row * 8, 0), 8)] for level in levels)
@@ -37,6 +42,7 @@ def graph(values: Sequence[float | None], height: int) -> list[str]:
 
 
 def slice_gauge(slices: SliceCount | None, width: int) -> list[Span]:
+    """Render a node's used, free and unhealthy slices as a bar, followed by `used/allocatable`."""
     if slices is None or not slices.capacity:
         return fit([Span(DASH, "dim")], width, right=True)
     label = f"{DASH if slices.used is None else slices.used}/{slices.allocatable}"
@@ -44,51 +50,67 @@ def slice_gauge(slices: SliceCount | None, width: int) -> list[Span]:
     if room < 4 or slices.used is None:
         return fit([Span(label)], width, right=True)
     cells = min(room, slices.capacity)
-    bad = -(-(slices.capacity - min(slices.allocatable, slices.capacity)) * cells // slices.capacity)
-    # Some use never rounds to none, nor a free slice to a full node.
-    used = max(round(slices.used * cells / slices.capacity), bool(slices.used))
-    used = max(min(used, cells - bad - bool(slices.free)), 0)
+    unhealthy = max(slices.capacity - slices.allocatable, 0)
+    bad = math.ceil(unhealthy * cells / slices.capacity)
+    # Rounding must not make a used node look empty, or a node with a free slice look full.
+    min_used = 1 if slices.used else 0
+    min_free = 1 if slices.free else 0
+    used = max(round(slices.used * cells / slices.capacity), min_used)
+    used = max(min(used, cells - bad - min_free), 0)
     marks = [Span("■" * used, "info"), Span("□" * (cells - used - bad), "dim"), Span("✗" * bad, "bad")]
     return [*marks, *fit([Span(label)], width - cells, right=True)]
 
 
 def pod_colour(gpu: Gpu, use: PodUse) -> str:
-    place = next((number for number, other in enumerate(gpu.pods) if other is use), 0)
-    return f"pod{place % POD_COLOURS}"
+    """Return the colour role of a pod, which follows from its position among the GPU's pods."""
+    position = next((number for number, other in enumerate(gpu.pods) if other is use), 0)
+    return f"pod{position % POD_COLOURS}"
 
 
 def slice_map(gpu: Gpu, width: int) -> list[Span]:
-    """A mark for each slice, in its holder's colour, with its number and holder where there is room."""
-    held = [
+    """Render one mark per slice, in its pod's colour, with the slice number and pod name if they fit."""
+    held_slices = [
         (use.mig or 0, use.slices[nth] if nth < len(use.slices) else -1, use, nth < use.unhealthy_slices)
         for use in gpu.pods
         for nth in range(min(use.slice_count or 0, 1000))
     ]
-    count = max(gpu.replicas or 0, len(held))
+    count = max(gpu.replicas or 0, len(held_slices))
     if not count or count > width:
         states = [f"{number} {state}" for state, number in gpu.slices.items() if number]
         return [Span(", ".join(states) or DASH, "" if states else "dim")]
     room = width // count - 1
     cells = []
-    for _, number, use, unhealthy in sorted(held, key=lambda one: one[:2]):
-        mark = SLICE_MARKS["unhealthy" if unhealthy else use.state] + (
-            str(number) if number >= 0 and room > 2 else ""
-        )
+    for _, number, use, unhealthy in sorted(held_slices, key=lambda held: held[:2]):
+        mark = SLICE_MARKS["unhealthy" if unhealthy else use.state]
+        if number >= 0 and room > 2:
+            mark += str(number)
         name = f" {shorten(use.name, room - len(mark) - 1)}" if room - len(mark) > 5 else ""
         cells.append([Span(mark, "bad" if unhealthy else pod_colour(gpu, use)), Span(name)])
-    rest = {
+    unheld = {
         "free": gpu.slices.get("free", 0),
         "unhealthy": gpu.slices.get("unhealthy", 0) - sum(use.unhealthy_slices for use in gpu.pods),
     }
-    for state, number in (rest | {"unknown": count - len(held) - sum(rest.values())}).items():
+    unheld["unknown"] = count - len(held_slices) - sum(unheld.values())
+    for state, number in unheld.items():
         mark = "?" if state == "unknown" else SLICE_MARKS[state]
-        cells += [
-            [Span(mark + (f" {state}" if room > 10 else ""), "bad" if state == "unhealthy" else "dim")]
-        ] * number
+        if room > 10:
+            mark += f" {state}"
+        cell = [Span(mark, "bad" if state == "unhealthy" else "dim")]
+        cells += [cell] * number
     return joined(cells, " " if room > 0 else "")
 
 
+def _segment_label(name: str, cells: int) -> str:
+    """Return as much of the end of `name` as fits in a bar segment, after the segment's divider."""
+    if len(name) < cells:
+        return name
+    if cells > 4:
+        return "…" + name[-(cells - 2) :]
+    return ""
+
+
 def stacked_memory(gpu: Gpu, width: int) -> list[Span]:
+    """Render a GPU's VRAM as one bar: each pod, largest first, then host, unattributed and free memory."""
     usable = gpu.memory_usable_bytes
     if usable is None or gpu.memory_used_bytes is None:
         return [Span("shared with the host" if gpu.unified_memory else DASH, "dim")]
@@ -103,13 +125,14 @@ def stacked_memory(gpu: Gpu, width: int) -> list[Span]:
         total += amount
         cells = min(round(total / usable * width), width) - drawn
         if cells > 0:
-            label = name if len(name) < cells else "…" + name[2 - cells :] if cells > 4 else ""
+            label = _segment_label(name, cells)
             line += [span._replace(role=f"{role} reverse") for span in fit([Span("▏" + label)], cells)]
             drawn += cells
     return [*line, Span((" free " if width - drawn > 8 else "").center(width - drawn, "░"), "track")]
 
 
 def notes_line(notes: Iterable[Note]) -> list[Span]:
+    """Render notes on one line, each with the mark and colour of its severity."""
     return joined(
         (
             [Span(_NOTE_MARKS.get(severity, "") + text, SEVERITY_ROLES[severity])]

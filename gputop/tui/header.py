@@ -1,4 +1,4 @@
-"""The lines above and below the pages: who and what is shown, the targets, the tabs and the keys."""
+"""The lines above and below the pages: the title, the targets, notices, the tabs and the key hints."""
 
 from collections.abc import Sequence
 
@@ -10,13 +10,18 @@ from gputop.util.units import DASH, format_duration
 
 VERDICT_MARKS = {"met": Span("✓", "good"), "missed": Span("✗", "bad"), "unknown": Span("?", "dim")}
 _SHORT_TITLES = {"utilization": "Util", "sessions": "Sess", "scheduling": "Sched"}
+_TAB_TITLES = {"waiting": "pending"}
 
 
 def title_line(fleet: Fleet, flags: Sequence[str], width: int) -> Line:
+    """Render the first line: the context, the `flags` as badges, and the feed with the age of its data."""
     age = fleet.age_seconds
-    feed = (
-        "loading…" if fleet.loading else fleet.feed + ("" if age is None else f", {format_duration(age)} old")
-    )
+    if fleet.loading:
+        feed = "loading…"
+    elif age is None:
+        feed = fleet.feed
+    else:
+        feed = f"{fleet.feed}, {format_duration(age)} old"
     name = [Span(" DEMO ", "badge")] if fleet.demo else []
     if fleet.context and not (fleet.demo and fleet.context == "demo"):
         name = joined([[Span(shorten(fleet.context, max(width // 3, 20)), "strong", "contexts")], name])
@@ -33,14 +38,15 @@ def title_line(fleet: Fleet, flags: Sequence[str], width: int) -> Line:
 
 
 def _target(verdict: Verdict, brevity: int) -> Line:
+    """Render one target. `brevity` runs from 0, the full text, to 3, the shortest."""
     title = TITLES.get(verdict.name, verdict.name)
     summary = verdict.summary or DASH
     if brevity >= 1:
         summary = summary.partition(" (")[0].removesuffix(" GPUs")
+    if brevity >= 2:
+        title = _SHORT_TITLES.get(verdict.name, title)
     return [
-        Span(
-            f"{_SHORT_TITLES.get(verdict.name, title) if brevity >= 2 else title} ", "dim", "page('targets')"
-        ),
+        Span(f"{title} ", "dim", "page('targets')"),
         Span(f"{summary} ", "bad" if verdict.state == "missed" else "strong", "page('targets')"),
         VERDICT_MARKS[verdict.state],
         Span(f" {goal_of(verdict)}" if brevity < 3 else "", "dim"),
@@ -48,6 +54,7 @@ def _target(verdict: Verdict, brevity: int) -> Line:
 
 
 def targets_line(fleet: Fleet, width: int) -> Line:
+    """Render the targets and the number of Pending pods, in as much detail as fits."""
     count = str(len(fleet.pending)) if fleet.context and (fleet.pending or not fleet.loading) else DASH
     pending = [Span("Pending ", "dim", "page('waiting')"), Span(count, "warn" if fleet.pending else "strong")]
     for brevity in range(4):
@@ -59,6 +66,7 @@ def targets_line(fleet: Fleet, width: int) -> Line:
 
 
 def notice_line(fleet: Fleet, width: int) -> Line:
+    """Render the first notice, and how many more there are."""
     more = f" +{len(fleet.notices) - 1} more" if len(fleet.notices) > 1 else " read"
     hint = [Span("  !", "key", "notices"), Span(more + " ", "dim", "notices")]
     room = width - width_of(hint)
@@ -67,21 +75,29 @@ def notice_line(fleet: Fleet, width: int) -> Line:
     return spread([Span(shown, "warn" if fleet.connected else "bad", "notices")], hint, width)
 
 
+def tab_title(page: str) -> str:
+    """Return the name that users see for the page with the id `page`."""
+    return _TAB_TITLES.get(page, page)
+
+
 def tabs_line(pages: Sequence[str], current: str, state: str, width: int) -> Line:
-    tabs = [
-        [Span(f" {number} {name} ", "key reverse" if name == current else "dim", f"page('{name}')")]
-        for number, name in enumerate(pages, 1)
-    ]
+    """Render the tabs, with `state` (the filter and the number of marked rows) on the right."""
+    tabs = []
+    for number, name in enumerate(pages, 1):
+        role = "key reverse" if name == current else "dim"
+        tabs.append([Span(f" {number} {tab_title(name)} ", role, f"page('{name}')")])
     line = joined(tabs, "")
-    if (
-        width_of(line) + len(state) + 2 > width
-    ):  # What is filtered or marked matters more than the other tabs.
+    if width_of(line) + len(state) + 2 > width:
+        # The filter and the marks matter more than the other tabs.
         line = tabs[pages.index(current)]
     return spread(line, [Span(state + " ", "warn")], width)
 
 
 def keys_line(keys: Sequence[tuple[str, str, str]], width: int) -> Line:
-    """Each is a key, a word and an action. Those before the last give way from the right."""
+    """Render the key hints. Each of `keys` is a key, its label and the action that a click runs.
+
+    Hints that do not fit are dropped from the right, but the last one always stays.
+    """
     parts = [[Span(key, "key", action), Span(f" {word}", "dim", action)] for key, word, action in keys]
     while len(parts) > 1 and width_of(joined(parts)) >= width:
         del parts[-2]

@@ -1,4 +1,4 @@
-"""Lines of text in roles, and the widgets that draw them. Nothing here is markup, so any text is safe."""
+"""Styled lines of text, and the widgets that draw them. Nothing is parsed as markup, so any text is safe."""
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import cache
@@ -44,17 +44,20 @@ SEVERITY_ROLES = {
 
 
 class Span(NamedTuple):
+    """A piece of text with one style."""
+
     text: str
     role: str = ""
-    """Names from the stylesheet, with blanks between them."""
+    """Space-separated style names. `app.tcss` defines each as `paint--NAME`."""
     action: str = ""
-    """What a click on it does."""
+    """The Textual action that a click runs."""
 
 
 Line = Sequence[Span]
 
 
 def width_of(line: Line) -> int:
+    """Return the width of a line in terminal cells."""
     return sum(cell_len(span.text) for span in line)
 
 
@@ -75,7 +78,7 @@ def fit(line: Line, width: int, *, right: bool = False) -> list[Span]:
 
 
 def shorten(name: str, width: int) -> str:
-    """Cut the middle out: generated names differ at their ends."""
+    """Shorten a name by cutting out its middle, since generated names differ at their ends."""
     if len(name) <= width or width < 5:
         return name
     tail = (width - 1) // 2
@@ -83,30 +86,35 @@ def shorten(name: str, width: int) -> str:
 
 
 def joined(parts: Iterable[Line], between: str = "  ") -> list[Span]:
+    """Join the non-empty parts with the separator `between`."""
     line: list[Span] = []
     for part in parts:
-        line += [Span(between, "dim"), *part] if line and part else part
+        if line and part:
+            line.append(Span(between, "dim"))
+        line += part
     return line
 
 
 def spread(left: Line, right: Line, width: int) -> list[Span]:
-    """The right part is left out where both do not fit."""
+    """Put `left` and `right` at opposite ends of a line. `right` is left out if both do not fit."""
     room = width - width_of(right)
     return [*fit(left, room), *right] if width_of(left) < room else fit(left, width)
 
 
 def rule(title: Line, width: int, right: Line = ()) -> list[Span]:
-    end = (
-        [Span(" "), *right, Span(" ─", "track")]
-        if right and width_of(title) + width_of(right) + 7 <= width
-        else []
-    )
+    """Render a horizontal rule with `title` on the left and, if it fits, `right` on the right."""
+    end: list[Span] = []
+    if right and width_of(title) + width_of(right) + 7 <= width:
+        end = [Span(" "), *right, Span(" ─", "track")]
     dashes = max(width - width_of(title) - width_of(end) - 3, 0)
     return [Span("─ ", "track"), *title, Span(" " + "─" * dashes, "track"), *end]
 
 
 def _runs(line: Line) -> list[tuple[str, str]]:
-    """Join what looks alike, since each run costs time in Textual and an escape sequence in the terminal."""
+    """Merge adjacent spans that look the same, as pairs of text and role.
+
+    Each run costs time in Textual and an escape sequence in the terminal.
+    """
     runs: list[tuple[str, str]] = []
     for text, role, _ in line:
         if runs and (
@@ -121,18 +129,20 @@ def _runs(line: Line) -> list[tuple[str, str]]:
 
 @cache
 def _is_foreground_only(roles: str) -> bool:
-    """Whether these roles colour the letters alone, and so leave no trace on a blank."""
+    """Whether these roles only style the characters, and so have no visible effect on a space."""
     return {"reverse", "badge", "alarm", "cursor"}.isdisjoint(roles.split())
 
 
 class LineWidget(ScrollView):
+    """The base class of scrollable widgets that draw lines of `Span`s."""
+
     COMPONENT_CLASSES = {f"paint--{role}" for role in (*_ROLES, *(f"pod{n}" for n in range(POD_COLOURS)))}
 
     def __init__(self, *, id: str | None = None) -> None:
         super().__init__(id=id)
         self._role_styles: dict[str, Style] = {}
         self._strips: dict[Hashable, Strip] = {}
-        """Lines as drawn, until there is something new to show."""
+        """A cache of rendered lines, cleared when the content changes."""
 
     def notify_style_update(self) -> None:
         super().notify_style_update()
@@ -154,25 +164,32 @@ class LineWidget(ScrollView):
         return self.scrollable_content_region.width
 
     def strip(self, line: Line, under: str = "") -> Strip:
-        """`under` is a role for the whole line."""
+        """Render a line at the widget's width. `under` is a role that applies to the whole line."""
         width = self.line_width
         runs = _runs(fit(line, width))
         return Strip([Segment(text, self._style(f"{under} {role}")) for text, role in runs], width)
 
     def render_lines(self, crop: Region) -> list[Strip]:
-        """With no border or filter to add, Textual would only copy each line, and lose what it remembers."""
+        """Render the lines directly if there is no border or filter to add.
+
+        In that case Textual would only copy each strip, which discards what the strip has cached.
+        """
         if any(self.styles.gutter) or self.get_line_filters():
             return super().render_lines(crop)
         style = self._style("")
         return [self.render_line(y).crop_extend(crop.x, crop.right, style) for y in crop.line_range]
 
     def get_line_filters(self) -> Sequence[LineFilter]:
-        """No role has an ANSI colour, so there is none to translate."""
-        return [one for one in super().get_line_filters() if not isinstance(one, ANSIToTruecolor)]
+        """Return Textual's filters without the ANSI one: no role has an ANSI colour to translate."""
+        return [
+            line_filter
+            for line_filter in super().get_line_filters()
+            if not isinstance(line_filter, ANSIToTruecolor)
+        ]
 
 
 class Lines(LineWidget):
-    """Shows the lines that a function makes for its width."""
+    """A widget that shows the lines that a function returns for the widget's width."""
 
     def __init__(self, *, id: str | None = None, focus: bool = False) -> None:
         super().__init__(id=id)
@@ -181,28 +198,31 @@ class Lines(LineWidget):
         self._make: Callable[[int], Sequence[Line]] = lambda width: ()
 
     def show(self, make: Callable[[int], Sequence[Line]]) -> None:
+        """Show `make(width)`. `make` is called again whenever the widget is resized."""
         self._make = make
         lines = make(self.line_width) if self.line_width else ()
         if lines != self.lines:
             self._strips.clear()
-            longer = max(len(lines), len(self.lines))
+            line_count = max(len(lines), len(self.lines))
             self.lines = lines
             self.virtual_size = Size(0, len(lines))
-            self.refresh_lines(0, min(longer, self.scroll_offset.y + self.size.height))
+            self.refresh_lines(0, min(line_count, self.scroll_offset.y + self.size.height))
 
     def on_resize(self) -> None:
         self._strips.clear()
         self.show(self._make)
 
     def render_line(self, y: int) -> Strip:
-        at = min(y + self.scroll_offset.y, len(self.lines))
-        if at not in self._strips:
-            self._strips[at] = self.strip(self.lines[at] if at < len(self.lines) else ())
-        return self._strips[at]
+        index = min(y + self.scroll_offset.y, len(self.lines))
+        if index not in self._strips:
+            self._strips[index] = self.strip(self.lines[index] if index < len(self.lines) else ())
+        return self._strips[index]
 
     async def on_click(self, event: events.Click) -> None:
-        at, x = event.y + self.scroll_offset.y, event.x
-        for span in self.lines[at] if 0 <= at < len(self.lines) else ():
+        index, x = event.y + self.scroll_offset.y, event.x
+        if not 0 <= index < len(self.lines):
+            return
+        for span in self.lines[index]:
             if 0 <= x < cell_len(span.text) and span.action:
                 await self.app.run_action(span.action)
             x -= cell_len(span.text)

@@ -1,4 +1,4 @@
-"""A table that draws only its visible rows, and whose cursor stays on its row through refreshes and sorts."""
+"""The scrollable table that the pages use for their lists."""
 
 from collections.abc import Callable, Sequence
 from typing import Generic
@@ -16,6 +16,12 @@ _GUTTER = 2
 
 
 class ListTable(LineWidget, Generic[Row], can_focus=True):
+    """A sortable table with a cursor and marks, which draws only its visible rows.
+
+    `key` identifies a row, so that the cursor stays on it through refreshes and sorts. Rows for which `faded`
+    returns True are dimmed.
+    """
+
     BINDINGS = [
         Binding("up,k", "move(-1)"),
         Binding("down,j", "move(1)"),
@@ -33,7 +39,7 @@ class ListTable(LineWidget, Generic[Row], can_focus=True):
         """The cursor has moved, or the marks have changed."""
 
     class Opened(Message):
-        """Enter, or a double click."""
+        """The current row was opened with Enter or a double click."""
 
     def __init__(
         self,
@@ -49,64 +55,70 @@ class ListTable(LineWidget, Generic[Row], can_focus=True):
         self.sorted_by: Column[Row] | None = None
         self.descending = False
         self.empty = ""
+        """The text to show when there are no rows."""
         self.filling = False
-        """The first rows are still arriving. The cursor then waits at the top, unless it is moved."""
+        """True while the first rows are arriving. The cursor stays at the top until the user moves it."""
         self.moved: Callable[[], None] = lambda: None
-        """Called before the next frame. What a message changes would take a second one."""
+        """Called when the cursor moves, before the next frame. A message would take one more frame."""
         self._columns = columns
         self._key = key
         self._faded = faded
-        self._given: Sequence[Row] = ()
+        self._unsorted_rows: Sequence[Row] = ()
         self._cursor = 0
-        self._waiting = False
-        self._clicked: str | None = None
-        self._layout_of = ColumnLayout(columns, (), 0)
+        self._cursor_at_top = False
+        self._clicked_key: str | None = None
+        self._column_layout = ColumnLayout(columns, (), 0)
 
     @property
     def current(self) -> Row | None:
+        """The row under the cursor, or None if the table is empty."""
         return self.rows[self._cursor] if self.rows else None
 
     @property
     def marked(self) -> list[Row]:
-        """A marked row that the filter hides is not among them."""
+        """The marked rows, except those that the filter hides."""
         return [row for row in self.rows if self._key(row) in self.marks] if self.marks else []
 
     @property
     def chosen(self) -> list[Row]:
+        """The rows that an action applies to: the marked rows, or else the row under the cursor."""
         return self.marked or self.rows[self._cursor : self._cursor + 1]
 
     @property
     def on_screen(self) -> list[Row]:
-        return self.rows[self.scroll_offset.y : self.scroll_offset.y + self._page]
+        """The rows that are scrolled into view."""
+        return self.rows[self.scroll_offset.y : self.scroll_offset.y + self._rows_per_page]
 
     @property
-    def _page(self) -> int:
+    def _rows_per_page(self) -> int:
         return max(self.size.height - 1, 1)
 
     def show(self, rows: Sequence[Row], empty: str = "") -> None:
-        was = None if self._waiting else self.current
-        self._waiting = self.filling and was is None
-        seen = self.scroll_offset.y <= self._cursor < self.scroll_offset.y + self._page
-        self._given, self.empty, self.rows = rows, empty, self._sorted(rows)
-        if was is not None and not (
-            self._cursor < len(self.rows) and self._key(self.rows[self._cursor]) == self._key(was)
+        """Replace the rows, and keep the cursor on the same row if that row is still there."""
+        previous = None if self._cursor_at_top else self.current
+        self._cursor_at_top = self.filling and previous is None
+        cursor_was_visible = self.scroll_offset.y <= self._cursor < self.scroll_offset.y + self._rows_per_page
+        self._unsorted_rows, self.empty, self.rows = rows, empty, self._sorted(rows)
+        if previous is not None and not (
+            self._cursor < len(self.rows) and self._key(self.rows[self._cursor]) == self._key(previous)
         ):
-            self._cursor = self._index(self._key(was), min(self._cursor, max(len(self.rows) - 1, 0)))
-        self._layout_of = ColumnLayout(self._columns, self.rows, self.line_width - _GUTTER)
+            self._cursor = self._index_of(self._key(previous), min(self._cursor, max(len(self.rows) - 1, 0)))
+        self._column_layout = ColumnLayout(self._columns, self.rows, self.line_width - _GUTTER)
         self._strips.clear()
         self.virtual_size = Size(0, max(len(self.rows), 1) + 1)
-        if seen:
-            self._reveal()
+        if cursor_was_visible:
+            self._scroll_to_cursor()
         self.refresh()
 
     def point_at(self, key: str) -> None:
-        self.action_move(self._index(key, self._cursor) - self._cursor)
+        """Move the cursor to the row with this key, if there is one."""
+        self.action_move(self._index_of(key, self._cursor) - self._cursor)
 
-    def _index(self, key: str, otherwise: int) -> int:
-        return next((at for at, row in enumerate(self.rows) if self._key(row) == key), otherwise)
+    def _index_of(self, key: str, default: int) -> int:
+        return next((index for index, row in enumerate(self.rows) if self._key(row) == key), default)
 
     def _sorted(self, rows: Sequence[Row]) -> list[Row]:
-        """Unknown goes last, whichever way round."""
+        """Sort the rows by the chosen column. Unknown values go last in either direction."""
         if self.sorted_by is None:
             return list(rows)
         ranked = [(self.sorted_by.order(row), row) for row in rows]
@@ -117,60 +129,61 @@ class ListTable(LineWidget, Generic[Row], can_focus=True):
         )
         return [row for _, row in known] + [row for rank, row in ranked if rank is None]
 
-    def _reveal(self) -> None:
-        top = min(max(self.scroll_offset.y, self._cursor - self._page + 1), self._cursor)
+    def _scroll_to_cursor(self) -> None:
+        top = min(max(self.scroll_offset.y, self._cursor - self._rows_per_page + 1), self._cursor)
         if top != self.scroll_offset.y and self.size.height:
             self.scroll_to(y=top, animate=False, immediate=True, force=True)
 
     def on_resize(self) -> None:
-        self.show(self._given, self.empty)
-        self._reveal()
+        self.show(self._unsorted_rows, self.empty)
+        self._scroll_to_cursor()
 
     def render_line(self, y: int) -> Strip:
         if y == 0:
             return self.strip(
-                [Span(" " * _GUTTER), *self._layout_of.heading(self.sorted_by, self.descending)]
+                [Span(" " * _GUTTER), *self._column_layout.heading(self.sorted_by, self.descending)]
             )
-        at = y - 1 + self.scroll_offset.y
-        if at >= len(self.rows):
-            return self.strip([Span("  " + self.empty, "dim")] if at == 0 else ())
-        row, here = self.rows[at], at == self._cursor
-        look = (at, here, here and self.has_focus, self._key(row) in self.marks)
-        if look not in self._strips:
-            self._strips[look] = self._row_strip(row, *look[1:])
-        return self._strips[look]
+        index = y - 1 + self.scroll_offset.y
+        if index >= len(self.rows):
+            return self.strip([Span("  " + self.empty, "dim")] if index == 0 else ())
+        row, has_cursor = self.rows[index], index == self._cursor
+        cache_key = (index, has_cursor, has_cursor and self.has_focus, self._key(row) in self.marks)
+        if cache_key not in self._strips:
+            self._strips[cache_key] = self._row_strip(row, *cache_key[1:])
+        return self._strips[cache_key]
 
-    def _row_strip(self, row: Row, here: bool, lit: bool, marked: bool) -> Strip:
-        cells = self._layout_of.line(row)
+    def _row_strip(self, row: Row, has_cursor: bool, highlighted: bool, marked: bool) -> Strip:
+        cells = self._column_layout.line(row)
         if self._faded(row):
             cells = [span if span.role.startswith("warn") else span._replace(role="dim") for span in cells]
-        gutter = [Span("▸" if here else " ", "key"), Span("●" if marked else " ", "warn")]
-        return self.strip([*gutter, *cells], "cursor" if lit else "")
+        gutter = [Span("▸" if has_cursor else " ", "key"), Span("●" if marked else " ", "warn")]
+        return self.strip([*gutter, *cells], "cursor" if highlighted else "")
 
     def on_click(self, event: events.Click) -> None:
-        clicked, self._clicked = self._clicked, None
+        clicked, self._clicked_key = self._clicked_key, None
         if event.y == 0:
-            if column := self._layout_of.column_at(event.x - _GUTTER):
+            if column := self._column_layout.column_at(event.x - _GUTTER):
                 self.sort_by(column)
         elif event.chain == 2:
             # A refresh between the two clicks can put another row under the pointer.
             if self.current is not None and self._key(self.current) == clicked:
                 self.action_open()
-        elif (at := event.y - 1 + self.scroll_offset.y) < len(self.rows):
-            self._clicked = self._key(self.rows[at])
-            self.action_move(at - self._cursor)
+        elif (index := event.y - 1 + self.scroll_offset.y) < len(self.rows):
+            self._clicked_key = self._key(self.rows[index])
+            self.action_move(index - self._cursor)
 
     def action_move(self, rows: int) -> None:
-        self._waiting = False
-        was, self._cursor = self._cursor, max(min(self._cursor + rows, len(self.rows) - 1), 0)
-        self._reveal()
-        for at in (was, self._cursor):
-            self.refresh_line(at + 1)
+        self._cursor_at_top = False
+        previous, self._cursor = self._cursor, max(min(self._cursor + rows, len(self.rows) - 1), 0)
+        self._scroll_to_cursor()
+        for index in (previous, self._cursor):
+            self.refresh_line(index + 1)
         self.moved()
         self.post_message(self.Changed())
 
     def action_turn(self, pages: int) -> None:
-        self.action_move(pages * self._page)
+        """Move the cursor by whole pages."""
+        self.action_move(pages * self._rows_per_page)
 
     def action_mark(self) -> None:
         if (row := self.current) is not None:
@@ -182,16 +195,17 @@ class ListTable(LineWidget, Generic[Row], can_focus=True):
             self.post_message(self.Opened())
 
     def sort_by(self, column: Column[Row]) -> None:
-        """Numbers start with the largest, and text with A. The same column again turns it round."""
-        numbers = not any(isinstance(column.order(row), str) for row in self.rows[:1])
-        self.descending = not self.descending if column is self.sorted_by else numbers
+        """Sort by `column`: numbers descending, text ascending. The same column again reverses it."""
+        is_numeric = not any(isinstance(column.order(row), str) for row in self.rows[:1])
+        self.descending = not self.descending if column is self.sorted_by else is_numeric
         self.sorted_by = column
-        self.show(self._given, self.empty)
-        self._reveal()
+        self.show(self._unsorted_rows, self.empty)
+        self._scroll_to_cursor()
 
     def action_next_sort(self) -> None:
-        shown = list(self._layout_of.widths)
-        self.sort_by(shown[(shown.index(self.sorted_by) + 1) % len(shown) if self.sorted_by in shown else 0])
+        shown = list(self._column_layout.widths)
+        index = shown.index(self.sorted_by) + 1 if self.sorted_by in shown else 0
+        self.sort_by(shown[index % len(shown)])
 
     def action_reverse(self) -> None:
         if self.sorted_by is None:

@@ -3,7 +3,7 @@
 from textual.theme import Theme
 
 EXTRA_COLOURS = {"quiet": "#808896", "track": "#6b7280", "rose": "#d6729b"}
-"""For Textual's own themes, which do not have these."""
+"""Defaults for Textual's built-in themes, which do not define these variables."""
 
 THEMES = {
     "dark": Theme(

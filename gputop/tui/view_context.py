@@ -1,4 +1,4 @@
-"""What the pages draw from: one Fleet, narrowed by the namespace and the filter."""
+"""The data that pages render, the selection that actions apply to, and a per-node cache."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -15,18 +15,18 @@ T = TypeVar("T")
 
 
 class Selection(NamedTuple):
-    """What a key acts on, taken at the moment that it is pressed."""
+    """The nodes and pods that an action applies to, captured when its key is pressed."""
 
     nodes: tuple[str, ...] = ()
     pods: tuple[tuple[str, str, str], ...] = ()
     """Namespace, name and uid."""
     marked: bool = False
-    """The rows were marked; otherwise it is the cursor's."""
+    """True if these are the marked rows, and False if this is the row under the cursor."""
 
 
 @lru_cache(maxsize=4)
 def _selector(text: str) -> Selector | None:
-    """`pool=vdi` and `-l gpu` are label selectors. Anything else is words to look for."""
+    """Parse a filter such as `pool=vdi` or `-l gpu` as a label selector. Return None for a word search."""
     if not (text.startswith("-l ") or "=" in text or " in (" in text or " notin (" in text):
         return None
     try:
@@ -37,6 +37,8 @@ def _selector(text: str) -> Selector | None:
 
 @dataclass(frozen=True)
 class ViewContext:
+    """Everything that a page needs to render one frame, including the namespace and the filter."""
+
     fleet: Fleet
     history: GraphHistory
     thresholds: Thresholds
@@ -44,15 +46,16 @@ class ViewContext:
     query: str = ""
 
     def passes(self, text: Callable[[], str], labels: Mapping[str, str] = {}) -> bool:
+        """Whether a row matches the filter: by its `labels` for a label selector, or else by `text()`."""
         if not self.query:
             return True
         if (selector := _selector(self.query)) is not None:
             return selector.matches(labels)
-        found = text().lower()
-        return all(word in found for word in self.query.lower().split())
+        row_text = text().lower()
+        return all(word in row_text for word in self.query.lower().split())
 
     def nothing(self, otherwise: str) -> str:
-        """What an empty table says."""
+        """Return the text for an empty table. That is `otherwise`, unless there is a more specific cause."""
         if self.fleet.loading:
             return "Loading…"
         if self.query:
@@ -61,15 +64,18 @@ class ViewContext:
 
 
 class PerNodeCache(Generic[T]):
-    """Remembers what was made from each node until the node changes, since most do not between two frames."""
+    """A cache of one value per node, kept until that node changes. Most do not change between frames."""
 
     def __init__(self) -> None:
-        self._made: dict[str, tuple[NodeView, T]] = {}
+        self._entries: dict[str, tuple[NodeView, T]] = {}
 
     def each(self, fleet: Fleet, make: Callable[[NodeView], T]) -> list[T]:
-        before = self._made
-        self._made = {
-            view.name: held if (held := before.get(view.name)) and held[0] is view else (view, make(view))
+        """Return `make(view)` for each node of the fleet, calling `make` only for nodes that changed."""
+        previous = self._entries
+        self._entries = {
+            view.name: entry
+            if (entry := previous.get(view.name)) and entry[0] is view
+            else (view, make(view))
             for view in fleet.nodes
         }
-        return [made for _, made in self._made.values()]
+        return [value for _, value in self._entries.values()]

@@ -1,1 +1,1 @@
-"""The screen's side of each action: the preview, its flags, and the progress."""
+"""The TUI's dialog for actions: the preview, the options and the progress."""

@@ -1,4 +1,4 @@
-"""An action's options as toggles and fields, made from the same struct as its flags."""
+"""The form in which an action's options are edited."""
 
 from typing import Any, Literal, get_args, get_origin
 
@@ -15,13 +15,18 @@ PER_ROW = 3
 
 
 class _Toggle(Checkbox):
-    """Textual's own shows an X either way, and only its colour tells whether `force` is on."""
+    """A checkbox that reads `[x]` or `[ ]`.
+
+    Textual's checkbox always shows an X, so only its colour would tell whether `force` is on.
+    """
 
     def render(self) -> Content:
         return Content.assemble("[", ("x" if self.value else " ", "bold $success"), "] ", self.label)
 
 
 class OptionsForm(VerticalGroup):
+    """An action's options as checkboxes and text fields, built from the same struct as its CLI flags."""
+
     DEFAULT_CSS = """
     OptionsForm > Horizontal { height: 1; }
     OptionsForm Checkbox { margin-right: 2; background: transparent; }
@@ -33,20 +38,21 @@ class OptionsForm(VerticalGroup):
     def __init__(self, options: msgspec.Struct) -> None:
         super().__init__()
         self.toggles: list[Checkbox] = []
-        """In the order of their number keys."""
-        self._start = options
+        """The checkboxes, in the order of their number keys."""
+        self._initial_options = options
         self._choices: dict[str, tuple[Any, ...]] = {}
         self._inputs: list[Input] = []
         self._defaults = {field.name: field.default for field in msgspec.structs.fields(options)}
         for field in msgspec.structs.fields(options):
             value, label = getattr(options, field.name), flag_name(field.name).removeprefix("--")
             if field.name in OPTION_PARSERS:
-                usual = "" if field.default is None else flag_text(field.name, field.default)
+                default_text = "" if field.default is None else flag_text(field.name, field.default)
                 text = "" if value == field.default else flag_text(field.name, value)
-                self._inputs.append(Input(text, placeholder=usual, id=field.name, compact=True))
+                self._inputs.append(Input(text, placeholder=default_text, id=field.name, compact=True))
             elif field.type is bool or get_origin(field.type) is Literal:
                 off, on = self._choices[field.name] = get_args(field.type) or (False, True)
-                label += "" if on is True else f"={on}"
+                if on is not True:
+                    label += f"={on}"
                 key = (f"{len(self.toggles) + 1} ", "bold $primary")
                 self.toggles.append(
                     _Toggle(Content.assemble(key, label), value != off, id=field.name, compact=True)
@@ -62,7 +68,7 @@ class OptionsForm(VerticalGroup):
                     yield field
 
     def read(self) -> msgspec.Struct:
-        """Raises InputError for a field that cannot be read. An empty one has its default."""
+        """Return the options as entered. An empty field has its default; an invalid one raises InputError."""
         values = {str(box.id): self._choices[str(box.id)][box.value] for box in self.toggles}
         for field in self._inputs:
             name = str(field.id)
@@ -72,4 +78,4 @@ class OptionsForm(VerticalGroup):
                 )
             except InputError as error:
                 raise InputError(f"{flag_name(name)}: {error}") from None
-        return msgspec.structs.replace(self._start, **values)
+        return msgspec.structs.replace(self._initial_options, **values)

@@ -1,4 +1,4 @@
-"""A preview and its progress as lines."""
+"""Renders an action's preview and progress as lines."""
 
 import textwrap
 from collections.abc import Iterable, Sequence
@@ -12,12 +12,13 @@ from gputop.tui.lines import SEVERITY_ROLES, Line, Span, fit, shorten
 from gputop.util.text import printable
 
 MAX_ROWS = 300
-"""Of one table. The command line prints them all."""
+"""The most rows shown of one table. The CLI prints them all."""
 
 _SIGNS = {Severity.ERROR: "✗", Severity.WARNING: "!", Severity.OK: "✓"}
 
 
 def paragraphs(texts: Iterable[str], width: int, role: str = "") -> list[Line]:
+    """Wrap each text to `width`, starting each on a new line."""
     return [[Span(line, role)] for text in texts for line in _wrap(text, width)]
 
 
@@ -26,48 +27,54 @@ def _wrap(text: str, width: int) -> list[str]:
 
 
 def table_lines(table: Table, width: int) -> list[Line]:
-    """The last column is wrapped, since it holds the reasons. Names give way before it does."""
+    """Render a table. The last column holds the reasons, so it wraps, and the others shrink first."""
     rows = table.as_rows()[:MAX_ROWS]
-    # A long name on a row that does not matter would squeeze all the others.
-    telling = [row.cells for row in rows if row.severity != Severity.MUTED] or [row.cells for row in rows]
-    *widths, last = (max(map(cell_len, column)) for column in zip(table.columns, *telling, strict=True))
+    # Ignore muted rows when sizing, since a long name in one would squeeze all the other rows.
+    sizing_rows = [row.cells for row in rows if row.severity != Severity.MUTED] or [row.cells for row in rows]
+    *widths, last_width = (
+        max(map(cell_len, column)) for column in zip(table.columns, *sizing_rows, strict=True)
+    )
     widths[0] = max(widths[0], min(max(cell_len(row.cells[0]) for row in rows), width // 4))
-    while (rest := width - 2 - sum(widths) - 2 * len(widths)) < min(last, width // 2) and max(widths) > 8:
+    wanted = min(last_width, width // 2)
+    while (remaining := width - 2 - sum(widths) - 2 * len(widths)) < wanted and max(widths) > 8:
         widths[widths.index(max(widths))] -= 1
 
-    def lines(cells: Sequence[str], sign: str, first_role: str, role: str) -> list[Line]:
+    def row_lines(cells: Sequence[str], sign: str, first_role: str, role: str) -> list[Line]:
         start = [Span(f"{sign} ", role)]
         for cell, room in zip(cells, widths, strict=False):
             start += fit([Span(shorten(cell, room), first_role)], room + 2)
-        first, *more = _wrap(cells[-1], rest)
-        return [[*start, Span(first, role)], *([Span(" " * (width - rest) + each, role)] for each in more)]
+        first, *more = _wrap(cells[-1], remaining)
+        return [
+            [*start, Span(first, role)],
+            *([Span(" " * (width - remaining) + line, role)] for line in more),
+        ]
 
-    made = lines(table.columns, " ", "heading", "heading")
+    result = row_lines(table.columns, " ", "heading", "heading")
     for cells, severity in rows:
-        made += lines(
+        result += row_lines(
             cells,
             _SIGNS.get(severity, " "),
             "dim" if severity == Severity.MUTED else "",
             SEVERITY_ROLES[severity],
         )
     hidden = len(table.rows) - len(rows)
-    return (
-        [*made, [Span(f"  and {hidden} more, which the command below prints with --dry-run", "dim")]]
-        if hidden
-        else made
-    )
+    if hidden:
+        result.append([Span(f"  and {hidden} more, which the command below prints with --dry-run", "dim")])
+    return result
 
 
 def preview_head(preview: Preview, width: int) -> list[Line]:
+    """Render the top of a preview: the first refusal if there is one, or else the summary."""
     if preview.refusals:
-        more = f" (and {len(preview.refusals) - 1} more)" if preview.refusals[1:] else ""
+        more = f" (and {len(preview.refusals) - 1} more)" if len(preview.refusals) > 1 else ""
         return paragraphs([f"Refused: {preview.refusals[0]}{more}"], width, "bad")
     return paragraphs([preview.summary], width, "strong")
 
 
 def preview_body(preview: Preview, width: int) -> list[Line]:
+    """Render a preview's tables, warnings and remaining refusals, with a blank line between them."""
     first, *others = [table_lines(table, width) for table in preview.tables if table.rows] or [[]]
-    # What the first table says matters most, and a warning must not hide below a long second one.
+    # The first table matters most. Warnings come next, so that a long second table cannot hide them.
     parts = [
         first,
         paragraphs(preview.warnings, width, "warn"),
@@ -78,7 +85,7 @@ def preview_body(preview: Preview, width: int) -> list[Line]:
 
 
 def progress_lines(steps: Iterable[Progress], width: int) -> list[Line]:
-    """Errors first, so that they stay in view."""
+    """Render one row per step, with errors first so that they stay in view."""
     rows = [
         Row((step.subject, step.text), step.severity)
         for step in sorted(steps, key=lambda step: step.severity != Severity.ERROR)

@@ -1,1 +1,1 @@
-"""The answers of why, doctor, advise and report on the screen."""
+"""The TUI's dialog for the output of why, doctor, advise and report."""

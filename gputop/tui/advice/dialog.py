@@ -1,4 +1,4 @@
-"""Show the answer of why, doctor, advise or report in a window that scrolls."""
+"""The dialog that runs why, doctor, advise or report and shows its output."""
 
 from typing import Any
 
@@ -18,11 +18,13 @@ from gputop.util.text import printable
 
 
 def show(app: App[Any], monitor: Monitor, kind: str, pod: str | None, namespace: str | None) -> None:
-    """`kind` is the command's name, and `pod` is `namespace/name`."""
+    """Open the dialog for the command `kind`. `pod` is `namespace/name`."""
     app.push_screen(AdviceDialog(monitor, kind, pod, namespace or None))
 
 
 class AdviceDialog(ModalScreen[None]):
+    """A dialog with the scrollable output of why, doctor, advise or report."""
+
     DEFAULT_CSS = """
     AdviceDialog { align: center middle; }
     AdviceDialog > AdviceViewer {
@@ -30,31 +32,37 @@ class AdviceDialog(ModalScreen[None]):
         border: round $primary; background: $surface; border-title-style: bold;
     }
     """
-    BINDINGS = [Binding("escape,q", "dismiss", "Close"), Binding("r", "ask", "Ask again")]
+    BINDINGS = [Binding("escape,q", "dismiss", "Close"), Binding("r", "ask", "Refresh")]
 
     def __init__(self, monitor: Monitor, kind: str, pod: str | None, namespace: str | None) -> None:
         super().__init__()
         self._monitor, self._kind, self._pod, self._namespace = monitor, kind, pod, namespace
-        self._page = AdviceViewer()
+        self._viewer = AdviceViewer()
 
     def compose(self) -> ComposeResult:
-        yield self._page
+        yield self._viewer
 
     def on_mount(self) -> None:
-        scope = self._pod if self._kind == "why" else self._namespace and f"-n {self._namespace}"
-        self._page.border_title = Content(printable(f"gputop {self._kind} {scope or ''}".strip()))
-        self._page.border_subtitle = "↑↓ scroll  r ask again  esc close"
+        if self._kind == "why":
+            scope = self._pod or ""
+        elif self._namespace:
+            scope = f"-n {self._namespace}"
+        else:
+            scope = ""
+        self._viewer.border_title = Content(printable(f"gputop {self._kind} {scope}".strip()))
+        self._viewer.border_subtitle = "↑↓ scroll  r refresh  esc close"
         self._ask()
 
     def action_ask(self) -> None:
+        """Run the command again."""
         self._ask()
 
     @work(group="answer", exclusive=True)
     async def _ask(self) -> None:
-        self._page.show([Paragraph("Looking…")])
+        self._viewer.show([Paragraph("Loading…")])
         blocks: list[Block]
         try:
             blocks = await answer(self._monitor, self._kind, self._pod, self._namespace)
         except GputopError as error:
             blocks = [Paragraph(line, Severity.ERROR) for line in str(error).splitlines()]
-        self._page.show(list(with_cluster_flags(self._monitor.ref, blocks)))
+        self._viewer.show(list(with_cluster_flags(self._monitor.ref, blocks)))

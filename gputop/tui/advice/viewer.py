@@ -1,4 +1,4 @@
-"""An answer's blocks as lines. Only those in view are drawn, since a large fleet has thousands."""
+"""The widget that displays the output of why, doctor, advise or report."""
 
 from collections.abc import Sequence
 
@@ -13,6 +13,8 @@ from gputop.render.blocks import Block, Paragraph, lay_out
 
 
 class AdviceViewer(ScrollView, can_focus=True):
+    """A scrollable view of text blocks. It draws only the visible lines: a large fleet has thousands."""
+
     COMPONENT_CLASSES = {f"page--{style or 'plain'}" for style in (*Severity, "heading", "command")}
     DEFAULT_CSS = """
     AdviceViewer { overflow: auto scroll; scrollbar-size: 1 1; }

@@ -1,1 +1,1 @@
-"""One module for each view."""
+"""The pages of the TUI: one for each tab, and one for a single node."""

@@ -1,4 +1,4 @@
-"""What the app asks of a page, and the usual one: a table, with the details of the cursor's row below."""
+"""The base classes of pages, and the key hints that pages share."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar, Generic
@@ -12,6 +12,7 @@ from gputop.tui.list_table import ListTable
 from gputop.tui.view_context import Selection, ViewContext
 
 Keys = tuple[tuple[str, str, str], ...]
+"""Key hints. Each is a key, its label and the action that a click runs."""
 
 NODE_KEYS: Keys = (
     ("c", "cordon", "write('cordon')"),
@@ -23,33 +24,42 @@ POD_KEYS: Keys = (("e", "evict", "write('evict')"), ("w", "why", "answer('why')"
 
 
 class Page(Vertical):
+    """One view of the fleet. This is the interface between the app and its pages."""
+
     KEYS: ClassVar[Keys] = ()
 
     def __init__(self, name: str) -> None:
         super().__init__(id=name)
         self.query_text = ""
-        """Each page has its own filter."""
+        """The filter. Each page has its own."""
 
     @property
     def table(self) -> ListTable[Any]:
-        """The one that the keys act on."""
+        """The table that key presses act on."""
         raise NotImplementedError
 
     def show(self, view_context: ViewContext) -> None:
+        """Redraw the page with new data."""
         raise NotImplementedError
 
     def selection(self) -> Selection:
+        """Return the nodes and pods that an action would apply to."""
         raise NotImplementedError
 
     def visible_nodes(self) -> Iterable[str]:
+        """Return the names of the nodes in view, which are polled more often than the others."""
         return ()
 
     def cursor_node(self) -> str:
+        """Return the name of the node under the cursor, or "" if the row has none."""
         raise NotImplementedError
 
 
 class TablePage(Page, Generic[Row]):
+    """A page that has a table, with the details of the current row below it."""
+
     EMPTY: ClassVar[str] = ""
+    """The text to show when there are no rows."""
 
     def __init__(self, name: str, table: ListTable[Row]) -> None:
         super().__init__(name)
@@ -67,15 +77,19 @@ class TablePage(Page, Generic[Row]):
         return self._table
 
     def rows(self, view_context: ViewContext) -> Sequence[Row]:
+        """Return the rows that match the namespace and the filter."""
         raise NotImplementedError
 
     def details(self, row: Row, view_context: ViewContext, width: int) -> Sequence[Line]:
+        """Render the pane below the table for the current row."""
         raise NotImplementedError
 
     def node_of(self, row: Row) -> str:
+        """Return the name of the row's node, or "" if it has none."""
         return ""
 
     def pod_of(self, row: Row) -> tuple[str, str, str] | None:
+        """Return the namespace, name and uid of the row's pod, or None if it has none."""
         return None
 
     def show(self, view_context: ViewContext) -> None:

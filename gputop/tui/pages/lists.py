@@ -1,4 +1,4 @@
-"""The three short lists: targets with their offenders, waiting pods, and events."""
+"""The three simple list pages: targets, Pending pods and events."""
 
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -17,12 +17,12 @@ from gputop.tui.view_context import ViewContext
 from gputop.util.units import DASH, format_count, format_duration
 
 
-def _state(verdict: Verdict, width: int) -> Line:
+def _state_cell(verdict: Verdict, width: int) -> Line:
     mark = VERDICT_MARKS[verdict.state]
     return [Span(f"{mark.text} {verdict.state}", mark.role)]
 
 
-def _covered(verdict: Verdict) -> str:
+def _coverage_text(verdict: Verdict) -> str:
     return (
         f"{format_duration(verdict.covered_seconds)} of {format_duration(verdict.window_seconds)}"
         if verdict.window_seconds
@@ -32,20 +32,22 @@ def _covered(verdict: Verdict) -> str:
 
 _TARGET_COLUMNS: list[Column[Verdict]] = [
     text_column("TARGET", 11, lambda verdict: TITLES.get(verdict.name, verdict.name)),
-    Column("STATE", 9, _state, lambda verdict: verdict.state),
+    Column("STATE", 9, _state_cell, lambda verdict: verdict.state),
     text_column("VALUE", 13, lambda verdict: verdict.summary or DASH, most=20),
     text_column("GOAL", 7, goal_of),
-    text_column("COVERS", 15, _covered),
+    text_column("COVERS", 15, _coverage_text),
     number_column("OFFENDERS", 10, lambda verdict: len(verdict.offenders), format_count),
     text_column("DETAIL", 30, lambda verdict: verdict.detail, most=REST, drop=1),
 ]
 _OFFENDER_COLUMNS: list[Column[Offender]] = [
     text_column("OFFENDER", 18, lambda offender: offender.subject, most=50),
-    text_column("WHY", 20, lambda offender: offender.detail, most=REST),
+    text_column("REASON", 20, lambda offender: offender.detail, most=REST),
 ]
 
 
 class TargetsPage(TablePage[Verdict]):
+    """The targets and their verdicts, with the offenders of the current target below."""
+
     KEYS = (("D", "doctor", "answer('doctor')"), ("A", "advise", "answer('advise')"), NODE_KEYS[3])
 
     def __init__(self) -> None:
@@ -56,7 +58,9 @@ class TargetsPage(TablePage[Verdict]):
 
     def details(self, row: Verdict, view_context: ViewContext, width: int) -> Sequence[Line]:
         offenders = [
-            one for one in row.offenders if view_context.passes(partial(str, f"{one.subject} {one.detail}"))
+            offender
+            for offender in row.offenders
+            if view_context.passes(partial(str, f"{offender.subject} {offender.detail}"))
         ]
         table = (
             plain_table(_OFFENDER_COLUMNS, offenders, width)
@@ -70,24 +74,26 @@ class TargetsPage(TablePage[Verdict]):
         ]
 
 
-def _wants(pod: PendingPod) -> str:
-    return ", ".join(f"{count} {name}" for name, count in pod.requests.items()) or "a DRA claim"
+def _requests_text(pod: PendingPod) -> str:
+    return ", ".join(f"{count} {name}" for name, count in pod.requests.items()) or "a ResourceClaim"
 
 
-_WAITING_COLUMNS: list[Column[PendingPod]] = [
+_PENDING_COLUMNS: list[Column[PendingPod]] = [
     text_column("POD", 18, lambda pod: pod.key, most=48),
-    number_column("WAITING", 8, lambda pod: pod.waiting_seconds, format_duration),
-    text_column("WANTS", 16, _wants, most=36, drop=1),
+    number_column("PENDING", 8, lambda pod: pod.waiting_seconds, format_duration),
+    text_column("REQUESTS", 16, _requests_text, most=36, drop=1),
     text_column("REASON", 20, lambda pod: pod.reason, most=REST),
 ]
 
 
 class PendingPage(TablePage[PendingPod]):
+    """The GPU pods that are Pending because they have no node yet, and the scheduler's reason for each."""
+
     KEYS = (("w", "why", "answer('why')"), ("A", "advise", "answer('advise')"))
-    EMPTY = "No GPU pod is known to wait for a node."
+    EMPTY = "No Pending GPU pod was found."
 
     def __init__(self) -> None:
-        super().__init__("waiting", ListTable(_WAITING_COLUMNS, lambda pod: pod.uid))
+        super().__init__("waiting", ListTable(_PENDING_COLUMNS, lambda pod: pod.uid))
 
     def rows(self, view_context: ViewContext) -> Sequence[PendingPod]:
         labels = {pod.uid: pod.metadata.labels for pod in view_context.fleet.unbound}
@@ -102,35 +108,37 @@ class PendingPage(TablePage[PendingPod]):
         return row.namespace, row.name, row.uid
 
     def details(self, row: PendingPod, view_context: ViewContext, width: int) -> Sequence[Line]:
-        title = [Span(row.key, "strong"), Span(f" · wants {_wants(row)}", "dim")]
+        title = [Span(row.key, "strong"), Span(f" · requests {_requests_text(row)}", "dim")]
         hint = wrapped(
             "Press w for the reason on each node, and the smallest change that lets it run.", width, "dim"
         )
         return [rule(title, width), *wrapped(row.reason, width), *hint]
 
 
-def _when(at: float) -> str:
+def _format_time(at: float) -> str:
     try:
         return f"{datetime.fromtimestamp(at, UTC).astimezone():%b %d %H:%M:%S}"
     except (OverflowError, ValueError, OSError):
         return DASH
 
 
-def _kind(event: FleetEvent, width: int) -> Line:
+def _kind_cell(event: FleetEvent, width: int) -> Line:
     name = event.kind if event.kind == "action" else event.kind.upper()
     return [Span(f"✗ {name}", "bad") if event.serious else Span(f"  {name}")]
 
 
 _EVENT_COLUMNS: list[Column[FleetEvent]] = [
-    number_column("TIME", 15, lambda event: event.at, _when),
-    Column("  KIND", 8, _kind, lambda event: event.kind),
+    number_column("TIME", 15, lambda event: event.at, _format_time),
+    Column("  KIND", 8, _kind_cell, lambda event: event.kind),
     text_column("SUBJECT", 16, lambda event: event.subject, most=40),
-    text_column("WHAT", 20, lambda event: event.message, most=REST),
+    text_column("MESSAGE", 20, lambda event: event.message, most=REST),
 ]
 
 
 class EventsPage(TablePage[FleetEvent]):
-    KEYS = (("⏎", "its node", "open"), *NODE_KEYS[:3])
+    """Recent XIDs, OOM kills and gputop actions."""
+
+    KEYS = (("⏎", "open node", "open"), *NODE_KEYS[:3])
     EMPTY = "No XID, OOM kill or action has been seen."
 
     def __init__(self) -> None:

@@ -1,4 +1,4 @@
-"""One node: its cards, and the slices, memory, graphs, pods and processes of the card under the cursor."""
+"""The page for one node."""
 
 from collections.abc import Iterable
 from functools import partial
@@ -25,12 +25,13 @@ from gputop.tui.view_context import Selection, ViewContext
 from gputop.util.units import DASH, format_count, format_duration, percent
 
 CardRow = tuple[NodeView, Gpu, Thresholds]
+"""A row of the table of GPUs."""
 
-_TALL = 36
-"""From this height the processes are shown beside the pods, not in their place."""
+_TALL_ROWS = 36
+"""From this terminal height, the processes are shown below the pods instead of replacing them."""
 
-_CARD_COLUMNS: list[Column[CardRow]] = [
-    number_column("CARD", 5, lambda row: row[1].index if row[1].index >= 0 else None, format_count),
+_GPU_COLUMNS: list[Column[CardRow]] = [
+    number_column("GPU#", 5, lambda row: row[1].index if row[1].index >= 0 else None, format_count),
     text_column("MODEL", 6, lambda row: short_model(row[1].model) or DASH, most=16),
     Column(
         "PODS",
@@ -56,30 +57,33 @@ _CARD_COLUMNS: list[Column[CardRow]] = [
 
 
 def _graphs(view: NodeView, gpu: Gpu, view_context: ViewContext, width: int, height: int) -> list[Line]:
+    """Render the GPU's utilisation, VRAM and encoder graphs side by side."""
     points = max((width - 2) // 3 - 2, 4)
     stride = max(STEPS // 2 // points, 1)
-    now = dict(
+    current = dict(
         zip(
             GRAPH_METRICS, (gpu.utilization_ratio, gpu.fill_ratio, gpu.encoder_utilization_ratio), strict=True
         )
     )
     panels = []
-    for figure in GRAPH_METRICS:
+    for metric in GRAPH_METRICS:
         values = view_context.history.series(
-            view.name, figure, view_context.fleet.monotonic, points, uuid=gpu.uuid, stride=stride
+            view.name, metric, view_context.fleet.monotonic, points, uuid=gpu.uuid, stride=stride
         )
         title = [
-            Span(shared_columns.FIGURE_TITLES[figure] + " ", "dim"),
-            Span(percent(now[figure]), "strong"),
+            Span(shared_columns.FIGURE_TITLES[metric] + " ", "dim"),
+            Span(percent(current[metric]), "strong"),
         ]
         head = spread(title, [Span(f"last {format_duration(points * stride * STEP_SECONDS)}", "dim")], points)
-        rows = [[Span(row, shared_columns.FIGURE_ROLES[figure])] for row in graph(values, height)]
+        rows = [[Span(row, shared_columns.FIGURE_ROLES[metric])] for row in graph(values, height)]
         panels.append([[Span("│", "track"), *fit(line, points)] for line in (head, *rows)])
     return [[Span(" "), *joined(row, " ")] for row in zip(*panels, strict=True)]
 
 
 class NodePage(Page):
-    KEYS = (*POD_KEYS, ("←→", "card", ""), ("t", "processes", ""), ("esc", "back", "escape"), *NODE_KEYS)
+    """One node's GPUs, with the slices, memory, graphs, pods and processes of the selected GPU."""
+
+    KEYS = (*POD_KEYS, ("←→", "GPU", ""), ("t", "processes", ""), ("esc", "back", "escape"), *NODE_KEYS)
     BINDINGS = [
         Binding("t", "processes"),
         Binding("left,h", "card(-1)", priority=True),
@@ -90,11 +94,11 @@ class NodePage(Page):
         super().__init__("node")
         self.node = ""
         self._view_context: ViewContext | None = None
-        self._cards = ListTable(
-            _CARD_COLUMNS, lambda row: row[1].uuid, faded=lambda row: row[0].stale, id="cards"
+        self._gpus = ListTable(
+            _GPU_COLUMNS, lambda row: row[1].uuid, faded=lambda row: row[0].stale, id="gpus"
         )
-        self._cards.moved = self._redraw
-        self._panel = Lines(id="card")
+        self._gpus.moved = self._redraw
+        self._gpu_details = Lines(id="gpu-details")
         self._pods = ListTable(
             shared_columns.pod_columns(with_node=False), lambda row: row.key, faded=lambda row: row.view.stale
         )
@@ -104,32 +108,34 @@ class NodePage(Page):
         self._processes_first = False
 
     def compose(self) -> ComposeResult:
-        yield from (self._cards, self._panel, self._pods, self._processes)
+        yield from (self._gpus, self._gpu_details, self._pods, self._processes)
 
     @property
     def table(self) -> ListTable[Any]:
         return self._processes if self._processes_first else self._pods
 
     def open(self, node: str, view_context: ViewContext, row: object) -> None:
-        """Start at the card and the pod that the row is about."""
+        """Show `node`, with the cursors on the GPU and the pod that `row` refers to."""
         self.node, self._processes_first = node, False
         self._pods.marks.clear()
-        for table in (self._cards, self._pods, self._processes):
+        for table in (self._gpus, self._pods, self._processes):
             table.show(())
         self.show(view_context)
         if isinstance(row, FleetEvent):
-            self._cards.point_at(row.card)
+            self._gpus.point_at(row.card)
         elif isinstance(row, PodRow):
-            self._cards.point_at(row.gpu.uuid if row.gpu else "")
+            self._gpus.point_at(row.gpu.uuid if row.gpu else "")
             self._pods.point_at(row.key)
 
     def show(self, view_context: ViewContext) -> None:
         self._view_context = view_context
-        view = view_context.fleet.by_name.get(self.node) or NodeView(name=self.node, error="the node is gone")
-        self._cards.show([(view, gpu, view_context.thresholds) for gpu in view.last_gpus])
-        self._cards.display = bool(view.last_gpus)
-        gpu = self._cards.current[1] if self._cards.current else None
-        self._panel.show(lambda width: self._card_lines(view, gpu, view_context, width))
+        view = view_context.fleet.by_name.get(self.node) or NodeView(
+            name=self.node, error="the node no longer exists"
+        )
+        self._gpus.show([(view, gpu, view_context.thresholds) for gpu in view.last_gpus])
+        self._gpus.display = bool(view.last_gpus)
+        gpu = self._gpus.current[1] if self._gpus.current else None
+        self._gpu_details.show(lambda width: self._gpu_lines(view, gpu, view_context, width))
         pods = [
             row
             for row in pod_rows(view, view_context.namespace)
@@ -138,25 +144,22 @@ class NodePage(Page):
                 partial(shared_columns.pod_text, row), row.pod.metadata.labels if row.pod else {}
             )
         ]
-        self._pods.show(pods, view_context.nothing("No pod is known to be on this card."))
-        listed = gpu is not None and gpu.blind is False and view.capabilities.lists_processes
+        self._pods.show(pods, view_context.nothing("No pod was found on this GPU."))
+        lists_processes = gpu is not None and gpu.blind is False and view.capabilities.lists_processes
+        processes = shared_columns.process_rows(gpu) if gpu else []
         self._processes.show(
-            [
-                row
-                for row in (shared_columns.process_rows(gpu) if gpu else ())
-                if view_context.passes(partial(_process_text, row))
-            ],
+            [row for row in processes if view_context.passes(partial(_process_text, row))],
             view_context.nothing(
-                "No process runs on this card." if listed else "This feed does not list processes."
+                "No process is running on this GPU."
+                if lists_processes
+                else "This feed does not list processes."
             ),
         )
-        tall = self.app.size.height >= _TALL
-        self._pods.display, self._processes.display = (
-            tall or not self._processes_first,
-            tall or self._processes_first,
-        )
+        tall = self.app.size.height >= _TALL_ROWS
+        self._pods.display = tall or not self._processes_first
+        self._processes.display = tall or self._processes_first
 
-    def _card_lines(
+    def _gpu_lines(
         self, view: NodeView, gpu: Gpu | None, view_context: ViewContext, width: int
     ) -> list[Line]:
         status = node_status(view, view_context, width)
@@ -181,15 +184,20 @@ class NodePage(Page):
             self.show(self._view_context)
 
     def action_card(self, step: int) -> None:
-        self._cards.action_move(step)
+        """Select the GPU that is `step` rows from the current one."""
+        self._gpus.action_move(step)
 
     def action_processes(self) -> None:
+        """Switch between the pod table and the process table."""
         self._processes_first = not self._processes_first
         self._redraw()
         self.table.focus()
 
     def selection(self) -> Selection:
-        """A process or a card under the cursor is no pod, so the keys for pods do nothing there."""
+        """Return this node, and the selected pods if the pod table has the focus.
+
+        With the cursor on a process or a GPU, the keys for pods have nothing to act on.
+        """
         pods = self._pods.chosen if self._pods.has_focus else []
         return Selection(
             (self.node,),

@@ -1,4 +1,4 @@
-"""Every GPU node, and the cards, slices and pods of the one under the cursor."""
+"""The page that lists every GPU node."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -30,6 +30,8 @@ _POD_COLUMNS = pod_columns(with_node=False)
 
 
 class NodeRow:
+    """One row of the node table, which caches the values that are costly to compute."""
+
     def __init__(self, view: NodeView, thresholds: Thresholds) -> None:
         self.view = view
         self.thresholds = thresholds
@@ -45,6 +47,7 @@ class NodeRow:
 
     @cached_property
     def cards(self) -> str:
+        """The node's GPUs by model, such as `2×A10`."""
         return gpu_models(self.view)
 
     @cached_property
@@ -53,12 +56,13 @@ class NodeRow:
         return "Stale" if self.view.stale and state in ("Ready", "–") else state
 
     def text(self) -> str:
+        """Return the text that the filter searches."""
         pods = (use.key for gpu in self.view.last_gpus for use in gpu.pods)
         return " ".join((self.view.name, self.state, self.cards, *(note.text for note in self.notes), *pods))
 
 
-def _name(row: NodeRow, width: int) -> Line:
-    """The mark tells of trouble where the notes have no room."""
+def _name_cell(row: NodeRow, width: int) -> Line:
+    """Render the node's name after a mark for its worst note, since the NOTE column may not fit."""
     if row.view.stale:
         severity, mark = Severity.WARNING, "~"
     else:
@@ -67,21 +71,28 @@ def _name(row: NodeRow, width: int) -> Line:
     return [Span(mark + " ", SEVERITY_ROLES[severity]), Span(shorten(row.view.name, width - 2))]
 
 
-def _state(row: NodeRow, width: int) -> Line:
+def _state_cell(row: NodeRow, width: int) -> Line:
     roles = {"Ready": "", "–": "dim", "Cordoned": "warn", "Stale": "warn"}
     return [Span(row.state, roles.get(row.state, "bad"))]
 
 
-def _slices_held(row: NodeRow) -> float | None:
+def _slices_used_ratio(row: NodeRow) -> float | None:
     slices = row.view.slices
     return None if slices is None or slices.used is None else slices.used / max(slices.allocatable, 0.5)
 
 
 COLUMNS: list[Column[NodeRow]] = [
-    Column("  NODE", 12, _name, lambda row: f"  {row.view.name}", 42, snug=True),
-    Column("STATE", 8, _state, lambda row: row.state, 10, snug=True),
+    Column("  NODE", 12, _name_cell, lambda row: f"  {row.view.name}", 42, snug=True),
+    Column("STATE", 8, _state_cell, lambda row: row.state, 10, snug=True),
     text_column("GPUS", 7, lambda row: row.cards, most=14, drop=1),
-    Column("SLICES", 7, lambda row, width: slice_gauge(row.view.slices, width), _slices_held, 14, right=True),
+    Column(
+        "SLICES",
+        7,
+        lambda row, width: slice_gauge(row.view.slices, width),
+        _slices_used_ratio,
+        14,
+        right=True,
+    ),
     ratio_column("gpu", lambda row: row.load.utilization_ratio, 17, least=10),
     memory_column(
         lambda row: (row.load.memory_used_bytes, row.load.memory_usable_bytes),
@@ -98,19 +109,21 @@ COLUMNS: list[Column[NodeRow]] = [
 
 
 def node_status(view: NodeView, view_context: ViewContext, width: int) -> list[Line]:
-    """Why the figures are old or missing."""
+    """Render why a node's readings are stale or missing. Return no lines if they are current."""
     if view.stale:
         age = format_duration(view_context.fleet.age_of(view))
         return wrapped(f"~ Stale: the last reading is {age} old. {view.error}", width, "warn")
     if not view.last_gpus:
-        why = (
-            view.error if view.inventory.sharing.traits.has_host_driver else "virtual machines own its cards"
-        )
-        return wrapped(f"No readings{': ' + why if why else ''}. Only allocation is known.", width, "dim")
+        has_host_driver = view.inventory.sharing.traits.has_host_driver
+        cause = view.error if has_host_driver else "virtual machines own its GPUs"
+        problem = f"No readings: {cause}" if cause else "No readings"
+        return wrapped(f"{problem}. Only allocation is known.", width, "dim")
     return []
 
 
 class NodesPage(TablePage[NodeRow]):
+    """Every GPU node, with the GPUs and pods of the current node below."""
+
     KEYS = (*NODE_KEYS, ("⏎", "open", "open"))
     EMPTY = "No GPU node was found. Press D to run doctor, or try `gputop --demo`."
 
@@ -132,20 +145,22 @@ class NodesPage(TablePage[NodeRow]):
         lines: list[Line] = []
         for gpu in view.last_gpus:
             lines += [gpu_rule(view, gpu, view_context, width), *gpu_memory(view, gpu, view_context, width)]
-            if here := [pod for pod in pods if pod.gpu is gpu]:
-                lines += plain_table(_POD_COLUMNS, here, width, like=pods)
+            if gpu_pods := [pod for pod in pods if pod.gpu is gpu]:
+                lines += plain_table(_POD_COLUMNS, gpu_pods, width, like=pods)
         if view.stale:
-            lines = [[part._replace(role="dim") for part in line] for line in lines]
+            lines = [[span._replace(role="dim") for span in line] for line in lines]
         unplaced = [pod for pod in pods if pod.gpu is None]
         if unplaced or not lines:
             lines.append(
-                rule([Span(view.name, "strong"), Span(" · card unknown" if unplaced else "", "dim")], width)
+                rule([Span(view.name, "strong"), Span(" · GPU unknown" if unplaced else "", "dim")], width)
             )
-            lines += plain_table(_POD_COLUMNS, unplaced, width, like=pods) if unplaced else []
-        own = [note for note in row.notes[view.stale :] if note.subject == "node"]
+        if unplaced:
+            lines += plain_table(_POD_COLUMNS, unplaced, width, like=pods)
+        # The notes about a GPU or a pod are shown with it, and `node_status` reports stale readings.
+        node_level_notes = [note for note in row.notes if note.subject == "node"]
         return [
             lines[0],
             *node_status(view, view_context, width),
-            *([Span(" "), *notes_line([note])] for note in own),
+            *([Span(" "), *notes_line([note])] for note in node_level_notes),
             *lines[1:],
         ]

@@ -26,12 +26,15 @@ FIGURE_ROLES: dict[GraphMetric, str] = {"gpu": "good", "vram": "info", "encoder"
 
 
 def wrapped(text: str, width: int, role: str = "") -> list[Line]:
+    """Wrap text to `width`, with a margin of one cell on each side."""
     return [[Span(" " + line, role)] for line in textwrap.wrap(printable(text), max(width - 2, 10))]
 
 
 def ratio_column(
     figure: GraphMetric, ratio: Callable[[Row], float | None], most: int, least: int = 4
 ) -> Column[Row]:
+    """Return a column that shows a ratio as a bar and a percentage."""
+
     def cell(row: Row, width: int) -> Line:
         return gauge(ratio(row), percent(ratio(row)), width, 4, FIGURE_ROLES[figure])
 
@@ -41,7 +44,11 @@ def ratio_column(
 def memory_column(
     amounts: Callable[[Row], tuple[float | None, float | None]], full: Callable[[Row], float]
 ) -> Column[Row]:
-    """Used and usable bytes, and the fill above which they are trouble."""
+    """Return the VRAM column.
+
+    `amounts` returns a row's used and usable bytes. `full` returns the fill ratio above which the bar turns
+    red.
+    """
 
     def fill(row: Row) -> float | None:
         used, usable = amounts(row)
@@ -58,13 +65,15 @@ def memory_column(
 
 
 def notes_column(notes: Callable[[Row], Sequence[Note]], least: int, drop: int) -> Column[Row]:
-    def gravity(row: Row) -> int:
+    """Return the NOTE column, which sorts by the severity of a row's notes and then by their number."""
+
+    def severity_score(row: Row) -> int:
         return sum(100 ** (rank(Severity.INFO) - rank(note.severity)) for note in notes(row))
 
-    return Column("NOTE", least, lambda row, _: notes_line(notes(row)), gravity, REST, drop)
+    return Column("NOTE", least, lambda row, _: notes_line(notes(row)), severity_score, REST, drop)
 
 
-def _pod_name(row: PodRow, width: int) -> Line:
+def _pod_name_cell(row: PodRow, width: int) -> Line:
     mark = SLICE_MARKS[row.use.state] if row.use.holds_slice else "·"
     return [
         Span(mark + " ", pod_colour(row.gpu, row.use) if row.gpu else "dim"),
@@ -72,60 +81,73 @@ def _pod_name(row: PodRow, width: int) -> Line:
     ]
 
 
-def _pod_memory(row: PodRow, width: int) -> Line:
+def _pod_memory_cell(row: PodRow, width: int) -> Line:
     use = row.use
-    role = (
-        "dim"
-        if use.memory_used_bytes is None
-        else "bad"
-        if use.over_budget_bytes and use.budget_kind == "explicit"
-        else ""
-    )
+    if use.memory_used_bytes is None:
+        role = "dim"
+    elif use.over_budget_bytes and use.budget_kind == "explicit":
+        role = "bad"
+    else:
+        role = ""
     return [Span(gib(use.memory_used_bytes), role), Span(f" /{gib(use.memory_budget_bytes):>5}", "dim")]
 
 
-def _slices_on_card(row: PodRow) -> str:
+def _slices_with_mig(row: PodRow) -> str:
     if row.use.mig is None:
         return row.slices
     return f"mig{row.use.mig}:{row.slices}".removesuffix(":whole")
 
 
 def pod_columns(*, with_node: bool) -> list[Column[PodRow]]:
-    places: list[Column[PodRow]] = [
+    """Return the columns of a pod table. `with_node` adds the node and the GPU's index."""
+    location_columns: list[Column[PodRow]] = [
         text_column("NODE", 9, lambda row: row.view.name, most=32),
-        text_column("CARD", 6, lambda row: row.card, most=8, drop=3),
+        text_column("GPU#", 6, lambda row: row.card, most=8, drop=3),
     ]
     return [
-        Column("POD", 18, _pod_name, lambda row: f"  {row.use.key}", 48, snug=True),
-        *(places if with_node else ()),
+        Column("POD", 18, _pod_name_cell, lambda row: f"  {row.use.key}", 48, snug=True),
+        *(location_columns if with_node else ()),
         text_column(
             "SLICE",
             6,
-            lambda row: row.slices if with_node else _slices_on_card(row),
+            lambda row: row.slices if with_node else _slices_with_mig(row),
             most=12,
             drop=2,
         ),
         ratio_column("gpu", lambda row: row.use.utilization_ratio, 4),
-        Column("GiB / BUDGET", 13, _pod_memory, lambda row: row.use.memory_used_bytes, right=True),
+        Column("GiB / BUDGET", 13, _pod_memory_cell, lambda row: row.use.memory_used_bytes, right=True),
         ratio_column("encoder", lambda row: row.use.encoder_utilization_ratio, 4),
         number_column("FPS", 4, lambda row: row.use.encoder_fps, format_count, drop=4),
         number_column(
-            "LATENCY", 8, lambda row: row.use.encoder_latency_seconds, lambda s: f"{s * 1000:.0f} ms", drop=5
+            "LATENCY",
+            8,
+            lambda row: row.use.encoder_latency_seconds,
+            lambda seconds: f"{seconds * 1000:.0f} ms",
+            drop=5,
         ),
         notes_column(lambda row: row.notes, 20, 1),
     ]
 
 
 def pod_text(row: PodRow) -> str:
+    """Return the text of a pod's row that the filter searches."""
     return " ".join((row.use.key, row.view.name, *(note.text for note in row.notes)))
 
 
 def pod_identity(row: PodRow) -> tuple[str, str, str]:
+    """Return the pod's namespace, name and uid."""
     return row.use.namespace, row.use.name, row.use.uid or (row.pod.uid if row.pod else "")
 
 
+def _streams_text(process: ProcessUse) -> str:
+    return ", ".join(
+        f"{stream.codec or stream.kind} {stream.width}×{stream.height} {stream.fps:.0f} fps"
+        for stream in process.streams
+    )
+
+
 ProcessRow = tuple[str, ProcessUse]
-"""The owner, and the process."""
+"""A process after its owner: `namespace/pod`, `host` or `unattributed`."""
 
 PROCESS_COLUMNS: list[Column[ProcessRow]] = [
     number_column("PID", 7, lambda row: row[1].pid, format_count),
@@ -136,15 +158,7 @@ PROCESS_COLUMNS: list[Column[ProcessRow]] = [
     number_column("GPU", 4, lambda row: row[1].utilization_ratio, percent),
     number_column("VRAM", 9, lambda row: row[1].memory_used_bytes, format_bytes),
     number_column("ENC", 4, lambda row: row[1].encoder_utilization_ratio, percent),
-    text_column(
-        "STREAMS",
-        20,
-        lambda row: ", ".join(
-            f"{one.codec or one.kind} {one.width}×{one.height} {one.fps:.0f} fps" for one in row[1].streams
-        ),
-        most=REST,
-        drop=3,
-    ),
+    text_column("STREAMS", 20, lambda row: _streams_text(row[1]), most=REST, drop=3),
 ]
 
 
@@ -157,11 +171,13 @@ def process_rows(gpu: Gpu) -> list[ProcessRow]:
 
 
 def gpu_title(view: NodeView, gpu: Gpu) -> list[Span]:
+    """Render the node's and the GPU's name, with the GPU's model and sharing mode."""
     facts = [
         short_model(gpu.model),
         gpu.sharing if gpu.sharing not in (SharingMode.NONE, SharingMode.UNKNOWN) else "",
     ]
-    facts += ["vGPU guest"] if gpu.virtualization == "vgpu_guest" else []
+    if gpu.virtualization == "vgpu_guest":
+        facts.append("vGPU guest")
     return joined(
         [[Span(f"{view.name} · {gpu.title}", "strong")], *([Span(fact, "dim")] for fact in facts if fact)],
         " · ",
@@ -169,19 +185,19 @@ def gpu_title(view: NodeView, gpu: Gpu) -> list[Span]:
 
 
 def gpu_rule(view: NodeView, gpu: Gpu, view_context: ViewContext, width: int) -> Line:
-    """The card's name, and small graphs of its last minutes."""
+    """Render a rule with the GPU's title and sparklines of its last few minutes."""
     points, now = max(min((width - 64) // 3, 24), 6), view_context.fleet.monotonic
-    small = [
-        [Span(FIGURE_TITLES[figure] + " ", "dim"), Span(graph(values, 1)[0], FIGURE_ROLES[figure])]
-        for figure in GRAPH_METRICS
-        if set(values := view_context.history.series(view.name, figure, now, points, uuid=gpu.uuid, stride=6))
-        != {None}
-    ]
-    return rule(gpu_title(view, gpu), width, joined(small))
+    sparklines = []
+    for metric in GRAPH_METRICS:
+        values = view_context.history.series(view.name, metric, now, points, uuid=gpu.uuid, stride=6)
+        if set(values) != {None}:
+            title = Span(FIGURE_TITLES[metric] + " ", "dim")
+            sparklines.append([title, Span(graph(values, 1)[0], FIGURE_ROLES[metric])])
+    return rule(gpu_title(view, gpu), width, joined(sparklines))
 
 
 def gpu_memory(view: NodeView, gpu: Gpu, view_context: ViewContext, width: int) -> list[Line]:
-    """The stacked bar, then whatever else there is to say of the card."""
+    """Render the GPU's VRAM bar, followed by its notes and its MIG instances or vGPUs."""
     label = (
         f" {gib(gpu.memory_used_bytes)}/{gib(gpu.memory_usable_bytes)} GiB "
         if gpu.fill_ratio is not None
@@ -190,36 +206,45 @@ def gpu_memory(view: NodeView, gpu: Gpu, view_context: ViewContext, width: int) 
     lines: list[Line] = [
         [Span("   VRAM ", "dim"), *stacked_memory(gpu, width - 8 - 15), Span(label.rjust(15))]
     ]
-    parts = []
-    if gpu.utilization_ratio is None and gpu.engine_activity_ratio is not None and not gpu.instances:
-        parts.append(f"no utilisation; engine activity is {percent(gpu.engine_activity_ratio)}")
     notes = worst_first(gpu_notes(view, gpu, view_context.thresholds))
-    if said := notes_line(
-        [*notes, *(Note(Severity.INFO, part) for part in (*parts, other_memory(gpu)) if part)]
-    ):
-        lines.append([Span(" " * 8), *said])
+    if gpu.utilization_ratio is None and gpu.engine_activity_ratio is not None and not gpu.instances:
+        activity = percent(gpu.engine_activity_ratio)
+        notes.append(Note(Severity.INFO, f"no utilisation; engine activity is {activity}"))
+    if other := other_memory(gpu):
+        notes.append(Note(Severity.INFO, other))
+    if notes:
+        lines.append([Span(" " * 8), *notes_line(notes)])
     return lines + _partitions(gpu, width)
 
 
 def _partitions(gpu: Gpu, width: int) -> list[Line]:
-    """A card's MIG instances or vGPUs, as many to a line as fit."""
+    """Render a GPU's MIG instances or vGPUs, as many on each line as fit."""
     named: list[tuple[str, str, MigInstance | Vgpu]] = [
-        (f"MIG {one.id:<2} {one.profile}", f"{percent(one.activity_ratio):>4} active  ", one)
-        for one in sorted(gpu.instances, key=lambda one: one.id)
+        (f"MIG {mig.id:<2} {mig.profile}", f"{percent(mig.activity_ratio):>4} active  ", mig)
+        for mig in sorted(gpu.instances, key=lambda mig: mig.id)
     ]
-    named += [(f"vGPU {one.profile.removeprefix('NVIDIA ')}", "", one) for one in gpu.vgpus]
+    named += [(f"vGPU {vgpu.profile.removeprefix('NVIDIA ')}", "", vgpu) for vgpu in gpu.vgpus]
     widest = max((len(name) for name, _, _ in named), default=0)
     cells = [
         [
             Span(name.ljust(widest + 1), "dim"),
-            Span(f"{activity}{gib(one.memory_used_bytes):>4}/{gib(one.memory_total_bytes):<4} GiB"),
+            Span(
+                f"{activity}{gib(partition.memory_used_bytes):>4}/{gib(partition.memory_total_bytes):<4} GiB"
+            ),
         ]
-        for name, activity, one in named
+        for name, activity, partition in named
     ]
-    across = max((width - 5) // (max(map(width_of, cells), default=0) + 3), 1)
-    return [[Span(" " * 8), *joined(cells[at : at + across], " │ ")] for at in range(0, len(cells), across)]
+    per_line = max((width - 5) // (max(map(width_of, cells), default=0) + 3), 1)
+    return [
+        [Span(" " * 8), *joined(cells[start : start + per_line], " │ ")]
+        for start in range(0, len(cells), per_line)
+    ]
 
 
 def full_above(view: NodeView, gpus: Sequence[Gpu], own: Thresholds) -> float:
-    """The fill that is trouble for these cards together; none where their holders may fill them."""
+    """Return the VRAM fill ratio above which these GPUs, taken together, count as nearly full.
+
+    It is infinite if the pods on every one of them may fill it. `own` has this process's thresholds, which
+    apply if the node's exporter reports none.
+    """
     return math.inf if all(gpu.may_fill for gpu in gpus) else limit_of(view, "memory_full", own)
