@@ -1,5 +1,5 @@
 # Merge into your Alertmanager config: put the one route below first among your `routes`, add the
-# `inhibit_rules` to yours, and point the three receivers at your own. It touches no other alert.
+# `inhibit_rules` to yours, and point the three receivers at your own. Other alerts are not affected.
 route:
   receiver: gputop-inform
   routes:
@@ -10,7 +10,7 @@ route:
       group_interval: 1h
       repeat_interval: 24h
       routes:
-        # By node and not by name, so that all that one fault sets off is one incident.
+        # Group by node, not by alert name, so that all the alerts from one fault make one incident.
         - matchers: ['severity = "critical"']
           receiver: gputop-page
           group_by: [cluster, node]
@@ -29,7 +29,7 @@ receivers:
   - name: gputop-inform
 
 inhibit_rules:
-  # A dead node explains all else on it, and a dead driver all but that.
+  # A NotReady node inhibits every other alert on that node. A failed driver inhibits all but NotReady.
   - source_matchers: ['alertname = "GputopNodeNotReady"']
     target_matchers: ['alertname =~ "Gputop.+"', 'alertname != "GputopNodeNotReady"']
     equal: [cluster, node]
@@ -37,7 +37,7 @@ inhibit_rules:
     target_matchers: ['alertname =~ "Gputop.+"', 'alertname !~ "Gputop(NodeNotReady|DriverDown)"']
     equal: [cluster, node]
 
-  # On one card: lost, then a hardware XID, then failed memory. Each explains what comes after it.
+  # On one GPU, each of these inhibits the later ones: GPU lost, hardware XID, failed row remapping.
   - source_matchers: ['alertname = "GputopGpuLost"']
     target_matchers: ['alertname =~ "Gputop.+"', 'alertname != "GputopGpuLost"']
     equal: [cluster, node, uuid]
@@ -48,7 +48,7 @@ inhibit_rules:
     target_matchers: ['alertname =~ "Gputop(Ecc.+|RowRemapPending|SlicesUnhealthy)"']
     equal: [cluster, node, uuid]
 
-  # A dead card takes slices from its node.
+  # A failed GPU removes slices from its node, which causes these alerts.
   - source_matchers: ['alertname =~ "Gputop(GpuLost|GpusMissing|XidHardware)"']
     target_matchers: ['alertname =~ "Gputop(Oversubscribed|AdmissionFailed)"']
     equal: [cluster, node]

@@ -1,9 +1,9 @@
-# Cards, drivers and nodes. The waits are staggered, so that the alert which explains the others fires
-# first and can inhibit them: a lost card, then a dead driver, then what either leaves behind.
+# Alerts about GPUs, drivers and nodes. The `for` durations are staggered, so that the root cause fires
+# first and can inhibit the rest: a lost GPU, then a failed driver, then the effects of either.
 groups:
   - name: gputop.hardware
     rules:
-      # With no source left, every card reads as lost. A cordon does not explain a lost card.
+      # Needs a working source, since without one every GPU reads as lost. A cordon does not suppress it.
       - alert: GputopGpuLost
         expr: |
           count by (cluster, node, gpu, uuid) (max by (cluster, node, gpu, uuid) (gputop_gpu_up) == 0)
@@ -14,7 +14,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: >-
-            {{ $labels.node }} GPU {{ $labels.gpu }} ({{ $labels.uuid }}) is lost: {{ $value }} card no longer answers.
+            {{ $labels.node }} GPU {{ $labels.gpu }} ({{ $labels.uuid }}) is lost: {{ $value }} GPU no longer responds.
           command: gputop drain {{ $labels.node }} --ignore-daemonsets --dry-run
           runbook_url: docs/runbooks.md#gputopgpulost
 
@@ -26,7 +26,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: >-
-            The NVIDIA driver on {{ $labels.node }} has stopped answering; it served {{ $value }} card(s).
+            The NVIDIA driver on {{ $labels.node }} has stopped responding; it served {{ $value }} GPU(s).
           command: gputop drain {{ $labels.node }} --ignore-daemonsets --dry-run
           runbook_url: docs/runbooks.md#gputopdriverdown
 
@@ -46,8 +46,8 @@ groups:
           command: gputop drain {{ $labels.node }} --ignore-daemonsets --dry-run
           runbook_url: docs/runbooks.md#gputopnodenotready
 
-      # A card that is listed as lost has an alert of its own. After a reboot it is not listed at all.
-      # The same reboot may restart the cluster role, which then forgets the count; hence the look back.
+      # GputopGpuLost covers a GPU that the driver lists as lost. After a reboot it is not listed at all.
+      # That reboot may also restart the cluster exporter, which forgets the count, so look back one day.
       - alert: GputopGpusMissing
         expr: |
           (
@@ -64,7 +64,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: >-
-            {{ $labels.node }} has {{ $value }} card(s) fewer than it should.
+            {{ $labels.node }} has {{ $value }} GPU(s) fewer than expected.
           command: gputop doctor
           runbook_url: docs/runbooks.md#gputopgpusmissing
 
@@ -142,7 +142,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: >-
-            The device plugin has withdrawn {{ $value }} slice(s) of {{ $labels.node }} GPU {{ $labels.gpu }}.
+            The device plugin reports {{ $value }} unhealthy slice(s) on {{ $labels.node }} GPU {{ $labels.gpu }}.
           command: gputop drain {{ $labels.node }} --ignore-daemonsets --dry-run
           runbook_url: docs/runbooks.md#gputopslicesunhealthy
 
@@ -158,7 +158,7 @@ groups:
           command: gputop cordon {{ $labels.node }}
           runbook_url: docs/runbooks.md#gputopgpuhot
 
-      # A busy card at its power cap works as designed.
+      # Ignores the power cap, which a busy GPU reaches by design.
       - alert: GputopGpuThrottled
         expr: |
           max by (cluster, node, gpu, uuid, reason) (avg_over_time(gputop_gpu_throttled{reason!="power_cap"}[5m])) > 0.5
@@ -166,7 +166,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: >-
-            {{ $labels.node }} GPU {{ $labels.gpu }} is slowed by {{ $labels.reason }}
+            {{ $labels.node }} GPU {{ $labels.gpu }} is throttled by {{ $labels.reason }}
             {{ $value | humanizePercentage }} of the time.
           command: gputop cordon {{ $labels.node }}
           runbook_url: docs/runbooks.md#gputopgputhrottled

@@ -1,8 +1,8 @@
-# Silence: what would keep the other alerts from firing.
+# Alerts about gaps in monitoring, which would keep the other alerts from firing.
 groups:
   - name: gputop.monitoring
     rules:
-      # A node that hands its cards to virtual machines runs no exporter.
+      # A node that passes its GPUs to virtual machines runs no exporter.
       - alert: GputopExporterMissing
         expr: |
           (
@@ -17,11 +17,11 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: >-
-            {{ $labels.node }} is Ready, but no exporter reports on its cards (at least {{ $value }}).
+            {{ $labels.node }} is Ready, but no exporter reports on its GPUs (at least {{ $value }}).
           command: gputop doctor
           runbook_url: docs/runbooks.md#gputopexportermissing
 
-      # A cluster that has gone wholly silent is remembered for a day.
+      # If a cluster stops reporting altogether, this keeps firing for a day.
       - alert: GputopClusterRoleMissing
         expr: |
           (
@@ -34,8 +34,8 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: >-
-            The cluster role reports nothing, and {{ $value }} node exporter(s) do.
-            OOM kills, waiting pods and missing nodes go unseen.
+            The cluster exporter is not reporting; {{ $value }} node exporter(s) are.
+            OOM kills, Pending pods and missing nodes cannot be detected.
           command: gputop doctor
           runbook_url: docs/runbooks.md#gputopclusterrolemissing
 
@@ -51,7 +51,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: >-
-            The exporter {{ if $labels.node }}on {{ $labels.node }}{{ else }}of the cluster{{ end }} has had no answer
+            The {{ if $labels.node }}exporter on {{ $labels.node }}{{ else }}cluster exporter{{ end }} has had no response
             from {{ $labels.source }} {{ if gt $value 0.0 }}for {{ $value | humanizeDuration }}{{ else }}since it started{{ end }}.
           command: gputop doctor
           runbook_url: docs/runbooks.md#gputopsourcedown
@@ -62,7 +62,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: >-
-            The exporter on {{ $labels.node }} cannot see who uses {{ $value }} busy card(s).
+            The exporter on {{ $labels.node }} cannot see the processes on {{ $value }} busy GPU(s).
           command: gputop doctor
           runbook_url: docs/runbooks.md#gputopprocesslistblind
 

@@ -1,5 +1,5 @@
-# Every rule names the labels that it keeps, `cluster` among them. So a fleet scraped twice counts once,
-# and two clusters with the same node names stay apart.
+# Recording rules. Each lists the labels that it keeps, including `cluster`, so a fleet that is scraped twice
+# counts once, and two clusters with the same node names stay apart. The level `card:` means one physical GPU.
 groups:
   - name: gputop.cards
     rules:
@@ -16,15 +16,15 @@ groups:
           max by (cluster, node, gpu, uuid) (gputop_gpu_memory_used_bytes)
           / (card:gputop_gpu_memory_usable_bytes:max > 0)
 
-      # Pods on the card, with or without a slice.
+      # The number of pods on the GPU, with or without a slice.
       - record: card:gputop_pods:count
         expr: |
           count by (cluster, node, gpu, uuid) (
             group by (cluster, node, gpu, uuid, namespace, pod) (gputop_pod_gpu_slices or gputop_pod_gpu_memory_used_bytes)
           )
 
-      # The one user furthest over its budget. The host and the unattributed rest have no budget.
-      # The mean keeps two close rivals from taking turns.
+      # The pod or other owner that is furthest over its VRAM budget. Host and unattributed memory have no
+      # budget, so all of it counts. Averaging keeps the result from flapping between two similar pods.
       - record: card:gputop_memory_excess_bytes:top1
         expr: |
           topk by (cluster, node, gpu, uuid) (1,
@@ -47,7 +47,7 @@ groups:
 
   - name: gputop.fleet
     rules:
-      # The utilisation target: the mean over physical cards, each counted once.
+      # The utilisation target: the mean over physical GPUs, each counted once.
       - record: cluster:gputop_gpu_utilization:mean
         expr: avg by (cluster) (max by (cluster, node, uuid) (gputop_gpu_target_value{target="utilization"}))
 
@@ -59,8 +59,8 @@ groups:
 
   - name: gputop.maintenance
     rules:
-      # Each state outlasts its cause by 10 minutes: the driver and the exporter need time to come back,
-      # and a drain may evict the cluster role itself.
+      # Each state lasts 10 minutes longer than its cause: the driver and the exporter need time to come
+      # back, and a drain may evict the cluster exporter itself.
       - record: node:gputop_maintenance:bool
         expr: max by (cluster, node) (max_over_time(gputop_node_unschedulable[10m]))
         labels: {reason: cordon}
@@ -80,7 +80,7 @@ groups:
           * (1 - min by (cluster, node) (min_over_time(gputop_node_ready[15m])))
         labels: {reason: restart}
 
-      # A reason holds alerts off for its first 2 hours, so a forgotten cordon hides nothing for ever.
+      # Maintenance suppresses alerts for its first 2 hours only, so a forgotten cordon cannot hide a fault.
       - record: node:gputop_alert_hold:bool
         expr: |
           node:gputop_maintenance:bool == 1
@@ -88,9 +88,9 @@ groups:
 
   - name: gputop.driver
     rules:
-      # A driver that has worked and no longer does; one that never has is a fault of the set-up.
-      # Without a driver the exporter's container may not start, and then only the lost slices tell.
-      # The value is the number of cards that the node has had.
+      # Nodes whose driver has stopped working. A driver that never worked is an installation problem.
+      # Without a driver the exporter's container may not start, and then the only sign is the lost slices.
+      # The value is the number of GPUs that the node has had.
       - record: node:gputop_driver_down:cards
         expr: |
           (

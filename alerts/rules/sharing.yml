@@ -1,10 +1,10 @@
-# What pods do to each other on a card, and what they hold without need.
+# Alerts about pods that compete for a shared GPU, or hold slices that they do not use.
 groups:
   - name: gputop.sharing
     rules:
-      # The wait is in the expression, since `for` would start again with each new culprit.
-      # The sole holder of a whole card may fill it: most frameworks do so on purpose.
-      # MIG and vGPU cut a card into fixed parts, so there only a MIG instance that is shared counts.
+      # The 5-minute wait is in the expression, since `for` would restart whenever the named pod changes.
+      # A pod that has a whole GPU to itself may fill it: most frameworks do so on purpose.
+      # MIG and vGPU divide a GPU into fixed parts, so on those GPUs only a shared MIG instance counts.
       - alert: GputopVramNearlyFull
         expr: |
           (
@@ -36,12 +36,12 @@ groups:
           summary: >-
             VRAM of {{ $labels.node }} GPU {{ $labels.gpu }}{{ if $labels.mig }} MIG {{ $labels.mig }}{{ end }}
             is {{ $value | humanizePercentage }} full
-            {{- if $labels.pod }}; {{ $labels.namespace }}/{{ $labels.pod }} is furthest over its share
+            {{- if $labels.pod }}; {{ $labels.namespace }}/{{ $labels.pod }} is furthest over its VRAM budget
             {{- else if $labels.owner }}; the largest excess is {{ $labels.owner }} memory{{ end }}.
           command: '{{ if $labels.mig }}gputop status -o wide{{ else }}gputop rebalance --dry-run{{ end }}'
           runbook_url: docs/runbooks.md#gputopvramnearlyfull
 
-      # Pages, because the next allocation fails in whichever pod makes it.
+      # Critical, because the next allocation fails in whichever pod makes it.
       - alert: GputopVramFilling
         expr: |
           (
@@ -61,7 +61,7 @@ groups:
           command: '{{ if $labels.pod }}gputop why {{ $labels.namespace }}/{{ $labels.pod }}{{ else }}gputop status -o wide{{ end }}'
           runbook_url: docs/runbooks.md#gputopvramfilling
 
-      # A fair share is no promise, so it counts only on a card, or a MIG instance, that is nearly full.
+      # A fair share is not a guarantee, so it counts only on a GPU or MIG instance that is nearly full.
       - alert: GputopPodOverBudget
         expr: |
           max by (cluster, node, gpu, uuid, namespace, pod, mig, kind) (
@@ -82,8 +82,8 @@ groups:
           command: '{{ if $labels.mig }}gputop why {{ $labels.namespace }}/{{ $labels.pod }}{{ else }}gputop enforce --dry-run{{ end }}'
           runbook_url: docs/runbooks.md#gputoppodoverbudget
 
-      # Counts the active pods that get under a quarter of an equal share of a saturated card.
-      # The driver does not tell a pod that waits from one that asks for little, hence "suspected".
+      # Counts the active pods that get under a quarter of an equal share of a saturated GPU.
+      # The driver cannot tell a starved pod from one that has little work, hence "suspected".
       - alert: GputopStarvationSuspected
         expr: |
           count by (cluster, node, gpu, uuid) (
@@ -107,8 +107,8 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: >-
-            {{ $labels.node }} GPU {{ $labels.gpu }} is saturated and {{ $value }} active pod(s) get little of it;
-            {{ $labels.namespace }}/{{ $labels.pod }} takes the most.
+            {{ $labels.node }} GPU {{ $labels.gpu }} is saturated and {{ $value }} active pod(s) get little GPU time;
+            {{ $labels.namespace }}/{{ $labels.pod }} uses the most.
           command: gputop rebalance --dry-run
           runbook_url: docs/runbooks.md#gputopstarvationsuspected
 
@@ -136,7 +136,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: >-
-            Pods on {{ $labels.node }} hold {{ $value }} more {{ $labels.resource }} than it has.
+            Pods on {{ $labels.node }} hold {{ $value }} more {{ $labels.resource }} than is allocatable.
           command: gputop doctor
           runbook_url: docs/runbooks.md#gputopoversubscribed
 

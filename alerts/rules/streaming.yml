@@ -1,4 +1,4 @@
-# NVENC. Streams get worse or fail to start, but none is lost, so nothing here pages.
+# Alerts about NVENC. Streams degrade or fail to start, but none is lost, so none of these is critical.
 groups:
   - name: gputop.streaming
     rules:
@@ -28,8 +28,8 @@ groups:
           command: gputop rebalance --dry-run
           runbook_url: docs/runbooks.md#gputopencoderlatencyhigh
 
-      # The cap is over all of a machine's GeForce cards together. On a machine with none, it comes from
-      # the settings, and every card counts.
+      # The session limit applies to all of a node's GeForce GPUs together. On a node without GeForce GPUs,
+      # it comes from the settings, and every GPU counts.
       - alert: GputopEncoderSessionCap
         expr: |
           sum by (cluster, node) (
@@ -43,6 +43,6 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: >-
-            {{ $labels.node }} has {{ $value }} NVENC sessions open, which is its cap; the next will fail.
+            {{ $labels.node }} has {{ $value }} NVENC sessions open, which is its limit; the next will fail.
           command: gputop cordon {{ $labels.node }}
           runbook_url: docs/runbooks.md#gputopencodersessioncap

@@ -1,4 +1,4 @@
-# The four targets, and the pods behind a miss.
+# Alerts about the four targets, and about the pods that cause a target to be missed.
 groups:
   - name: gputop.targets
     rules:
@@ -13,7 +13,7 @@ groups:
         labels: {severity: info}
         annotations:
           summary: >-
-            The fleet's cards are {{ $value | humanizePercentage }} busy, which is under the target.
+            The fleet's GPUs are {{ $value | humanizePercentage }} busy, which is under the target.
           command: gputop advise
           runbook_url: docs/runbooks.md#gputoputilizationlow
 
@@ -52,7 +52,7 @@ groups:
           command: gputop status
           runbook_url: docs/runbooks.md#gputopschedulingslow
 
-      # By the time of the kill, since increase() misses the first count of a new series.
+      # Uses the timestamp of the kill, since increase() misses the first count of a new series.
       - alert: GputopPodOomKilled
         expr: |
           time() - max by (cluster, node, namespace, pod, container) (gputop_pod_last_oom_kill_timestamp_seconds) < 900
@@ -64,7 +64,7 @@ groups:
           command: gputop why {{ $labels.namespace }}/{{ $labels.pod }}
           runbook_url: docs/runbooks.md#gputoppodoomkilled
 
-      # The longest wait of each namespace, so that a long queue is one alert.
+      # Fires only for the longest wait in each namespace, so that a long queue makes one alert.
       - alert: GputopPodWaiting
         expr: |
           topk by (cluster, namespace) (1,
@@ -74,7 +74,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: >-
-            {{ $labels.namespace }}/{{ $labels.pod }} has waited {{ $value | humanizeDuration }} for a GPU.
+            {{ $labels.namespace }}/{{ $labels.pod }} has been Pending for {{ $value | humanizeDuration }}, waiting for a GPU.
           command: gputop why {{ $labels.namespace }}/{{ $labels.pod }}
           runbook_url: docs/runbooks.md#gputoppodwaiting
 

@@ -23,7 +23,7 @@ tests:
     alertname: GputopUtilizationLow
     exp_alerts:
     - exp_labels: {cluster: fires, severity: info}
-      exp_annotations: {summary: 'The fleet''s cards are 79% busy, which is under the target.', command: gputop advise, runbook_url: docs/runbooks.md#gputoputilizationlow}
+      exp_annotations: {summary: 'The fleet''s GPUs are 79% busy, which is under the target.', command: gputop advise, runbook_url: docs/runbooks.md#gputoputilizationlow}
 - name: GputopSessionsOverTarget
   interval: 1m
   input_series:
@@ -106,7 +106,7 @@ tests:
     alertname: GputopPodWaiting
     exp_alerts:
     - exp_labels: {cluster: fires, namespace: vdi, pod: desk, severity: warning}
-      exp_annotations: {summary: vdi/desk has waited 16m 0s for a GPU., command: gputop why vdi/desk, runbook_url: docs/runbooks.md#gputoppodwaiting}
+      exp_annotations: {summary: 'vdi/desk has been Pending for 16m 0s, waiting for a GPU.', command: gputop why vdi/desk, runbook_url: docs/runbooks.md#gputoppodwaiting}
 - name: GputopAdmissionFailed
   interval: 1m
   input_series:
@@ -152,7 +152,7 @@ tests:
     alertname: GputopGpuLost
     exp_alerts:
     - exp_labels: {cluster: fires, node: gpu-1, gpu: '0', uuid: GPU-a, severity: critical}
-      exp_annotations: {summary: 'gpu-1 GPU 0 (GPU-a) is lost: 1 card no longer answers.', command: gputop drain gpu-1 --ignore-daemonsets --dry-run, runbook_url: docs/runbooks.md#gputopgpulost}
+      exp_annotations: {summary: 'gpu-1 GPU 0 (GPU-a) is lost: 1 GPU no longer responds.', command: gputop drain gpu-1 --ignore-daemonsets --dry-run, runbook_url: docs/runbooks.md#gputopgpulost}
 - name: GputopDriverDown
   interval: 1m
   input_series:
@@ -183,7 +183,7 @@ tests:
     alertname: GputopDriverDown
     exp_alerts:
     - exp_labels: {cluster: fires, node: gpu-1, severity: critical}
-      exp_annotations: {summary: The NVIDIA driver on gpu-1 has stopped answering; it served 1 card(s)., command: gputop drain gpu-1 --ignore-daemonsets --dry-run, runbook_url: docs/runbooks.md#gputopdriverdown}
+      exp_annotations: {summary: The NVIDIA driver on gpu-1 has stopped responding; it served 1 GPU(s)., command: gputop drain gpu-1 --ignore-daemonsets --dry-run, runbook_url: docs/runbooks.md#gputopdriverdown}
 - name: GputopDriverDown
   interval: 1m
   input_series:
@@ -204,7 +204,7 @@ tests:
     alertname: GputopDriverDown
     exp_alerts:
     - exp_labels: {cluster: fires, node: gpu-1, severity: critical}
-      exp_annotations: {summary: The NVIDIA driver on gpu-1 has stopped answering; it served 1 card(s)., command: gputop drain gpu-1 --ignore-daemonsets --dry-run, runbook_url: docs/runbooks.md#gputopdriverdown}
+      exp_annotations: {summary: The NVIDIA driver on gpu-1 has stopped responding; it served 1 GPU(s)., command: gputop drain gpu-1 --ignore-daemonsets --dry-run, runbook_url: docs/runbooks.md#gputopdriverdown}
 - name: GputopNodeNotReady
   interval: 1m
   input_series:
@@ -265,7 +265,7 @@ tests:
     alertname: GputopGpusMissing
     exp_alerts:
     - exp_labels: {cluster: fires, node: gpu-1, severity: critical}
-      exp_annotations: {summary: gpu-1 has 1 card(s) fewer than it should., command: gputop doctor, runbook_url: docs/runbooks.md#gputopgpusmissing}
+      exp_annotations: {summary: gpu-1 has 1 GPU(s) fewer than expected., command: gputop doctor, runbook_url: docs/runbooks.md#gputopgpusmissing}
 - name: GputopGpusMissing
   interval: 1m
   input_series:
@@ -282,7 +282,7 @@ tests:
     alertname: GputopGpusMissing
     exp_alerts:
     - exp_labels: {cluster: fires, node: gpu-1, severity: critical}
-      exp_annotations: {summary: gpu-1 has 1 card(s) fewer than it should., command: gputop doctor, runbook_url: docs/runbooks.md#gputopgpusmissing}
+      exp_annotations: {summary: gpu-1 has 1 GPU(s) fewer than expected., command: gputop doctor, runbook_url: docs/runbooks.md#gputopgpusmissing}
 - name: GputopGpusMissing
   interval: 1m
   input_series:
@@ -298,7 +298,7 @@ tests:
     alertname: GputopGpusMissing
     exp_alerts:
     - exp_labels: {cluster: fires, node: gpu-1, severity: critical}
-      exp_annotations: {summary: gpu-1 has 1 card(s) fewer than it should., command: gputop doctor, runbook_url: docs/runbooks.md#gputopgpusmissing}
+      exp_annotations: {summary: gpu-1 has 1 GPU(s) fewer than expected., command: gputop doctor, runbook_url: docs/runbooks.md#gputopgpusmissing}
 - name: GputopXidHardware
   interval: 1m
   input_series:
@@ -391,7 +391,7 @@ tests:
     alertname: GputopSlicesUnhealthy
     exp_alerts:
     - exp_labels: {cluster: fires, node: gpu-1, gpu: '0', uuid: GPU-a, severity: warning}
-      exp_annotations: {summary: The device plugin has withdrawn 1 slice(s) of gpu-1 GPU 0., command: gputop drain gpu-1 --ignore-daemonsets --dry-run, runbook_url: docs/runbooks.md#gputopslicesunhealthy}
+      exp_annotations: {summary: The device plugin reports 1 unhealthy slice(s) on gpu-1 GPU 0., command: gputop drain gpu-1 --ignore-daemonsets --dry-run, runbook_url: docs/runbooks.md#gputopslicesunhealthy}
 - name: GputopGpuHot
   interval: 1m
   input_series:
@@ -419,7 +419,7 @@ tests:
     alertname: GputopGpuThrottled
     exp_alerts:
     - exp_labels: {cluster: fires, node: gpu-1, gpu: '0', uuid: GPU-a, reason: hw_thermal, severity: warning}
-      exp_annotations: {summary: gpu-1 GPU 0 is slowed by hw_thermal 100% of the time., command: gputop cordon gpu-1, runbook_url: docs/runbooks.md#gputopgputhrottled}
+      exp_annotations: {summary: gpu-1 GPU 0 is throttled by hw_thermal 100% of the time., command: gputop cordon gpu-1, runbook_url: docs/runbooks.md#gputopgputhrottled}
 - name: GputopVramNearlyFull
   interval: 1m
   input_series:
@@ -458,7 +458,7 @@ tests:
     alertname: GputopVramNearlyFull
     exp_alerts:
     - exp_labels: {cluster: fires, node: gpu-1, gpu: '0', uuid: GPU-a, namespace: vdi, pod: desk, severity: warning}
-      exp_annotations: {summary: VRAM of gpu-1 GPU 0 is 96% full; vdi/desk is furthest over its share., command: gputop rebalance --dry-run, runbook_url: docs/runbooks.md#gputopvramnearlyfull}
+      exp_annotations: {summary: VRAM of gpu-1 GPU 0 is 96% full; vdi/desk is furthest over its VRAM budget., command: gputop rebalance --dry-run, runbook_url: docs/runbooks.md#gputopvramnearlyfull}
 - name: GputopVramNearlyFull
   interval: 1m
   input_series:
@@ -682,7 +682,7 @@ tests:
     alertname: GputopStarvationSuspected
     exp_alerts:
     - exp_labels: {cluster: fires, node: gpu-1, gpu: '0', uuid: GPU-a, namespace: vdi, pod: desk, severity: warning}
-      exp_annotations: {summary: gpu-1 GPU 0 is saturated and 1 active pod(s) get little of it; vdi/desk takes the most., command: gputop rebalance --dry-run, runbook_url: docs/runbooks.md#gputopstarvationsuspected}
+      exp_annotations: {summary: gpu-1 GPU 0 is saturated and 1 active pod(s) get little GPU time; vdi/desk uses the most., command: gputop rebalance --dry-run, runbook_url: docs/runbooks.md#gputopstarvationsuspected}
 - name: GputopUseWithoutSlice
   interval: 1m
   input_series:
@@ -714,7 +714,7 @@ tests:
     alertname: GputopOversubscribed
     exp_alerts:
     - exp_labels: {cluster: fires, node: gpu-1, resource: nvidia.com/gpu, severity: warning}
-      exp_annotations: {summary: Pods on gpu-1 hold 1 more nvidia.com/gpu than it has., command: gputop doctor, runbook_url: docs/runbooks.md#gputopoversubscribed}
+      exp_annotations: {summary: Pods on gpu-1 hold 1 more nvidia.com/gpu than is allocatable., command: gputop doctor, runbook_url: docs/runbooks.md#gputopoversubscribed}
 - name: GputopIdleHolder
   interval: 1m
   input_series:
@@ -808,7 +808,7 @@ tests:
     alertname: GputopEncoderSessionCap
     exp_alerts:
     - exp_labels: {cluster: fires, node: gpu-1, severity: warning}
-      exp_annotations: {summary: 'gpu-1 has 8 NVENC sessions open, which is its cap; the next will fail.', command: gputop cordon gpu-1, runbook_url: docs/runbooks.md#gputopencodersessioncap}
+      exp_annotations: {summary: 'gpu-1 has 8 NVENC sessions open, which is its limit; the next will fail.', command: gputop cordon gpu-1, runbook_url: docs/runbooks.md#gputopencodersessioncap}
 - name: GputopExporterMissing
   interval: 1m
   input_series:
@@ -834,7 +834,7 @@ tests:
     alertname: GputopExporterMissing
     exp_alerts:
     - exp_labels: {cluster: fires, node: gpu-1, severity: warning}
-      exp_annotations: {summary: 'gpu-1 is Ready, but no exporter reports on its cards (at least 4).', command: gputop doctor, runbook_url: docs/runbooks.md#gputopexportermissing}
+      exp_annotations: {summary: 'gpu-1 is Ready, but no exporter reports on its GPUs (at least 4).', command: gputop doctor, runbook_url: docs/runbooks.md#gputopexportermissing}
 - name: GputopClusterRoleMissing
   interval: 1m
   input_series:
@@ -848,7 +848,7 @@ tests:
     alertname: GputopClusterRoleMissing
     exp_alerts:
     - exp_labels: {cluster: fires, severity: warning}
-      exp_annotations: {summary: 'The cluster role reports nothing, and 1 node exporter(s) do. OOM kills, waiting pods and missing nodes go unseen.', command: gputop doctor, runbook_url: docs/runbooks.md#gputopclusterrolemissing}
+      exp_annotations: {summary: 'The cluster exporter is not reporting; 1 node exporter(s) are. OOM kills, Pending pods and missing nodes cannot be detected.', command: gputop doctor, runbook_url: docs/runbooks.md#gputopclusterrolemissing}
 - name: GputopClusterRoleMissing
   interval: 1m
   input_series:
@@ -859,7 +859,7 @@ tests:
     alertname: GputopClusterRoleMissing
     exp_alerts:
     - exp_labels: {cluster: fires, severity: warning}
-      exp_annotations: {summary: 'The cluster role reports nothing, and 0 node exporter(s) do. OOM kills, waiting pods and missing nodes go unseen.', command: gputop doctor, runbook_url: docs/runbooks.md#gputopclusterrolemissing}
+      exp_annotations: {summary: 'The cluster exporter is not reporting; 0 node exporter(s) are. OOM kills, Pending pods and missing nodes cannot be detected.', command: gputop doctor, runbook_url: docs/runbooks.md#gputopclusterrolemissing}
 - name: GputopSourceDown
   interval: 1m
   input_series:
@@ -878,7 +878,7 @@ tests:
     alertname: GputopSourceDown
     exp_alerts:
     - exp_labels: {cluster: fires, node: gpu-1, role: node, source: kubelet, severity: warning}
-      exp_annotations: {summary: The exporter on gpu-1 has had no answer from kubelet for 11m 0s., command: gputop doctor, runbook_url: docs/runbooks.md#gputopsourcedown}
+      exp_annotations: {summary: The exporter on gpu-1 has had no response from kubelet for 11m 0s., command: gputop doctor, runbook_url: docs/runbooks.md#gputopsourcedown}
 - name: GputopSourceDown
   interval: 1m
   input_series:
@@ -889,7 +889,7 @@ tests:
     alertname: GputopSourceDown
     exp_alerts:
     - exp_labels: {cluster: fires, role: cluster, source: kubernetes, severity: warning}
-      exp_annotations: {summary: The exporter of the cluster has had no answer from kubernetes since it started., command: gputop doctor, runbook_url: docs/runbooks.md#gputopsourcedown}
+      exp_annotations: {summary: The cluster exporter has had no response from kubernetes since it started., command: gputop doctor, runbook_url: docs/runbooks.md#gputopsourcedown}
 - name: GputopProcessListBlind
   interval: 1m
   input_series:
@@ -900,7 +900,7 @@ tests:
     alertname: GputopProcessListBlind
     exp_alerts:
     - exp_labels: {cluster: fires, node: gpu-1, severity: warning}
-      exp_annotations: {summary: The exporter on gpu-1 cannot see who uses 1 busy card(s)., command: gputop doctor, runbook_url: docs/runbooks.md#gputopprocesslistblind}
+      exp_annotations: {summary: The exporter on gpu-1 cannot see the processes on 1 busy GPU(s)., command: gputop doctor, runbook_url: docs/runbooks.md#gputopprocesslistblind}
 - name: GputopWorkloadLabelsLost
   interval: 1m
   input_series:

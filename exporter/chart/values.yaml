@@ -4,17 +4,18 @@ image:
   # No image is published. This is the tag that `make image` builds; `localhost` keeps the kubelet
   # from pulling whatever a public registry has under the same name.
   repository: localhost/gputop-exporter
-  tag: ""  # the chart's appVersion
+  tag: ""  # defaults to the chart's appVersion
   pullPolicy: IfNotPresent
   pullSecrets: []
 
 port: 9450
 
-# gputop's settings file, for both roles. The alerts take their thresholds from it. For example:
+# gputop's settings file, for the node and cluster exporters. The alerts take their thresholds from it. For example:
 #   targets: {utilization: {min: 0.6}}
 #   pods: {allow_without_slice: [home/camera]}
 settings: {}
 
+# The node exporter, which runs on each GPU node.
 node:
   # beside:  a DaemonSet that finds the dcgm-exporter of its node, if there is one.
   # sidecar: a DaemonSet with dcgm-exporter and gputop-exporter in one pod.
@@ -32,11 +33,11 @@ node:
   kubeletRoot: /var/lib/kubelet
   # `auto` is `nvidia`, unless Helm can see that the cluster has no such RuntimeClass. "" is none.
   runtimeClassName: auto
-  # Ask for the driver by CDI annotation, as the GPU Operator's NRI plugin needs.
+  # Request the driver with a CDI annotation, as the GPU Operator's NRI plugin needs.
   cdi: false
-  # A folder on the host with the driver's lib64, where no runtime injects it. Needs `privileged`.
+  # The host directory that has the driver's lib64, for clusters where no runtime injects it. Needs `privileged`.
   driverRoot: ""
-  # Let the exporter see all MIG instances, which takes CAP_SYS_ADMIN.
+  # Let the exporter see all MIG instances. This adds CAP_SYS_ADMIN.
   mig: false
   privileged: false
 
@@ -54,8 +55,8 @@ node:
     - {key: karpenter.k8s.aws/instance-gpu-manufacturer, operator: In, values: [nvidia]}
     - {key: kubernetes.azure.com/accelerator, operator: In, values: [nvidia]}
     - {key: gpu, operator: In, values: ["true", "on"]}
-  # It leaves a node while any of these fails. The container holds the old driver's libraries, so only
-  # a new one can read the new driver.
+  # Its pod is removed from a node while any of these does not match. A running container keeps the old
+  # driver's libraries, so it must be recreated after a driver upgrade.
   onlyWhile:
     - key: nvidia.com/gpu.deploy.device-plugin
       operator: NotIn
@@ -79,11 +80,12 @@ node:
   extraVolumes: []
   extraVolumeMounts: []
 
+# The cluster exporter, a Deployment with one replica.
 cluster:
   enabled: true
   nodeSelector:
     kubernetes.io/os: linux
-  # So that it has a place in a cluster whose nodes all have GPUs.
+  # So that it can be scheduled in a cluster whose nodes all have GPUs.
   tolerations:
     - {key: nvidia.com/gpu, operator: Exists}
   affinity: {}
@@ -95,13 +97,13 @@ cluster:
     limits: {memory: 1Gi}
   extraEnv: []
 
-# In the next three, `enabled: auto` means: if the cluster has the Prometheus operator's kinds.
+# In monitors, alerts and dashboards, `enabled: auto` means: if the Prometheus Operator's CRDs are installed.
 monitors:
   # Without PodMonitors, a ConfigMap holds the same jobs as a plain scrape config.
   enabled: auto
   interval: 15s
   labels: {}
-  # Put on every series as `cluster`. Leave it empty if Prometheus adds that as an external label.
+  # The value of a `cluster` label on every series. Leave it empty if Prometheus adds that as an external label.
   cluster: ""
 
 alerts:
@@ -111,33 +113,33 @@ alerts:
   alertLabels: {}
   # Where you publish docs/runbooks.md. By default the links are paths in gputop's repository.
   runbookUrl: docs/runbooks.md
-  # Changes to single alerts. For example:
+  # Overrides for individual alerts. For example:
   #   GputopIdleHolder: {enabled: false}
   #   GputopGpuHot: {severity: critical, for: 5m}
   rules: {}
 
 dashboards:
   enabled: auto
-  namespace: ""  # the release's
+  namespace: ""  # defaults to the release's namespace
   labels:
     grafana_dashboard: "1"
   annotations: {}
 
-# ClusterRoles for people. Each list holds RBAC subjects, such as {kind: Group, name: gpu-oncall}.
+# ClusterRoles for the users of gputop. Each list holds RBAC subjects, such as {kind: Group, name: gpu-oncall}.
 people:
   enabled: true
   viewers: []
   operators: []
-  # Where they may use the pod proxy and the service proxy, besides this namespace. Each must exist.
+  # The namespaces, besides this one, in which they may use pods/proxy and services/proxy. Each must exist.
   proxyNamespaces: []
 
 networkPolicy:
   enabled: false
-  # Who may read the exporters. The pod proxy comes from the API server, so add its addresses as an ipBlock.
+  # Who may read the exporters. For pods/proxy, add the API server's addresses as an ipBlock.
   from:
     - namespaceSelector:
         matchLabels: {kubernetes.io/metadata.name: monitoring}
 
 openshift:
-  # A SecurityContextConstraints for the node role, and rights for platform monitoring.
+  # A SecurityContextConstraints for the node exporter, and RBAC permissions for platform monitoring.
   enabled: false

@@ -73,7 +73,7 @@ metadata:
     app.kubernetes.io/version: 0.1.0
 rules:
   - {apiGroups: [""], resources: [nodes, pods], verbs: [get, list, watch]}
-  # What plans and `doctor` read.
+  # Read by the actions' previews and by `doctor`.
   - apiGroups: [""]
     resources: [namespaces, persistentvolumeclaims, persistentvolumes, replicationcontrollers]
     verbs: [get, list]
@@ -86,7 +86,7 @@ rules:
     resources: [prometheuses, podmonitors, servicemonitors, prometheusrules]
     verbs: [get, list]
 ---
-# The proxy reaches any port of any pod, and ConfigMaps hold all sorts, so bind this in single namespaces.
+# Bind this only per namespace: the proxy reaches any port of any pod, and ConfigMaps can hold sensitive data.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -322,7 +322,7 @@ metadata:
     app.kubernetes.io/name: gputop-exporter
     app.kubernetes.io/version: 0.1.0
 spec:
-  # Two at once would count everything twice.
+  # Two replicas would count everything twice.
   replicas: 1
   strategy: {type: Recreate}
   selector:
@@ -372,7 +372,7 @@ spec:
             requests:
               cpu: 20m
               memory: 64Mi
-          # The image names the user, so that OpenShift is free to pick another.
+          # No runAsUser: the image sets the user, so OpenShift is free to assign another.
           securityContext:
             runAsNonRoot: true
             readOnlyRootFilesystem: true

@@ -1,14 +1,16 @@
-"""For each alert, series that fire it, beside others that stay just short of that.
+"""The test cases of each alert: series that fire it, and series that stay just short of firing it.
 
-A line is a metric without its prefix, then a column of values for each of several clusters that have the
-same node names. The first cluster fires and the others must not. A value is a constant, `-` for no series,
-or promtool's notation at one sample a minute; a line with one column holds for all clusters.
+Each line is a metric without its prefix, then one column of values for each of several clusters that have the
+same node names. The first cluster must fire and the others must not. A value is a constant, `-` for no
+series, or promtool's notation at one sample a minute. A line with one column applies to all clusters.
 """
 
 from typing import NamedTuple
 
 
 class Case(NamedTuple):
+    """Input series, and the labels and annotations with which `alert` must be firing at `minute`."""
+
     alert: str
     minute: int
     series: str
@@ -34,7 +36,7 @@ _TARGETS = [
         gpu_target_value{CARD2,target=utilization} 0.9 | 0.91 | 0.9
         gpu_threshold{CARD,name=utilization,bound=min} 0.8 | 0.8 | 0.5
         gpu_threshold{CARD2,name=utilization,bound=min} 0.8""",
-        "", "The fleet's cards are 79% busy, which is under the target.", "gputop advise"),
+        "", "The fleet's GPUs are 79% busy, which is under the target.", "gputop advise"),
     Case("SessionsOverTarget", 20, """
         gpu_target_value{CARD,target=sessions} 9 | 8 | 1 | 9
         gpu_threshold{CARD,name=sessions,bound=min} 4
@@ -58,7 +60,7 @@ _TARGETS = [
         pod_waiting_seconds{DESK} 960 | 900 | 960
         pod_waiting_seconds{OTHER} 950 | 10 | 950
         cluster_threshold{name=scheduling,bound=max} 5 | 5 | 3600""",
-        "DESK", "vdi/desk has waited 16m 0s for a GPU.", WHY),
+        "DESK", "vdi/desk has been Pending for 16m 0s, waiting for a GPU.", WHY),
     Case("AdmissionFailed", 20, """
         node_admission_failed_pods{NODE} 1 | 0 | 1
         node_driver_changing{NODE} 0 | 0 | 1""",
@@ -72,26 +74,26 @@ _HARDWARE = [
         source_up{NODE,role=node,source=dcgm} - | - | 1 | - | 1x4 0x5
         node_driver_changing{NODE} 0 | 0 | 0 | 1 | 0
         node_unschedulable{NODE} 1""",
-        "CARD", "gpu-1 GPU 0 (GPU-a) is lost: 1 card no longer answers.", DRAIN),
+        "CARD", "gpu-1 GPU 0 (GPU-a) is lost: 1 GPU no longer responds.", DRAIN),
     Case("DriverDown", 10, """
         gpu_up{CARD} 1x6 0x3 | 1x8 0x1 | - | 1x6 0x3 | 1x6 stale | 1
         source_up{NVML} 1x6 0x3 | 1x8 0x1 | 0 | 1x6 0x3 | 1x6 0x3 | -
         node_unschedulable{NODE} 0 | 0 | 0 | 1 | 0 | 0
         node_driver_released{NODE} 0 | 0 | 0 | 0 | 0x6 1x3 | 0""",
-        "NODE", "The NVIDIA driver on gpu-1 has stopped answering; it served 1 card(s).", DRAIN),
+        "NODE", "The NVIDIA driver on gpu-1 has stopped responding; it served 1 GPU(s).", DRAIN),
     # A reboot after which the driver does not load, and so the exporter's container does not start.
     Case("DriverDown", 30, """
         node_gpus_expected{NODE} 1
         source_up{NVML} 1x4 stale
         node_ready{NODE} 1x4 0x2 1x22 | 1x4 0x2 1x22 | 1x4 0x14 1x10
         node_slices_allocatable{NODE,resource=nvidia.com/gpu} 8x4 0x25 | 8 | 8x4 0x25""",
-        "NODE", "The NVIDIA driver on gpu-1 has stopped answering; it served 1 card(s).", DRAIN),
+        "NODE", "The NVIDIA driver on gpu-1 has stopped responding; it served 1 GPU(s).", DRAIN),
     Case("NodeNotReady", 10, """
         node_ready{NODE} 1x4 0x5 | 1x5 0x4 | 1x4 0x5
         node_unschedulable{NODE} 0 | 0 | 1
         node_slices_requested{NODE,resource=nvidia.com/gpu} 6""",
         "NODE", "GPU node gpu-1 is not Ready, with 6 slice(s) in use.", DRAIN),
-    # A cordon holds it off for two hours and no longer.
+    # A cordon suppresses it for two hours and no longer.
     Case("NodeNotReady", 140, """
         node_ready{NODE} 0
         node_unschedulable{NODE} 0x9 1x130 | 0x19 1x120""",
@@ -102,21 +104,21 @@ _HARDWARE = [
         gpu_up{CARD2} - | 1 | 0 | - | -
         source_up{NVML} 1 | 1 | 1 | 0 | 1
         node_unschedulable{NODE} 0 | 0 | 0 | 0 | 1""",
-        "NODE", "gpu-1 has 1 card(s) fewer than it should.", DOCTOR),
-    # After a reboot the exporter is new, and has never seen the card.
+        "NODE", "gpu-1 has 1 GPU(s) fewer than expected.", DOCTOR),
+    # After a reboot the exporter is new, and has never seen the GPU.
     Case("GpusMissing", 40, """
         node_gpus_expected{NODE} 1
         node_ready{NODE} 1x4 0x2 1x32
         gpu_up{CARD} 1x4 stale | 1x4 stale _x14 1x19
         source_up{NVML} 1x4 stale _x4 1x29""",
-        "NODE", "gpu-1 has 1 card(s) fewer than it should.", DOCTOR),
-    # The cluster role has restarted too, and the node's labels now count one card.
+        "NODE", "gpu-1 has 1 GPU(s) fewer than expected.", DOCTOR),
+    # The cluster exporter has restarted too, and the node's labels now count one GPU.
     Case("GpusMissing", 40, """
         node_gpus_expected{NODE} 2x4 stale _x4 1x30
         node_gpus_stated{NODE} - | _x35 1x5
         gpu_up{CARD} 1x4 stale _x4 1x30
         gpu_up{CARD2} 1x4 stale""",
-        "NODE", "gpu-1 has 1 card(s) fewer than it should.", DOCTOR),
+        "NODE", "gpu-1 has 1 GPU(s) fewer than expected.", DOCTOR),
     Case("XidHardware", 20, """
         gpu_xid_last_timestamp_seconds{CARD,xid=79,class=hardware} _x6 360x14 | _x5 300x15 | -
         gpu_xid_last_timestamp_seconds{CARD,xid=43,class=info} _x6 360x14""",
@@ -139,7 +141,7 @@ _HARDWARE = [
         gpu_slices{CARD,state=unhealthy} 1 | 0 | 1
         gpu_slices{CARD,state=free} 7
         node_driver_changing{NODE} 0 | 0 | 1""",
-        "CARD", "The device plugin has withdrawn 1 slice(s) of gpu-1 GPU 0.", DRAIN),
+        "CARD", "The device plugin reports 1 unhealthy slice(s) on gpu-1 GPU 0.", DRAIN),
     Case("GpuHot", 15, """
         gpu_temperature_celsius{CARD} 86 | 85 | 86
         gpu_threshold{CARD,name=temperature,bound=max} 85 | 85 | 90""",
@@ -147,7 +149,7 @@ _HARDWARE = [
     Case("GpuThrottled", 15, """
         gpu_throttled{CARD,reason=hw_thermal} 1 | 0 1 0 0 1 0 0 1 0 0 1 0 0 1 0 0
         gpu_throttled{CARD,reason=power_cap} 1""",
-        "CARD,reason=hw_thermal", "gpu-1 GPU 0 is slowed by hw_thermal 100% of the time.",
+        "CARD,reason=hw_thermal", "gpu-1 GPU 0 is throttled by hw_thermal 100% of the time.",
         "gputop cordon gpu-1"),
 ]  # fmt: skip
 
@@ -161,7 +163,8 @@ _SHARING = [
         pod_gpu_memory_budget_bytes{CARD,DESK,kind=fair_share} 125
         pod_gpu_memory_used_bytes{CARD,OTHER} 600
         pod_gpu_memory_budget_bytes{CARD,OTHER,kind=explicit} 600""",
-        "CARD,DESK", "VRAM of gpu-1 GPU 0 is 96% full; vdi/desk is furthest over its share.", REBALANCE),
+        "CARD,DESK", "VRAM of gpu-1 GPU 0 is 96% full; vdi/desk is furthest over its VRAM budget.",
+        REBALANCE),
     Case("VramNearlyFull", 10, _VRAM + """
         gpu_info{CARD,sharing=time-slicing} 1 | -
         gpu_info{CARD,sharing=none} - | 1
@@ -174,7 +177,7 @@ _SHARING = [
         gpu_info{CARD,sharing=mps} 1
         gpu_memory_used_bytes{CARD} 960 | 950""",
         "CARD", "VRAM of gpu-1 GPU 0 is 96% full.", REBALANCE),
-    # The card is full in each. An instance counts when it is full itself, and shared.
+    # The GPU is full in every cluster. An instance counts when it is full itself, and shared.
     Case("VramNearlyFull", 10, _VRAM + """
         gpu_info{CARD,sharing=mig-time-slicing} 1
         gpu_memory_used_bytes{CARD} 990
@@ -225,8 +228,8 @@ _SHARING = [
         pod_gpu_idle{CARD,DESK} 0
         pod_gpu_utilization_ratio{CARD,OTHER} 0.12 | 0.12 | 0.13 | 0 | 0.12
         pod_gpu_idle{CARD,OTHER} 0 | 0 | 0 | 1 | 0""",
-        "CARD,DESK", "gpu-1 GPU 0 is saturated and 1 active pod(s) get little of it; "
-        "vdi/desk takes the most.", REBALANCE),
+        "CARD,DESK", "gpu-1 GPU 0 is saturated and 1 active pod(s) get little GPU time; "
+        "vdi/desk uses the most.", REBALANCE),
     Case("UseWithoutSlice", 15, """
         pod_gpu_memory_used_bytes{CARD,DESK} 1048576
         pod_gpu_slices{CARD,DESK} 0 | 0 | 1
@@ -235,7 +238,8 @@ _SHARING = [
     Case("Oversubscribed", 20, """
         node_slices_oversubscribed{NODE,resource=nvidia.com/gpu} 1 | 0 | 1
         node_driver_changing{NODE} 0 | 0 | 1""",
-        "NODE,resource=nvidia.com/gpu", "Pods on gpu-1 hold 1 more nvidia.com/gpu than it has.", DOCTOR),
+        "NODE,resource=nvidia.com/gpu",
+        "Pods on gpu-1 hold 1 more nvidia.com/gpu than is allocatable.", DOCTOR),
     Case("IdleHolder", 70, """
         pod_gpu_quiet_seconds{CARD,DESK} 0+60x70
         pod_gpu_idle{CARD,DESK} 0x9 1x60 | 0x10 1x59 | 1 | -
@@ -258,7 +262,7 @@ _STREAMING = [
         gpu_encoder_sessions{CARD} 2 | 2 | 0
         gpu_threshold{CARD,name=encoder_latency,bound=max} 0.05""",
         "CARD", "gpu-1 GPU 0 takes 51ms to encode a frame.", REBALANCE),
-    # Neither card is at the cap by itself.
+    # Neither GPU is at the limit by itself.
     Case("EncoderSessionCap", 5, """
         gpu_encoder_sessions{CARD} 5
         gpu_encoder_sessions{CARD2} 3 | 2 | 3 | 3
@@ -266,7 +270,7 @@ _STREAMING = [
         gpu_mode_info{CARD2,geforce=true} 1 | 1 | - | 1
         gpu_mode_info{CARD2,geforce=false} - | - | 1 | -
         node_encoder_session_limit{NODE} 8 | 8 | 8 | -""",
-        "NODE", "gpu-1 has 8 NVENC sessions open, which is its cap; the next will fail.",
+        "NODE", "gpu-1 has 8 NVENC sessions open, which is its limit; the next will fail.",
         "gputop cordon gpu-1"),
 ]  # fmt: skip
 
@@ -277,26 +281,26 @@ _MONITORING = [
         node_exporter_info{NODE} - | 1 | - | - | -
         node_info{NODE,sharing=passthrough} - | - | - | 1 | -
         node_driver_changing{NODE} 0 | 0 | 0 | 0 | 1""",
-        "NODE", "gpu-1 is Ready, but no exporter reports on its cards (at least 4).", DOCTOR),
+        "NODE", "gpu-1 is Ready, but no exporter reports on its GPUs (at least 4).", DOCTOR),
     Case("ClusterRoleMissing", 20, """
         node_exporter_info{NODE} 1
         build_info{role=cluster} - | 1 | 1x9 stale""",
-        "", "The cluster role reports nothing, and 1 node exporter(s) do. "
-        "OOM kills, waiting pods and missing nodes go unseen.", DOCTOR),
+        "", "The cluster exporter is not reporting; 1 node exporter(s) are. "
+        "OOM kills, Pending pods and missing nodes cannot be detected.", DOCTOR),
     Case("ClusterRoleMissing", 25, "build_info{role=cluster} 1x4 stale | 1",
-        "", "The cluster role reports nothing, and 0 node exporter(s) do. "
-        "OOM kills, waiting pods and missing nodes go unseen.", DOCTOR),
+        "", "The cluster exporter is not reporting; 0 node exporter(s) are. "
+        "OOM kills, Pending pods and missing nodes cannot be detected.", DOCTOR),
     Case("SourceDown", 15, """
         source_up{NODE,role=node,source=kubelet} 1x4 0x10 | 1x5 0x9 | - | 1x4 0x10
         source_last_success_timestamp_seconds{NODE,role=node,source=kubelet} 240 | 300 | - | 240
         node_unschedulable{NODE} 0 | 0 | 0 | 1""",
-        "NODE,role=node,source=kubelet", "The exporter on gpu-1 has had no answer from kubelet for 11m 0s.",
+        "NODE,role=node,source=kubelet", "The exporter on gpu-1 has had no response from kubelet for 11m 0s.",
         DOCTOR),
     Case("SourceDown", 15, "source_up{role=cluster,source=kubernetes} 0 | 1",
         "role=cluster,source=kubernetes",
-        "The exporter of the cluster has had no answer from kubernetes since it started.", DOCTOR),
+        "The cluster exporter has had no response from kubernetes since it started.", DOCTOR),
     Case("ProcessListBlind", 20, "gpu_process_list_blind{CARD} 1 | 0",
-        "NODE", "The exporter on gpu-1 cannot see who uses 1 busy card(s).", DOCTOR),
+        "NODE", "The exporter on gpu-1 cannot see the processes on 1 busy GPU(s).", DOCTOR),
     Case("WorkloadLabelsLost", 15, """
         pod_info{NODE,job=pods,namespace=gputop,pod=gputop-x,exported_namespace=vdi,exported_pod=desk} 1 | -
         pod_info{NODE,job=pods,DESK} - | 1""",

@@ -1,28 +1,30 @@
-"""Whole stretches of a fleet's life, in the notation of `cases`, with the alerts that each may fire."""
+"""Scenarios of several hours, in the notation of `cases`, with the alerts that each must fire."""
 
 from typing import NamedTuple
 
 
 class Day(NamedTuple):
+    """One scenario: `minutes` of input series, and the alerts that they fire."""
+
     name: str
     minutes: int
     series: str
     fired: tuple[str, ...]
-    """All that fire at any time in it."""
+    """Every alert that fires at any time during the scenario."""
 
 
-def _card(card: str, sharing: str) -> str:
+def _gpu(gpu: str, sharing: str) -> str:
     return f"""
-        gpu_info{{{card},sharing={sharing}}} 1
-        gpu_up{{{card}}} 1
-        gpu_memory_total_bytes{{{card}}} 1000
-        gpu_ecc_errors_total{{{card},kind=uncorrected}} 1
-        gpu_threshold{{{card},name=utilization,bound=min}} 0.8
-        gpu_threshold{{{card},name=sessions,bound=max}} 8
-        gpu_threshold{{{card},name=memory_full,bound=max}} 0.95
-        gpu_threshold{{{card},name=saturated,bound=max}} 0.95
-        gpu_threshold{{{card},name=encoder_saturated,bound=max}} 0.9
-        gpu_threshold{{{card},name=temperature,bound=max}} 85"""
+        gpu_info{{{gpu},sharing={sharing}}} 1
+        gpu_up{{{gpu}}} 1
+        gpu_memory_total_bytes{{{gpu}}} 1000
+        gpu_ecc_errors_total{{{gpu},kind=uncorrected}} 1
+        gpu_threshold{{{gpu},name=utilization,bound=min}} 0.8
+        gpu_threshold{{{gpu},name=sessions,bound=max}} 8
+        gpu_threshold{{{gpu},name=memory_full,bound=max}} 0.95
+        gpu_threshold{{{gpu},name=saturated,bound=max}} 0.95
+        gpu_threshold{{{gpu},name=encoder_saturated,bound=max}} 0.9
+        gpu_threshold{{{gpu},name=temperature,bound=max}} 85"""
 
 
 _CLUSTER = """
@@ -30,14 +32,14 @@ _CLUSTER = """
     cluster_threshold{name=oom,bound=max} 0
     cluster_threshold{name=scheduling,bound=max} 5"""
 
-_NODE = f"""{_CLUSTER}{_card("CARD", "time-slicing")}{_card("CARD2", "none")}
+_NODE = f"""{_CLUSTER}{_gpu("CARD", "time-slicing")}{_gpu("CARD2", "none")}
     node_ready{{NODE}} 1
     node_unschedulable{{NODE}} 0
     node_gpus_expected{{NODE}} 2
     node_exporter_info{{NODE}} 1
     source_up{{NVML}} 1"""
 
-# Desktops fill one card and outgrow their fair shares; a job loads its model until the other is full.
+# Desktops fill one GPU and outgrow their fair shares; a job loads its model until the other is full.
 _BUSY = """
     gpu_utilization_ratio{CARD} 0.99
     gpu_target_value{CARD,target=utilization} 0.97
@@ -80,23 +82,26 @@ _QUIET = """
 
 
 def _upgrade(node: str, start: int, leaves: bool) -> str:
-    """Half an hour: a cordon, a reboot, no slices, and an exporter that leaves or else lets go."""
+    """Return the series of a 30-minute driver upgrade: a cordon, a reboot and a time without slices.
 
-    def spell(usual: int, during: int | None, after: int, minutes: int) -> str:
+    If `leaves`, the exporter's pod leaves the node meanwhile. Otherwise it stays and releases the driver.
+    """
+
+    def values(usual: int, during: int | None, after: int, minutes: int) -> str:
         middle = f"stale _x{minutes - 1}" if during is None else f"{during}x{minutes - 1}"
         return f"{usual}x{start + after - 1} {middle} {usual}x{180 - start - after - minutes}"
 
     return f"""
         node_gpus_expected{{node={node}}} 1
-        node_driver_changing{{node={node}}} {spell(0, 1, 0, 30)}
-        node_unschedulable{{node={node}}} {spell(0, 1, 1, 29)}
-        node_ready{{node={node}}} {spell(1, 0, 8, 8)}
-        node_slices_allocatable{{node={node},resource=r}} {spell(8, 0, 3, 28)}
-        node_slices_oversubscribed{{node={node},resource=r}} {spell(0, 2, 3, 28)}
-        node_exporter_info{{node={node}}} {spell(1, None, 3, 32) if leaves else 1}
-        node_driver_released{{node={node}}} {spell(0, None if leaves else 1, 3, 25)}
-        source_up{{node={node},role=node,source=nvml}} {spell(1, None if leaves else 0, 3, 32)}
-        gpu_up{{node={node},gpu=0,uuid={node}}} {spell(1, None if leaves else 0, 3, 32)}"""
+        node_driver_changing{{node={node}}} {values(0, 1, 0, 30)}
+        node_unschedulable{{node={node}}} {values(0, 1, 1, 29)}
+        node_ready{{node={node}}} {values(1, 0, 8, 8)}
+        node_slices_allocatable{{node={node},resource=r}} {values(8, 0, 3, 28)}
+        node_slices_oversubscribed{{node={node},resource=r}} {values(0, 2, 3, 28)}
+        node_exporter_info{{node={node}}} {values(1, None, 3, 32) if leaves else 1}
+        node_driver_released{{node={node}}} {values(0, None if leaves else 1, 3, 25)}
+        source_up{{node={node},role=node,source=nvml}} {values(1, None if leaves else 0, 3, 32)}
+        gpu_up{{node={node},gpu=0,uuid={node}}} {values(1, None if leaves else 0, 3, 32)}"""
 
 
 DAYS = [

@@ -15,7 +15,7 @@ from tools.generate.rule_tests import ALERTS, ALERTS_FOLDER, day_test, suite
 CONFIG = ALERTS_FOLDER / "alertmanager.yml"
 CARD = {"gpu": "0", "uuid": "GPU-a"}
 
-_DEAD_CARD = """
+_DEAD_GPU = """
     build_info{role=cluster} 1
     node_exporter_info{NODE} 1
     node_gpus_expected{NODE} 1
@@ -41,11 +41,11 @@ def alert(name, cluster, node="gpu-1", **labels):
 
 def uninhibited(manager, alerts):
     manager.send(alerts)
-    sent = [one["labels"] for one in alerts]
+    sent = [sent_alert["labels"] for sent_alert in alerts]
     return {
-        tuple(one["labels"][key].removeprefix("Gputop") for key in ("alertname", "cluster", "node"))
-        for one in manager.alerts()
-        if one["labels"] in sent and not one["status"]["inhibitedBy"]
+        tuple(received["labels"][key].removeprefix("Gputop") for key in ("alertname", "cluster", "node"))
+        for received in manager.alerts()
+        if received["labels"] in sent and not received["status"]["inhibitedBy"]
     }
 
 
@@ -56,8 +56,8 @@ def uninhibited(manager, alerts):
         ("DriverDown", {}, "1x9 0x50", _FOLLOWERS | {"SourceDown": {}}),
     ],
 )
-def test_one_dead_card_pages_once(cause, labels, nvml, followers, manager, tmp_path):
-    test = day_test(Day(cause, 60, f"{_DEAD_CARD}\nsource_up{{NVML}} {nvml}", (cause, *followers)))
+def test_one_dead_gpu_pages_once(cause, labels, nvml, followers, manager, tmp_path):
+    test = day_test(Day(cause, 60, f"{_DEAD_GPU}\nsource_up{{NVML}} {nvml}", (cause, *followers)))
     # Nothing else is firing unless the cause has been for a minute, which outlasts the route's group_wait.
     others, first = (f'ALERTS{{alertstate="firing", alertname{op}"Gputop{cause}"}}' for op in ("!=", "="))
     alone = f"max_over_time(({others} unless on () {first} offset 1m)[1h:1m])"
@@ -72,7 +72,7 @@ def test_one_dead_card_pages_once(cause, labels, nvml, followers, manager, tmp_p
     wait_for(lambda: uninhibited(manager, alerts) == {(cause, cause, "gpu-1")})
 
 
-def test_a_dead_node_hides_nothing_on_another_node_or_in_another_cluster(manager):
+def test_a_dead_node_inhibits_nothing_on_another_node_or_in_another_cluster(manager):
     alerts = [
         alert("NodeNotReady", "eu"),
         alert("DriverDown", "eu"),
@@ -83,7 +83,7 @@ def test_a_dead_node_hides_nothing_on_another_node_or_in_another_cluster(manager
     wait_for(lambda: uninhibited(manager, alerts) == expected)
 
 
-def test_a_lost_card_hides_nothing_on_its_neighbour(manager):
+def test_a_lost_gpu_inhibits_nothing_on_its_neighbour(manager):
     alerts = [
         alert("GpuLost", "lab", **CARD),
         alert("GpuHot", "lab", **CARD),
@@ -104,8 +104,8 @@ def test_a_lost_card_hides_nothing_on_its_neighbour(manager):
 )
 def test_merged_into_another_config_it_routes_our_alerts_alone(name, severity, receiver, tmp_path):
     config = yaml.safe_load(CONFIG.read_text())
-    theirs = {"matchers": ["severity = critical"], "receiver": "their-pager"}
-    config["route"] = {"receiver": "theirs", "routes": [*config["route"]["routes"], theirs]}
+    other_route = {"matchers": ["severity = critical"], "receiver": "their-pager"}
+    config["route"] = {"receiver": "theirs", "routes": [*config["route"]["routes"], other_route]}
     config["receivers"] += [{"name": "theirs"}, {"name": "their-pager"}]
     (tmp_path / "merged.yml").write_text(yaml.safe_dump(config))
     command = ["config", "routes", "test", f"--config.file={tmp_path / 'merged.yml'}"]

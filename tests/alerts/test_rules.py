@@ -61,8 +61,8 @@ def test_every_summary_gives_the_value():
 
 
 def test_every_alert_has_a_runbook_entry_that_ends_in_its_command():
-    page = (ALERTS_FOLDER.parent / "docs/runbooks.md").read_text()
-    entries = dict(re.findall(r"^### (\w+)\n(.*?)(?=^##|\Z)", page, re.MULTILINE | re.DOTALL))
+    runbooks = (ALERTS_FOLDER.parent / "docs/runbooks.md").read_text()
+    entries = dict(re.findall(r"^### (\w+)\n(.*?)(?=^##|\Z)", runbooks, re.MULTILINE | re.DOTALL))
     assert set(entries) == set(ALERTS)
     for name, entry in entries.items():
         command = next(case.command for case in CASES if "Gputop" + case.alert == name)

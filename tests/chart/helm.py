@@ -23,7 +23,7 @@ Json = dict[str, Any]
 
 
 class HelmError(Exception):
-    pass
+    """Helm exited with an error. The message is its output."""
 
 
 def helm(*args: object, values: Json | None = None, kubeconfig: str = os.devnull) -> str:
@@ -41,7 +41,7 @@ def template(*flags: object, values: Json | None = None, chart: Path = CHART) ->
 
 
 def render(*flags: object, values: Json | None = None, chart: Path = CHART) -> dict[str, Json]:
-    """The objects by `Kind/name`, less the release's prefix."""
+    """Return the rendered objects by `Kind/name`, without the release's prefix."""
     return {
         f"{obj['kind']}/{obj['metadata']['name'].removeprefix('gputop-')}": obj
         for obj in yaml.safe_load_all(template(*flags, values=values, chart=chart))

@@ -1,4 +1,4 @@
-"""A GPU node for the installed exporter to read: the stand-in driver, kubelet and /proc, and real pods."""
+"""A GPU node for the installed exporter to read: a fake driver, kubelet and /proc, and real pods."""
 
 import sys
 from contextlib import contextmanager
@@ -15,7 +15,7 @@ UUID = nvml.card_uuid(0)
 
 @contextmanager
 def exporter(folder, *args, address=None, env=None):
-    """Gives its `HOST:PORT` once it is ready."""
+    """Run gputop-exporter, and yield its `HOST:PORT` once it is ready."""
     address = address or f"127.0.0.1:{processes.free_port()}"
     command = [Path(sys.executable).with_name("gputop-exporter"), *args, f"--listen={address}"]
     with processes.Process(command, folder / f"exporter-{address}.log", env=env) as process:
@@ -23,7 +23,7 @@ def exporter(folder, *args, address=None, env=None):
         yield address
 
 
-class SharedCard:
+class SharedGpu:
     """One A10 in four slices on `gpu-1`, of which vdi/desk-0 and vdi/desk-1 hold one each."""
 
     def __init__(self, folder, cluster, kubelet):
@@ -45,6 +45,6 @@ class SharedCard:
 
 
 @contextmanager
-def shared_card(folder, cluster):
+def shared_gpu(folder, cluster):
     with Kubelet() as kubelet:
-        yield SharedCard(folder, cluster, kubelet)
+        yield SharedGpu(folder, cluster, kubelet)

@@ -1,11 +1,11 @@
-"""The roles for people, tried with the real commands."""
+"""The ClusterRoles for users, tested with the real commands."""
 
 import json
 import subprocess
 import sys
 from pathlib import Path
 
-from tests.chart.node import exporter, shared_card
+from tests.chart.node import exporter, shared_gpu
 from tests.chart.test_server import install
 from tests.lab.processes import wait_for
 
@@ -22,20 +22,20 @@ def may(cluster, user, *what):
 
 
 def test_a_viewer_reads_the_exporters_through_the_proxy_and_changes_nothing(cluster, netns, tmp_path):
-    with shared_card(tmp_path, cluster) as card:
+    with shared_gpu(tmp_path, cluster) as gpu_node:
         install(cluster, values={"people": PEOPLE, "node": {"podAnnotations": {"lab/ip": "192.0.2.10"}}})
-        viewer, flags = cluster.kubeconfig_for("ann"), [*card.flags, f"--kubeconfig={cluster.kubeconfig}"]
+        viewer, flags = cluster.kubeconfig_for("ann"), [*gpu_node.flags, f"--kubeconfig={cluster.kubeconfig}"]
 
         def memory():
             (node,) = json.loads(gputop(viewer, "status", "-o", "json").stdout)["nodes"]
             return {pod["name"]: pod["memory_used_bytes"] for gpu in node["gpus"] for pod in gpu["pods"]}
 
-        with exporter(tmp_path, *flags, address="192.0.2.10:9450", env=card.env):
+        with exporter(tmp_path, *flags, address="192.0.2.10:9450", env=gpu_node.env):
             wait_for(lambda: memory() == {"desk-0": 2**30, "desk-1": 2**31})
 
     findings = gputop(viewer, "doctor", "-o", "json").stdout
     assert "findings" in json.loads(findings)
-    assert "lacks the right" not in findings
+    assert "Forbidden: context" not in findings
     assert gputop(viewer, "cordon", "gpu-1", "--yes").returncode == 1
     assert not cluster.node("gpu-1")["spec"].get("unschedulable")
     assert not may(cluster, "ann", "get", "pods", "--subresource=proxy", "-n", "vdi")
@@ -56,7 +56,7 @@ def test_an_operator_rebalances_drains_and_uncordons(cluster):
     def run(*args):
         done = gputop(operator, *args, "--yes")
         assert done.returncode == 0, done.stdout + done.stderr
-        assert "lacks the right" not in done.stdout + done.stderr
+        assert "Forbidden: context" not in done.stdout + done.stderr
 
     run("rebalance", "--by", "slices", "--include-streaming")
     wait_for(lambda: on_first() == 8)

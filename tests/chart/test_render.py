@@ -37,7 +37,7 @@ def test_committed_manifests_are_current():
     )
 
 
-def test_node_role_has_the_least_that_it_needs():
+def test_node_exporter_has_the_least_privilege_that_it_needs():
     pod = node_pod()
     (container,) = pod["containers"]
     assert pod["hostPID"]
@@ -72,7 +72,7 @@ def test_node_role_has_the_least_that_it_needs():
         ("microk8s", '"path": "/var/snap/microk8s/common/var/lib/kubelet/pod-resources"'),
     ],
 )
-def test_preset_gives_the_node_role_what_its_platform_needs(preset, needed):
+def test_preset_gives_the_node_exporter_what_its_platform_needs(preset, needed):
     assert needed in json.dumps(node_pod("--values", PRESETS[preset]))
 
 
@@ -83,8 +83,8 @@ def test_cdi_takes_the_place_of_the_runtime_class():
 
 
 def test_sidecar_reads_the_dcgm_exporter_of_its_own_pod():
-    ours, theirs = node_pod("--set=node.mode=sidecar")["containers"]
-    assert f"--dcgm=http://127.0.0.1:{theirs['ports'][0]['containerPort']}/metrics" in ours["args"]
+    exporter, dcgm_exporter = node_pod("--set=node.mode=sidecar")["containers"]
+    assert f"--dcgm=http://127.0.0.1:{dcgm_exporter['ports'][0]['containerPort']}/metrics" in exporter["args"]
 
 
 def test_settings_reach_the_exporter_as_written_and_restart_it(tmp_path):
@@ -101,7 +101,7 @@ def test_settings_reach_the_exporter_as_written_and_restart_it(tmp_path):
         assert objects[name]["spec"]["template"] != render()[name]["spec"]["template"]
 
 
-def test_without_the_operators_kinds_it_makes_plain_config_in_their_place():
+def test_without_the_operators_crds_it_creates_plain_config_instead():
     objects = render()
     assert not [
         name for name in objects if name.startswith(("PodMonitor", "PrometheusRule")) or "dashboard" in name
@@ -115,8 +115,10 @@ def test_a_packaged_chart_holds_the_rules_and_dashboards_unchanged(tmp_path):
     helm("package", CHART, "--destination", tmp_path)
     objects = render(*OPERATOR_KINDS, chart=next(tmp_path.glob("*.tgz")))
     assert rules_of(objects) == RULES
-    held = {k: v for name, obj in objects.items() if "/dashboard-" in name for k, v in obj["data"].items()}
-    assert held == {path.name: text for path, text in dashboards().items()}
+    packaged = {
+        k: v for name, obj in objects.items() if "/dashboard-" in name for k, v in obj["data"].items()
+    }
+    assert packaged == {path.name: text for path, text in dashboards().items()}
 
 
 def test_a_chart_that_has_lost_its_links_says_so(tmp_path):
@@ -173,7 +175,7 @@ def test_a_change_to_one_alert_leaves_the_others():
     assert hot["annotations"]["runbook_url"] == "https://wiki.example/gpu#gputopgpuhot"
 
 
-def test_a_cluster_role_that_is_turned_off_is_not_missed():
+def test_disabling_the_cluster_exporter_also_disables_its_alert():
     objects = render(*OPERATOR_KINDS, "--set=cluster.enabled=false")
     assert not [name for name in objects if name.endswith("/cluster")]
     assert "GputopClusterRoleMissing" not in [rule.get("alert") for rule in rules_of(objects)]

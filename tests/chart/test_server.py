@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from tests.chart.helm import CHART, MANIFESTS, PRESETS, helm, render
-from tests.chart.node import exporter, shared_card
+from tests.chart.node import exporter, shared_gpu
 from tests.lab.controlplane import is_ready
 from tests.lab.processes import free_port, wait_for
 from tests.lab.prometheus import Prometheus
@@ -43,7 +43,7 @@ _KINDS = (
 
 @pytest.fixture
 def with_kinds(api_server):
-    """The operators' kinds, without their schemas: `test_render` holds the monitors and rules to theirs."""
+    """Install the operators' CRDs without schemas. `test_render` checks against the real schemas."""
     schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
     names = [f"crd/{plural}.{group}" for group, _, plural, _ in _KINDS]
     for group, kind, plural, scope in _KINDS:
@@ -75,7 +75,10 @@ def try_strictly(cluster, objects):
 
 
 def discovered(cluster, search):
-    """Debian's Prometheus lacks Kubernetes discovery, so give that one's labels, and the operator's."""
+    """Yield targets with the labels of Kubernetes discovery and the operator.
+
+    Debian's Prometheus is built without Kubernetes discovery.
+    """
     (namespace,) = search["namespaces"]["names"]
     for pod in cluster.pods(search["selectors"][0]["label"], namespace):
         (container,) = pod["spec"]["containers"]
@@ -132,7 +135,7 @@ def test_an_install_follows_what_the_cluster_has_and_an_uninstall_leaves_nothing
     assert installed() == {}
 
 
-def test_the_cluster_role_meets_the_restricted_pod_security_level_and_the_node_role_does_not(api_server):
+def test_only_the_cluster_exporter_meets_the_restricted_pod_security_level(api_server):
     labels = {"pod-security.kubernetes.io/warn": "restricted"}
     api_server.apply(
         {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "restricted", "labels": labels}}
@@ -187,30 +190,30 @@ def test_the_patch_adds_the_sidecar_to_what_the_daemonset_had_and_can_be_undone(
     assert "gputop" not in json.dumps(json.loads(left)["spec"])
 
 
-def test_both_roles_work_with_the_charts_rights_and_arguments_and_its_scrape_config_finds_them(
+def test_both_exporters_work_with_the_charts_rbac_and_arguments_and_its_scrape_config_finds_them(
     cluster, tmp_path
 ):
     def run(role, flags=(), env=None):
         (pod,) = wait_for(lambda: list(filter(is_ready, cluster.pods(f"gputop.io/exporter={role}"))))
         token = cluster.token_for(pod["spec"]["serviceAccountName"], "gputop")
-        own = [
+        local_flags = [
             f"--kubeconfig={cluster.write_kubeconfig({'token': token})}",
             f"--config={tmp_path / 'settings.yaml'}",
         ]
-        args = [*pod["spec"]["containers"][0]["args"], *own, *flags]
+        args = [*pod["spec"]["containers"][0]["args"], *local_flags, *flags]
         stack.enter_context(exporter(tmp_path, *args, address=f"{pod['status']['podIP']}:{port}", env=env))
 
-    def held(name, key):
+    def configmap_value(name, key):
         return cluster.request("GET", f"/api/v1/namespaces/gputop/configmaps/gputop-{name}")["data"][key]
 
     with ExitStack() as stack:
-        card, port = stack.enter_context(shared_card(tmp_path, cluster)), free_port()
+        gpu, port = stack.enter_context(shared_gpu(tmp_path, cluster)), free_port()
         cluster.add_pod("waits", namespace="vdi", gpus=3)
         install(cluster, values={"port": port, "monitors": {"interval": "1s", "cluster": "eu"}})
-        (tmp_path / "settings.yaml").write_text(held("settings", "settings.yaml"))
-        run("node", card.flags, card.env)
+        (tmp_path / "settings.yaml").write_text(configmap_value("settings", "settings.yaml"))
+        run("node", gpu.flags, gpu.env)
         run("cluster")
-        config = yaml.safe_load(held("scrape-config", "config"))
+        config = yaml.safe_load(configmap_value("scrape-config", "config"))
         for job in config["scrape_configs"]:
             job["static_configs"] = list(discovered(cluster, *job.pop("kubernetes_sd_configs")))
         prometheus = stack.enter_context(Prometheus(tmp_path, config))

@@ -6,8 +6,10 @@ import yaml
 from tests.grafana.typescript import misfits
 from tools.generate.dashboards.build import FOLDER, files
 
-BOARDS = {path.stem: json.loads(path.read_text()) for path in sorted(FOLDER.glob("*.json"))}
-PANELS = {f"{uid}: {panel['id']}": panel for uid, board in BOARDS.items() for panel in board["panels"]}
+DASHBOARDS = {path.stem: json.loads(path.read_text()) for path in sorted(FOLDER.glob("*.json"))}
+PANELS = {
+    f"{uid}: {panel['id']}": panel for uid, dashboard in DASHBOARDS.items() for panel in dashboard["panels"]
+}
 
 IMPORTS = """
 import type { Dashboard, GraphFieldConfig, TableFieldOptions } from '@grafana/schema';
@@ -23,7 +25,7 @@ def test_committed_dashboards_are_current():
 
 
 def test_dashboards_fit_grafanas_schema(tmp_path):
-    checks = {uid: ("Plain<Dashboard>", board) for uid, board in BOARDS.items()}
+    checks = {uid: ("Plain<Dashboard>", dashboard) for uid, dashboard in DASHBOARDS.items()}
     for name, panel in PANELS.items():
         checks[f"{name} options"] = (f"Some<Plain<{panel['type']}>>", panel["options"])
         fields = panel["fieldConfig"]
@@ -56,14 +58,14 @@ def test_every_selector_keeps_to_the_chosen_cluster():
 
 
 def test_dashboards_have_the_same_variables_and_link_to_each_other():
-    assert len(BOARDS) == 5
-    for uid, board in BOARDS.items():
-        variables = [variable["name"] for variable in board["templating"]["list"]]
+    assert len(DASHBOARDS) == 5
+    for uid, dashboard in DASHBOARDS.items():
+        variables = [variable["name"] for variable in dashboard["templating"]["list"]]
         assert variables == ["datasource", "cluster", "node", "namespace"]
-        assert board["uid"] == uid
-        assert board["links"][0]["tags"] == board["tags"] == ["gputop"]
-        assert set(re.findall(r"/d/([\w-]+)", json.dumps(board))) <= set(BOARDS)
-        assert not {"id", "__inputs"} & set(board)
+        assert dashboard["uid"] == uid
+        assert dashboard["links"][0]["tags"] == dashboard["tags"] == ["gputop"]
+        assert set(re.findall(r"/d/([\w-]+)", json.dumps(dashboard))) <= set(DASHBOARDS)
+        assert not {"id", "__inputs"} & set(dashboard)
 
 
 def test_provisioning_file_names_one_folder_of_files():

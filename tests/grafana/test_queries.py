@@ -5,7 +5,7 @@ import re
 import pytest
 
 from tests.chart.node import exporter
-from tests.grafana.test_dashboards import BOARDS
+from tests.grafana.test_dashboards import DASHBOARDS
 from tests.lab.processes import wait_for
 from tests.lab.prometheus import Prometheus
 from tools.generate.rule_tests import RULE_FILES
@@ -39,14 +39,14 @@ def options(prometheus, variable, **chosen):
     return reply.raise_for_status().json()["data"]
 
 
-def figure(prometheus, uid, title, **chosen):
-    panel = next(panel for panel in BOARDS[uid]["panels"] if panel["title"] == title)
+def panel_value(prometheus, uid, title, **chosen):
+    panel = next(panel for panel in DASHBOARDS[uid]["panels"] if panel["title"] == title)
     return prometheus.values(fill(panel["targets"][0]["expr"], **chosen))[()]
 
 
-@pytest.mark.parametrize("uid", BOARDS)
+@pytest.mark.parametrize("uid", DASHBOARDS)
 def test_every_variable_has_options(prometheus, uid):
-    cluster, node, namespace = BOARDS[uid]["templating"]["list"][1:]
+    cluster, node, namespace = DASHBOARDS[uid]["templating"]["list"][1:]
     assert options(prometheus, cluster) == ["twice"]
     for chosen in ("", "twice"):
         assert len(options(prometheus, node, cluster=chosen)) >= 12
@@ -54,25 +54,28 @@ def test_every_variable_has_options(prometheus, uid):
 
 
 @pytest.mark.parametrize("cluster", ["", "twice"])
-@pytest.mark.parametrize("uid", BOARDS)
+@pytest.mark.parametrize("uid", DASHBOARDS)
 def test_every_query_returns_data(prometheus, uid, cluster):
     def has_data(target):
         return any(
             row["value"][1] != "NaN" for row in prometheus.query(fill(target["expr"], cluster=cluster))
         )
 
-    def all_answer():
+    def all_have_data():
         empty[:] = [(title, target) for title, target in empty if not has_data(target)]
         assert [(title, target["refId"]) for title, target in empty] == []
         return True
 
-    empty = [(panel["title"], target) for panel in BOARDS[uid]["panels"] for target in panel["targets"]]
-    wait_for(all_answer)
+    empty = [(panel["title"], target) for panel in DASHBOARDS[uid]["panels"] for target in panel["targets"]]
+    wait_for(all_have_data)
 
 
 def test_a_tables_columns_have_the_same_labels_so_that_its_rows_merge(prometheus):
     for panel in (
-        panel for board in BOARDS.values() for panel in board["panels"] if panel["type"] == "table"
+        panel
+        for dashboard in DASHBOARDS.values()
+        for panel in dashboard["panels"]
+        if panel["type"] == "table"
     ):
         keys = set(panel["transformations"][1]["options"]["indexByName"])
         for target in panel["targets"]:
@@ -82,9 +85,9 @@ def test_a_tables_columns_have_the_same_labels_so_that_its_rows_merge(prometheus
 
 
 def test_a_fleet_scraped_twice_counts_once_and_a_node_narrows_it(prometheus):
-    cards = prometheus.values('sum by (node) (gputop_gpu_up{cluster=""})', "node")
-    assert figure(prometheus, "gputop-node", "Cards up", cluster="twice") == sum(cards.values())
-    assert figure(prometheus, "gputop-node", "Cards up", node=min(cards)) == cards[min(cards)]
+    gpus = prometheus.values('sum by (node) (gputop_gpu_up{cluster=""})', "node")
+    assert panel_value(prometheus, "gputop-node", "GPUs up", cluster="twice") == sum(gpus.values())
+    assert panel_value(prometheus, "gputop-node", "GPUs up", node=min(gpus)) == gpus[min(gpus)]
 
 
 def test_every_rule_evaluates_on_the_demo(prometheus):

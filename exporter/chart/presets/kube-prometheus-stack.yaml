@@ -1,4 +1,4 @@
-# Its Prometheus ignores monitors and rules without this label. The value is the name of its Helm release.
+# kube-prometheus-stack ignores monitors and rules without this label. The value is its Helm release's name.
 monitors:
   enabled: true
   labels: {release: kube-prometheus-stack}

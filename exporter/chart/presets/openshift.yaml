@@ -3,7 +3,7 @@
 openshift:
   enabled: true
 node:
-  # SELinux keeps any other container from the kubelet's socket.
+  # SELinux lets only a privileged container open the kubelet's socket.
   privileged: true
 monitors:
   enabled: true

@@ -6,7 +6,7 @@
 {{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
 {{- end }}
 
-{{/* Takes (list $ SUFFIX), then optionally more labels, and a namespace, which is "" for a cluster's object. */}}
+{{/* An object's metadata. Takes (list $ SUFFIX [LABELS [NAMESPACE]]). NAMESPACE is "" if it is cluster-scoped. */}}
 {{- define "gputop.metadata" -}}
 {{- $ := first . -}}
 {{- $namespace := $.Release.Namespace -}}
@@ -24,14 +24,17 @@ metadata:
   labels: {{- toYaml $labels | nindent 4 }}
 {{- end }}
 
-{{/* Takes (list $ ROLE). The screen finds the exporters by these. */}}
+{{/* The selector labels, by which the TUI and the commands find the exporters. Takes (list $ ROLE). */}}
 {{- define "gputop.selector" -}}
 app.kubernetes.io/name: gputop-exporter
 app.kubernetes.io/instance: {{ (first .).Release.Name | quote }}
 app.kubernetes.io/component: {{ last . }}
 {{- end }}
 
-{{/* Takes (list $ ROLE). Monitors select by a label of our own, which a patched DaemonSet can carry too. */}}
+{{/*
+A pod's labels and annotations. Takes (list $ ROLE).
+PodMonitors select by gputop.io/exporter, since a patched DaemonSet can carry that label too.
+*/}}
 {{- define "gputop.podMetadata" -}}
 {{- $ := first . -}}
 {{- $role := last . -}}
@@ -53,7 +56,7 @@ annotations:
   {{- with $values.podAnnotations }}{{ toYaml . | nindent 2 }}{{ end }}
 {{- end }}
 
-{{/* Takes the values of a role. */}}
+{{/* A pod's scheduling fields. Takes .Values.node or .Values.cluster. */}}
 {{- define "gputop.placement" -}}
 nodeSelector: {{- toYaml (.nodeSelector | default dict) | nindent 2 }}
 tolerations: {{- toYaml (.tolerations | default list) | nindent 2 }}
@@ -62,7 +65,7 @@ priorityClassName: {{ . }}
 {{- end }}
 {{- end }}
 
-{{/* What the pods of both roles share. A Service named gputop would else set GPUTOP_* variables. */}}
+{{/* The pod fields of both exporters. With service links, a Service named gputop would set GPUTOP_* variables. */}}
 {{- define "gputop.pod" -}}
 automountServiceAccountToken: true
 enableServiceLinks: false
@@ -71,7 +74,7 @@ imagePullSecrets: {{- toYaml . | nindent 2 }}
 {{- end }}
 {{- end }}
 
-{{/* What their containers share. Neither probe's path waits on the driver. */}}
+{{/* The container fields of both exporters. Neither /healthz nor /readyz blocks on the driver. */}}
 {{- define "gputop.container" -}}
 name: gputop-exporter
 image: {{ include "gputop.image" . | quote }}
@@ -93,7 +96,7 @@ readinessProbe:
 terminationMessagePolicy: FallbackToLogsOnError
 {{- end }}
 
-{{/* Takes (list $ ENABLED KIND), and is empty for no. */}}
+{{/* "yes" if ENABLED is true, or is auto and the cluster has the CRD; otherwise empty. Takes (list $ ENABLED KIND). */}}
 {{- define "gputop.wanted" -}}
 {{- $enabled := toString (index . 1) -}}
 {{- $present := (first .).Capabilities.APIVersions.Has (print "monitoring.coreos.com/v1/" (last .)) -}}

@@ -1,4 +1,7 @@
-{{/* `lookup` finds nothing under `helm template`, so the namespace tells whether there is a cluster to ask. */}}
+{{/*
+The node exporter's runtimeClassName, or empty for none.
+`lookup` finds nothing under `helm template`, so looking up kube-system tells whether there is a cluster.
+*/}}
 {{- define "gputop.runtimeClass" -}}
 {{- if ne .Values.node.runtimeClassName "auto" -}}
 {{ .Values.node.runtimeClassName }}
@@ -8,7 +11,7 @@ nvidia
 {{- end -}}
 {{- end }}
 
-{{/* Takes (list $ CAPABILITIES). Only root may open the kubelet's socket. */}}
+{{/* A container's securityContext. Takes (list $ CAPABILITIES). Only root may open the kubelet's socket. */}}
 {{- define "gputop.nodeSecurity" -}}
 runAsUser: 0
 runAsNonRoot: false
@@ -16,7 +19,7 @@ runAsNonRoot: false
 privileged: true
 {{- else }}
 privileged: false
-{{- /* The API server refuses SYS_ADMIN together with a ban on escalation. */}}
+{{- /* The API server rejects SYS_ADMIN together with allowPrivilegeEscalation: false. */}}
 allowPrivilegeEscalation: {{ has "SYS_ADMIN" (last .) }}
 seccompProfile: {type: RuntimeDefault}
 capabilities:
@@ -37,7 +40,7 @@ capabilities:
 {{- end }}
 {{- end }}
 
-{{/* The folder and not the socket, which the kubelet makes anew when it restarts. */}}
+{{/* The host mounts. Mount the socket's directory, since the kubelet recreates the socket when it restarts. */}}
 {{- define "gputop.hostMounts" -}}
 - {name: gputop-pod-resources, mountPath: /var/lib/kubelet/pod-resources, readOnly: true}
 {{- if .Values.node.driverRoot }}

@@ -3,7 +3,7 @@ apiVersion: apps/v1
 kind: Deployment
 {{ include "gputop.metadata" (list . "cluster") }}
 spec:
-  # Two at once would count everything twice.
+  # Two replicas would count everything twice.
   replicas: 1
   strategy: {type: Recreate}
   selector:
@@ -23,7 +23,7 @@ spec:
           env: {{- toYaml . | nindent 12 }}
           {{- end }}
           resources: {{- toYaml .Values.cluster.resources | nindent 12 }}
-          # The image names the user, so that OpenShift is free to pick another.
+          # No runAsUser: the image sets the user, so OpenShift is free to assign another.
           securityContext:
             runAsNonRoot: true
             readOnlyRootFilesystem: true

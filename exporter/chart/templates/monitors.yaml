@@ -1,6 +1,7 @@
 {{/*
-Takes (list $ ROLE), and gives the operator's spelling. Even with honoured labels, a target's own pod and
-namespace would land on every series that has none. An instance that outlives the pod keeps series whole.
+The relabelings, with the Prometheus Operator's field names. Takes (list $ ROLE).
+Even with honorLabels, the exporter's own pod and namespace would be added to every series that has none.
+`instance` does not depend on the exporter's pod, so series continue when that pod is replaced.
 */}}
 {{- define "gputop.relabelings" -}}
 - {action: labeldrop, regex: pod|namespace|container}

@@ -1,5 +1,5 @@
 {{- if .Values.networkPolicy.enabled }}
-# Ingress only: the API server's address, which both roles need, differs in every cluster.
+# Ingress only: the API server's address, which both exporters need, differs in every cluster.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 {{ include "gputop.metadata" (list . "exporter") }}

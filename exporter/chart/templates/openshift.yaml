@@ -20,7 +20,7 @@ volumes: [configMap, downwardAPI, emptyDir, hostPath, projected, secret]
 users:
   - system:serviceaccount:{{ .Release.Namespace }}:{{ include "gputop.nodeAccount" . }}
 ---
-# Platform monitoring finds targets only in namespaces that let it.
+# Platform monitoring discovers scrape targets only in namespaces that grant it this Role.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 {{ include "gputop.metadata" (list . "prometheus") }}

@@ -1,4 +1,4 @@
-{{/* Takes (list $ ROLE ROLE_KIND NAMESPACE SUBJECTS). */}}
+{{/* A binding, or nothing if there are no subjects. Takes (list $ ROLE ROLE_KIND NAMESPACE SUBJECTS). */}}
 {{- define "gputop.binding" }}
 {{- $ := first . }}
 {{- if last . }}
@@ -20,7 +20,7 @@ kind: ClusterRole
 {{ include "gputop.metadata" (list . "viewer" nil "") }}
 rules:
   - {apiGroups: [""], resources: [nodes, pods], verbs: [get, list, watch]}
-  # What plans and `doctor` read.
+  # Read by the actions' previews and by `doctor`.
   - apiGroups: [""]
     resources: [namespaces, persistentvolumeclaims, persistentvolumes, replicationcontrollers]
     verbs: [get, list]
@@ -33,7 +33,7 @@ rules:
     resources: [prometheuses, podmonitors, servicemonitors, prometheusrules]
     verbs: [get, list]
 ---
-# The proxy reaches any port of any pod, and ConfigMaps hold all sorts, so bind this in single namespaces.
+# Bind this only per namespace: the proxy reaches any port of any pod, and ConfigMaps can hold sensitive data.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 {{ include "gputop.metadata" (list . "proxy" nil "") }}

@@ -20,10 +20,10 @@
   {{- if $kept }}{{ $groups = append $groups (set . "rules" $kept) }}{{ end }}
 {{- end }}
 {{- else }}
-{{- fail "files/rules is empty. It is a symbolic link to alerts/rules: use a whole clone, or a chart made by `helm package`." }}
+{{- fail "files/rules is empty. It is a symbolic link to alerts/rules: use a full clone of the repository, or a chart built by `helm package`." }}
 {{- end }}
 {{- with keys $changes }}
-{{- fail (printf "alerts.rules names no alert of gputop: %s. docs/alerts.md lists them." (join ", " (sortAlpha .))) }}
+{{- fail (printf "Unknown alert in alerts.rules: %s. docs/alerts.md lists the valid names." (join ", " (sortAlpha .))) }}
 {{- end }}
 {{- if include "gputop.wanted" (list . $alerts.enabled "PrometheusRule") }}
 apiVersion: monitoring.coreos.com/v1

@@ -1,3 +1,5 @@
+"""Renders the dashboards as JSON files."""
+
 import json
 from pathlib import Path
 
@@ -11,6 +13,7 @@ FOLDER = Path(__file__).parents[3] / "grafana/dashboards"
 
 
 def files() -> dict[Path, str]:
+    """Return the content of each file in grafana/dashboards, by path."""
     return {
         FOLDER / f"{dashboard['uid']}.json": json.dumps(dashboard, indent=1, ensure_ascii=False) + "\n"
         for dashboard in (FLEET, NODE, PODS, STREAMING, WASTE)

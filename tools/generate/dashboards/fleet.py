@@ -1,8 +1,10 @@
+"""The dashboard of the whole fleet and its targets."""
+
 from tools.generate.dashboards.panels import Column, dashboard, graph, stat, table, verdict
 from tools.generate.dashboards.queries import CARD, USABLE, by, card, node_slices, series, threshold
 
-_MEAN = "avg(" + card("gpu_target_value", 'target="utilization"') + ")"
-_LEAST = (
+_MEAN_UTILIZATION = "avg(" + card("gpu_target_value", 'target="utilization"') + ")"
+_MIN_UTILIZATION = (
     f"avg({threshold('utilization', 'min')} and on ({CARD}) "
     + card("gpu_target_value", 'target="utilization"')
     + ")"
@@ -10,56 +12,58 @@ _LEAST = (
 _SESSIONS = 'target="sessions"'
 _OOM, _SCHEDULING = 'target="oom"', 'target="scheduling"'
 _SCHEDULING_LIMIT = series("cluster_threshold", 'name="scheduling"', 'bound="max"')
-_PLACED = series("scheduling_latency_seconds_bucket")
+_LATENCY_BUCKETS = series("scheduling_latency_seconds_bucket")
 _ALERTS = 'ALERTS{cluster="$cluster", alertname=~"Gputop.+", alertstate="firing"}'
 _ALERT_LABELS = "alertname, severity, node, gpu, namespace, pod"
 
 FLEET = dashboard(
     "fleet",
     "Fleet and targets",
-    "Whether the fleet meets its four targets, and which nodes are behind a miss.",
+    "Whether the fleet meets its four targets, and which nodes cause a target to be missed.",
     [
         verdict(
-            "Utilisation target", "The mean over cards, against their thresholds.", f"{_MEAN} > bool {_LEAST}"
+            "Utilisation target",
+            "The mean utilisation of all GPUs, compared with the mean of their thresholds.",
+            f"{_MEAN_UTILIZATION} > bool {_MIN_UTILIZATION}",
         ),
         verdict(
             "Sessions target",
-            "Missed when any shared card has more pods than its maximum.",
+            "Missed when any shared GPU has more pods than its maximum.",
             f"min({series('gpu_target_met', _SESSIONS)})",
         ),
         verdict(
             "OOM target",
-            "For the whole cluster. Unknown until the cluster role has watched the whole window.",
+            "For the whole cluster. Unknown until the cluster exporter has run for the whole window.",
             f"min({series('cluster_target_met', _OOM)})",
         ),
         verdict(
             "Scheduling target",
-            "For the whole cluster. Missed by a waiting pod, or by the window's 95th percentile.",
+            "For the whole cluster. Missed if a Pending pod or the window's 95th percentile is too slow.",
             f"min({series('cluster_target_met', _SCHEDULING)})",
         ),
     ],
     [
         stat(
             "Mean utilisation",
-            "Over the target's window, with each physical card counted once.",
+            "Over the target's window, with each physical GPU counted once.",
             "percentunit",
-            _MEAN,
+            _MEAN_UTILIZATION,
         ),
         stat(
-            "Most sessions on a card",
-            "Pods that hold a slice of the fullest shared card.",
+            "Most sessions on a GPU",
+            "The number of pods that hold a slice, on the shared GPU that has the most.",
             "none",
             f"max({series('gpu_target_value', _SESSIONS)})",
         ),
         stat(
             "OOM kills",
-            "Of GPU pods, in the target's window. Running out of VRAM is no OOM kill.",
+            "OOM kills of GPU pods in the target's window. Running out of VRAM is not an OOM kill.",
             "none",
             f"max({series('cluster_target_value', _OOM)})",
         ),
         stat(
             "Scheduling latency",
-            "The longest present wait or the window's 95th percentile, whichever is longer.",
+            "The longest current wait or the window's 95th percentile, whichever is longer.",
             "s",
             f"max({series('cluster_target_value', _SCHEDULING)})",
         ),
@@ -67,18 +71,18 @@ FLEET = dashboard(
     [
         graph(
             "Load",
-            "Means over the cards. A desktop card can be full at low utilisation, so read the encoder too.",
+            "Means over all GPUs. Desktops can fill a GPU at low utilisation, so check the encoder too.",
             "percentunit",
             {
                 "GPU": f"avg({card('gpu_utilization_ratio')})",
                 "VRAM": f"sum({card('gpu_memory_used_bytes')}) / sum({USABLE})",
                 "encoder": f"avg({card('gpu_encoder_utilization_ratio')})",
-                "limit: least utilisation wanted": _LEAST,
+                "limit: minimum utilisation": _MIN_UTILIZATION,
             },
         ),
         graph(
             "Slices",
-            "Every slice of every card, by what it is doing.",
+            "Every slice of every GPU, by state.",
             "none",
             {"{{state}}": f"sum by (state) ({by(CARD + ', state', 'gpu_slices')})"},
             stacked=True,
@@ -87,7 +91,7 @@ FLEET = dashboard(
     [
         table(
             "Nodes",
-            "A dash under the readings means that the node's exporter is silent.",
+            "A dash in place of the readings means that the node's exporter is not reporting.",
             "node",
             Column("GPU", "percentunit", f"avg by (node) ({card('gpu_utilization_ratio')})"),
             Column(
@@ -98,8 +102,8 @@ FLEET = dashboard(
             Column("Encoder", "percentunit", f"avg by (node) ({card('gpu_encoder_utilization_ratio')})"),
             Column("Slices used", "none", f"sum by (node) ({node_slices('requested')})"),
             Column("Allocatable", "none", f"sum by (node) ({node_slices('allocatable')})"),
-            Column("Cards up", "none", f"sum by (node) ({card('gpu_up')})"),
-            Column("Cards expected", "none", by("node", "node_gpus_expected")),
+            Column("GPUs up", "none", f"sum by (node) ({card('gpu_up')})"),
+            Column("GPUs expected", "none", by("node", "node_gpus_expected")),
             Column("Ready", "bool_yes_no", by("node", "node_ready")),
             Column("Cordoned", "bool_yes_no", by("node", "node_unschedulable")),
             height=12,
@@ -107,27 +111,27 @@ FLEET = dashboard(
     ],
     [
         graph(
-            "Wait for a node",
+            "Scheduling latency over time",
             "How long the cluster's GPU pods wait for the scheduler, in whole seconds.",
             "s",
             {
-                "judged": f"max({series('cluster_target_value', _SCHEDULING)})",
+                "latency": f"max({series('cluster_target_value', _SCHEDULING)})",
                 "limit": f"max({_SCHEDULING_LIMIT})",
             },
         ),
         graph(
-            "Pods placed",
-            "GPU pods that were bound in the hour before, by the most that they waited.",
+            "Pods scheduled",
+            "GPU pods that were scheduled in the preceding hour, by scheduling latency.",
             "none",
-            {"within {{le}} s": f"round(max by (le) (increase({_PLACED}[1h])))"},
+            {"within {{le}} s": f"round(max by (le) (increase({_LATENCY_BUCKETS}[1h])))"},
         ),
     ],
     [
         table(
-            "Waiting pods",
+            "Pending pods",
             "Run `gputop why NAMESPACE/POD` for the reason.",
             "namespace, pod",
-            Column("Waiting", "s", by("namespace, pod", "pod_waiting_seconds")),
+            Column("Pending for", "s", by("namespace, pod", "pod_waiting_seconds")),
         ),
         table(
             "OOM kills",
@@ -143,7 +147,7 @@ FLEET = dashboard(
     [
         table(
             "Alerts",
-            "The cluster's gputop alerts that are firing. Needs the rules.",
+            "The cluster's gputop alerts that are firing. Needs the alerting rules to be installed.",
             _ALERT_LABELS,
             Column("Firing", "bool_yes_no", f"max by ({_ALERT_LABELS}) ({_ALERTS})"),
         ),

@@ -1,3 +1,5 @@
+"""The dashboard of one node and its GPUs."""
+
 from tools.generate.dashboards.panels import Column, dashboard, graph, stat, table
 from tools.generate.dashboards.queries import (
     CARD,
@@ -15,17 +17,17 @@ from tools.generate.dashboards.queries import (
 
 _MIG = CARD + ", mig"
 _XID = CARD + ", xid, class"
-_ABOUT = CARD + ", model, sharing, driver"
+_INFO_LABELS = CARD + ", model, sharing, driver"
 
 
-def _of_card(query: str) -> str:
-    return f"({query}) * on ({CARD}) group_right {by(_ABOUT, 'gpu_info')}"
+def _with_info_labels(query: str) -> str:
+    return f"({query}) * on ({CARD}) group_right {by(_INFO_LABELS, 'gpu_info')}"
 
 
 NODE = dashboard(
     "node",
-    "Node and card",
-    "Choose a node to see its cards: their load, who holds their memory, and their health.",
+    "Node and GPU",
+    "Choose a node to see its GPUs: their load, which pods use their memory, and their health.",
     [
         stat("Ready", "Whether every chosen node is Ready.", "bool_yes_no", f"min({series('node_ready')})"),
         stat(
@@ -34,40 +36,50 @@ NODE = dashboard(
             "bool_yes_no",
             f"max({series('node_unschedulable')})",
         ),
-        stat("Cards up", "Physical cards that answer.", "none", f"sum({card('gpu_up')})"),
-        stat("Slices used", "As the scheduler counts them.", "none", f"sum({node_slices('requested')})"),
-        stat("Slices allocatable", "Advertised and healthy.", "none", f"sum({node_slices('allocatable')})"),
+        stat("GPUs up", "Physical GPUs that respond.", "none", f"sum({card('gpu_up')})"),
         stat(
-            "Slices a card",
-            "Slices requested for each physical card.",
+            "Slices used",
+            "Slices that pods request, as the scheduler counts them.",
+            "none",
+            f"sum({node_slices('requested')})",
+        ),
+        stat(
+            "Slices allocatable",
+            "Slices that are advertised and healthy.",
+            "none",
+            f"sum({node_slices('allocatable')})",
+        ),
+        stat(
+            "Slices per GPU",
+            "Slices requested per physical GPU.",
             "none",
             f"max({series('node_oversubscription_ratio')})",
         ),
     ],
     [
         table(
-            "Cards",
-            "A card in MIG mode has no utilisation, and one without NVENC no encoder.",
-            _ABOUT,
-            Column("VRAM", "percentunit", _of_card(FILL)),
-            Column("GPU", "percentunit", _of_card(card("gpu_utilization_ratio"))),
-            Column("Encoder", "percentunit", _of_card(card("gpu_encoder_utilization_ratio"))),
-            Column("Sessions", "none", _of_card(card("gpu_sessions"))),
-            Column("Up", "bool_yes_no", _of_card(card("gpu_up"))),
-            Column("Suspect", "bool_yes_no", _of_card(card("gpu_suspect"))),
+            "GPUs",
+            "A GPU in MIG mode reports no utilisation, and one without NVENC reports no encoder load.",
+            _INFO_LABELS,
+            Column("VRAM", "percentunit", _with_info_labels(FILL)),
+            Column("GPU", "percentunit", _with_info_labels(card("gpu_utilization_ratio"))),
+            Column("Encoder", "percentunit", _with_info_labels(card("gpu_encoder_utilization_ratio"))),
+            Column("Sessions", "none", _with_info_labels(card("gpu_sessions"))),
+            Column("Up", "bool_yes_no", _with_info_labels(card("gpu_up"))),
+            Column("Suspect", "bool_yes_no", _with_info_labels(card("gpu_suspect"))),
             height=7,
         )
     ],
     [
         graph(
             "Utilisation",
-            "The share of time with a kernel running, not how much of the chip works.",
+            "The share of time with a kernel running, not the share of the GPU's cores in use.",
             "percentunit",
             {CARD_LEGEND: card("gpu_utilization_ratio")},
         ),
         graph(
             "VRAM fill",
-            "Used over usable, which leaves out the driver's reserve.",
+            "Used VRAM divided by usable VRAM, which excludes reserved memory.",
             "percentunit",
             {CARD_LEGEND: FILL, "limit": f"min({threshold('memory_full')})"},
         ),
@@ -75,7 +87,7 @@ NODE = dashboard(
     [
         graph(
             "Utilisation by pod",
-            "Each pod's own share of its card's time.",
+            "Each pod's own share of its GPU's time.",
             "percentunit",
             {POD_LEGEND: pod("pod_gpu_utilization_ratio")},
             stacked=True,
@@ -95,19 +107,19 @@ NODE = dashboard(
     [
         graph(
             "Temperature",
-            "Of each card's core.",
+            "The core temperature of each GPU.",
             "celsius",
             {CARD_LEGEND: card("gpu_temperature_celsius"), "limit": f"min({threshold('temperature')})"},
         ),
         graph(
             "Power",
-            "Drawn by each card, under the highest of their limits.",
+            "The power draw of each GPU. The dashed line is the highest of their power limits.",
             "watt",
             {CARD_LEGEND: card("gpu_power_watts"), "limit": f"max({card('gpu_power_limit_watts')})"},
         ),
         graph(
-            "Throttled cards",
-            "Cards whose clocks are held down. The power cap is normal under load.",
+            "Throttled GPUs",
+            "GPUs whose clocks are throttled, by reason. The power cap is normal under load.",
             "none",
             {"{{reason}}": f"sum by (reason) ({by(CARD + ', reason', 'gpu_throttled')})"},
         ),
@@ -118,11 +130,11 @@ NODE = dashboard(
             "Driver errors. The hardware class calls for a drain; the application class is the pod's fault.",
             _XID,
             Column("Last seen", "dateTimeFromNow", by(_XID, "gpu_xid_last_timestamp_seconds") + " * 1000"),
-            Column("Times", "none", by(_XID, "gpu_xid_errors_total")),
+            Column("Count", "none", by(_XID, "gpu_xid_errors_total")),
         ),
         table(
             "ECC errors",
-            "Since the driver was loaded. Empty on cards without ECC.",
+            "Errors since the driver was loaded. Empty on GPUs without ECC.",
             CARD,
             Column("Uncorrected", "none", card("gpu_ecc_errors_total", 'kind="uncorrected"')),
             Column("Corrected", "none", card("gpu_ecc_errors_total", 'kind="corrected"')),
@@ -131,16 +143,16 @@ NODE = dashboard(
     [
         table(
             "MIG instances",
-            "Empty unless a card is in MIG mode.",
+            "Empty unless a GPU is in MIG mode.",
             _MIG,
             Column("VRAM used", "bytes", by(_MIG, "mig_memory_used_bytes")),
             Column("VRAM", "bytes", by(_MIG, "mig_memory_total_bytes")),
         ),
         table(
             "Sources",
-            "Where the exporter's figures come from. One that is not configured is not listed.",
+            "The exporter's data sources. A source that is not configured is not listed.",
             "node, source",
-            Column("Last answer took", "s", by("node, source", "source_duration_seconds")),
+            Column("Last read duration", "s", by("node, source", "source_duration_seconds")),
             Column("Up", "bool_yes_no", by("node, source", "source_up")),
         ),
     ],

@@ -7,16 +7,20 @@ Json = dict[str, Any]
 
 DATA_SOURCE = {"type": "prometheus", "uid": "${datasource}"}
 _GRID_COLUMNS = 24
-_CARRIED = "${datasource:queryparam}&${cluster:queryparam}&${__url_time_range}"
+_LINK_PARAMETERS = "${datasource:queryparam}&${cluster:queryparam}&${__url_time_range}"
 _DRILL_DOWN = {"node": "gputop-node", "namespace": "gputop-pods"}
 
 
 class Panel(NamedTuple):
+    """A panel's height in grid rows, and its JSON without an id or a position."""
+
     height: int
     body: Json
 
 
 class Column(NamedTuple):
+    """A column of a table panel."""
+
     title: str
     unit: str
     query: str
@@ -56,17 +60,21 @@ def _stat(title: str, description: str, query: str, defaults: Json, color_mode: 
 
 
 def stat(title: str, description: str, unit: str, query: str) -> Panel:
+    """Return a panel that shows a single number."""
     return _stat(title, description, query, {"unit": unit, "noValue": "–"}, "none")
 
 
 def verdict(title: str, description: str, query: str) -> Panel:
-    """The query gives 1 for a target that is met, 0 for one that is missed, and nothing if unknown."""
-    words = {"0": {"text": "missed", "color": "red"}, "1": {"text": "met", "color": "green"}}
+    """Return a panel that shows whether a target is met.
+
+    The query must return 1 if the target is met, 0 if it is missed, and no series if that is unknown.
+    """
+    states = {"0": {"text": "missed", "color": "red"}, "1": {"text": "met", "color": "green"}}
     defaults = {
         "unit": "none",
         "noValue": "unknown",
         "color": {"mode": "fixed", "fixedColor": "text"},
-        "mappings": [{"type": "value", "options": words}],
+        "mappings": [{"type": "value", "options": states}],
     }
     return _stat(title, description, query, defaults, "value")
 
@@ -74,7 +82,10 @@ def verdict(title: str, description: str, query: str) -> Panel:
 def graph(
     title: str, description: str, unit: str, queries: Mapping[str, str], *, stacked: bool = False
 ) -> Panel:
-    """`queries` are by legend. A legend that starts with `limit` is drawn dashed, and never stacked."""
+    """Return a time series panel. `queries` maps each legend to its query.
+
+    A series whose legend starts with `limit` is drawn dashed, and is never stacked.
+    """
     custom = {
         "fillOpacity": 40 if stacked else 0,
         "showPoints": "never",
@@ -116,12 +127,15 @@ def _override(matcher: str, subject: str, properties: Json) -> Json:
 
 
 def _drill_down(label: str) -> Json:
-    url = f"/d/{_DRILL_DOWN[label]}?var-{label}=${{__value.raw}}&{_CARRIED}"
+    url = f"/d/{_DRILL_DOWN[label]}?var-{label}=${{__value.raw}}&{_LINK_PARAMETERS}"
     return _override("byName", label, {"links": [{"title": f"Open this {label}", "url": url}]})
 
 
 def table(title: str, description: str, labels: str, *columns: Column, height: int = 9) -> Panel:
-    """A row for each set of `labels`, which every column's query must keep. The first column sorts it."""
+    """Return a table panel with a row for each combination of `labels`, sorted by the first column.
+
+    Every column's query must keep exactly those labels.
+    """
     keys = labels.split(", ")
     # Grafana adds the query's letter to the value's name only when there are several queries.
     fields = [f"Value #{chr(ord('A') + i)}" for i in range(len(columns))] if len(columns) > 1 else ["Value"]
@@ -156,19 +170,21 @@ def _variable(name: str, query: str, *, many: bool) -> Json:
         "refresh": 2,
         "sort": 1,
     }
-    everything = {"multi": True, "includeAll": True, "allValue": ".*"}
-    return variable | everything | {"current": {"text": "All", "value": "$__all"}} if many else variable
+    if many:
+        variable |= {"multi": True, "includeAll": True, "allValue": ".*"}
+        variable["current"] = {"text": "All", "value": "$__all"}
+    return variable
 
 
 def dashboard(uid: str, title: str, description: str, *rows: Sequence[Panel]) -> Json:
-    """The panels of a row share its width evenly."""
+    """Return a dashboard's JSON. The panels of each row share its width evenly."""
     panels: list[Json] = []
     top = 0
     for row in rows:
         width, height = _GRID_COLUMNS // len(row), max(panel.height for panel in row)
         for index, panel in enumerate(row):
-            place = {"x": index * width, "y": top, "w": width, "h": height}
-            panels.append({"id": len(panels) + 1, "gridPos": place, **panel.body})
+            position = {"x": index * width, "y": top, "w": width, "h": height}
+            panels.append({"id": len(panels) + 1, "gridPos": position, **panel.body})
         top += height
     variables = [
         {"type": "datasource", "name": "datasource", "label": "Data source", "query": "prometheus"},
@@ -177,7 +193,7 @@ def dashboard(uid: str, title: str, description: str, *rows: Sequence[Panel]) ->
         _variable("node", '{__name__=~"gputop_gpu_info|gputop_node_info", cluster="$cluster"}', many=True),
         _variable("namespace", 'gputop_pod_info{cluster="$cluster"}', many=True),
     ]
-    siblings = {
+    dashboard_links = {
         "type": "dashboards",
         "title": "gputop",
         "tags": ["gputop"],
@@ -198,7 +214,7 @@ def dashboard(uid: str, title: str, description: str, *rows: Sequence[Panel]) ->
         "graphTooltip": 1,
         "refresh": "1m",
         "time": {"from": "now-3h", "to": "now"},
-        "links": [siblings],
+        "links": [dashboard_links],
         "templating": {"list": variables},
         "panels": panels,
     }

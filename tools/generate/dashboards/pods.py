@@ -1,3 +1,5 @@
+"""The dashboard of pods and their slices."""
+
 from tools.generate.dashboards.panels import Column, dashboard, graph, stat, table
 from tools.generate.dashboards.queries import IDLE, POD, POD_LEGEND, by, pod, series
 
@@ -7,35 +9,40 @@ _USED, _BUDGET, _HELD = (
     pod("pod_gpu_memory_budget_bytes"),
     pod("pod_gpu_slices"),
 )
-_SEEN = f"0 * count({series('pod_info')})"
+_ZERO_IF_ANY_POD = f"0 * count({series('pod_info')})"
 
 
-def _pods(condition: str) -> str:
-    """Counts 0, not nothing, as long as any pod is known."""
-    return f"count(group by (namespace, pod) ({condition})) or {_SEEN}"
+def _count_pods(condition: str) -> str:
+    """Return a query that counts matching pods. It gives 0, not no data, as long as any pod is known."""
+    return f"count(group by (namespace, pod) ({condition})) or {_ZERO_IF_ANY_POD}"
 
 
 PODS = dashboard(
     "pods",
     "Pods and slices",
-    "What each pod uses of its card, against what it holds.",
+    "Each pod's GPU use, compared with the slices that it holds.",
     [
-        stat("Pods on cards", "With or without a slice.", "none", _pods(series("pod_info"))),
-        stat("Slices held", "By those pods.", "none", f"sum({_HELD})"),
+        stat(
+            "Pods on GPUs", "Pods on a GPU, with or without a slice.", "none", _count_pods(series("pod_info"))
+        ),
+        stat("Slices held", "Slices that those pods hold.", "none", f"sum({_HELD})"),
         stat(
             "Over budget",
             "Pods above their VRAM budget or fair share.",
             "none",
-            _pods(f"{_USED} > {_BUDGET}"),
+            _count_pods(f"{_USED} > {_BUDGET}"),
         ),
         stat(
-            "Without a slice", "Pods that use a card unseen by the scheduler.", "none", _pods(f"{_HELD} == 0")
+            "Without a slice",
+            "Pods that use a GPU without requesting one, so the scheduler does not count them.",
+            "none",
+            _count_pods(f"{_HELD} == 0"),
         ),
     ],
     [
         table(
             "Pods",
-            "A row for each pod and card. The budget is explicit, or else the fair share of its slices.",
+            "A row for each pod and GPU. The budget is explicit, or else the fair share of its slices.",
             POD,
             Column("VRAM", "bytes", _USED),
             Column("Budget", "bytes", _BUDGET),
@@ -49,13 +56,13 @@ PODS = dashboard(
     [
         graph(
             "Busiest pods",
-            "The ten with the largest share of a card's time, at each moment.",
+            "The ten pods with the largest share of a GPU's time, at each moment.",
             "percentunit",
             {POD_LEGEND: f"topk(10, {pod('pod_gpu_utilization_ratio')})"},
         ),
         graph(
             "Largest pods",
-            "The ten with the most VRAM, at each moment.",
+            "The ten pods with the most VRAM, at each moment.",
             "bytes",
             {POD_LEGEND: f"topk(10, {_USED})"},
         ),
@@ -77,7 +84,7 @@ PODS = dashboard(
     [
         table(
             "Slices",
-            "The driver knows nothing of slices, so a container's use is split evenly over those it holds.",
+            "The driver does not know about slices, so a container's use is split evenly over its slices.",
             _SLICE,
             Column("VRAM", "bytes", by(_SLICE, "slice_memory_used_bytes")),
             Column("GPU", "percentunit", by(_SLICE, "slice_utilization_ratio")),

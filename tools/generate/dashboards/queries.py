@@ -1,19 +1,20 @@
 """Pieces of PromQL that the dashboards share.
 
-Each takes the `max` over the labels that name a card or a pod before any sum, so that a fleet which is
+Each takes the `max` by the labels that identify a GPU or a pod before any sum, so that a fleet which is
 scraped twice counts once. None needs the recording rules.
 """
 
 from gputop.model.metrics import METRICS, PREFIX
 
 CARD = "node, gpu"
+"""The labels that identify a physical GPU."""
 POD = "namespace, pod, node, gpu"
 CARD_LEGEND = "{{node}} GPU {{gpu}}"
 POD_LEGEND = "{{namespace}}/{{pod}} on {{node}} GPU {{gpu}}"
 
 
 def series(name: str, *matchers: str) -> str:
-    """A metric, narrowed by each of the dashboard's variables that it has a label for."""
+    """Return a selector for a metric, filtered by each dashboard variable for which it has a label."""
     labels = METRICS[PREFIX + name.removesuffix("_bucket")].labels
     scope = [f'{label}=~"${label}"' for label in ("node", "namespace") if label in labels]
     selector = ", ".join(['cluster="$cluster"', *scope, *matchers])
@@ -21,30 +22,34 @@ def series(name: str, *matchers: str) -> str:
 
 
 def by(labels: str, name: str, *matchers: str) -> str:
+    """Return a metric with one series for each combination of `labels`."""
     return f"max by ({labels}) ({series(name, *matchers)})"
 
 
 def card(name: str, *matchers: str) -> str:
+    """Return a metric with one series for each physical GPU."""
     return by(CARD, name, *matchers)
 
 
 def pod(name: str, *matchers: str) -> str:
-    """Summed over MIG instances, of which a pod may hold several on one card."""
+    """Return a metric with one series for each pod and GPU, summed over the pod's MIG instances."""
     return f"sum by ({POD}) ({by(POD + ', mig', name, *matchers)})"
 
 
 def threshold(name: str, bound: str = "max") -> str:
+    """Return each GPU's threshold, as its exporter reports it."""
     return card("gpu_threshold", f'name="{name}"', f'bound="{bound}"')
 
 
 def node_slices(kind: str) -> str:
+    """Return the `requested` or `allocatable` slices of each node and resource."""
     return by("node, resource", f"node_slices_{kind}")
 
 
 def hours(labels: str, name: str, *matchers: str) -> str:
-    """A pod's counter of seconds, as hours over the dashboard's time range."""
-    gained = f"max by ({POD}, mig, state) (increase({series(name, *matchers)}[$__range]))"
-    return f"sum by ({labels}) ({gained}) / 3600"
+    """Return the increase of a pod's counter of seconds over the dashboard's time range, in hours."""
+    increase = f"max by ({POD}, mig, state) (increase({series(name, *matchers)}[$__range]))"
+    return f"sum by ({labels}) ({increase}) / 3600"
 
 
 USABLE = (

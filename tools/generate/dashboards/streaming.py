@@ -1,3 +1,5 @@
+"""The dashboard of NVENC streaming."""
+
 from tools.generate.dashboards.panels import Column, dashboard, graph, stat, table
 from tools.generate.dashboards.queries import CARD_LEGEND, POD, POD_LEGEND, by, card, pod, series, threshold
 
@@ -13,7 +15,7 @@ _FPS, _LATENCY = by(POD, "pod_gpu_encoder_frames_per_second"), by(POD, "pod_gpu_
 STREAMING = dashboard(
     "streaming",
     "Streaming",
-    "NVENC: how full the encoders are, and how each stream fares.",
+    "The load on the NVENC encoders, and each stream's frame rate and latency.",
     [
         stat(
             "Streaming pods",
@@ -21,13 +23,16 @@ STREAMING = dashboard(
             "none",
             f"sum(max by (namespace, pod) ({series('pod_gpu_streaming')}))",
         ),
-        stat("NVENC sessions", "Open on the chosen nodes.", "none", f"sum({_SESSIONS})"),
+        stat("NVENC sessions", "Sessions that are open on the chosen nodes.", "none", f"sum({_SESSIONS})"),
         stat(
-            "Busiest encoder", "Of any card.", "percentunit", f"max({card('gpu_encoder_utilization_ratio')})"
+            "Busiest encoder",
+            "The highest encoder utilisation of any GPU.",
+            "percentunit",
+            f"max({card('gpu_encoder_utilization_ratio')})",
         ),
         stat(
             "Longest latency",
-            "The time to encode a frame, on the slowest card that has a session.",
+            "The time to encode a frame, on the slowest GPU that has a session.",
             "s",
             f"max({card('gpu_encoder_latency_seconds')} and {_IN_USE})",
         ),
@@ -35,7 +40,7 @@ STREAMING = dashboard(
     [
         graph(
             "Encoder load",
-            "The ten busiest cards. Their utilisation does not include it.",
+            "The ten GPUs with the busiest encoders. GPU utilisation does not include this load.",
             "percentunit",
             {
                 CARD_LEGEND: f"topk(10, {card('gpu_encoder_utilization_ratio')})",
@@ -44,7 +49,7 @@ STREAMING = dashboard(
         ),
         graph(
             "Encoder latency",
-            "The mean time to encode a frame, on the ten slowest cards.",
+            "The mean time to encode a frame, on the ten slowest GPUs.",
             "s",
             {
                 CARD_LEGEND: f"topk(10, {card('gpu_encoder_latency_seconds')} and {_IN_USE})",
@@ -54,20 +59,20 @@ STREAMING = dashboard(
     ],
     [
         graph(
-            "Sessions against the cap",
-            "The cap is over all of a machine's GeForce cards together. At 100% the next session fails.",
+            "Sessions against the limit",
+            "The limit is for all of a node's GeForce GPUs together. At 100% the next session fails.",
             "percentunit",
             {"{{node}}": f"{_CAPPED_SESSIONS} / {_CAP}"},
         ),
         graph(
             "Lowest frame rates",
-            "The ten slowest streams. A still picture also sends few frames.",
+            "The ten slowest streams. A static image also sends few frames.",
             "suffix: fps",
             {POD_LEGEND: f"bottomk(10, {_FPS} and {_STREAMING})"},
         ),
         graph(
             "Decoder load",
-            "The ten busiest cards.",
+            "The ten GPUs with the busiest decoders.",
             "percentunit",
             {CARD_LEGEND: f"topk(10, {card('gpu_decoder_utilization_ratio')})"},
         ),
@@ -75,7 +80,7 @@ STREAMING = dashboard(
     [
         table(
             "Streams",
-            "Rebalance leaves these pods where they are, unless told otherwise.",
+            "`gputop rebalance` does not move these pods unless you pass `--include-streaming`.",
             POD,
             Column("Latency", "s", f"{_LATENCY} and {_STREAMING}"),
             Column("Frame rate", "suffix: fps", f"{_FPS} and {_STREAMING}"),

@@ -1,3 +1,5 @@
+"""The dashboard of use and idle time by namespace."""
+
 from tools.generate.dashboards.panels import Column, dashboard, graph, stat, table
 from tools.generate.dashboards.queries import CARD, IDLE, POD, by, hours, pod, series
 
@@ -12,22 +14,29 @@ _JOULES = f"max by ({CARD}) (increase({series('gpu_energy_joules_total')}[$__ran
 WASTE = dashboard(
     "namespaces",
     "Namespaces and waste",
-    "Who holds the slices, and how much of that time they do nothing. Hours are over the chosen time range.",
+    "Which namespaces hold slices, and how long those are idle. Hours are over the chosen time range.",
     [
-        stat("Slice-hours held", "By the chosen namespaces.", "none", f"sum({_HELD_HOURS})"),
         stat(
-            "Of them idle",
-            "Time with no reading counts neither way, and a pod that streams is never idle.",
+            "Slice-hours held", "Slice-hours that the chosen namespaces held.", "none", f"sum({_HELD_HOURS})"
+        ),
+        stat(
+            "Idle share",
+            "The idle share of those hours. Time with no reading is excluded. A streaming pod is never idle.",
             "percentunit",
             f"sum({_IDLE_HOURS}) / sum({_KNOWN_HOURS})",
         ),
-        stat("Slices idle now", "Held by pods that are idle.", "none", f"sum({_IDLE_SLICES})"),
-        stat("Energy", "Of the chosen nodes' cards, whoever used them.", "kwatth", f"sum({_JOULES}) / 3.6e6"),
+        stat("Slices idle now", "Slices held by pods that are idle.", "none", f"sum({_IDLE_SLICES})"),
+        stat(
+            "Energy",
+            "Energy used by the chosen nodes' GPUs, for all namespaces.",
+            "kwatth",
+            f"sum({_JOULES}) / 3.6e6",
+        ),
     ],
     [
         table(
             "Namespaces",
-            "A GPU-hour is a whole card kept busy for an hour; a slice-hour is a slice held for one.",
+            "A GPU-hour is a whole GPU kept busy for an hour; a slice-hour is a slice held for one.",
             "namespace",
             Column("Idle slice-hours", "none", _IDLE_HOURS),
             Column("Slice-hours", "none", _HELD_HOURS),
@@ -40,14 +49,14 @@ WASTE = dashboard(
     [
         graph(
             "Slices held",
-            "By namespace.",
+            "Slices held, by namespace.",
             "none",
             {"{{namespace}}": f"sum by (namespace) ({_HELD})"},
             stacked=True,
         ),
         graph(
             "Slices idle",
-            "Held by idle pods, by namespace.",
+            "Slices held by idle pods, by namespace.",
             "none",
             {"{{namespace}}": f"sum by (namespace) ({_IDLE_SLICES})"},
             stacked=True,
@@ -55,20 +64,24 @@ WASTE = dashboard(
     ],
     [
         graph(
-            "Cards' worth of work",
-            "The pods' utilisation, summed: 1 is a whole card kept busy.",
+            "GPUs busy",
+            "The pods' utilisation, summed: 1 is a whole GPU kept busy.",
             "none",
             {"{{namespace}}": f"sum by (namespace) ({pod('pod_gpu_utilization_ratio')})"},
             stacked=True,
         ),
         graph(
-            "VRAM", "By namespace.", "bytes", {"{{namespace}}": f"sum by (namespace) ({_VRAM})"}, stacked=True
+            "VRAM",
+            "VRAM in use, by namespace.",
+            "bytes",
+            {"{{namespace}}": f"sum by (namespace) ({_VRAM})"},
+            stacked=True,
         ),
     ],
     [
         table(
             "Idle pods",
-            "Neither busy nor streaming, longest first.",
+            "Pods that are neither busy nor streaming, longest idle first.",
             POD,
             Column("Idle for", "s", f"{by(POD, 'pod_gpu_quiet_seconds')} and {IDLE}"),
             Column("Slices", "none", f"{_HELD} and {IDLE}"),
