@@ -1,4 +1,4 @@
-"""Run the screen in a test, and read it as a person would."""
+"""Run the TUI in a test, and read it as a person would."""
 
 from contextlib import asynccontextmanager
 
@@ -9,6 +9,8 @@ from tests.lab.processes import eventually
 
 
 class Driver:
+    """Presses keys in a running TUI and reads what it displays."""
+
     def __init__(self, pilot):
         self.pilot, self.app = pilot, pilot.app
 
@@ -19,7 +21,7 @@ class Driver:
         return "\n".join(self.lines())
 
     def line(self, part):
-        """The first line that has `part`, with single blanks."""
+        """Return the first line that contains `part`, with each run of spaces collapsed."""
         return next((" ".join(line.split()) for line in self.lines() if part in line), "")
 
     async def press(self, *keys):
@@ -40,7 +42,10 @@ class Driver:
 
 @asynccontextmanager
 async def screen(size=(160, 45), app_options=None, **flags):
-    """`flags` are those of `Options`. GPUTOP_INTERVAL makes it follow changes faster."""
+    """Run the TUI and yield a `Driver`. `flags` are those of `Options`.
+
+    Set GPUTOP_INTERVAL to make it follow changes faster.
+    """
     async with build_monitor(Options(**flags)) as monitor:
         app = GputopApp(monitor, flags.get("namespace"), **(app_options or {}))
         async with app.run_test(size=size, notifications=True) as pilot:

@@ -1,4 +1,4 @@
-"""Each key that writes, through its preview to Cancel and to the confirmation."""
+"""Each action's key, through its preview to Cancel and to the confirmation."""
 
 import pytest
 
@@ -72,7 +72,7 @@ async def test_a_field_that_cannot_be_read_says_so_and_cannot_be_confirmed():
         dialog = await preview(driver, "b")
         dialog.query_one("#max_pressure").focus()
         await driver.press(*"70")
-        await driver.sees("--max-pressure: '70' is not a share")
+        await driver.sees("--max-pressure: '70' is not a ratio")
         assert dialog.query_one("#confirm").disabled
         await driver.press("%")
         await driver.sees("--max-pressure=0.7")
@@ -106,7 +106,7 @@ async def test_enforce_is_in_the_palette():
 
 
 @pytest.mark.parametrize(
-    ("flags", "key", "says"), [({"readonly": True}, "r", "read-only"), ({}, "e", "on a pod")]
+    ("flags", "key", "says"), [({"readonly": True}, "r", "read-only"), ({}, "e", "Select a pod")]
 )
 async def test_a_key_that_cannot_act_says_why(flags, key, says):
     async with screen(demo=True, **flags) as driver:
@@ -128,7 +128,7 @@ async def test_a_real_drain_is_cancelled_stopped_and_finished_from_the_keys(clus
         dialog = await preview(driver, "r")
         await driver.press("tab", "enter")
         await driver.sees("evicted", on="default/a-0")
-        await driver.sees("asking again")
+        await driver.sees("retrying every")
         await driver.press("enter", "escape")
         assert dialog.result is None
         await driver.press("ctrl+c")
@@ -146,7 +146,7 @@ async def test_quitting_in_the_middle_of_a_move_takes_the_taints_off(cluster):
     fill(cluster, {"a": [1] * 7}, kind="statefulset", together=True, hold=True)
     async with screen(kubeconfig=str(cluster.kubeconfig)) as driver:
         await driver.press("b")
-        await driver.sees("plan on counts with --by slices")
+        await driver.sees("plan on slice counts with --by slices")
         await preview(driver, "2")
         await driver.press("tab", "enter")
         await eventually(lambda: len(uids(cluster)) == 6)

@@ -8,7 +8,7 @@ from tests.tui.driving import screen
 
 
 @pytest.mark.parametrize("size", [(80, 24), (200, 50)])
-async def test_each_answer_opens_by_its_key_scrolls_and_closes(size):
+async def test_each_advice_dialog_opens_by_its_key_scrolls_and_closes(size):
     async with screen(size, demo=True) as user:
         await user.press("D")
         await user.sees("gputop doctor", "DEMO", "warning: node desk-04")
@@ -19,19 +19,21 @@ async def test_each_answer_opens_by_its_key_scrolls_and_closes(size):
         await user.press("q", "R")
         await user.sees("A report needs history", "--prometheus")
         await user.press("q", "5", "w")
-        await user.sees("gputop why lab/notebook-new", "ask for nvidia.com/gpu in place of")
+        await user.sees("gputop why lab/notebook-new", "request nvidia.com/gpu instead of")
         await user.press("r")
-        await user.sees("The smallest change")
+        await user.sees("Smallest change")
         await user.press("q")
         assert user.app.is_running
         assert not isinstance(user.app.screen, AdviceDialog)
 
 
 async def test_outside_text_stays_text(tmp_path):
-    said = "[/bold] [@click=app.quit]x \x1b[31m"
-    waiting = pod("p", status={"phase": "Pending", "conditions": [{"type": "PodScheduled", "message": said}]})
+    message = "[/bold] [@click=app.quit]x \x1b[31m"
+    pending = pod(
+        "p", status={"phase": "Pending", "conditions": [{"type": "PodScheduled", "message": message}]}
+    )
     file = tmp_path / "objects.json"
-    file.write_text(json.dumps([node("n", capacity=0), waiting]))
+    file.write_text(json.dumps([node("n", capacity=0), pending]))
     async with screen(objects=str(file)) as user:
         await user.press("5", "w")
         await user.sees("The scheduler says: [/bold] [@click=app.quit]x \ufffd[31m", without="\x1b")

@@ -46,7 +46,7 @@ async def test_every_view_by_its_key(size):
         await user.press("4", "down", "down")
         await user.sees("Utilisation", "✗ missed", "OFFENDER", "lab/notebook-busy")
         await user.press("5")
-        await user.sees("lab/notebook-new", "Insufficient nvidia.com/gpu.shared")
+        await user.sees("5 pending", "lab/notebook-new", "Insufficient nvidia.com/gpu.shared")
         await user.press("6")
         await user.sees("XID 31", "application fault", "✗ OOM")
         await user.press("enter")
@@ -62,7 +62,7 @@ async def test_the_demo_shows_an_idle_holder_and_a_pod_without_a_slice_and_chang
         await eventually(lambda: user.line("lab/notebook-busy") != first)
 
 
-async def test_columns_give_way_in_a_fixed_order():
+async def test_columns_are_dropped_in_a_fixed_order():
     async with screen((200, 30), demo=True) as user:
         seen = []
         for width in (200, 124, 100, 88, 80):
@@ -147,7 +147,7 @@ async def test_the_mouse_moves_sorts_opens_and_changes_the_view():
             y = next(y for y, line in enumerate(user.lines()) if part in line)
             await user.pilot.click(offset=(user.lines()[y].index(part) + 1, y), times=times)
 
-        # Rows that are sorted by a live figure would move between the aim and the click.
+        # Rows that are sorted by a live value would move between locating one and clicking it.
         await user.press("p")
         await click("infer-01")
         await user.sees("infer-01 · GPU 0")
@@ -181,7 +181,7 @@ async def test_a_double_click_opens_only_the_row_of_its_first_click_when_the_row
 async def test_help_palette_pause_and_theme():
     async with screen((80, 24), demo=True) as user:
         await user.press("?")
-        await user.sees("Keys", "cordon, uncordon, drain")
+        await user.sees("Keys", "double click", "cordon, uncordon, drain")
         await user.press("escape", ":", *"Show ev")
         await user.sees("Show events")
         await user.press("enter")
@@ -241,7 +241,7 @@ async def test_text_from_outside_is_neither_markup_nor_a_terminal_control(tmp_pa
         await user.sees("[/x][@click=app.quit]\ufffd[2J")
 
 
-async def test_without_colour_the_signs_still_tell(monkeypatch):
+async def test_without_colour_the_symbols_still_show_the_state(monkeypatch):
     monkeypatch.setenv("NO_COLOR", "1")
     async with screen((80, 24), demo=True) as user:
         await user.sees("▸ ✗ desk-01", "! lab-01", "OOM 1 ✗")
