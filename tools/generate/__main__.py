@@ -1,8 +1,15 @@
 """`make generate`. Tests fail when one of the generated files is out of date."""
 
-from tools.generate import manifests, pages, rule_tests, surface
+from tools.generate import json_reference, manifests, pages, rule_tests, surface
 from tools.generate.dashboards import build
 
-for generate in (build.files, rule_tests.files, manifests.files, pages.pages, surface.files):
+for generate in (
+    build.files,
+    rule_tests.files,
+    manifests.files,
+    pages.pages,
+    json_reference.files,
+    surface.files,
+):
     for path, content in generate().items():
         path.write_text(content, encoding="utf-8")
