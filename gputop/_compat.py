@@ -17,15 +17,14 @@ def _as_clock(clock: Any) -> Any:
     return clock if isinstance(clock, Clock) else OverriddenClock(clock)
 
 
-def _as_cluster_ref(where: Any) -> Any:
-    """A command's cluster used to be one flag: `--demo` or `--context=NAME`."""
+def command_line(words: Any, options: Any, where: str) -> str:
+    """Now `equivalent_command`, which takes a `ClusterRef` in place of one flag."""
+    import shlex
+
+    from gputop.actions.flags import equivalent_command
     from gputop.model.cluster_ref import ClusterRef
 
-    if not isinstance(where, str):
-        return where
-    return (
-        ClusterRef(demo=True) if where == "--demo" else ClusterRef(context=where.removeprefix("--context="))
-    )
+    return f"{equivalent_command(words, options, ClusterRef())} {shlex.quote(where)}"
 
 
 def aim_at(monitor: Any) -> Any:
@@ -62,10 +61,14 @@ def __getattr__(name: str) -> Any:
     from gputop.render.table import Table
 
     class MatchesEveryTable(type):
+        """A metaclass that makes `isinstance` true for any table."""
+
         def __instancecheck__(cls, instance: object) -> bool:
             return isinstance(instance, Table)
 
     class HeaderTable(Table, metaclass=MatchesEveryTable):
+        """A constructor of `Table` under the old parameter names."""
+
         def __new__(cls, header: Any, rows: Any) -> Any:
             return Table(header, rows)
 
@@ -89,8 +92,7 @@ FORWARDS = {
         {"Enforce.must_watch_first": "must_observe_first", "Enforce.watch_the_minute": "observe"},
     ),
     "gputop.actions.flags": Forward(
-        "gputop.actions.flags",
-        {"READERS": "OPTION_PARSERS", "command_line(where)": Converted("ref", _as_cluster_ref)},
+        "gputop.actions.flags", {"READERS": "OPTION_PARSERS", "command_line": "gputop._compat:command_line"}
     ),
     "gputop.actions.preview": Forward(
         "gputop.actions.preview",
@@ -156,10 +158,13 @@ FORWARDS = {
         "gputop.deviceplugin.rollout", {"Step": "RolloutStep", "as_yaml(aim)": "ref"}
     ),
     "gputop.advice.advise.room": Forward(
-        "gputop.advice.capacity.headroom", {"NodeRoom": "NodeHeadroom", "room_on": "headroom_on"}
+        "gputop.advice.capacity.headroom",
+        {"NodeRoom": "NodeHeadroom", "times": "count_that_fit", "room_on": "headroom_on"},
     ),
     "gputop.advice.advise.show": Forward("gputop.advice.capacity.show"),
-    "gputop.advice.advise.sizing": Forward("gputop.advice.capacity.session_size", {"Size": "SessionSize"}),
+    "gputop.advice.advise.sizing": Forward(
+        "gputop.advice.capacity.session_size", {"Size": "SessionSize", "Size.thin": "has_little_data"}
+    ),
     "gputop.advice.aim": Forward(
         "gputop.model.cluster_ref",
         {"Aim": "ClusterRef", "Aim.blocks": "gputop.render.blocks:with_cluster_flags"},
@@ -211,6 +216,7 @@ FORWARDS = {
         {
             "Selection": "ProfileSelection",
             "Install": "PluginInstall",
+            "Install.point_at": "set_config_command",
             "whole_card_offers": "gpu_resource_capacity",
             "second_name": "extra_resource_name",
         },
@@ -228,7 +234,7 @@ FORWARDS = {
             "Stretch": "TimelineStep",
         },
     ),
-    "gputop.advice.report.page": Forward("gputop.advice.report.html"),
+    "gputop.advice.report.page": Forward("gputop.advice.report.html", {"MOST_BARS": "MAX_BARS"}),
     "gputop.advice.report.totals": Forward(
         "gputop.advice.report.totals",
         {"Row": "ReportRow", "Accounts": "UsageTotals", "by_card": "by_gpu", "settle": "sum_usage"},
@@ -243,7 +249,9 @@ FORWARDS = {
     "gputop.advice.why.running": Forward(
         "gputop.advice.why.running", {"Limit": "Bottleneck", "Card": "GpuDiagnosis"}
     ),
-    "gputop.advice.why.waiting": Forward("gputop.advice.why.pending", {"NodeAnswer": "NodeFit"}),
+    "gputop.advice.why.waiting": Forward(
+        "gputop.advice.why.pending", {"NodeAnswer": "NodeFit", "judge_nodes": "evaluate_nodes"}
+    ),
     "gputop.cli.answers": Forward(
         "gputop.cli.advice_output", {"aim_of": "gputop.cli.options:cluster_ref_of"}
     ),
@@ -298,12 +306,19 @@ FORWARDS = {
         },
     ),
     "gputop.feeds.discovery": Forward(
-        "gputop.feeds.discovery", {"DiscoveryFeed.run(board)": "store", "DiscoveryFeed.read(board)": "store"}
+        "gputop.feeds.discovery",
+        {
+            "is_cluster_role": "is_cluster_exporter",
+            "DiscoveryFeed.run(board)": "store",
+            "DiscoveryFeed.read(board)": "store",
+        },
     ),
     "gputop.feeds.local": Forward(
         "gputop.feeds.local", {"this_node(board)": "store", "LocalFeed.read(board)": "store"}
     ),
-    "gputop.feeds.monitor": Forward("gputop.feeds.monitor", {"Monitor.board": "store"}),
+    "gputop.feeds.monitor": Forward(
+        "gputop.feeds.monitor", {"Monitor.board": "store", "Monitor.prefer": "set_visible_nodes"}
+    ),
     "gputop.feeds.prometheus.batches": Forward("gputop.feeds.prometheus.batches", {"Target": "ScrapeTarget"}),
     "gputop.feeds.prometheus.client": Forward(
         "gputop.feeds.prometheus.client",
@@ -326,7 +341,13 @@ FORWARDS = {
     ),
     "gputop.feeds.prometheus.ours": Forward(
         "gputop.feeds.prometheus.gputop_series",
-        {"OurSeries": "GputopSeries", "OurSeries.survey(board)": "store", "OurSeries.read(board)": "store"},
+        {
+            "OurSeries": "GputopSeries",
+            "OurSeries.has_cluster_role": "has_cluster_exporter",
+            "OurSeries.survey": "discover_targets",
+            "OurSeries.survey(board)": "store",
+            "OurSeries.read(board)": "store",
+        },
     ),
     "gputop.feeds.prometheus.past": Forward(
         "gputop.feeds.prometheus.usage_history",
@@ -351,6 +372,7 @@ FORWARDS = {
         "gputop.feeds.prometheus.dcgm_series",
         {
             "dcgm_figure": "dcgm_expression",
+            "DcgmSeries.survey": "discover_targets",
             "DcgmSeries.survey(board)": "store",
             "DcgmSeries.read(board)": "store",
         },
@@ -390,7 +412,7 @@ FORWARDS = {
         "gputop.kube.auth.exec_plugin", {"Issued": "ExecCredentialStatus", "PluginRunner": "ExecPluginRunner"}
     ),
     "gputop.kube.related": Forward("gputop.kube.pod_dependencies", {"read_related": "read_pod_dependencies"}),
-    "gputop.kube.transport": Forward("gputop.kube.auth.transport"),
+    "gputop.kube.transport": Forward("gputop.kube.auth.transport", {"Transports.showing": "for_key_pair"}),
     "gputop.kube.writes": Forward(
         "gputop.kube.writes", {"read_again": "refetch_pod", "leave_event": "create_event"}
     ),
@@ -405,7 +427,10 @@ FORWARDS = {
     ),
     "gputop.model.errors": Forward("gputop.util.errors"),
     "gputop.model.exposition": Forward("gputop.util.exposition"),
-    "gputop.model.fleet": Forward("gputop.model.fleet", {"Event": "FleetEvent", "Load": "GpuLoad"}),
+    "gputop.model.fleet": Forward(
+        "gputop.model.fleet",
+        {"Event": "FleetEvent", "Load": "GpuLoad", "NodeView.gives_card_to": "allocates_gpu_to"},
+    ),
     "gputop.model.history": Forward(
         "gputop.model.graph_history",
         {"Figure": "GraphMetric", "FIGURES": "GRAPH_METRICS", "History": "GraphHistory"},
@@ -427,6 +452,7 @@ FORWARDS = {
             "Level": "gputop.model.severity:Severity",
             "LEVELS": "gputop._compat:NOTE_LEVELS",
             "Note(level)": _NOTE_SEVERITY,
+            "limit_of": "threshold_for",
             "node_cards": "gpu_models",
             "reaches_card": "can_reach_gpu",
             "card_notes": "gpu_notes",
@@ -472,15 +498,24 @@ FORWARDS = {
             "PodPattern": "PodConditionPattern",
             "Strategy": "UpdateStrategy",
             "Related": "PodDependencies",
+            "Related.budgets_of": "pdbs_of",
         },
     ),
     "gputop.model.resources": Forward("gputop.model.k8s.resources"),
-    "gputop.model.rows": Forward("gputop.render.pod_rows"),
-    "gputop.model.scheduling": Forward("gputop.model.k8s.scheduling"),
+    "gputop.model.rows": Forward(
+        "gputop.render.pod_rows",
+        {
+            "PodRow.card": "gpu_label",
+            "NamespaceRow(busy_cards)": "busy_gpus",
+            "NamespaceRow.busy_cards": "busy_gpus",
+        },
+    ),
+    "gputop.model.scheduling": Forward("gputop.model.k8s.scheduling", {"Taint.ours": "is_steering"}),
     "gputop.model.selector": Forward("gputop.model.k8s.selector"),
     "gputop.model.settings": Forward("gputop.model.settings", {"Budgets": "VramBudgets"}),
     "gputop.model.snapshot": Forward(
-        "gputop.model.snapshot", {"SHARED_MODES": "gputop.model.sharing.modes:SHARED_MODES"}
+        "gputop.model.snapshot",
+        {"SHARED_MODES": "gputop.model.sharing.modes:SHARED_MODES", "Gpu.fill_around": "fill_ratio_of"},
     ),
     "gputop.model.targets": Forward("gputop.slo.gpu_targets", {"judge_card": "judge_gpu"}),
     "gputop.model.text": Forward(
@@ -503,7 +538,8 @@ FORWARDS = {
     "gputop.model.wire": Forward("gputop.model.base"),
     "gputop.model.yamlsafe": Forward("gputop.util.yamlsafe"),
     "gputop.node.accountant": Forward(
-        "gputop.node.attribution.usage_tracker", {"Accountant": "UsageTracker"}
+        "gputop.node.attribution.usage_tracker",
+        {"Accountant": "UsageTracker", "Accountant.recall": "seed_means"},
     ),
     "gputop.node.budgets": Forward(
         "gputop.node.attribution.vram_budget", {"budget_of": "vram_budget", "budget_of(seat)": "assignment"}
@@ -512,12 +548,19 @@ FORWARDS = {
         "gputop.node.attribution.merge", {"Cards": "MergedGpus", "gather_cards": "merge_gpus"}
     ),
     "gputop.node.cgroup": Forward("gputop.node.sources.cgroup"),
-    "gputop.node.counters": Forward("gputop.node.attribution.counters", {"CardCounters": "GpuCounters"}),
+    "gputop.node.counters": Forward(
+        "gputop.node.attribution.counters", {"CardCounters": "GpuCounters", "Counters.add_card": "add_gpu"}
+    ),
     "gputop.node.dcgm": Forward("gputop.node.sources.dcgm"),
     "gputop.node.dcgm_fields": Forward("gputop.node.sources.dcgm_fields", {"Field": "DcgmField"}),
-    "gputop.node.dcgm_page": Forward("gputop.node.sources.dcgm_parser"),
+    "gputop.node.dcgm_page": Forward(
+        "gputop.node.sources.dcgm_parser",
+        {"MAX_PAGE_BYTES": "MAX_METRICS_BYTES", "parse_page": "parse_metrics"},
+    ),
     "gputop.node.inputs": Forward("gputop.node.attribution.inputs"),
-    "gputop.node.kubelet": Forward("gputop.node.sources.kubelet"),
+    "gputop.node.kubelet": Forward(
+        "gputop.node.sources.kubelet", {"DRA_DRIVER": "gputop.model.sharing.dra:DRA_DRIVER"}
+    ),
     "gputop.node.ledger": Forward("gputop.node.attribution.attribute", {"Accounts": "Attribution"}),
     "gputop.node.nvml": Forward("gputop.node.sources.nvml"),
     "gputop.node.nvml.calls": Forward(
@@ -532,7 +575,9 @@ FORWARDS = {
     "gputop.node.nvml.mig": Forward(
         "gputop.node.sources.nvml.mig", {"Layout": "MigLayout", "Mig": "MigReader"}
     ),
-    "gputop.node.nvml.processes": Forward("gputop.node.sources.nvml.processes", {"Listed": "ListedProcess"}),
+    "gputop.node.nvml.processes": Forward(
+        "gputop.node.sources.nvml.processes", {"Listed": "ListedProcess", "read_use": "read_utilization"}
+    ),
     "gputop.node.nvml.protocol": Forward("gputop.node.sources.nvml.protocol"),
     "gputop.node.nvml.sensors": Forward("gputop.node.sources.nvml.sensors"),
     "gputop.node.nvml.session": Forward("gputop.node.sources.nvml.driver", {"Session": "DriverReader"}),
@@ -548,7 +593,7 @@ FORWARDS = {
             "page_url": "parse_url",
             "shown": "redact_url",
             "Page": "HttpFetcher",
-            "read_file": "gputop.feeds.dcgm:read_saved_page",
+            "read_file": "gputop.feeds.dcgm:read_saved_metrics",
         },
     ),
     "gputop.node.podresources": Forward("gputop.node.sources.podresources"),
@@ -582,6 +627,7 @@ FORWARDS = {
             "Board": "RebalanceState",
             "Board.hold": "blockers",
             "Board.landing": "check_destination",
+            "Board.why_nowhere": "why_no_destination",
             "without_load": "why_unmeasurable",
             "gains": "is_worth_moving",
         },
@@ -592,7 +638,9 @@ FORWARDS = {
         {
             "Demand": "GpuDemand",
             "Card": "ProjectedGpu",
+            "Card.bearing": "with_arrivals",
             "Cards": "ProjectedGpus",
+            "Cards.raising": "with_expected",
             "read_cards": "project_gpus",
         },
     ),
@@ -608,7 +656,8 @@ FORWARDS = {
         },
     ),
     "gputop.plan.enforce": Forward(
-        "gputop.plan.enforce", {"Ruling": "EnforceDecision", "full_cards": "full_gpus"}
+        "gputop.plan.enforce",
+        {"Ruling": "EnforceDecision", "Ruling.card": "gpu_name", "full_cards": "full_gpus"},
     ),
     "gputop.plan.fates": Forward(
         "gputop.plan.eviction_outcomes",
@@ -620,7 +669,14 @@ FORWARDS = {
             "foresee": "simulate_evictions",
         },
     ),
-    "gputop.plan.fit": Forward("gputop.plan.fit", {"Host": "SimulatedNode"}),
+    "gputop.plan.fit": Forward(
+        "gputop.plan.fit",
+        {
+            "Host": "SimulatedNode",
+            "Host.leaves_to_others": "is_externally_managed",
+            "Host.plainly_refuses": "fails_quick_check",
+        },
+    ),
     "gputop.plan.holds": Forward(
         "gputop.plan.eviction_filters", {"holds": "eviction_blockers", "steering_holds": "steering_blockers"}
     ),
@@ -634,7 +690,10 @@ FORWARDS = {
             "pack(board)": "state",
         },
     ),
-    "gputop.plan.pressure": Forward("gputop.plan.rebalance.pressure", {"Level": "GpuPressure"}),
+    "gputop.plan.pressure": Forward(
+        "gputop.plan.rebalance.pressure",
+        {"Level": "GpuPressure", "Level.crowd": "excess_sessions", "Level.hot": "above_limit"},
+    ),
     "gputop.plan.rebalance": Forward(
         "gputop.plan.rebalance",
         {
@@ -655,11 +714,14 @@ FORWARDS = {
             "spread(board)": "state",
         },
     ),
-    "gputop.plan.steering": Forward("gputop.plan.rebalance.steering", {"plan_steering(board)": "state"}),
+    "gputop.plan.steering": Forward(
+        "gputop.plan.rebalance.steering", {"LEAD": "TAINT_MULTIPLIER", "plan_steering(board)": "state"}
+    ),
     "gputop.plan.topology": Forward(
         "gputop.plan.topology",
         {"barring_taints": "untolerated_taints", "soft_taints": "count_prefer_no_schedule"},
     ),
+    "gputop.plan.volumes": Forward("gputop.plan.volumes", {"claim_keys": "pvc_keys"}),
     "gputop.tui.answers": Forward("gputop.tui.advice"),
     "gputop.tui.answers.flow": Forward("gputop.tui.advice.dialog", {"AnswerScreen": "AdviceDialog"}),
     "gputop.tui.answers.page": Forward("gputop.tui.advice.viewer", {"AnswerPage": "AdviceViewer"}),
@@ -696,7 +758,11 @@ FORWARDS = {
     ),
     "gputop.tui.pages.node": Forward(
         "gputop.tui.pages.node",
-        {"NodePage.open(picture)": "view_context", "NodePage.show(picture)": "view_context"},
+        {
+            "CardRow": "GpuRow",
+            "NodePage.open(picture)": "view_context",
+            "NodePage.show(picture)": "view_context",
+        },
     ),
     "gputop.tui.pages.nodes": Forward(
         "gputop.tui.pages.nodes",
@@ -709,11 +775,14 @@ FORWARDS = {
     "gputop.tui.pages.parts": Forward(
         "gputop.tui.pages.shared_columns",
         {
+            "FIGURE_TITLES": "METRIC_TITLES",
+            "FIGURE_ROLES": "METRIC_ROLES",
             "card_title": "gpu_title",
             "card_rule": "gpu_rule",
             "card_rule(picture)": "view_context",
             "card_memory": "gpu_memory",
             "card_memory(picture)": "view_context",
+            "full_above": "vram_full_threshold",
         },
     ),
     "gputop.tui.pages.pods": Forward(
@@ -727,27 +796,36 @@ FORWARDS = {
     ),
     "gputop.tui.paint": Forward("gputop.tui.lines", {"Painted": "LineWidget"}),
     "gputop.tui.picture": Forward(
-        "gputop.tui.view_context", {"Picture": "ViewContext", "PerNode": "PerNodeCache"}
+        "gputop.tui.view_context",
+        {
+            "Picture": "ViewContext",
+            "Picture.passes": "matches_filter",
+            "Picture.nothing": "empty_text",
+            "PerNode": "PerNodeCache",
+        },
     ),
-    "gputop.tui.table": Forward("gputop.tui.list_table", {"Table": "ListTable"}),
+    "gputop.tui.table": Forward("gputop.tui.list_table", {"Table": "ListTable", "Table.point_at": "move_to"}),
     "gputop.tui.writes": Forward("gputop.tui.actions"),
     "gputop.tui.writes.dialog": Forward("gputop.tui.actions.dialog", {"WriteDialog": "ActionDialog"}),
     "gputop.tui.writes.flags": Forward("gputop.tui.actions.options_form", {"Flags": "OptionsForm"}),
     "gputop.tui.writes.flow": Forward("gputop.tui.actions.launch"),
     "gputop.tui.writes.text": Forward("gputop.tui.actions.preview_lines"),
     "gputop_exporter.cluster_role": Forward(
-        "gputop_exporter.cluster_role", {"ClusterRole.round(patience)": "timeout"}
+        "gputop_exporter.cluster_collector",
+        {"ClusterRole": "ClusterCollector", "ClusterRole.round(patience)": "timeout"},
     ),
     "gputop_exporter.demo_role": Forward(
-        "gputop_exporter.demo_role", {"DemoRole.round(patience)": "timeout"}
+        "gputop_exporter.demo_collector", {"DemoRole": "DemoCollector", "DemoRole.round(patience)": "timeout"}
     ),
     "gputop_exporter.exporter": Forward("gputop_exporter.exporter", {"Exporter.round(patience)": "timeout"}),
     "gputop_exporter.page": Forward("gputop_exporter.metrics_writer", {"Page": "MetricsWriter"}),
     "gputop_exporter.roles": Forward(
-        "gputop_exporter.roles",
+        "gputop_exporter.collectors",
         {
+            "Role": "Collector",
             "Role.round(patience)": "timeout",
             "wait_for(patience)": "timeout",
+            "NodeRole": "NodeCollector",
             "NodeRole.round(patience)": "timeout",
         },
     ),

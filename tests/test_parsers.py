@@ -29,7 +29,7 @@ from gputop.model.sharing.hami import hami_grants
 from gputop.node.attribution.inputs import NodeInputs
 from gputop.node.attribution.usage_tracker import UsageTracker
 from gputop.node.sources.dcgm_fields import FIELDS
-from gputop.node.sources.dcgm_parser import parse_page
+from gputop.node.sources.dcgm_parser import parse_metrics
 from gputop.settings import leaf_keys, load_settings
 from gputop.util.errors import InputError
 from gputop.util.exposition import parse_samples
@@ -209,7 +209,7 @@ def test_metrics_output_full_of_near_misses_is_parsed_in_time():
 
 
 def check_attribution(data):
-    for reading in outcome(parse_page, data, "The page") or ():
+    for reading in outcome(parse_metrics, data, "The page") or ():
         for gpu in UsageTracker("n", Settings()).account(NodeInputs(dcgm=reading), 0, 0).gpus:
             assert 0 <= (gpu.utilization_ratio or 0) <= 1
             assert (gpu.unattributed_memory_bytes or 0) >= 0
@@ -263,6 +263,7 @@ def test_any_settings_file_gives_settings_or_a_named_error(file, content):
     assert isinstance(outcome(load_settings, written(file, content), {}, {}), Settings | None)
 
 
+@pytest.mark.filterwarnings("ignore:Unknown setting")
 @given(st.sampled_from(["_".join(keys).upper() for keys in leaf_keys()]) | WORDS, near("=", ",", "s", "a"))
 def test_any_variable_gives_settings_or_a_named_error(file, name, text):
     environ = {"XDG_CONFIG_HOME": str(file), f"GPUTOP_{name}": text}

@@ -5,8 +5,8 @@ import msgspec
 from gputop import __version__
 from gputop.model.snapshot import Snapshot
 from gputop.util.clock import SYSTEM_CLOCK, Clock
+from gputop_exporter.collectors import Collector
 from gputop_exporter.metrics_writer import MetricsWriter, labels
-from gputop_exporter.roles import Role
 
 _FIRST_ROUND_TIMEOUT_SECONDS = 3
 
@@ -15,7 +15,7 @@ class Exporter:
     """Runs a role's collection rounds and keeps the latest results, so a scrape never waits for a source."""
 
     def __init__(
-        self, role: Role, name: str, interval: float, *, demo: bool = False, clock: Clock = SYSTEM_CLOCK
+        self, role: Collector, name: str, interval: float, *, demo: bool = False, clock: Clock = SYSTEM_CLOCK
     ) -> None:
         self._clock = clock
         self.name = name

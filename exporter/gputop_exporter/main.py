@@ -18,10 +18,10 @@ from gputop.model.settings import Settings
 from gputop.settings import load_settings
 from gputop.util.errors import GputopError
 from gputop.util.text import printable_lines
-from gputop_exporter.cluster_role import ClusterRole
-from gputop_exporter.demo_role import DemoRole
+from gputop_exporter.cluster_collector import ClusterCollector
+from gputop_exporter.collectors import Collector, NodeCollector
+from gputop_exporter.demo_collector import DemoCollector
 from gputop_exporter.exporter import Exporter
-from gputop_exporter.roles import NodeRole, Role
 from gputop_exporter.server import serve
 
 
@@ -73,29 +73,29 @@ def main(kubeconfig: str | None, config: str | None, once: bool, demo: bool, **f
         sys.exit(1)
 
 
-def _demo_role(settings: Settings) -> tuple[Role, ApiClient]:
+def _demo_role(settings: Settings) -> tuple[Collector, ApiClient]:
     from gputop.demo.simulation import Simulation
 
     simulation = Simulation(settings)
     api = simulation.cluster.api("demo")
-    cluster = ClusterRole(ClusterInformer(api, settings.targets), settings.interval)
+    cluster = ClusterCollector(ClusterInformer(api, settings.targets), settings.interval)
     if settings.exporter.role == "cluster":
         return cluster, api
-    return DemoRole(simulation.read, cluster, settings.exporter.node_name), api
+    return DemoCollector(simulation.read, cluster, settings.exporter.node_name), api
 
 
-def _real_role(settings: Settings, kubeconfig: str | None) -> tuple[Role, ApiClient | None]:
+def _real_role(settings: Settings, kubeconfig: str | None) -> tuple[Collector, ApiClient | None]:
     config = load_config(kubeconfig)
     api = ApiClient(config, readonly=True) if config else None
     if settings.exporter.role == "node":
         name = settings.exporter.node_name or os.environ.get("NODE_NAME") or socket.gethostname().lower()
-        return NodeRole(name, settings, api), api
+        return NodeCollector(name, settings, api), api
     if api is None:
         raise GputopError(
             "The cluster exporter needs a cluster, but found no kubeconfig. "
             "Run it in a pod, or pass --kubeconfig."
         )
-    return ClusterRole(ClusterInformer(api, settings.targets), settings.interval), api
+    return ClusterCollector(ClusterInformer(api, settings.targets), settings.interval), api
 
 
 async def _run(settings: Settings, kubeconfig: str | None, *, once: bool, demo: bool) -> None:

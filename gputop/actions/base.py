@@ -9,7 +9,7 @@ from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 import msgspec
 
-from gputop.actions.flags import command_line
+from gputop.actions.flags import equivalent_command
 from gputop.actions.preview import CANCELLED, FAILED, ActionResult, Preview, Progress
 from gputop.actions.rbac import AccessReviewer, Permission, event_permissions
 from gputop.feeds.monitor import Monitor
@@ -177,7 +177,7 @@ class Action(ABC, Generic[Options]):
             await uninterrupted(lease.release())
 
     def _command(self, *words: str) -> str:
-        return command_line(words, self.options, self.monitor.ref)
+        return equivalent_command(words, self.options, self.monitor.ref)
 
     def command_for(self, *words: str) -> str:
         """Return another gputop command line, with the flags that select this cluster."""

@@ -36,7 +36,7 @@ class Cleanup(Action[Record]):
             )
             for node in nodes
             for taint in node.spec.taints
-            if taint.ours
+            if taint.is_steering
         ]
         preview = Preview(
             title="Clean up after a rebalance",

@@ -85,7 +85,7 @@ class Enforce(Action[EnforceOptions]):
         pods = [decision.pod for decision in self._decisions if decision.pod]
         rows = [
             Row(
-                (decision.card, percent(decision.gpu.fill_ratio), _verdict(decision)),
+                (decision.gpu_name, percent(decision.gpu.fill_ratio), _verdict(decision)),
                 _severity(decision),
             )
             for decision in self._decisions
@@ -162,7 +162,7 @@ class Enforce(Action[EnforceOptions]):
         if self._last_verdicts.get(decision.gpu.uuid) != (verdict := (_severity(decision), decision.early)):
             self._last_verdicts[decision.gpu.uuid] = verdict
             self.say(
-                decision.card,
+                decision.gpu_name,
                 f"is {percent(decision.gpu.fill_ratio)} full: {decision.text}",
                 Severity.WARNING,
             )
@@ -205,7 +205,9 @@ class Enforce(Action[EnforceOptions]):
 
     async def _evict(self, decision: EnforceDecision, pod: Pod) -> ApiError | None:
         try:
-            await self._evictor.send(pod, f"from {decision.card}, which stayed nearly full: {decision.text}")
+            await self._evictor.send(
+                pod, f"from {decision.gpu_name}, which stayed nearly full: {decision.text}"
+            )
         except ApiError as error:
             self._evictor.fail(pod, error)
             return error

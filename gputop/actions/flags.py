@@ -71,7 +71,7 @@ def flag_text(field: str, value: object) -> str:
     return f"{text}s" if OPTION_PARSERS.get(field) is parse_duration else text
 
 
-def command_line(words: Iterable[str], options: msgspec.Struct, ref: ClusterRef) -> str:
+def equivalent_command(words: Iterable[str], options: msgspec.Struct, ref: ClusterRef) -> str:
     """Return the gputop command line for `words`, with a flag for each option that is not at its default."""
     parts = list(words)
     for field in msgspec.structs.fields(options):

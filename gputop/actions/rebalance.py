@@ -59,7 +59,9 @@ class Rebalance(Action[RebalanceOptions]):
         preview = describe_rebalance(plan, options, fleet, related, self._command("rebalance"))
         views = fleet.by_name.values()
         if tainted := [
-            view.name for view in views if view.node and any(taint.ours for taint in view.node.spec.taints)
+            view.name
+            for view in views
+            if view.node and any(taint.is_steering for taint in view.node.spec.taints)
         ]:
             warning = (
                 f"Another run's steering taints are on {name_list(tainted)}. "

@@ -38,7 +38,7 @@ async def _write_nodes(
 async def tainted_nodes(action: Action[Any]) -> list[Node]:
     """Return the nodes that have a steering taint."""
     nodes = await action.api.list("/api/v1/nodes", Node)
-    return [node for node in nodes if any(taint.ours for taint in node.spec.taints)]
+    return [node for node in nodes if any(taint.is_steering for taint in node.spec.taints)]
 
 
 class SteeringTaints:
@@ -65,7 +65,7 @@ class SteeringTaints:
                 suffixes = ["", *(f"-{number}" for number in range(2, counts[node] + 1))]
                 # Recorded first: a write whose response is lost may still have been applied.
                 self.left[node] = [Taint.steering(action.run_id, expires, suffix) for suffix in suffixes]
-                await edit_taints(action.api, node, lambda taint: taint.ours, self.left[node])
+                await edit_taints(action.api, node, lambda taint: taint.is_steering, self.left[node])
             except GputopError:
                 stopping = True
                 raise
@@ -90,7 +90,9 @@ class SteeringTaints:
         if lease is not None:
             await lease.check()
         for node in nodes:
-            if old := [taint for taint in node.spec.taints if taint.ours and (lease or taint.expired(now))]:
+            if old := [
+                taint for taint in node.spec.taints if taint.is_steering and (lease or taint.expired(now))
+            ]:
                 self.left[node.name] = old
         swept = [node for node in nodes if node.name in self.left]
         await uninterrupted(self._remove())

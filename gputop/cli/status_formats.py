@@ -242,7 +242,7 @@ def _pod_cells(row: PodRow) -> tuple[str, ...]:
     return (
         use.key,
         row.view.name,
-        row.card,
+        row.gpu_label,
         row.slices,
         percent(use.utilization_ratio),
         format_bytes(use.memory_used_bytes),

@@ -126,7 +126,7 @@ class PluginInstall:
         patch = json.dumps({"spec": spec}, separators=(",", ":"))
         return f"{self.tool} patch {POLICY_KIND} {quote(self.owner)} --type merge -p {quote(patch)}"
 
-    def point_at(self, config_map: str, default: str) -> str:
+    def set_config_command(self, config_map: str, default: str) -> str:
         """Return the command that makes the plugin read this ConfigMap, with this default profile."""
         if self.by_operator:
             return self.patch_policy({"devicePlugin": {"config": {"name": config_map, "default": default}}})

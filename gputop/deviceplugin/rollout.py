@@ -248,7 +248,7 @@ def _steps(
     yield RolloutStep(text=f"Save this as {FILE}, and apply it", command=f"{install.tool} apply -f {FILE}")
     if (name, default) != (install.config_map, install.default):
         yield RolloutStep(
-            text=f"Configure {install.title} to use it", command=install.point_at(name, default)
+            text=f"Configure {install.title} to use it", command=install.set_config_command(name, default)
         )
     labels = {view.name: view.labels.get(CONFIG_LABEL) for view in views}
     if install.kind != "plain" or install.fallbacks is not None:

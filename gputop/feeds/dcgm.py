@@ -9,13 +9,13 @@ from msgspec.structs import replace
 
 from gputop.feeds.base import Feed
 from gputop.feeds.informer import ClusterInformer
-from gputop.feeds.store import EMPTY_PAGE, ReadingStore
+from gputop.feeds.store import EMPTY_METRICS, ReadingStore
 from gputop.model.feed_capabilities import DCGM
 from gputop.model.readings import DcgmReading
 from gputop.node.attribution.inputs import NodeInputs
 from gputop.node.attribution.usage_tracker import UsageTracker
 from gputop.node.sources.dcgm import TIMEOUT_SECONDS, FreezeCheck
-from gputop.node.sources.dcgm_parser import MAX_PAGE_BYTES, is_exporter_pod, parse_page
+from gputop.node.sources.dcgm_parser import MAX_METRICS_BYTES, is_exporter_pod, parse_metrics
 from gputop.util.errors import InputError
 from gputop.util.files import read_bytes
 from gputop.util.http import HttpFetcher, parse_url, redact_url
@@ -100,7 +100,7 @@ class DcgmFeed(Feed):
     def __init__(self, address: str) -> None:
         super().__init__()
         self._fetcher = HttpFetcher(
-            parse_url(address, "/metrics"), limit_bytes=MAX_PAGE_BYTES, timeout=TIMEOUT_SECONDS
+            parse_url(address, "/metrics"), limit_bytes=MAX_METRICS_BYTES, timeout=TIMEOUT_SECONDS
         )
         self._attributor = DcgmAttributor()
         self._nodes: list[str] = []
@@ -108,10 +108,11 @@ class DcgmFeed(Feed):
     async def read(self, store: ReadingStore) -> None:
         await store.objects_ready()
         url = self._fetcher.url
-        readings = parse_page(await self._fetcher.read(), redact_url(url))
+        readings = parse_metrics(await self._fetcher.read(), redact_url(url))
         empty = not readings[0].cards
         store.note(
-            EMPTY_PAGE + redact_url(url), f"{redact_url(url)} answers, but with 0 samples." if empty else None
+            EMPTY_METRICS + redact_url(url),
+            f"{redact_url(url)} answers, but with 0 samples." if empty else None,
         )
         if empty:
             readings *= len(self._nodes)  # Post the empty reading for each node seen before.
@@ -126,7 +127,7 @@ class DcgmFeed(Feed):
         await self._fetcher.aclose()
 
 
-def read_saved_page(path: Path, limit_bytes: int) -> bytes:
+def read_saved_metrics(path: Path, limit_bytes: int) -> bytes:
     """Read saved /metrics output. An empty file is an error, although a live exporter may serve nothing."""
     data = read_bytes(path, str(path), limit_bytes)
     if not data.strip():
@@ -142,7 +143,7 @@ class DcgmFileFeed(Feed):
     def __init__(self, path: str) -> None:
         super().__init__()
         self._path = Path("/dev/stdin" if path == "-" else path)
-        self._readings = parse_page(read_saved_page(self._path, MAX_PAGE_BYTES), path)
+        self._readings = parse_metrics(read_saved_metrics(self._path, MAX_METRICS_BYTES), path)
 
     async def read(self, store: ReadingStore) -> None:
         await store.objects_ready()
@@ -150,7 +151,7 @@ class DcgmFileFeed(Feed):
         for number, reading in enumerate(readings):
             if not reading.cards:
                 store.note(
-                    EMPTY_PAGE + str(self._path), f"{self._path} is dcgm-exporter output with 0 samples."
+                    EMPTY_METRICS + str(self._path), f"{self._path} is dcgm-exporter output with 0 samples."
                 )
                 continue
             node = node_of(reading, store.cluster, "", self._path.stem + (f"-{number}" if number else ""))

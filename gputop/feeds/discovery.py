@@ -19,7 +19,7 @@ from gputop.model.inventory import is_gpu_node
 from gputop.model.k8s.objects import Pod
 from gputop.model.snapshot import NodeSnapshot
 from gputop.node.sources.dcgm import dcgm_port
-from gputop.node.sources.dcgm_parser import MAX_PAGE_BYTES, parse_page
+from gputop.node.sources.dcgm_parser import MAX_METRICS_BYTES, parse_metrics
 from gputop.util.errors import GputopError
 
 TIMEOUT_SECONDS = 10
@@ -36,7 +36,7 @@ def exporter_port(pod: Pod) -> int | None:
     return next((port.container_port for port in named), 9450 if labelled else None)
 
 
-def is_cluster_role(pod: Pod) -> bool:
+def is_cluster_exporter(pod: Pod) -> bool:
     """True if the pod is the cluster exporter."""
     return (
         pod.metadata.labels.get("app.kubernetes.io/component") == "cluster" and exporter_port(pod) is not None
@@ -50,9 +50,11 @@ def _sources(pods: Iterable[Pod]) -> dict[str, Pod]:
     """
     serving = sorted((pod for pod in pods if pod.status.phase == "Running"), key=lambda pod: pod.terminating)
     found = {
-        "exporter": next((pod for pod in serving if exporter_port(pod) and not is_cluster_role(pod)), None),
+        "exporter": next(
+            (pod for pod in serving if exporter_port(pod) and not is_cluster_exporter(pod)), None
+        ),
         "dcgm": next((pod for pod in serving if dcgm_port(pod)), None),
-        "cluster": next(filter(is_cluster_role, serving), None),
+        "cluster": next(filter(is_cluster_exporter, serving), None),
     }
     return {kind: pod for kind, pod in found.items() if pod}
 
@@ -168,8 +170,8 @@ class DiscoveryFeed(Feed):
     async def _read_pod(self, name: str, kind: str, pod: Pod, store: ReadingStore, *, last: bool) -> None:
         expiry = 2.5 * self._scheduler.round_seconds(name)
         if kind == "dcgm":
-            data = await self._fetch(pod, dcgm_port(pod), "metrics", MAX_PAGE_BYTES, store)
-            self._attributor.post(name, parse_page(data, "the response")[0], store, "dcgm", expiry)
+            data = await self._fetch(pod, dcgm_port(pod), "metrics", MAX_METRICS_BYTES, store)
+            self._attributor.post(name, parse_metrics(data, "the response")[0], store, "dcgm", expiry)
             return
         data = await self._fetch(pod, exporter_port(pod), "snapshot", MAX_SNAPSHOT_BYTES, store)
         snapshot = parse_snapshot(data, "the response")

@@ -110,7 +110,7 @@ class Monitor:
         """Add an event about an action to the Fleet's events."""
         self._action_events.append(event)
 
-    def prefer(self, nodes: Iterable[str]) -> None:
+    def set_visible_nodes(self, nodes: Iterable[str]) -> None:
         """Set the nodes that are visible in the TUI, so that they are read first."""
         self.store.visible = frozenset(nodes)
 

@@ -10,7 +10,7 @@ from gputop.model.settings import Settings
 from gputop.model.snapshot import ClusterSnapshot, NodeSnapshot
 from gputop.util.clock import SYSTEM_CLOCK, Clock
 
-EMPTY_PAGE = "empty_page "
+EMPTY_METRICS = "empty_page "
 """The key prefix of the notice that dcgm-exporter's /metrics output has no samples."""
 
 

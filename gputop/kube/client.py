@@ -335,7 +335,7 @@ class ApiClient:
             await asyncio.sleep(wait)
 
     async def _exchange(self, call: _Call, identity: Identity) -> httpx.Response:
-        transport = self._custom_transport or await self._transports.showing(identity.key_pair)
+        transport = self._custom_transport or await self._transports.for_key_pair(identity.key_pair)
         try:
             return await transport.handle_async_request(self._build_request(call, identity))
         except (httpx.RemoteProtocolError, httpx.ReadError, httpx.WriteError):

@@ -167,9 +167,9 @@ class NodeView(msgspec.Struct, frozen=True, kw_only=True, dict=True, eq=False):
     @cached_property
     def gpu_pods(self) -> tuple[Pod, ...]:
         """The pods that the scheduler counts against this node's slices."""
-        return tuple(pod for pod in self.pods if self.gives_card_to(pod))
+        return tuple(pod for pod in self.pods if self.allocates_gpu_to(pod))
 
-    def gives_card_to(self, pod: Pod) -> bool:
+    def allocates_gpu_to(self, pod: Pod) -> bool:
         """True if the pod is unfinished and requests or claims a GPU on this node.
 
         If a device plugin manages the GPUs, a ResourceClaim is taken to be for another kind of device, unless

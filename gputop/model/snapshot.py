@@ -201,7 +201,7 @@ class Gpu(GpuFacts, frozen=True, kw_only=True):
         has_sole_holder = len(self.pods) == 1 and self.pods[0].holds_slice
         return self.partitioned or (self.sharing.traits.allocates_whole_gpus and has_sole_holder)
 
-    def fill_around(self, mig: int | None) -> float | None:
+    def fill_ratio_of(self, mig: int | None) -> float | None:
         """The VRAM fill ratio of a MIG instance, or of the whole GPU if `mig` is None."""
         if mig is None:
             return self.fill_ratio

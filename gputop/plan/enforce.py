@@ -45,7 +45,7 @@ class EnforceDecision(NamedTuple):
     """A pod should be evicted, but something blocks that."""
 
     @property
-    def card(self) -> str:
+    def gpu_name(self) -> str:
         """The GPU's display name, such as `gpu-1 GPU 0`."""
         return f"{self.node} GPU {self.gpu.index}"
 

@@ -126,7 +126,7 @@ class _Simulator:
         view = self._placement.fleet.by_name.get(pod.spec.node_name)
         streams = [use.streaming for _, use in view.uses_of(pod)] if view else []
         warnings = ["" if self._by_delete else self._pdbs.spend(pod)]
-        if self._by_delete and (budgets := self._related.budgets_of(pod)):
+        if self._by_delete and (budgets := self._related.pdbs_of(pod)):
             warnings.append(f"bypasses PDB {budgets[0].name}")
         if True in streams or None in streams:
             warnings.append("streaming now" if True in streams else "may be streaming")

@@ -82,7 +82,7 @@ class SimulatedNode:
         ]
         return False in (known or [has_encoder(self.view.inventory.model)])
 
-    def leaves_to_others(self, pod: Pod, resource: str) -> bool:
+    def is_externally_managed(self, pod: Pod, resource: str) -> bool:
         """Whether something other than the node's allocatable accounts for this resource.
 
         HAMi's scheduler counts shares of memory and cores, and DRA counts its devices. No node lists those as
@@ -99,7 +99,7 @@ class SimulatedNode:
         used = len(self.pods) if resource == "pods" else self.requested.get(resource, 0)
         return max(self.node.allocatable.get(resource, 0) - used, 0)
 
-    def plainly_refuses(self, pod: Pod) -> bool:
+    def fails_quick_check(self, pod: Pod) -> bool:
         """Whether the node selector or the resource requests rule the node out.
 
         These are the two most common obstacles, and checking them costs a twentieth of a full `fit`.
@@ -212,7 +212,7 @@ class Placement:
         host = self.hosts[pod.spec.node_name]
         uses = host.view.uses_of(pod)
         for gpu, use in uses:
-            host.cards = host.cards.raising(gpu, use, demand)
+            host.cards = host.cards.with_expected(gpu, use, demand)
         if not uses and shares_memory(pod):
             host.cards = host.cards.adding(demand)
         host.unmeasured.pop(pod.uid, None)
@@ -280,7 +280,7 @@ def _format_amount(resource: str, amount: int) -> str:
 
 def _resource_obstacles(pod: Pod, host: SimulatedNode) -> Iterator[Reason]:
     for name, needed in (*pod.requests.items(), ("pods", 1)):
-        if needed > (free := host.free(name)) and not host.leaves_to_others(pod, name):
+        if needed > (free := host.free(name)) and not host.is_externally_managed(pod, name):
             if host.node.allocatable.get(name):
                 message = (
                     f"has {_format_amount(name, free)} {name} free, "

@@ -74,7 +74,7 @@ class ProjectedGpu(NamedTuple):
             held=self.held and max(self.held - (1 if use.slice_count is None else use.slice_count), 0),
         )
 
-    def bearing(self, arrivals: Iterable[GpuDemand]) -> "ProjectedGpu":
+    def with_arrivals(self, arrivals: Iterable[GpuDemand]) -> "ProjectedGpu":
         """Return the GPU with one more pod, whose load is the highest of `arrivals` in each respect."""
         new = [arrival for arrival in arrivals if arrival.uid not in self.guests]
         if not new:
@@ -115,7 +115,7 @@ class ProjectedGpus(NamedTuple):
         if not self.round:
             return self.settled
         tied = self.tied()
-        return tuple(gpu.bearing(self.round) if gpu.number in tied else gpu for gpu in self.settled)
+        return tuple(gpu.with_arrivals(self.round) if gpu.number in tied else gpu for gpu in self.settled)
 
     def room_bytes(self) -> float:
         """Return the least free VRAM among the `tied` GPUs; infinite if nothing is measured.
@@ -151,7 +151,7 @@ class ProjectedGpus(NamedTuple):
             )
         return ProjectedGpus(gpus)
 
-    def raising(self, gpu: Gpu, use: PodUse, demand: GpuDemand) -> "ProjectedGpus":
+    def with_expected(self, gpu: Gpu, use: PodUse, demand: GpuDemand) -> "ProjectedGpus":
         """Return the projection with a starting pod counted at no less than its expected `demand`."""
         memory = demand.card_memory_bytes if demand.cards > 1 else demand.memory_bytes or 0
         shortfall = GpuDemand(
@@ -161,7 +161,9 @@ class ProjectedGpus(NamedTuple):
         )
         return self._replace(
             settled=tuple(
-                projected.bearing([shortfall])._replace(sessions=projected.sessions, active=projected.active)
+                projected.with_arrivals([shortfall])._replace(
+                    sessions=projected.sessions, active=projected.active
+                )
                 if projected.number == gpu.index
                 else projected
                 for projected in self.settled
@@ -174,7 +176,7 @@ class ProjectedGpus(NamedTuple):
             return ProjectedGpus(self.settled, arrivals, self.reached | tied)
         certain_uids = {demand.uid} if all(arrival.uid == demand.uid for arrival in arrivals) else set()
         settled = tuple(
-            gpu.bearing(arrivals)._replace(
+            gpu.with_arrivals(arrivals)._replace(
                 held=None if gpu.held is None else gpu.held + 1, guests=gpu.guests | certain_uids
             )
             if gpu.number in tied

@@ -27,7 +27,7 @@ class PdbTracker:
 
     def spend(self, pod: Pod) -> str:
         """Count the pod's eviction against its PDB. Return why it will be refused, or an empty string."""
-        pdbs = self._related.budgets_of(pod)
+        pdbs = self._related.pdbs_of(pod)
         if not pdbs or pod.finished or pod.terminating or pod.status.phase == "Pending":
             return ""
         if len(pdbs) > 1:

@@ -41,7 +41,7 @@ def untolerated_taints(pod: Pod, node: Node) -> list[Taint]:
 def count_prefer_no_schedule(pod: Pod, node: Node) -> int:
     """Count the node's PreferNoSchedule taints that the pod does not tolerate, except steering taints."""
     return sum(
-        taint.effect == "PreferNoSchedule" and not taint.ours and not tolerates(pod, taint)
+        taint.effect == "PreferNoSchedule" and not taint.is_steering and not tolerates(pod, taint)
         for taint in node.spec.taints
     )
 

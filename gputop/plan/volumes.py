@@ -14,7 +14,7 @@ _ZONE_LABELS = {
 }
 
 
-def claim_keys(pod: Pod) -> list[str]:
+def pvc_keys(pod: Pod) -> list[str]:
     """Return the `namespace/name` of each PVC that the pod mounts."""
     return [
         f"{pod.namespace}/{volume.persistent_volume_claim.claim_name}"
@@ -31,7 +31,7 @@ class Volumes:
         self._obstacles_on_every_node: list[Reason] = []
         self._bound: list[tuple[str, PersistentVolume]] = []
         self._related = related
-        keys = claim_keys(pod)
+        keys = pvc_keys(pod)
         for volume in pod.spec.volumes:
             if volume.ephemeral is not None and pod.spec.node_name:
                 self._add_doubt(volume.name, "is ephemeral, so the replacement gets a new one")
@@ -42,7 +42,7 @@ class Volumes:
             for other in residents:
                 if other.uid == pod.uid:
                     continue
-                for key in exclusive.intersection(claim_keys(other)):
+                for key in exclusive.intersection(pvc_keys(other)):
                     self._add_obstacle(key, f"is ReadWriteOncePod, and {other.key} uses it")
 
     def obstacles(self, node: Node) -> Iterator[Reason]:

@@ -31,7 +31,7 @@ def worst_first(notes: Iterator[Note]) -> list[Note]:
     return sorted(notes, key=lambda note: rank(note.severity))
 
 
-def limit_of(view: NodeView, name: str, own: Thresholds) -> float:
+def threshold_for(view: NodeView, name: str, own: Thresholds) -> float:
     """Return the threshold called `name`: the node exporter's if it has one, or else the local setting.
 
     Preferring the exporter's keeps the TUI and the alerts in agreement.
@@ -83,7 +83,7 @@ def pod_notes(gpu: Gpu, use: PodUse) -> Iterator[Note]:
         yield Note(Severity.ERROR, "over budget")
     elif use.over_budget_bytes:
         yield Note(
-            Severity.WARNING if (gpu.fill_around(use.mig) or 0) > 0.9 else Severity.INFO, "over fair share"
+            Severity.WARNING if (gpu.fill_ratio_of(use.mig) or 0) > 0.9 else Severity.INFO, "over fair share"
         )
     if gpu.seconds_to_full is not None and gpu.seconds_to_full < SOON_SECONDS and gpu.fastest_grower is use:
         yield Note(Severity.ERROR, f"GPU full in about {format_duration(gpu.seconds_to_full)}")
@@ -105,7 +105,7 @@ def pod_notes(gpu: Gpu, use: PodUse) -> Iterator[Note]:
 def _memory_notes(gpu: Gpu, full_ratio: float) -> Iterator[Note]:
     for instance in gpu.instances:
         shared = gpu.shared or sum(use.mig == instance.id for use in gpu.pods) > 1
-        if shared and (fill := gpu.fill_around(instance.id) or 0) > full_ratio:
+        if shared and (fill := gpu.fill_ratio_of(instance.id) or 0) > full_ratio:
             yield Note(Severity.ERROR, f"VRAM of MIG {instance.id} {percent(fill)} full")
     if (gpu.fill_ratio or 0) > full_ratio and not gpu.partitioned:
         yield Note(Severity.INFO if gpu.may_fill else Severity.ERROR, f"VRAM {percent(gpu.fill_ratio)} full")
@@ -117,11 +117,11 @@ def gpu_notes(view: NodeView, gpu: Gpu, own: Thresholds) -> Iterator[Note]:
     """Yield the notes on one GPU. `own` is the local thresholds, used where the exporter gives none."""
 
     def exceeds(value: float | None, name: str) -> bool:
-        return value is not None and value > limit_of(view, name, own)
+        return value is not None and value > threshold_for(view, name, own)
 
     if gpu.suspect:
         yield Note(Severity.ERROR, gpu.suspect)
-    yield from _memory_notes(gpu, limit_of(view, "memory_full", own))
+    yield from _memory_notes(gpu, threshold_for(view, "memory_full", own))
     if (sessions := gpu.target("sessions")) and sessions.state == "missed":
         yield Note(Severity.ERROR, f"{gpu.sessions} sessions")
     if exceeds(gpu.encoder_utilization_ratio, "encoder_saturated"):
@@ -186,7 +186,7 @@ def _allocation_notes(view: NodeView) -> Iterator[Note]:
         yield Note(Severity.WARNING, inventory.warning)
     if view.sharing.traits.note:
         yield Note(Severity.INFO, view.sharing.traits.note)
-    if view.node and any(taint.ours for taint in view.node.spec.taints):
+    if view.node and any(taint.is_steering for taint in view.node.spec.taints):
         yield Note(Severity.INFO, "has a rebalance taint")
 
 

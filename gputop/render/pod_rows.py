@@ -26,10 +26,10 @@ class PodRow(NamedTuple):
 
     @property
     def key(self) -> str:
-        return "/".join(map(str, (self.view.name, self.use.key, self.use.uid, self.card)))
+        return "/".join(map(str, (self.view.name, self.use.key, self.use.uid, self.gpu_label)))
 
     @property
-    def card(self) -> str:
+    def gpu_label(self) -> str:
         """The GPU's index, with the MIG instance if there is one, such as `0/mig3`."""
         if self.gpu is None or self.gpu.index < 0:
             return DASH
@@ -75,7 +75,7 @@ def pod_rows(view: NodeView, namespace: str | None = None) -> Iterator[PodRow]:
     # If the driver lists processes, we know which pods use a GPU, so those that merely could are left out.
     measured = bool(view.last_gpus) and all(gpu.blind is False for gpu in view.last_gpus)
     for pod in view.pods:
-        shown = view.gives_card_to(pod) or (not measured and can_reach_gpu(pod) != "no")
+        shown = view.allocates_gpu_to(pod) or (not measured and can_reach_gpu(pod) != "no")
         if shown and pod.uid not in uids_with_row and namespace in (None, pod.namespace):
             count = sum(pod.gpu_requests.values()) or (None if pod.wants_gpu else 0)
             yield PodRow(
@@ -94,7 +94,7 @@ class NamespaceRow(NamedTuple):
     slices: int
     idle_slices: int | None
     streaming: int | None
-    busy_cards: float | None
+    busy_gpus: float | None
     """The sum of the pods' utilisation, where 1 is one fully busy GPU."""
     memory_used_bytes: float | None
     encoders: float | None
@@ -122,7 +122,7 @@ def _totals(name: str, rows: list[PodRow]) -> NamespaceRow:
         if state_known
         else None,
         streaming=len({use.name for use in streaming_known if use.streaming}) if streaming_known else None,
-        busy_cards=known_sum(use.utilization_ratio for use in current),
+        busy_gpus=known_sum(use.utilization_ratio for use in current),
         memory_used_bytes=known_sum(use.memory_used_bytes for use in current),
         encoders=known_sum(use.encoder_utilization_ratio for use in current),
         unmeasured=len(names - {use.name for use in current if use.memory_used_bytes is not None}),

@@ -168,7 +168,7 @@ class GputopApp(App[None]):
     def _draw_frame(self) -> None:
         self._header.show(self._header_lines)
         self._key_hints.show(lambda width: [header.keys_line((*self.page.KEYS, *_COMMON_KEYS), width)])
-        self.monitor.prefer(self.page.visible_nodes())
+        self.monitor.set_visible_nodes(self.page.visible_nodes())
 
     def _header_lines(self, width: int) -> list[Line]:
         fleet, page = self.fleet, self.page

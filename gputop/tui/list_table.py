@@ -110,7 +110,7 @@ class ListTable(LineWidget, Generic[Row], can_focus=True):
             self._scroll_to_cursor()
         self.refresh()
 
-    def point_at(self, key: str) -> None:
+    def move_to(self, key: str) -> None:
         """Move the cursor to the row with this key, if there is one."""
         self.action_move(self._index_of(key, self._cursor) - self._cursor)
 

@@ -45,7 +45,7 @@ class ViewContext:
     namespace: str | None = None
     query: str = ""
 
-    def passes(self, text: Callable[[], str], labels: Mapping[str, str] = {}) -> bool:
+    def matches_filter(self, text: Callable[[], str], labels: Mapping[str, str] = {}) -> bool:
         """Whether a row matches the filter: by its `labels` for a label selector, or else by `text()`."""
         if not self.query:
             return True
@@ -54,7 +54,7 @@ class ViewContext:
         row_text = text().lower()
         return all(word in row_text for word in self.query.lower().split())
 
-    def nothing(self, otherwise: str) -> str:
+    def empty_text(self, otherwise: str) -> str:
         """Return the text for an empty table. That is `otherwise`, unless there is a more specific cause."""
         if self.fleet.loading:
             return "Loading…"

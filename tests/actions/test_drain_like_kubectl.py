@@ -6,7 +6,7 @@ import time
 import pytest
 
 from gputop.actions.drain import Drain
-from gputop.actions.flags import command_line
+from gputop.actions.flags import equivalent_command
 from gputop.model.cluster_ref import ClusterRef
 from gputop.plan.drain import DrainOptions
 from tests.actions.rig import act, add_budget, cordoned
@@ -64,7 +64,7 @@ def twins(cluster, pod, name="n", namespace="default"):
 async def both(cluster, options, name="n", user=None):
     """Return the exit code and the pods left, once they are seen to be the same."""
     options = DrainOptions(**options)
-    flags = command_line([], options, ClusterRef(as_user=user)).replace("'", "").split()[1:]
+    flags = equivalent_command([], options, ClusterRef(as_user=user)).replace("'", "").split()[1:]
     theirs, ours = await asyncio.gather(
         asyncio.to_thread(cluster.kubectl, "drain", f"{name}-k", *flags, check=False),
         act(cluster, Drain, options, [f"{name}-g"], impersonate=user),

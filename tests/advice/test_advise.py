@@ -95,7 +95,7 @@ def test_history_takes_precedence_over_current_readings_and_its_amount_is_stated
     ]
     [capacity] = advised(node("n", pods("p", 100)), past=past).models
     assert (capacity.session.memory_bytes, capacity.fits) == (3000 * MIB, 3)
-    assert (capacity.session.basis, capacity.session.thin) == ("20 pods, 480 pod-hours", False)
+    assert (capacity.session.basis, capacity.session.has_little_data) == ("20 pods, 480 pod-hours", False)
 
 
 def test_a_workload_counts_its_own_size_requests_and_nodes():

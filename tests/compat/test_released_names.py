@@ -158,7 +158,7 @@ def test_notes_lines_and_tables_keep_their_old_words():
     ]
 
 
-def test_a_function_still_serves_as_a_clock_and_a_flag_as_a_cluster():
+def test_a_function_still_serves_as_a_clock_and_command_line_takes_any_flag():
     from gputop.feeds.cluster import Cluster
     from gputop.kube.memory import MemoryServer
 
@@ -167,4 +167,4 @@ def test_a_function_still_serves_as_a_clock_and_a_flag_as_a_cluster():
     from gputop.model.settings import Targets
 
     assert Cluster(MemoryServer().api("file"), Targets(), clock=lambda: 7.0).clock() == 7
-    assert command_line(["cordon", "a"], Value(), where="--context=x") == "gputop cordon a --context=x"
+    assert command_line(["cordon", "a"], Value(), where="--as=ann") == "gputop cordon a --as=ann"

@@ -40,7 +40,7 @@ def test_a_server_that_refuses_at_first_and_then_goes_away(stack, api_server, tm
     node, desk = desk_node(stack, api_server, tmp_path)
     roles = both_roles(stack, node, tmp_path, api_server.kubeconfig_for("exporter"))
     for exporter in roles:
-        goes_down(exporter, "kubernetes", "lacks the right to 'list'")
+        goes_down(exporter, "kubernetes", "is missing the RBAC permission to 'list'")
     roles[0].expect("gputop_gpu_memory_used_bytes", "gpu", {"0": 1000 * MIB})
     assert roles[1].values("gputop_cluster_target_met", "target") == {}
     api_server.grant("exporter", "list watch", "nodes pods")

@@ -85,7 +85,7 @@ async def test_an_exporter_that_is_upgraded_downgraded_and_restarted(stack, tmp_
         front.reply = lambda _: None
         await notice(user, "Cannot read")
         front.reply = lambda _: ours | {"gpus": [gpu | {"utilization_ratio": 7, "temperature_celsius": 33}]}
-        await user.sees("33°", "impossible figures", without="700%")
+        await user.sees("33°", "impossible values", without="700%")
         front.reply = lambda _: ours
         await user.sees("40%", on="gpu-1")
         await eventually(lambda: not user.app.fleet.notices)
@@ -93,7 +93,7 @@ async def test_an_exporter_that_is_upgraded_downgraded_and_restarted(stack, tmp_
 
 async def test_a_dcgm_exporter_that_fails_under_the_screen(stack, monkeypatch):
     monkeypatch.setattr("gputop.feeds.dcgm.TIMEOUT_SECONDS", 2)
-    monkeypatch.setattr("gputop.feeds.dcgm.MAX_PAGE_BYTES", 1 << 20)
+    monkeypatch.setattr("gputop.feeds.dcgm.MAX_METRICS_BYTES", 1 << 20)
     monkeypatch.setattr("gputop.node.sources.dcgm.FROZEN_SECONDS", 0.5)
     joules = itertools.count(1000, 1000)
 

@@ -17,6 +17,7 @@ from gputop.node.sources import dcgm, dcgm_parser
 from gputop.settings import MAX_FILE_BYTES, load_settings
 from gputop.util import exposition, yamlsafe
 from gputop.util.errors import GputopError, InputError
+from gputop.util.files import MAX_TOKEN_BYTES
 from gputop.util.units import MIB, format_bytes
 from gputop_exporter import server
 from tests.cases import fleet_of
@@ -24,19 +25,21 @@ from tests.lab.mock import serve
 
 PAGE = (Path(__file__).parents[2] / "docs/faults.md").read_text()
 TIMEOUT = Settings().feed.prometheus.timeout
+_DCGM_BYTES = format_bytes(dcgm_parser.MAX_METRICS_BYTES)
 LIMITS = {
     "Settings file": format_bytes(MAX_FILE_BYTES),
+    "Token file": format_bytes(MAX_TOKEN_BYTES),
     "Device plugin config": format_bytes(check_file.MAX_FILE_BYTES),
     "Kubeconfig": format_bytes(kubeconfig.MAX_KUBECONFIG_BYTES),
     "`--objects` file": format_bytes(objects_file.MAX_FILE_BYTES),
     "The same, as YAML": format_bytes(objects_file.MAX_YAML_CHARS),
-    "dcgm-exporter's page": f"{format_bytes(dcgm_parser.MAX_PAGE_BYTES)}, within {dcgm.TIMEOUT_SECONDS} s",
-    "A line of that page": f"{exposition.MAX_LINE_CHARS:,} characters",
+    "dcgm-exporter response": f"{_DCGM_BYTES}, within {dcgm.TIMEOUT_SECONDS} s",
+    "A line of that response": f"{exposition.MAX_LINE_CHARS:,} characters",
     "`/snapshot`": f"{format_bytes(exporter.MAX_SNAPSHOT_BYTES)}, within {exporter.TIMEOUT_SECONDS} s",
-    "An answer of Prometheus": f"{format_bytes(prometheus.MAX_ANSWER_BYTES)}, within {TIMEOUT} s",
-    "An answer of the API server": format_bytes(client.MAX_BODY_BYTES),
-    "An event of a watch": format_bytes(watch.MAX_EVENT_BYTES),
-    "A reading of the driver": f"{Settings().exporter.nvml_deadline} s",
+    "Prometheus response": f"{format_bytes(prometheus.MAX_ANSWER_BYTES)}, within {TIMEOUT} s",
+    "API server response": format_bytes(client.MAX_BODY_BYTES),
+    "Watch event": format_bytes(watch.MAX_EVENT_BYTES),
+    "NVML reading": f"{Settings().exporter.nvml_deadline} s",
     "Label selector": f"{selector.MAX_SELECTOR_CHARS:,} characters",
     "Nesting in a file": f"{max(yamlsafe.MAX_DEPTH, objects_file.MAX_DEPTH)} levels",
     "YAML aliases": f"{yamlsafe.MAX_ALIASED_VALUES:,} values",
@@ -92,7 +95,7 @@ def test_a_long_selector_is_refused_and_a_long_line_is_skipped():
         ("prometheus", itertools.repeat(b" " * MIB), "more than 2 MiB"),
         ("prometheus", (302, {"Location": "/login"}, itertools.repeat(b" " * MIB)), "more than 2 MiB"),
         ("prometheus", (302, {"Location": "/login"}, b""), "answered 302"),
-        ("prometheus", b'{"status": "success", "data": ' + b"[" * 200_000, "no answer to a query"),
+        ("prometheus", b'{"status": "success", "data": ' + b"[" * 200_000, "not a query result"),
     ],
     ids=[
         "endless snapshot",

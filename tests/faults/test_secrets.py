@@ -14,13 +14,13 @@ from tests.lab.servers import write_kubeconfig
 
 SECRET = "s3cret-" + "of-the-test"
 CRASH = """
-from gputop.kube.client import Api
+from gputop.kube.client import ApiClient
 
 async def crash(self, call, identity):
-    headers = dict(self._request(call, identity).headers)
+    headers = dict(self._build_request(call, identity).headers)
     raise RuntimeError("planted")
 
-Api._exchange = crash
+ApiClient._exchange = crash
 """
 
 
@@ -97,7 +97,7 @@ def test_a_crash_of_the_exporter_ends_it_and_shows_no_variable(stack, tmp_path):
 
 async def test_a_crash_of_the_screen_shows_no_variable(stack, tmp_path, monkeypatch, capfd):
     async def crash(self, call, identity):
-        headers = dict(self._request(call, identity).headers)
+        headers = dict(self._build_request(call, identity).headers)
         assert SECRET in headers["authorization"]
         raise RuntimeError("planted")
 

@@ -3,7 +3,7 @@ import gzip
 import pytest
 
 from gputop.node.sources.dcgm import FreezeCheck
-from gputop.node.sources.dcgm_parser import MAX_PAGE_BYTES, parse_page
+from gputop.node.sources.dcgm_parser import MAX_METRICS_BYTES, parse_metrics
 from gputop.util.errors import InputError
 from gputop.util.units import MIB
 from tests.cases import CASES, case, fleet_of
@@ -40,7 +40,7 @@ async def test_blank_codes_are_unknown_and_a_large_real_counter_is_kept():
     assert values(gpu) == (0.12, 0, 2048, 2048 + 13061)
     assert (gpu.temperature_celsius, gpu.power_watts, gpu.energy_joules) == (44, 27.5, 61_000_000)
     assert (gpu.memory_temperature_celsius, gpu.sm_activity_ratio) == (None, None)
-    assert parse_page(saved_metrics("blank-sentinels-2x"), "it")[0].blank_values == 4
+    assert parse_metrics(saved_metrics("blank-sentinels-2x"), "it")[0].blank_values == 4
 
 
 async def test_engine_activity_does_not_pass_for_utilisation_nor_a_pods_name_for_a_nodes():
@@ -176,7 +176,7 @@ async def test_unified_memory_has_no_vram_and_no_memory_temperature():
 )
 def test_metrics_read_the_same_however_they_were_saved(save):
     original = saved_metrics("per-process-rows-4x")
-    assert parse_page(save(original.decode()), "it") == parse_page(original, "it")
+    assert parse_metrics(save(original.decode()), "it") == parse_metrics(original, "it")
 
 
 @pytest.mark.parametrize(
@@ -192,7 +192,7 @@ def test_metrics_read_the_same_however_they_were_saved(save):
 )
 def test_an_impossible_reading_is_unknown(field, value, attribute):
     text = f'DCGM_FI_DEV_FB_TOTAL{{UUID="GPU-a"}} 15360\nDCGM_FI_DEV_{field}{{UUID="GPU-a"}} {value}\n'
-    [gpu] = parse_page(text.encode(), "it")[0].cards
+    [gpu] = parse_metrics(text.encode(), "it")[0].cards
     assert (getattr(gpu, attribute), gpu.memory_total_bytes) == (None, 15360 * MIB)
 
 
@@ -216,13 +216,13 @@ async def test_a_wrong_file_is_refused_with_the_cause(tmp_path, content, cause):
 
 async def test_a_file_past_the_size_limit_is_refused(tmp_path):
     with (tmp_path / "page").open("wb") as file:
-        file.truncate(MAX_PAGE_BYTES * 100)
+        file.truncate(MAX_METRICS_BYTES * 100)
     with pytest.raises(InputError, match="limit of 32 MiB"):
         await fleet_of(dcgm=(str(tmp_path / "page"),))
 
 
 def test_metrics_whose_energy_stands_still_for_minutes_are_frozen():
-    [reading], check = parse_page(saved_metrics("blank-sentinels-2x"), "it"), FreezeCheck()
+    [reading], check = parse_metrics(saved_metrics("blank-sentinels-2x"), "it"), FreezeCheck()
     check.check(reading, 0)
     check.check(reading, 180)
     with pytest.raises(Exception, match="frozen"):

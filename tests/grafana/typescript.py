@@ -7,7 +7,7 @@ import shutil
 import subprocess
 from functools import cache
 
-from tests.lab.tools import CACHE, unavailable
+from tests.lab.tools import CACHE, skip_if_quick, unavailable
 
 _PACKAGES = ("typescript@5.9.3", "@grafana/schema@12.4.11", "@kubernetes-models/prometheus-operator@6.0.0")
 
@@ -21,6 +21,7 @@ type Some<T> = T extends unknown[] ? T : T extends object ? { [K in keyof T]?: S
 
 @cache
 def _modules():
+    skip_if_quick("npm")
     if not (shutil.which("npm") and shutil.which("node")):
         unavailable("checking against published schemas needs npm")
     folder = CACHE / f"npm-{hashlib.sha256(str(_PACKAGES).encode()).hexdigest()[:8]}"

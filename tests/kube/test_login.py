@@ -147,8 +147,9 @@ async def test_a_login_that_keeps_failing_takes_the_terminal_once(login, at_term
 
 def test_a_password_is_read_from_a_real_terminal(login):
     program = (
-        "import asyncio, sys; from gputop.kube.client import Api; from gputop.kube.config import load_config;"
-        "print(asyncio.run(Api(load_config(sys.argv[1])).bearer_token()))"
+        "import asyncio, sys; from gputop.kube.client import ApiClient;"
+        "from gputop.kube.auth.kubeconfig import load_config;"
+        "print(asyncio.run(ApiClient(load_config(sys.argv[1])).bearer_token()))"
     )
     keyboard, terminal = pty.openpty()
     os.write(keyboard, b"typed\n")

@@ -127,7 +127,7 @@ def account(name, rounds=1):
     processes.list_processes(Replay(state["answers"]), None, listing)
     for poll in state["polls"] * rounds:
         calls, span = Replay(poll), SampleWindow(poll["since_us"], poll["now_us"], 2)
-        users = processes.join(listing, processes.read_use(calls, span), [], encoder=False)
+        users = processes.join(listing, processes.read_utilization(calls, span), [], encoder=False)
         inputs = build.inputs(
             [build.card(*users, utilization_ratio=mean_ratio(calls, 1, span), has_encoder=False)],
             [build.pod(pod) for pod in names],

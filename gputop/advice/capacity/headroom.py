@@ -15,7 +15,7 @@ from gputop.model.settings import Thresholds
 from gputop.model.sharing.modes import SharingMode
 from gputop.plan.fit import Placement
 from gputop.plan.gpu_allocation import ProjectedGpu, project_gpus
-from gputop.render.notes import limit_of
+from gputop.render.notes import threshold_for
 
 _ROUNDING = 1e-9
 
@@ -40,7 +40,7 @@ class _Ceilings(NamedTuple):
     encoder: float
 
 
-def times(room: float, each: float) -> int:
+def count_that_fit(room: float, each: float) -> int:
     """Return how many whole times `each` fits into `room`, allowing for rounding errors."""
     return max(math.floor(room / each + _ROUNDING), 0)
 
@@ -91,7 +91,7 @@ def _node_headroom(
     cap = nvenc_cap(view, thresholds)
     if cap and size.encoder_sessions:
         open_sessions = sum(gpu.encoder_sessions or 0 for gpu in view.gpus if gpu.geforce is not False)
-        limits["NVENC cap"] = times(cap - open_sessions, size.encoder_sessions)
+        limits["NVENC cap"] = count_that_fit(cap - open_sessions, size.encoder_sessions)
     limit = min(limits, key=lambda name: limits[name])
     # A session on an unshared GPU has all of its VRAM, so other sessions do not matter.
     if (
@@ -103,7 +103,7 @@ def _node_headroom(
     if not size.memory_bytes or not projected or any(gpu.fill_ratio is None for gpu in projected):
         return None, "VRAM unknown"
     ceilings = _Ceilings(
-        limit_of(view, "memory_full", thresholds), limit_of(view, "encoder_saturated", thresholds)
+        threshold_for(view, "memory_full", thresholds), threshold_for(view, "encoder_saturated", thresholds)
     )
     fits, gpu_limit = _simulate_allocation(projected, size, ceilings, limits[limit])
     return (fits, gpu_limit) if fits < limits[limit] else (limits[limit], limit)
@@ -134,9 +134,9 @@ def _fits_per_resource(requests: Mapping[str, int], view: NodeView, placement: P
 def _gpu_headroom(gpu: ProjectedGpu, size: SessionSize, ceilings: _Ceilings) -> tuple[int, str]:
     """Return how many more sessions fit in one GPU's VRAM and encoder, and which runs out first."""
     spare = (gpu.usable_bytes or 0) * ceilings.fill - (gpu.used_bytes or 0)
-    limits = [(times(spare, size.memory_bytes or 1), "VRAM")]
+    limits = [(count_that_fit(spare, size.memory_bytes or 1), "VRAM")]
     if size.encoder_ratio:
-        limits.append((times(ceilings.encoder - gpu.encoder_ratio, size.encoder_ratio), "encoder"))
+        limits.append((count_that_fit(ceilings.encoder - gpu.encoder_ratio, size.encoder_ratio), "encoder"))
     return min(limits, key=lambda limit: limit[0])
 
 

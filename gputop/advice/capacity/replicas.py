@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 
-from gputop.advice.capacity.headroom import times
+from gputop.advice.capacity.headroom import count_that_fit
 from gputop.advice.capacity.session_size import SessionSize
 from gputop.advice.encoders import nvenc_cap
 from gputop.model.base import Record
 from gputop.model.fleet import NodeView
 from gputop.model.hardware import replica_guideline
 from gputop.model.settings import Settings
-from gputop.render.notes import limit_of
+from gputop.render.notes import threshold_for
 
 
 class ReplicaAdvice(Record, frozen=True, kw_only=True):
@@ -37,11 +37,13 @@ def advise_replicas(
         usable = [gpu.memory_usable_bytes for gpu in view.gpus if gpu.memory_usable_bytes]
         if size.memory_bytes and usable:
             limits["VRAM"].append(
-                times(min(usable) * limit_of(view, "memory_full", thresholds), size.memory_bytes)
+                count_that_fit(
+                    min(usable) * threshold_for(view, "memory_full", thresholds), size.memory_bytes
+                )
             )
         if size.encoder_ratio:
             limits["encoder"].append(
-                times(limit_of(view, "encoder_saturated", thresholds), size.encoder_ratio)
+                count_that_fit(threshold_for(view, "encoder_saturated", thresholds), size.encoder_ratio)
             )
         # Without a measurement, assume that a session is a desktop with one stream.
         streams = 1 if size.encoder_sessions is None else size.encoder_sessions

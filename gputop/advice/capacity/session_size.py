@@ -38,7 +38,7 @@ class SessionSize(Record, frozen=True, kw_only=True):
         return f"{plural(self.pods, 'pod')}, {data}"
 
     @property
-    def thin(self) -> bool:
+    def has_little_data(self) -> bool:
         """True if there are too few pods, or too short a history, to rely on."""
         return self.pods < THIN_PODS or self.longest_seconds < THIN_SECONDS
 

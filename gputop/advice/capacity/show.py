@@ -113,9 +113,15 @@ def show_advice(advice: CapacityAdvice) -> Iterator[Block]:
             ],
         )
     yield Paragraph()
-    if thin := [capacity.model for capacity in capacities if capacity.session.pods and capacity.session.thin]:
+    if has_little_data := [
+        capacity.model
+        for capacity in capacities
+        if capacity.session.pods and capacity.session.has_little_data
+    ]:
         models = (
-            "every model" if len(capacities) > 1 and len(thin) == len(capacities) else name_list(thin, 10)
+            "every model"
+            if len(capacities) > 1 and len(has_little_data) == len(capacities)
+            else name_list(has_little_data, 10)
         )
         yield Paragraph(f"There is little data for {models}: under 5 pods, or under a day.", Severity.WARNING)
     yield from map(Paragraph, advice.notes)

@@ -122,7 +122,7 @@ def _check_install(install: PluginInstall, views: Sequence[NodeView]) -> Iterato
                 else f"the label on {name_list(labelled)}"
             )
             message = f"It references no ConfigMap, so {unused} has no effect and no GPU is shared."
-            yield warning("selection", install.title, message, install.point_at(stray, "PROFILE"))
+            yield warning("selection", install.title, message, install.set_config_command(stray, "PROFILE"))
     elif not install.data:
         state = "does not exist" if install.data is None else "has no profile"
         misplaced = f" Found {name_list(install.strays)}, in the wrong namespace." if install.strays else ""
@@ -159,7 +159,7 @@ def _check_selection(install: PluginInstall, views: Sequence[NodeView]) -> Itera
         example = next(iter(profiles))
     else:
         example = "PROFILE"
-    set_default, known = install.point_at(install.config_map, example), name_list(profiles, 8)
+    set_default, known = install.set_config_command(install.config_map, example), name_list(profiles, 8)
     if install.default and install.default not in profiles:
         message = (
             f"Its default profile is {install.default}, but ConfigMap {install.config_map} has only {known}."

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from shlex import quote
 
 from gputop.advice.doctor.nodes import logs_of, unhealthy_pods
-from gputop.feeds.discovery import DiscoveryFeed, exporter_port, is_cluster_role
+from gputop.feeds.discovery import DiscoveryFeed, exporter_port, is_cluster_exporter
 from gputop.feeds.monitor import Monitor
-from gputop.feeds.store import EMPTY_PAGE
+from gputop.feeds.store import EMPTY_METRICS
 from gputop.kube.client import ApiClient
 from gputop.kube.errors import ApiError
 from gputop.model.finding import Finding, error, info, skipped, warning
@@ -55,7 +55,7 @@ def check_feeds(monitor: Monitor, fleet: Fleet) -> Iterator[Finding]:
     if not fleet.connected:
         yield error("feed", "the API server", fleet.notices[0], "kubectl get --raw /readyz")
     for key, notice in monitor.store.notices.items():
-        if key.startswith(EMPTY_PAGE):
+        if key.startswith(EMPTY_METRICS):
             yield warning("empty_page", "the feed", notice, _PROBLEM_FIXES["empty_page"])
         else:
             yield warning("feed", "the feed", notice, "Check the feed's address and flags.")
@@ -92,7 +92,9 @@ def check_feeds(monitor: Monitor, fleet: Fleet) -> Iterator[Finding]:
 def _check_exporter(view: NodeView) -> Iterator[Finding]:
     """Check that the node's exporter has hostPID and can read its sources, and report its problems."""
     subject = f"node {view.name}"
-    pods = [pod for pod in view.pods if exporter_port(pod) and not is_cluster_role(pod) and not pod.finished]
+    pods = [
+        pod for pod in view.pods if exporter_port(pod) and not is_cluster_exporter(pod) and not pod.finished
+    ]
     if pods and not pods[0].spec.host_pid:
         message = (
             f"The exporter {pods[0].key} lacks hostPID, so the driver hides other pods' processes from it."

@@ -11,7 +11,7 @@ from gputop.slo.gpu_targets import TITLES
 from gputop.util.text import printable
 from gputop.util.units import format_count, percent
 
-MOST_BARS = 15
+MAX_BARS = 15
 _WIDTH, _HEIGHT, _LEFT, _TOP, _BOTTOM = 520, 200, 44, 10, 26
 
 _STYLE = """
@@ -139,7 +139,7 @@ def _bar(name: str, parts: dict[str, float], value: str) -> str:
 def _usage_bars(report: Report) -> str:
     rows = [row for row in report.rows if row.slice_hours_held]
     max_hours, bars = max((row.slice_hours_held or 0 for row in rows), default=0), []
-    for row in rows[:MOST_BARS]:
+    for row in rows[:MAX_BARS]:
         hours = {
             "active": row.slice_hours_active,
             "idle": row.slice_hours_idle,
@@ -147,7 +147,7 @@ def _usage_bars(report: Report) -> str:
         }
         parts = {style: (value or 0) / max_hours for style, value in hours.items()}
         bars.append(_bar(row.name, parts, amount(row.slice_hours_held)))
-    more = f"<p>The table has {len(rows) - MOST_BARS} more.</p>" if len(rows) > MOST_BARS else ""
+    more = f"<p>The table has {len(rows) - MAX_BARS} more.</p>" if len(rows) > MAX_BARS else ""
     return f'<div class="bars">{"".join(bars)}</div>{more}'
 
 

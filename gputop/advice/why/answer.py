@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from gputop.advice.why.pending import NodeFit, judge_nodes
+from gputop.advice.why.pending import NodeFit, evaluate_nodes
 from gputop.advice.why.remedies import Remedy
 from gputop.advice.why.running import Bottleneck, GpuDiagnosis
 from gputop.feeds.monitor import Monitor
@@ -101,7 +101,7 @@ def find_pod(fleet: Fleet, name: str, namespace: str | None, usual: str | None =
 
 def explain_pending(pod: Pod, fleet: Fleet, related: PodDependencies) -> Explanation:
     """Explain why the pod is not scheduled, and find the smallest change that would let it run."""
-    nodes = judge_nodes(pod, fleet, related)
+    nodes = evaluate_nodes(pod, fleet, related)
     scheduled = pod.condition("PodScheduled")
     notes = [f"The scheduler says: {scheduled.message}"] if scheduled and scheduled.message else []
     fitting = [node.name for node in nodes if node.schedulable]

@@ -27,7 +27,7 @@ class NodeFit(Record, frozen=True, kw_only=True):
     changes: tuple[Remedy, ...]
 
 
-def judge_nodes(pod: Pod, fleet: Fleet, related: PodDependencies) -> list[NodeFit]:
+def evaluate_nodes(pod: Pod, fleet: Fleet, related: PodDependencies) -> list[NodeFit]:
     """Check the pod against every node. The node that needs the smallest change comes first."""
     placement, nodes = Placement(fleet, related), []
     for name in placement.hosts:

@@ -9,7 +9,7 @@ from gputop.model.fleet import NodeView
 from gputop.model.settings import Thresholds
 from gputop.model.sharing.modes import SharingMode, grants_of
 from gputop.model.snapshot import Gpu, PodUse
-from gputop.render.notes import SOON_SECONDS, limit_of
+from gputop.render.notes import SOON_SECONDS, threshold_for
 from gputop.util.units import MIB, format_bytes, format_duration, percent
 
 HOST = "the host"
@@ -40,7 +40,7 @@ class GpuDiagnosis:
         instance = next((candidate for candidate in gpu.instances if candidate.id == self._mig), None)
         self.busy, self.fill = gpu.utilization_ratio, gpu.fill_ratio
         if instance is not None:
-            self.busy, self.fill = instance.activity_ratio, gpu.fill_around(instance.id)
+            self.busy, self.fill = instance.activity_ratio, gpu.fill_ratio_of(instance.id)
         self._capped_gpus = [other for other in view.gpus if other.geforce is not False]
         self._nvenc_sessions = sum(other.encoder_sessions or 0 for other in self._capped_gpus)
         self._nvenc_cap = (
@@ -84,7 +84,7 @@ class GpuDiagnosis:
             ),
         }
         for title, (value, name) in metrics.items():
-            limit = limit_of(self.view, name, self._thresholds)
+            limit = threshold_for(self.view, name, self._thresholds)
             if value is not None and limit - NEAR < value <= limit:
                 yield f"{title} at {percent(value)} (limit {percent(limit)})"
         if self._may_stream and self._nvenc_cap and self._nvenc_sessions == self._nvenc_cap - 1:
@@ -107,7 +107,7 @@ class GpuDiagnosis:
         return self._use is None or self._use.may_stream
 
     def _exceeds(self, value: float | None, name: str) -> bool:
-        return value is not None and value > limit_of(self.view, name, self._thresholds)
+        return value is not None and value > threshold_for(self.view, name, self._thresholds)
 
     def _competitors(self) -> list[PodUse]:
         """Return the pods that may be the cause of high utilisation.

@@ -57,7 +57,7 @@ class DcgmSeries:
         covered = f'label_replace({select(PREFIX + "gpu_up")} == 1, "UUID", "$1", "uuid", "(.*)")'
         return f"({select('', any_of('__name__', names), *matchers)} unless on (UUID) {covered})"
 
-    async def survey(self, store: ReadingStore) -> list[ScrapeTarget]:
+    async def discover_targets(self, store: ReadingStore) -> list[ScrapeTarget]:
         """Return the scrape targets of the dcgm-exporters that have a GPU no gputop exporter reads."""
         labels = "cluster, instance, Hostname, hostname, node, kubernetes_node"
         found = await self._prometheus.query(f"count by ({labels}) {self._uncovered(_ALWAYS_EXPORTED)}")
@@ -116,7 +116,7 @@ class DcgmSeries:
                 for gpu in reading.cards:
                     if gpu.uuid in past:
                         tracker = self._attributor.tracker(node, store)
-                        tracker.recall(gpu.uuid, store.clock.monotonic(), *past[gpu.uuid])
+                        tracker.seed_means(gpu.uuid, store.clock.monotonic(), *past[gpu.uuid])
             age = max((ages.get(gpu.uuid, 0) for gpu in reading.cards), default=0)
             try:
                 self._attributor.post(node, reading, store, "prometheus", expiry_seconds, age)

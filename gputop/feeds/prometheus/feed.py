@@ -65,11 +65,11 @@ class PrometheusFeed(Feed):
 
     async def _read_round(self, store: ReadingStore, *, throttled: bool) -> None:
         self.prometheus.warnings.clear()
-        gputop_targets = await self._gputop_series.survey(store, self._expiry_seconds)
+        gputop_targets = await self._gputop_series.discover_targets(store, self._expiry_seconds)
         await store.objects_ready()
         self._targets = {
             self._gputop_series: gputop_targets,
-            self._dcgm_series: await self._dcgm_series.survey(store),
+            self._dcgm_series: await self._dcgm_series.discover_targets(store),
         }
         all_batches = [
             (reader, batch) for reader, targets in self._targets.items() for batch in batches(targets)
@@ -119,7 +119,7 @@ class PrometheusFeed(Feed):
         store.note(
             "warnings", f"{where} may have answered in part: {warnings[0][:200]}" if warnings else None
         )
-        empty = not found and not self._gputop_series.has_cluster_role
+        empty = not found and not self._gputop_series.has_cluster_exporter
         store.note("nothing", f"{where} has no gputop_ or DCGM_ series that match." if empty else None)
 
     async def aclose(self) -> None:

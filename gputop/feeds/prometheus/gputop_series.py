@@ -70,12 +70,12 @@ class GputopSeries:
     def __init__(self, prometheus: Prometheus) -> None:
         self._prometheus = prometheus
         self._demo = False
-        self.has_cluster_role = False
+        self.has_cluster_exporter = False
 
     def _series(self, names: Iterable[str], *matchers: str) -> str:
         return self._prometheus.select("", any_of("__name__", (PREFIX + name for name in names)), *matchers)
 
-    async def survey(self, store: ReadingStore, expiry_seconds: float) -> list[ScrapeTarget]:
+    async def discover_targets(self, store: ReadingStore, expiry_seconds: float) -> list[ScrapeTarget]:
         """Return the node exporters' scrape targets, and store the cluster exporter's snapshot."""
         demo = self._prometheus.select(PREFIX + "build_info", 'demo="true"')
         found = await self._prometheus.query(
@@ -85,7 +85,7 @@ class GputopSeries:
         cluster_samples = [
             as_exported(sample) for sample in found if sample.name.removeprefix(PREFIX) in CLUSTER_SERIES
         ]
-        self.has_cluster_role = bool(cluster_samples)
+        self.has_cluster_exporter = bool(cluster_samples)
         with contextlib.suppress(KeyError):
             single = len({sample.labels.get("cluster") for sample in cluster_samples}) == 1
             if single and (cluster := build_cluster(cluster_samples, store.clock.time())):

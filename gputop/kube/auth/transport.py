@@ -60,7 +60,7 @@ class Transports:
         self._config = config
         self._open: dict[bytes, httpx.AsyncBaseTransport] = {}
 
-    async def showing(self, key_pair: bytes) -> httpx.AsyncBaseTransport:
+    async def for_key_pair(self, key_pair: bytes) -> httpx.AsyncBaseTransport:
         """Return the transport that presents `key_pair`: the client certificate and key as PEM, or empty."""
         transport = self._open.pop(key_pair, None) or _new_transport(self._config, key_pair)
         self._open[key_pair] = transport

@@ -185,7 +185,7 @@ class PodDependencies(msgspec.Struct, frozen=True, kw_only=True):
         owner = self.owner_of(owned)
         return owner is None or owner.metadata.deletion_timestamp is not None
 
-    def budgets_of(self, pod: Pod) -> list[PodDisruptionBudget]:
+    def pdbs_of(self, pod: Pod) -> list[PodDisruptionBudget]:
         """The PodDisruptionBudgets that select the pod."""
         return [pdb for pdb in self.budgets or () if pdb.covers(pod)]
 

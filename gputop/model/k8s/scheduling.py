@@ -33,14 +33,14 @@ class Taint(Wire, frozen=True):
         return cls(STEERING_TAINT + suffix, f"{run}.{expires:.0f}", "PreferNoSchedule")
 
     @property
-    def ours(self) -> bool:
+    def is_steering(self) -> bool:
         """True for a steering taint, which `gputop rebalance` adds."""
         return self.key.startswith(STEERING_TAINT)
 
     def expired(self, now: float) -> bool:
         """True for a steering taint whose expiry time has passed or cannot be read."""
         expires = self.value.rpartition(".")[2]
-        return self.ours and not (expires.isdecimal() and int(expires) > now)
+        return self.is_steering and not (expires.isdecimal() and int(expires) > now)
 
     def __str__(self) -> str:
         return f"{self.key}={self.value}:{self.effect}" if self.value else f"{self.key}:{self.effect}"

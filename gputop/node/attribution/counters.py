@@ -52,7 +52,7 @@ class Counters:
     pods: dict[tuple[str, int | None, str, str], PodCounters] = field(default_factory=dict)
     """By GPU, MIG instance, namespace and name, so that they continue when a name is reused."""
 
-    def add_card(self, gpu: Gpu, seconds: float) -> None:
+    def add_gpu(self, gpu: Gpu, seconds: float) -> None:
         if gpu.uuid not in self.cards:
             self.cards[gpu.uuid] = GpuCounters()
         self.cards[gpu.uuid].add(gpu, seconds)

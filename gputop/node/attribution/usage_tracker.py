@@ -105,7 +105,7 @@ class UsageTracker:
             problems=attribution.problems + ((_RELEASED,) if inputs.released else ()),
         )
 
-    def recall(
+    def seed_means(
         self, uuid: str, now: float, seconds: float, utilization: float | None, encoder: float | None
     ) -> None:
         """Seed a GPU's means with their values over the last `seconds`, from a feed that has history."""
@@ -131,7 +131,7 @@ class UsageTracker:
             key = (use.key, use.mig, use.uid)
             state.pods[key] = before.get(key) or _PodState(settings.pods.utilization_window)
             pods.append(self._track_pod(gpu, use, state.pods[key], sampled_seconds, encoder_unused, tick))
-        self.counters.add_card(gpu, tick.seconds)
+        self.counters.add_gpu(gpu, tick.seconds)
         self._record_xids(state, gpu.xids, tick.wall if state.dcgm_seen else None)
         state.dcgm_seen = self._dcgm_seen
         xids = tuple(state.xids.values())

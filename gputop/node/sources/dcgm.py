@@ -8,7 +8,7 @@ import httpx
 
 from gputop.model.k8s.objects import Pod
 from gputop.model.readings import DcgmReading
-from gputop.node.sources.dcgm_parser import MAX_PAGE_BYTES, parse_page
+from gputop.node.sources.dcgm_parser import MAX_METRICS_BYTES, parse_metrics
 from gputop.util.errors import GputopError
 from gputop.util.http import HttpFetcher, parse_url, redact_url
 from gputop.util.units import format_duration
@@ -81,12 +81,12 @@ class DcgmSource:
         if self._fetcher is None or self._fetcher.url != url:
             await self.aclose()
             self._fetcher = HttpFetcher(
-                url, limit_bytes=MAX_PAGE_BYTES, timeout=TIMEOUT_SECONDS, direct=self._direct
+                url, limit_bytes=MAX_METRICS_BYTES, timeout=TIMEOUT_SECONDS, direct=self._direct
             )
         body = await self._fetcher.read()
         # The metrics change every 30 s by default, and parsing a large response must not delay a scrape.
         if (digest := hash(body)) != self._parsed[0]:
-            self._parsed = digest, await asyncio.to_thread(parse_page, body, redact_url(url))
+            self._parsed = digest, await asyncio.to_thread(parse_metrics, body, redact_url(url))
         readings = self._parsed[1]
         of_node = [reading for reading in readings if len(readings) == 1 or reading.host == self._node]
         if not of_node:

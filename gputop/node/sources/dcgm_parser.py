@@ -23,7 +23,7 @@ from gputop.util.exposition import Sample, parse_samples
 from gputop.util.files import decode_text
 from gputop.util.text import excerpt
 
-MAX_PAGE_BYTES = 32 << 20
+MAX_METRICS_BYTES = 32 << 20
 
 _PER_POD = ("utilization_ratio", "used")
 _PER_INSTANCE = (*_PER_POD, "free", "reserved", "total")
@@ -60,7 +60,7 @@ class _DeviceRows:
         return self.copied | self.direct
 
 
-def parse_page(data: bytes, what: str) -> list[DcgmReading]:
+def parse_metrics(data: bytes, what: str) -> list[DcgmReading]:
     """Parse /metrics output into one reading per host. `what` names its origin in errors.
 
     Output with no samples gives one reading without GPUs.

@@ -10,10 +10,10 @@ from urllib.parse import quote
 
 from gputop.model.k8s.resources import is_gpu_resource
 from gputop.model.readings import DeviceAssignment, KubeletAllocation
+from gputop.model.sharing.dra import DRA_DRIVER
 from gputop.util.errors import GputopError
 from gputop.util.text import printable
 
-DRA_DRIVER = "gpu.nvidia.com"
 _KUBELET_ROOTS = (
     "var/lib/kubelet",
     "var/lib/k0s/kubelet",

@@ -68,7 +68,7 @@ def _move_all(
     pod, source = pods[0]
     destinations = list(islice(state.destinations(pod, source), DESTINATIONS_TRIED))
     if not destinations:
-        failures.append((pod, "" if failures else state.why_nowhere(pod, source)))
+        failures.append((pod, "" if failures else state.why_no_destination(pod, source)))
     for _, node in destinations:
         if len(failures) >= TRIES_PER_NODE:
             break

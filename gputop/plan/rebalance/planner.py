@@ -124,4 +124,4 @@ def _why_pod_stays(state: RebalanceState, pod: Pod, source: GpuPressure) -> str:
         return why
     if len(state.moves) >= state.options.max_moves:
         return f"the plan has reached its limit (--max-moves {state.options.max_moves})"
-    return why_move_is_useless(state, pod, source) or state.why_nowhere(pod, source)
+    return why_move_is_useless(state, pod, source) or state.why_no_destination(pod, source)

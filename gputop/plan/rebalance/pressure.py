@@ -32,17 +32,17 @@ class GpuPressure(NamedTuple):
         return self.node if self.gpu is None else f"{self.node} GPU {self.gpu}"
 
     @property
-    def crowd(self) -> int:
+    def excess_sessions(self) -> int:
         """How many sessions a shared GPU has above the maximum."""
         return max(self.sessions - self.most_sessions, 0) if self.shared else 0
 
-    def hot(self, limit: float) -> bool:
+    def above_limit(self, limit: float) -> bool:
         """Whether a shared GPU's pressure is above `limit`. A pod may fill a GPU that it does not share."""
         return self.shared and self.pressure > limit
 
     def over(self, limit: float) -> bool:
         """Whether the GPU is above either the pressure limit or the session maximum."""
-        return self.hot(limit) or self.crowd > 0
+        return self.above_limit(limit) or self.excess_sessions > 0
 
 
 class ByLoad:

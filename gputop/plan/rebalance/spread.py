@@ -25,14 +25,16 @@ def overloaded(state: RebalanceState) -> list[GpuPressure]:
     levels = (
         level for node in state.sources for level in state.levels.get(node, ()) if level.over(state.limit)
     )
-    return sorted(levels, key=lambda level: (-max(level.pressure, state.limit), -level.crowd, level.name))
+    return sorted(
+        levels, key=lambda level: (-max(level.pressure, state.limit), -level.excess_sessions, level.name)
+    )
 
 
 def why_move_is_useless(state: RebalanceState, pod: Pod, source: GpuPressure) -> str:
     """Return why moving the pod off its GPU would not help, or an empty string if it would."""
-    if source.crowd:
+    if source.excess_sessions:
         return ""
-    if not source.hot(state.limit):
+    if not source.above_limit(state.limit):
         return "its GPU is within the limits"
     if source.sessions <= 1:
         return "is the only session on its GPU"
@@ -116,8 +118,8 @@ def _greedy(state: RebalanceState) -> list[Callable[[], None]]:
 def _score(state: RebalanceState) -> Score:
     """Return the excess sessions and the pressures that are over the limit. Lower is better."""
     over = overloaded(state)
-    excess_sessions = sum(level.crowd for level in over)
-    return excess_sessions, tuple(level.pressure for level in over if level.hot(state.limit))
+    excess_sessions = sum(level.excess_sessions for level in over)
+    return excess_sessions, tuple(level.pressure for level in over if level.above_limit(state.limit))
 
 
 class _Search:
@@ -164,4 +166,4 @@ class _Search:
         while count < len(weights) and round(used / level.usable, 9) > state.limit:
             used -= weights[count]
             count += 1
-        return max(count, level.crowd, 1)
+        return max(count, level.excess_sessions, 1)

@@ -110,10 +110,10 @@ class RebalanceState:
 
         The spread strategy exceeds the limit only to lower a higher peak.
         """
-        if self.options.strategy == "pack" or not source.hot(self.limit):
+        if self.options.strategy == "pack" or not source.above_limit(self.limit):
             return self.limit
         gained = source.pressure - MIN_GAIN + _ROUNDING
-        return max(gained, self.limit) if source.crowd else gained
+        return max(gained, self.limit) if source.excess_sessions else gained
 
     def check_destination(self, pod: Pod, node: str, source: GpuPressure) -> float | str:
         """Return the worst pressure on the node with the pod added, or a string that says why not."""
@@ -133,7 +133,7 @@ class RebalanceState:
         reached = self.gauge.after(host, demand)
         only_contended = source.cause == "compute" and source.used <= self.limit * source.usable
         for level in reached:
-            if level.crowd:
+            if level.excess_sessions:
                 return f"would have {level.sessions} sessions"
             if level.shared and level.pressure > self.ceiling(source):
                 return f"would be at {percent(level.pressure)}"
@@ -154,7 +154,7 @@ class RebalanceState:
             if (node in misfits and node not in touched) or pressure > ceiling or node == source.node:
                 continue
             self._effort += 1
-            if self.placement.hosts[node].plainly_refuses(pod):
+            if self.placement.hosts[node].fails_quick_check(pod):
                 if node not in touched:
                     misfits.add(node)
                 continue
@@ -170,7 +170,7 @@ class RebalanceState:
         """
         return self._effort > MAX_EFFORT * (1 + len(self.moves) / 5)
 
-    def why_nowhere(self, pod: Pod, source: GpuPressure) -> str:
+    def why_no_destination(self, pod: Pod, source: GpuPressure) -> str:
         """Explain why the pod has no destination, with the reasons of the most promising nodes."""
         if self.exhausted:
             return "the search was cut short; narrow it with -l or -n"
@@ -296,7 +296,7 @@ class RebalanceState:
             delete_emptydir_data=options.delete_emptydir_data,
         )
         reasons += steering_blockers(pod)
-        if pod.claims_gpu and fleet.by_name[pod.spec.node_name].gives_card_to(pod):
+        if pod.claims_gpu and fleet.by_name[pod.spec.node_name].allocates_gpu_to(pod):
             reasons.append("gets its GPU through DRA")
         elif not pod.gpu_requests:
             reasons.append("holds no slice")

@@ -6,7 +6,7 @@ from gputop.plan.eviction_outcomes import SCORED_NODES
 from gputop.plan.rebalance.state import Move, RebalanceState
 from gputop.plan.topology import count_prefer_no_schedule
 
-LEAD = 5
+TAINT_MULTIPLIER = 5
 """Other nodes get at least this many times as many PreferNoSchedule taints as the destination has.
 
 The scheduler divides a node's count by the highest count on any node, so a small lead is worth little.
@@ -38,6 +38,6 @@ def plan_steering(state: RebalanceState, move: Move) -> Steering:
         name: count_prefer_no_schedule(pod, placement.hosts[name].node)
         for name in {*feasible, move.source.node}
     }
-    wanted = max(LEAD * existing[move.target], *existing.values(), 1)
+    wanted = max(TAINT_MULTIPLIER * existing[move.target], *existing.values(), 1)
     taints = {name: wanted - count for name, count in sorted(existing.items()) if name not in accepted}
     return Steering({name: count for name, count in taints.items() if count}, frozenset(accepted))

@@ -95,7 +95,7 @@ class TablePage(Page, Generic[Row]):
     def show(self, view_context: ViewContext) -> None:
         self._view_context = view_context
         self._table.filling = view_context.fleet.loading
-        self._table.show(self.rows(view_context), view_context.nothing(self.EMPTY))
+        self._table.show(self.rows(view_context), view_context.empty_text(self.EMPTY))
         self._show_details()
 
     def _follow_cursor(self) -> None:

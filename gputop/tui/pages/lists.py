@@ -60,7 +60,7 @@ class TargetsPage(TablePage[Verdict]):
         offenders = [
             offender
             for offender in row.offenders
-            if view_context.passes(partial(str, f"{offender.subject} {offender.detail}"))
+            if view_context.matches_filter(partial(str, f"{offender.subject} {offender.detail}"))
         ]
         table = (
             plain_table(_OFFENDER_COLUMNS, offenders, width)
@@ -101,7 +101,7 @@ class PendingPage(TablePage[PendingPod]):
             pod
             for pod in view_context.fleet.pending
             if view_context.namespace in (None, pod.namespace)
-            and view_context.passes(partial(str, f"{pod.key} {pod.reason}"), labels.get(pod.uid, {}))
+            and view_context.matches_filter(partial(str, f"{pod.key} {pod.reason}"), labels.get(pod.uid, {}))
         ]
 
     def pod_of(self, row: PendingPod) -> tuple[str, str, str]:
@@ -152,7 +152,7 @@ class EventsPage(TablePage[FleetEvent]):
             event
             for event in view_context.fleet.events
             if (event.kind != "oom" or view_context.namespace in (None, event.subject.partition("/")[0]))
-            and view_context.passes(
+            and view_context.matches_filter(
                 partial(str, f"{event.kind} {event.subject} {event.node} {event.message}")
             )
         ]

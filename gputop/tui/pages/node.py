@@ -24,13 +24,13 @@ from gputop.tui.pages.nodes import node_status
 from gputop.tui.view_context import Selection, ViewContext
 from gputop.util.units import DASH, format_count, format_duration, percent
 
-CardRow = tuple[NodeView, Gpu, Thresholds]
+GpuRow = tuple[NodeView, Gpu, Thresholds]
 """A row of the table of GPUs."""
 
 _TALL_ROWS = 36
 """From this terminal height, the processes are shown below the pods instead of replacing them."""
 
-_GPU_COLUMNS: list[Column[CardRow]] = [
+_GPU_COLUMNS: list[Column[GpuRow]] = [
     number_column("GPU#", 5, lambda row: row[1].index if row[1].index >= 0 else None, format_count),
     text_column("MODEL", 6, lambda row: short_model(row[1].model) or DASH, most=16),
     Column(
@@ -43,7 +43,7 @@ _GPU_COLUMNS: list[Column[CardRow]] = [
     shared_columns.ratio_column("gpu", lambda row: row[1].utilization_ratio, 17),
     shared_columns.memory_column(
         lambda row: (row[1].memory_used_bytes, row[1].memory_usable_bytes),
-        lambda row: shared_columns.full_above(row[0], [row[1]], row[2]),
+        lambda row: shared_columns.vram_full_threshold(row[0], [row[1]], row[2]),
     ),
     shared_columns.ratio_column("encoder", lambda row: row[1].encoder_utilization_ratio, 13),
     number_column("NVENC", 6, lambda row: row[1].encoder_sessions, format_count, drop=1),
@@ -71,11 +71,11 @@ def _graphs(view: NodeView, gpu: Gpu, view_context: ViewContext, width: int, hei
             view.name, metric, view_context.fleet.monotonic, points, uuid=gpu.uuid, stride=stride
         )
         title = [
-            Span(shared_columns.FIGURE_TITLES[metric] + " ", "dim"),
+            Span(shared_columns.METRIC_TITLES[metric] + " ", "dim"),
             Span(percent(current[metric]), "strong"),
         ]
         head = spread(title, [Span(f"last {format_duration(points * stride * STEP_SECONDS)}", "dim")], points)
-        rows = [[Span(row, shared_columns.FIGURE_ROLES[metric])] for row in graph(values, height)]
+        rows = [[Span(row, shared_columns.METRIC_ROLES[metric])] for row in graph(values, height)]
         panels.append([[Span("│", "track"), *fit(line, points)] for line in (head, *rows)])
     return [[Span(" "), *joined(row, " ")] for row in zip(*panels, strict=True)]
 
@@ -122,10 +122,10 @@ class NodePage(Page):
             table.show(())
         self.show(view_context)
         if isinstance(row, FleetEvent):
-            self._gpus.point_at(row.card)
+            self._gpus.move_to(row.card)
         elif isinstance(row, PodRow):
-            self._gpus.point_at(row.gpu.uuid if row.gpu else "")
-            self._pods.point_at(row.key)
+            self._gpus.move_to(row.gpu.uuid if row.gpu else "")
+            self._pods.move_to(row.key)
 
     def show(self, view_context: ViewContext) -> None:
         self._view_context = view_context
@@ -140,16 +140,16 @@ class NodePage(Page):
             row
             for row in pod_rows(view, view_context.namespace)
             if (row.gpu is gpu or row.gpu is None)
-            and view_context.passes(
+            and view_context.matches_filter(
                 partial(shared_columns.pod_text, row), row.pod.metadata.labels if row.pod else {}
             )
         ]
-        self._pods.show(pods, view_context.nothing("No pod was found on this GPU."))
+        self._pods.show(pods, view_context.empty_text("No pod was found on this GPU."))
         lists_processes = gpu is not None and gpu.blind is False and view.capabilities.lists_processes
         processes = shared_columns.process_rows(gpu) if gpu else []
         self._processes.show(
-            [row for row in processes if view_context.passes(partial(_process_text, row))],
-            view_context.nothing(
+            [row for row in processes if view_context.matches_filter(partial(_process_text, row))],
+            view_context.empty_text(
                 "No process is running on this GPU."
                 if lists_processes
                 else "This feed does not list processes."

@@ -14,13 +14,13 @@ from gputop.tui.lines import SEVERITY_ROLES, Line, Span, rule, shorten
 from gputop.tui.list_table import ListTable
 from gputop.tui.pages.base import NODE_KEYS, TablePage
 from gputop.tui.pages.shared_columns import (
-    full_above,
     gpu_memory,
     gpu_rule,
     memory_column,
     notes_column,
     pod_columns,
     ratio_column,
+    vram_full_threshold,
     wrapped,
 )
 from gputop.tui.view_context import PerNodeCache, ViewContext
@@ -96,7 +96,7 @@ COLUMNS: list[Column[NodeRow]] = [
     ratio_column("gpu", lambda row: row.load.utilization_ratio, 17, least=10),
     memory_column(
         lambda row: (row.load.memory_used_bytes, row.load.memory_usable_bytes),
-        lambda row: full_above(row.view, row.view.last_gpus, row.thresholds),
+        lambda row: vram_full_threshold(row.view, row.view.last_gpus, row.thresholds),
     ),
     ratio_column("encoder", lambda row: row.load.encoder_utilization_ratio, 13),
     number_column("NVENC", 6, lambda row: row.load.encoder_sessions, format_count, drop=2),
@@ -135,7 +135,7 @@ class NodesPage(TablePage[NodeRow]):
 
     def rows(self, view_context: ViewContext) -> Sequence[NodeRow]:
         rows = self._rows.each(view_context.fleet, lambda view: NodeRow(view, view_context.thresholds))
-        return [row for row in rows if view_context.passes(row.text, row.view.labels)]
+        return [row for row in rows if view_context.matches_filter(row.text, row.view.labels)]
 
     def node_of(self, row: NodeRow) -> str:
         return row.view.name

@@ -44,7 +44,7 @@ class PodsPage(TablePage[PodRow]):
         return [
             row
             for row in rows
-            if view_context.passes(
+            if view_context.matches_filter(
                 partial(shared_columns.pod_text, row), row.pod.metadata.labels if row.pod else {}
             )
         ]
@@ -82,7 +82,7 @@ _NAMESPACE_COLUMNS: list[Column[NamespaceRow]] = [
     number_column("SLICES", 7, lambda row: row.slices, format_count),
     number_column("IDLE", 5, lambda row: row.idle_slices, format_count),
     number_column("STREAMING", 10, lambda row: row.streaming, format_count, drop=1),
-    number_column("GPUS BUSY", 10, lambda row: row.busy_cards, _format_gpus),
+    number_column("GPUS BUSY", 10, lambda row: row.busy_gpus, _format_gpus),
     number_column("VRAM", 9, lambda row: row.memory_used_bytes, format_bytes),
     number_column("ENC", 5, lambda row: row.encoders, _format_gpus),
     number_column("UNMEASURED", 11, lambda row: row.unmeasured, format_count, drop=2),
@@ -102,7 +102,8 @@ class NamespacesPage(TablePage[NamespaceRow]):
     def rows(self, view_context: ViewContext) -> Sequence[NamespaceRow]:
         rows = namespace_rows(self._pods.rows(view_context))
         return sorted(
-            (row for row in rows if view_context.passes(partial(str, row.name))), key=lambda row: row.name
+            (row for row in rows if view_context.matches_filter(partial(str, row.name))),
+            key=lambda row: row.name,
         )
 
     def details(self, row: NamespaceRow, view_context: ViewContext, width: int) -> Sequence[Line]:

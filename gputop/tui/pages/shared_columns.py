@@ -12,7 +12,7 @@ from gputop.model.settings import Thresholds
 from gputop.model.severity import Severity, rank
 from gputop.model.sharing.modes import SharingMode
 from gputop.model.snapshot import Gpu, ProcessUse
-from gputop.render.notes import Note, gpu_notes, limit_of, other_memory, worst_first
+from gputop.render.notes import Note, gpu_notes, other_memory, threshold_for, worst_first
 from gputop.render.pod_rows import PodRow
 from gputop.tui.columns import REST, Column, Row, number_column, text_column
 from gputop.tui.glyphs import SLICE_MARKS, gauge, graph, notes_line, pod_colour, stacked_memory
@@ -21,8 +21,8 @@ from gputop.tui.view_context import ViewContext
 from gputop.util.text import printable
 from gputop.util.units import DASH, format_bytes, format_count, gib, percent
 
-FIGURE_TITLES: dict[GraphMetric, str] = {"gpu": "GPU", "vram": "VRAM", "encoder": "ENC"}
-FIGURE_ROLES: dict[GraphMetric, str] = {"gpu": "good", "vram": "info", "encoder": "pod2"}
+METRIC_TITLES: dict[GraphMetric, str] = {"gpu": "GPU", "vram": "VRAM", "encoder": "ENC"}
+METRIC_ROLES: dict[GraphMetric, str] = {"gpu": "good", "vram": "info", "encoder": "pod2"}
 
 
 def wrapped(text: str, width: int, role: str = "") -> list[Line]:
@@ -36,9 +36,9 @@ def ratio_column(
     """Return a column that shows a ratio as a bar and a percentage."""
 
     def cell(row: Row, width: int) -> Line:
-        return gauge(ratio(row), percent(ratio(row)), width, 4, FIGURE_ROLES[figure])
+        return gauge(ratio(row), percent(ratio(row)), width, 4, METRIC_ROLES[figure])
 
-    return Column(FIGURE_TITLES[figure], least, cell, ratio, most, right=True)
+    return Column(METRIC_TITLES[figure], least, cell, ratio, most, right=True)
 
 
 def memory_column(
@@ -58,7 +58,7 @@ def memory_column(
         used, usable = amounts(row)
         label = DASH if used is None else f"{gib(used)}/{gib(usable)}"
         return gauge(
-            fill(row), label, width, 9, "bad" if (fill(row) or 0) > full(row) else FIGURE_ROLES["vram"]
+            fill(row), label, width, 9, "bad" if (fill(row) or 0) > full(row) else METRIC_ROLES["vram"]
         )
 
     return Column("VRAM GiB", 9, cell, fill, 22, right=True)
@@ -102,7 +102,7 @@ def pod_columns(*, with_node: bool) -> list[Column[PodRow]]:
     """Return the columns of a pod table. `with_node` adds the node and the GPU's index."""
     location_columns: list[Column[PodRow]] = [
         text_column("NODE", 9, lambda row: row.view.name, most=32),
-        text_column("GPU#", 6, lambda row: row.card, most=8, drop=3),
+        text_column("GPU#", 6, lambda row: row.gpu_label, most=8, drop=3),
     ]
     return [
         Column("POD", 18, _pod_name_cell, lambda row: f"  {row.use.key}", 48, snug=True),
@@ -191,8 +191,8 @@ def gpu_rule(view: NodeView, gpu: Gpu, view_context: ViewContext, width: int) ->
     for metric in GRAPH_METRICS:
         values = view_context.history.series(view.name, metric, now, points, uuid=gpu.uuid, stride=6)
         if set(values) != {None}:
-            title = Span(FIGURE_TITLES[metric] + " ", "dim")
-            sparklines.append([title, Span(graph(values, 1)[0], FIGURE_ROLES[metric])])
+            title = Span(METRIC_TITLES[metric] + " ", "dim")
+            sparklines.append([title, Span(graph(values, 1)[0], METRIC_ROLES[metric])])
     return rule(gpu_title(view, gpu), width, joined(sparklines))
 
 
@@ -241,10 +241,10 @@ def _partitions(gpu: Gpu, width: int) -> list[Line]:
     ]
 
 
-def full_above(view: NodeView, gpus: Sequence[Gpu], own: Thresholds) -> float:
+def vram_full_threshold(view: NodeView, gpus: Sequence[Gpu], own: Thresholds) -> float:
     """Return the VRAM fill ratio above which these GPUs, taken together, count as nearly full.
 
     It is infinite if the pods on every one of them may fill it. `own` has this process's thresholds, which
     apply if the node's exporter reports none.
     """
-    return math.inf if all(gpu.may_fill for gpu in gpus) else limit_of(view, "memory_full", own)
+    return math.inf if all(gpu.may_fill for gpu in gpus) else threshold_for(view, "memory_full", own)

@@ -1,12 +1,12 @@
 """The dashboard of the whole fleet and its targets."""
 
 from tools.generate.dashboards.panels import Column, dashboard, graph, stat, table, verdict
-from tools.generate.dashboards.queries import CARD, USABLE, by, card, node_slices, series, threshold
+from tools.generate.dashboards.queries import GPU, USABLE, by, node_slices, per_gpu, series, threshold
 
-_MEAN_UTILIZATION = "avg(" + card("gpu_target_value", 'target="utilization"') + ")"
+_MEAN_UTILIZATION = "avg(" + per_gpu("gpu_target_value", 'target="utilization"') + ")"
 _MIN_UTILIZATION = (
-    f"avg({threshold('utilization', 'min')} and on ({CARD}) "
-    + card("gpu_target_value", 'target="utilization"')
+    f"avg({threshold('utilization', 'min')} and on ({GPU}) "
+    + per_gpu("gpu_target_value", 'target="utilization"')
     + ")"
 )
 _SESSIONS = 'target="sessions"'
@@ -74,9 +74,9 @@ FLEET = dashboard(
             "Means over all GPUs. Desktops can fill a GPU at low utilisation, so check the encoder too.",
             "percentunit",
             {
-                "GPU": f"avg({card('gpu_utilization_ratio')})",
-                "VRAM": f"sum({card('gpu_memory_used_bytes')}) / sum({USABLE})",
-                "encoder": f"avg({card('gpu_encoder_utilization_ratio')})",
+                "GPU": f"avg({per_gpu('gpu_utilization_ratio')})",
+                "VRAM": f"sum({per_gpu('gpu_memory_used_bytes')}) / sum({USABLE})",
+                "encoder": f"avg({per_gpu('gpu_encoder_utilization_ratio')})",
                 "limit: minimum utilisation": _MIN_UTILIZATION,
             },
         ),
@@ -84,7 +84,7 @@ FLEET = dashboard(
             "Slices",
             "Every slice of every GPU, by state.",
             "none",
-            {"{{state}}": f"sum by (state) ({by(CARD + ', state', 'gpu_slices')})"},
+            {"{{state}}": f"sum by (state) ({by(GPU + ', state', 'gpu_slices')})"},
             stacked=True,
         ),
     ],
@@ -93,16 +93,16 @@ FLEET = dashboard(
             "Nodes",
             "A dash in place of the readings means that the node's exporter is not reporting.",
             "node",
-            Column("GPU", "percentunit", f"avg by (node) ({card('gpu_utilization_ratio')})"),
+            Column("GPU", "percentunit", f"avg by (node) ({per_gpu('gpu_utilization_ratio')})"),
             Column(
                 "VRAM",
                 "percentunit",
-                f"sum by (node) ({card('gpu_memory_used_bytes')}) / sum by (node) ({USABLE})",
+                f"sum by (node) ({per_gpu('gpu_memory_used_bytes')}) / sum by (node) ({USABLE})",
             ),
-            Column("Encoder", "percentunit", f"avg by (node) ({card('gpu_encoder_utilization_ratio')})"),
+            Column("Encoder", "percentunit", f"avg by (node) ({per_gpu('gpu_encoder_utilization_ratio')})"),
             Column("Slices used", "none", f"sum by (node) ({node_slices('requested')})"),
             Column("Allocatable", "none", f"sum by (node) ({node_slices('allocatable')})"),
-            Column("GPUs up", "none", f"sum by (node) ({card('gpu_up')})"),
+            Column("GPUs up", "none", f"sum by (node) ({per_gpu('gpu_up')})"),
             Column("GPUs expected", "none", by("node", "node_gpus_expected")),
             Column("Ready", "bool_yes_no", by("node", "node_ready")),
             Column("Cordoned", "bool_yes_no", by("node", "node_unschedulable")),

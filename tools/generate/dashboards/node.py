@@ -2,26 +2,26 @@
 
 from tools.generate.dashboards.panels import Column, dashboard, graph, stat, table
 from tools.generate.dashboards.queries import (
-    CARD,
-    CARD_LEGEND,
     FILL,
+    GPU,
+    GPU_LEGEND,
     POD_LEGEND,
     USABLE,
     by,
-    card,
     node_slices,
+    per_gpu,
     pod,
     series,
     threshold,
 )
 
-_MIG = CARD + ", mig"
-_XID = CARD + ", xid, class"
-_INFO_LABELS = CARD + ", model, sharing, driver"
+_MIG = GPU + ", mig"
+_XID = GPU + ", xid, class"
+_INFO_LABELS = GPU + ", model, sharing, driver"
 
 
 def _with_info_labels(query: str) -> str:
-    return f"({query}) * on ({CARD}) group_right {by(_INFO_LABELS, 'gpu_info')}"
+    return f"({query}) * on ({GPU}) group_right {by(_INFO_LABELS, 'gpu_info')}"
 
 
 NODE = dashboard(
@@ -36,7 +36,7 @@ NODE = dashboard(
             "bool_yes_no",
             f"max({series('node_unschedulable')})",
         ),
-        stat("GPUs up", "Physical GPUs that respond.", "none", f"sum({card('gpu_up')})"),
+        stat("GPUs up", "Physical GPUs that respond.", "none", f"sum({per_gpu('gpu_up')})"),
         stat(
             "Slices used",
             "Slices that pods request, as the scheduler counts them.",
@@ -62,11 +62,11 @@ NODE = dashboard(
             "A GPU in MIG mode reports no utilisation, and one without NVENC reports no encoder load.",
             _INFO_LABELS,
             Column("VRAM", "percentunit", _with_info_labels(FILL)),
-            Column("GPU", "percentunit", _with_info_labels(card("gpu_utilization_ratio"))),
-            Column("Encoder", "percentunit", _with_info_labels(card("gpu_encoder_utilization_ratio"))),
-            Column("Sessions", "none", _with_info_labels(card("gpu_sessions"))),
-            Column("Up", "bool_yes_no", _with_info_labels(card("gpu_up"))),
-            Column("Suspect", "bool_yes_no", _with_info_labels(card("gpu_suspect"))),
+            Column("GPU", "percentunit", _with_info_labels(per_gpu("gpu_utilization_ratio"))),
+            Column("Encoder", "percentunit", _with_info_labels(per_gpu("gpu_encoder_utilization_ratio"))),
+            Column("Sessions", "none", _with_info_labels(per_gpu("gpu_sessions"))),
+            Column("Up", "bool_yes_no", _with_info_labels(per_gpu("gpu_up"))),
+            Column("Suspect", "bool_yes_no", _with_info_labels(per_gpu("gpu_suspect"))),
             height=7,
         )
     ],
@@ -75,13 +75,13 @@ NODE = dashboard(
             "Utilisation",
             "The share of time with a kernel running, not the share of the GPU's cores in use.",
             "percentunit",
-            {CARD_LEGEND: card("gpu_utilization_ratio")},
+            {GPU_LEGEND: per_gpu("gpu_utilization_ratio")},
         ),
         graph(
             "VRAM fill",
             "Used VRAM divided by usable VRAM, which excludes reserved memory.",
             "percentunit",
-            {CARD_LEGEND: FILL, "limit": f"min({threshold('memory_full')})"},
+            {GPU_LEGEND: FILL, "limit": f"min({threshold('memory_full')})"},
         ),
     ],
     [
@@ -98,7 +98,7 @@ NODE = dashboard(
             "bytes",
             {
                 POD_LEGEND: pod("pod_gpu_memory_used_bytes"),
-                "{{owner}}": f"sum by (owner) ({by(CARD + ', owner', 'gpu_other_memory_bytes')})",
+                "{{owner}}": f"sum by (owner) ({by(GPU + ', owner', 'gpu_other_memory_bytes')})",
                 "limit: usable": f"sum({USABLE})",
             },
             stacked=True,
@@ -109,19 +109,19 @@ NODE = dashboard(
             "Temperature",
             "The core temperature of each GPU.",
             "celsius",
-            {CARD_LEGEND: card("gpu_temperature_celsius"), "limit": f"min({threshold('temperature')})"},
+            {GPU_LEGEND: per_gpu("gpu_temperature_celsius"), "limit": f"min({threshold('temperature')})"},
         ),
         graph(
             "Power",
             "The power draw of each GPU. The dashed line is the highest of their power limits.",
             "watt",
-            {CARD_LEGEND: card("gpu_power_watts"), "limit": f"max({card('gpu_power_limit_watts')})"},
+            {GPU_LEGEND: per_gpu("gpu_power_watts"), "limit": f"max({per_gpu('gpu_power_limit_watts')})"},
         ),
         graph(
             "Throttled GPUs",
             "GPUs whose clocks are throttled, by reason. The power cap is normal under load.",
             "none",
-            {"{{reason}}": f"sum by (reason) ({by(CARD + ', reason', 'gpu_throttled')})"},
+            {"{{reason}}": f"sum by (reason) ({by(GPU + ', reason', 'gpu_throttled')})"},
         ),
     ],
     [
@@ -135,9 +135,9 @@ NODE = dashboard(
         table(
             "ECC errors",
             "Errors since the driver was loaded. Empty on GPUs without ECC.",
-            CARD,
-            Column("Uncorrected", "none", card("gpu_ecc_errors_total", 'kind="uncorrected"')),
-            Column("Corrected", "none", card("gpu_ecc_errors_total", 'kind="corrected"')),
+            GPU,
+            Column("Uncorrected", "none", per_gpu("gpu_ecc_errors_total", 'kind="uncorrected"')),
+            Column("Corrected", "none", per_gpu("gpu_ecc_errors_total", 'kind="corrected"')),
         ),
     ],
     [

@@ -6,10 +6,10 @@ scraped twice counts once. None needs the recording rules.
 
 from gputop.model.metrics import METRICS, PREFIX
 
-CARD = "node, gpu"
+GPU = "node, gpu"
 """The labels that identify a physical GPU."""
 POD = "namespace, pod, node, gpu"
-CARD_LEGEND = "{{node}} GPU {{gpu}}"
+GPU_LEGEND = "{{node}} GPU {{gpu}}"
 POD_LEGEND = "{{namespace}}/{{pod}} on {{node}} GPU {{gpu}}"
 
 
@@ -26,9 +26,9 @@ def by(labels: str, name: str, *matchers: str) -> str:
     return f"max by ({labels}) ({series(name, *matchers)})"
 
 
-def card(name: str, *matchers: str) -> str:
+def per_gpu(name: str, *matchers: str) -> str:
     """Return a metric with one series for each physical GPU."""
-    return by(CARD, name, *matchers)
+    return by(GPU, name, *matchers)
 
 
 def pod(name: str, *matchers: str) -> str:
@@ -38,7 +38,7 @@ def pod(name: str, *matchers: str) -> str:
 
 def threshold(name: str, bound: str = "max") -> str:
     """Return each GPU's threshold, as its exporter reports it."""
-    return card("gpu_threshold", f'name="{name}"', f'bound="{bound}"')
+    return per_gpu("gpu_threshold", f'name="{name}"', f'bound="{bound}"')
 
 
 def node_slices(kind: str) -> str:
@@ -53,8 +53,8 @@ def hours(labels: str, name: str, *matchers: str) -> str:
 
 
 USABLE = (
-    f"({card('gpu_memory_total_bytes')} - {card('gpu_memory_reserved_bytes')} "
-    f"or {card('gpu_memory_total_bytes')})"
+    f"({per_gpu('gpu_memory_total_bytes')} - {per_gpu('gpu_memory_reserved_bytes')} "
+    f"or {per_gpu('gpu_memory_total_bytes')})"
 )
-FILL = f"{card('gpu_memory_used_bytes')} / {USABLE}"
+FILL = f"{per_gpu('gpu_memory_used_bytes')} / {USABLE}"
 IDLE = f"({pod('pod_gpu_idle')} > 0)"

@@ -1,9 +1,9 @@
 """The dashboard of NVENC streaming."""
 
 from tools.generate.dashboards.panels import Column, dashboard, graph, stat, table
-from tools.generate.dashboards.queries import CARD_LEGEND, POD, POD_LEGEND, by, card, pod, series, threshold
+from tools.generate.dashboards.queries import GPU_LEGEND, POD, POD_LEGEND, by, per_gpu, pod, series, threshold
 
-_SESSIONS = card("gpu_encoder_sessions")
+_SESSIONS = per_gpu("gpu_encoder_sessions")
 _IN_USE = f"({_SESSIONS} > 0)"
 _STREAMING = f"({pod('pod_gpu_streaming')} > 0)"
 _CAP = by("node", "node_encoder_session_limit")
@@ -28,13 +28,13 @@ STREAMING = dashboard(
             "Busiest encoder",
             "The highest encoder utilisation of any GPU.",
             "percentunit",
-            f"max({card('gpu_encoder_utilization_ratio')})",
+            f"max({per_gpu('gpu_encoder_utilization_ratio')})",
         ),
         stat(
             "Longest latency",
             "The time to encode a frame, on the slowest GPU that has a session.",
             "s",
-            f"max({card('gpu_encoder_latency_seconds')} and {_IN_USE})",
+            f"max({per_gpu('gpu_encoder_latency_seconds')} and {_IN_USE})",
         ),
     ],
     [
@@ -43,7 +43,7 @@ STREAMING = dashboard(
             "The ten GPUs with the busiest encoders. GPU utilisation does not include this load.",
             "percentunit",
             {
-                CARD_LEGEND: f"topk(10, {card('gpu_encoder_utilization_ratio')})",
+                GPU_LEGEND: f"topk(10, {per_gpu('gpu_encoder_utilization_ratio')})",
                 "limit": f"min({threshold('encoder_saturated')})",
             },
         ),
@@ -52,7 +52,7 @@ STREAMING = dashboard(
             "The mean time to encode a frame, on the ten slowest GPUs.",
             "s",
             {
-                CARD_LEGEND: f"topk(10, {card('gpu_encoder_latency_seconds')} and {_IN_USE})",
+                GPU_LEGEND: f"topk(10, {per_gpu('gpu_encoder_latency_seconds')} and {_IN_USE})",
                 "limit": f"min({threshold('encoder_latency')})",
             },
         ),
@@ -74,7 +74,7 @@ STREAMING = dashboard(
             "Decoder load",
             "The ten GPUs with the busiest decoders.",
             "percentunit",
-            {CARD_LEGEND: f"topk(10, {card('gpu_decoder_utilization_ratio')})"},
+            {GPU_LEGEND: f"topk(10, {per_gpu('gpu_decoder_utilization_ratio')})"},
         ),
     ],
     [

@@ -1,7 +1,7 @@
 """The dashboard of use and idle time by namespace."""
 
 from tools.generate.dashboards.panels import Column, dashboard, graph, stat, table
-from tools.generate.dashboards.queries import CARD, IDLE, POD, by, hours, pod, series
+from tools.generate.dashboards.queries import GPU, IDLE, POD, by, hours, pod, series
 
 _SLICE_TIME = "pod_gpu_slice_seconds_total"
 _HELD, _VRAM = pod("pod_gpu_slices"), pod("pod_gpu_memory_used_bytes")
@@ -9,7 +9,7 @@ _HELD_HOURS = hours("namespace", _SLICE_TIME)
 _IDLE_HOURS = hours("namespace", _SLICE_TIME, 'state="idle"')
 _KNOWN_HOURS = hours("namespace", _SLICE_TIME, 'state!="unknown"')
 _IDLE_SLICES = f"{_HELD} * {by(POD, 'pod_gpu_idle')}"
-_JOULES = f"max by ({CARD}) (increase({series('gpu_energy_joules_total')}[$__range]))"
+_JOULES = f"max by ({GPU}) (increase({series('gpu_energy_joules_total')}[$__range]))"
 
 WASTE = dashboard(
     "namespaces",

@@ -135,7 +135,7 @@ class GpuReader:
         self._read_at = now
         # Utilisation is read before the process lists, so that a process that starts in between is not
         # mistaken for a hidden one.
-        use = processes.read_use(calls, span)
+        use = processes.read_utilization(calls, span)
         listing: processes.Listing = {}
         listed = processes.list_processes(calls, memory.total, listing)
         engines = self._read_engines(span)

@@ -61,7 +61,7 @@ def list_processes(
     return complete and calls.failures == failures
 
 
-def read_use(calls: NvmlCalls, span: SampleWindow) -> dict[int, Use] | None:
+def read_utilization(calls: NvmlCalls, span: SampleWindow) -> dict[int, Use] | None:
     """Return utilisation by pid, or None if the driver reports none per process.
 
     The driver leaves out idle processes.

@@ -10,19 +10,18 @@ from gputop.model.snapshot import ClusterSnapshot, OomKill, Snapshot
 from gputop.node.attribution.counters import LINGER_SECONDS
 from gputop.node.sources.polling import SourceHealth
 from gputop.slo.pod_targets import MAX_OFFENDERS
+from gputop_exporter.collectors import wait_for
 from gputop_exporter.metrics_writer import MetricsWriter, labels
-from gputop_exporter.roles import wait_for
 
 EXPECTED_ANNOTATION = "gputop.io/expected-gpus"
 _OUTAGE_SECONDS = 30
 """How long the last known nodes and pods are still exported while the API server is unreachable."""
 
 
-class ClusterRole:
-    """The `Role` of the cluster exporter: node state, slice counts, OOM kills and scheduling latency.
+class ClusterCollector:
+    """The `Collector` of the cluster exporter: node state, slice counts, OOM kills and scheduling latency.
 
-    Its counters include only events since it started, so a restart counts nothing twice. This is not an RBAC
-    ClusterRole.
+    Its counters include only events since it started, so a restart counts nothing twice.
     """
 
     def __init__(self, cluster: ClusterInformer, interval: float) -> None:
@@ -170,7 +169,9 @@ class ClusterRole:
         writer.add(
             "node_admission_failed_pods", node_labels, sum(pod.wants_gpu and pod.rejected for pod in pods)
         )
-        expired = [taint.expired(self._cluster.clock.time()) for taint in node.spec.taints if taint.ours]
+        expired = [
+            taint.expired(self._cluster.clock.time()) for taint in node.spec.taints if taint.is_steering
+        ]
         writer.add("node_steering_taints", labels(node_labels, state="active"), expired.count(False))
         writer.add("node_steering_taints", labels(node_labels, state="expired"), expired.count(True))
 

@@ -14,7 +14,7 @@ from gputop_exporter.metrics_writer import MetricsWriter
 from gputop_exporter.node_metrics import write_node
 
 
-class Role(Protocol):
+class Collector(Protocol):
     """What an exporter collects and exports: the node, cluster or demo role."""
 
     async def watch(self) -> None:
@@ -35,8 +35,8 @@ async def wait_for(event: asyncio.Event, timeout: float | None) -> None:
         await asyncio.wait_for(event.wait(), timeout)
 
 
-class NodeRole:
-    """The `Role` of the node exporter: this node's GPUs, and the pods that use them."""
+class NodeCollector:
+    """The `Collector` of the node exporter: this node's GPUs, and the pods that use them."""
 
     def __init__(self, name: str, settings: Settings, api: ApiClient | None) -> None:
         self._watched_node = WatchedNode(api, name) if api else None

@@ -4,19 +4,19 @@ from collections.abc import Callable
 
 from gputop.model.snapshot import NodeSnapshot, Snapshot
 from gputop.node.attribution.counters import Counters
-from gputop_exporter.cluster_role import ClusterRole
+from gputop_exporter.cluster_collector import ClusterCollector
 from gputop_exporter.metrics_writer import MetricsWriter
 from gputop_exporter.node_metrics import write_node
 
 
-class DemoRole:
-    """A `Role` that exports the cluster metrics and every node's metrics of a simulated fleet at once.
+class DemoCollector:
+    """A `Collector` that exports the cluster metrics and every node's metrics of a simulated fleet at once.
 
     `/snapshot` serves the named node, or else the first one.
     """
 
     def __init__(
-        self, read: Callable[[], list[tuple[NodeSnapshot, Counters]]], cluster: ClusterRole, node: str
+        self, read: Callable[[], list[tuple[NodeSnapshot, Counters]]], cluster: ClusterCollector, node: str
     ) -> None:
         self._read = read
         self._cluster = cluster
