@@ -4,6 +4,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
 # Most slow tests wait on a real server, so there are more workers than a small machine has cores.
 WORKERS ?= 3
+QUICK_WORKERS ?= 4
 DOCKER ?= docker
 TRACE ?= $(wildcard ../shared/public/fgd-simulator)
 PLATFORM ?= linux/amd64
@@ -18,7 +19,7 @@ test: lint compile  ## Run every check
 	$(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile
 
 test-quick: compile  ## Run the tests that need no server
-	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --quick --quiet -rfE --numprocesses $(WORKERS) --dist worksteal
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --quick --quiet -rfE --numprocesses $(QUICK_WORKERS) --dist worksteal
 
 lint: $(VENV)/.dev  ## Run the static checks alone
 	$(BIN)/ruff check .

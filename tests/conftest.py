@@ -34,6 +34,9 @@ def pytest_collection_finish():
 
 def pytest_configure(config):
     tools.quick = config.getoption("quick")
+    if tools.quick:
+        settings.register_profile("quick", settings.default, max_examples=20)
+        settings.load_profile("quick")
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from tests.lab.processes import wait_for
+from tests.lab.tools import skip_if_quick
 
 ROOT = Path(__file__).parents[1]
 QUIET = {"check": True, "capture_output": True}
@@ -46,6 +47,7 @@ def git_url(tmp_path):
 
 @pytest.mark.parametrize("source", [wheel, git_url])
 def test_an_install_runs_the_demo_outside_the_checkout(tmp_path, source):
+    skip_if_quick("a package to be built and installed")
     home = tmp_path / "venv"
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", home], **QUIET)
     # A folder named in a .pth file is importable, but its own .pth files, which lead to the checkout, are not

@@ -3,12 +3,11 @@
 import os
 import pty
 import subprocess
-import sys
 
 import pytest
 
-from gputop.cli.main import main
 from tests.actions.rig import command, cordoned, gputop
+from tests.lab.in_process import run_here
 from tests.plan.fleets import CASES
 
 OCP = ["--objects", str(CASES / "drain-strands-sessions-ocp.json")]
@@ -16,12 +15,10 @@ ALL = ["--force", "--ignore-daemonsets", "--delete-emptydir-data"]
 
 
 @pytest.fixture
-def run(monkeypatch, capsys):
+def run():
     def call(*words):
-        monkeypatch.setattr(sys, "argv", ["gputop", *words])
-        with pytest.raises(SystemExit) as ended:
-            main()
-        return ended.value.code, *capsys.readouterr()
+        done = run_here("gputop", *words)
+        return done.returncode, done.stdout, done.stderr
 
     return call
 

@@ -16,9 +16,11 @@ from gputop.util.errors import GputopError
 from gputop.util.units import GIB
 from tests.advice.objects import answer, invoke
 from tests.advice.week import backfill
-from tests.lab.exporter import Exporter, run
+from tests.lab.exporter import Exporter
+from tests.lab.in_process import run_here
 from tests.lab.processes import wait_for
 from tests.lab.prometheus import Prometheus
+from tests.lab.tools import skip_if_quick
 from tests.tui.driving import screen
 
 END = int(time.time()) // 3600 * 3600 - 4 * 3600
@@ -30,6 +32,7 @@ def iso(at):
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
+    skip_if_quick("Prometheus")  # Before the week of samples is written.
     folder = tmp_path_factory.mktemp("week")
     with Prometheus(folder, data_dir=backfill(folder, END)) as prometheus:
         yield prometheus
@@ -166,7 +169,7 @@ def test_the_real_exporters_series_make_a_report_and_size_sessions_marked_as_a_d
     ],
 )
 def test_bad_input_gets_one_line_with_the_fix(arguments, expected):
-    done = run("gputop", "report", *arguments)
+    done = run_here("gputop", "report", *arguments)
     assert (done.returncode, done.stdout, len(done.stderr.splitlines())) == (1, "", 1)
     assert expected in done.stderr
 

@@ -2,7 +2,6 @@
 
 import re
 import shlex
-import sys
 
 import pytest
 import yaml
@@ -10,11 +9,12 @@ import yaml
 from gputop.actions.cordon import Cordon, CordonOptions
 from gputop.actions.taints import SteeringTaints
 from gputop.cli.connect import build_monitor
-from gputop.cli.main import gputop, main
+from gputop.cli.main import gputop
 from gputop.cli.options import Options
 from gputop.kube.auth import kubeconfig
 from gputop.model.cluster_ref import ClusterRef
 from gputop.model.k8s.scheduling import Taint
+from tests.lab.in_process import run_here
 from tests.plan.fleets import CASES
 
 OBJECTS = str(CASES / "drain-strands-sessions-ocp.json")
@@ -92,12 +92,10 @@ def test_helm_gets_its_own_spelling_of_the_flags():
 
 
 @pytest.mark.parametrize("words", [["doctor"], ["advise"], ["advise", "-o", "yaml"], ["why", "zzzzzzzzzz"]])
-def test_advice_keeps_the_flags_in_commands_sentences_and_errors(words, monkeypatch, capsys):
+def test_advice_keeps_the_flags_in_commands_sentences_and_errors(words):
     flags = ["--kubeconfig", "file", "--context", "prod", "--as", "ops"]
-    monkeypatch.setattr(sys, "argv", ["gputop", *words, "--objects", OBJECTS, *flags])
-    with pytest.raises(SystemExit):
-        main()
-    printed = "".join(capsys.readouterr())
+    done = run_here("gputop", *words, "--objects", OBJECTS, *flags)
+    printed = done.stdout + done.stderr
     commands = re.findall(r"(?:\$ |`|#      )(?:gputop|kubectl|oc) (.*)", printed)
     assert commands, printed
     assert [each for each in commands if not each.startswith(" ".join(flags))] == []

@@ -8,6 +8,7 @@ import pytest
 from gputop import __version__
 from tests.cases import CASES
 from tests.lab.exporter import BIN, run, status
+from tests.lab.in_process import run_here
 from tests.lab.mock import serve
 from tests.lab.nvml import Driver
 from tests.lab.processes import free_port
@@ -16,7 +17,7 @@ PAGE, GKE = CASES / "dcgm/per-process-rows-4x.prom", CASES / "nodes/gke-time-sha
 
 
 def test_json_has_the_promised_shape_and_null_for_unknown():
-    shown = status("--demo")
+    shown = json.loads(run_here("gputop", "status", "-o", "json", "--demo").stdout)
     assert (shown["version"], shown["demo"]) == (1, True)
     assert [target["name"] for target in shown["targets"]] == ["utilization", "sessions", "oom", "scheduling"]
     assert shown["targets"][2].keys() >= {
@@ -48,7 +49,7 @@ def test_json_has_the_promised_shape_and_null_for_unknown():
 
 
 def test_flags_go_before_or_after_the_command_and_a_namespace_narrows_only_the_pods():
-    shown = json.loads(run("gputop", "--dcgm", PAGE, "status", "-n", "vdi", "-o", "json").stdout)
+    shown = json.loads(run_here("gputop", "--dcgm", PAGE, "status", "-n", "vdi", "-o", "json").stdout)
     [gpu] = shown["nodes"][0]["gpus"]
     assert ([pod["name"] for pod in gpu["pods"]], gpu["sessions"], gpu["memory_used_bytes"] >> 20) == (
         ["vdi-7"],
@@ -60,18 +61,20 @@ def test_flags_go_before_or_after_the_command_and_a_namespace_narrows_only_the_p
 def test_tables_show_a_dash_for_unknown_and_mark_the_demo():
     lines = [
         " ".join(line.split())
-        for line in run("gputop", "status", "--dcgm", PAGE, "-o", "wide").stdout.splitlines()
+        for line in run_here("gputop", "status", "--dcgm", PAGE, "-o", "wide").stdout.splitlines()
     ]
     assert "gpu-14 – 1×L4 – 80% 11.5/22.0 GiB 35% – –" in lines
     assert "vdi/vdi-7 gpu-14 0 3 – – – – –" in lines
     assert any("unattributed 2.2 GiB" in line for line in lines)
-    assert run("gputop", "--demo").stdout.startswith("DEMO (simulated data)")
+    assert run_here("gputop", "--demo").stdout.startswith("DEMO (simulated data)")
 
 
 def test_csv_leaves_unknown_empty_and_starts_no_formula(tmp_path):
     (tmp_path / "page").write_text(PAGE.read_text().replace("llm-0", "=cmd()\x1b[2J"))
     rows = list(
-        csv.DictReader(io.StringIO(run("gputop", "status", "--dcgm", tmp_path / "page", "-o", "csv").stdout))
+        csv.DictReader(
+            io.StringIO(run_here("gputop", "status", "--dcgm", tmp_path / "page", "-o", "csv").stdout)
+        )
     )
     assert [(row["kind"], row["pod"], row["memory_used_bytes"]) for row in rows] == [
         ("node", "", ""),
@@ -92,7 +95,7 @@ def test_csv_leaves_unknown_empty_and_starts_no_formula(tmp_path):
     ],
 )
 def test_check_exits_by_the_targets(feed, code):
-    assert run("gputop", "status", "--check", *feed).returncode == code
+    assert run_here("gputop", "status", "--check", *feed).returncode == code
 
 
 def test_a_file_is_never_joined_with_the_live_cluster_but_a_url_outlives_it(tmp_path):
@@ -104,7 +107,7 @@ def test_a_file_is_never_joined_with_the_live_cluster_but_a_url_outlives_it(tmp_
     }
     (tmp_path / "kubeconfig").write_text(json.dumps(config))
     flags = ["--kubeconfig", tmp_path / "kubeconfig"]
-    assert (status("--dcgm", PAGE, *flags)["context"], run("gputop", "status", *flags).returncode) == (
+    assert (status("--dcgm", PAGE, *flags)["context"], run_here("gputop", "status", *flags).returncode) == (
         None,
         1,
     )
@@ -138,13 +141,13 @@ def test_with_no_cluster_it_shows_local_gpus_and_with_neither_it_points_to_the_d
     ],
 )
 def test_an_error_is_one_line_on_standard_error(arguments, cause):
-    done = run("gputop", "status", *arguments)
+    done = run_here("gputop", "status", *arguments)
     assert (done.returncode, done.stdout, done.stderr.count("\n"), cause in done.stderr) == (1, "", 1, True)
 
 
 def test_version_help_and_completion():
     assert run("kubectl-gputop", "--version").stdout == f"gputop {__version__}\n"
-    assert "Examples:" in run("gputop", "--help").stdout
+    assert "Examples:" in run_here("gputop", "--help").stdout
     script = "source <(gputop completion bash); COMP_WORDS=(gputop stat) COMP_CWORD=1; "
     script += '_gputop_completion gputop; echo "$COMPREPLY"'
     done = subprocess.run(["bash", "-c", f'PATH="{BIN}:$PATH"; {script}'], capture_output=True, text=True)

@@ -8,6 +8,7 @@ from gputop.model.metrics import METRICS
 from gputop.util.units import MIB
 from gputop_exporter.metrics_writer import MetricsWriter, labels
 from tests.lab.exporter import Exporter, GpuNode, run, samples, values
+from tests.lab.in_process import run_here
 from tests.lab.nvml import Card, Driver, Process
 from tests.lab.proc import ProcTree
 from tests.lab.tools import tool
@@ -107,7 +108,7 @@ def test_the_driver_is_released_while_the_operator_changes_it(api_server, tmp_pa
     ],
 )
 def test_a_wrong_flag_is_one_line(arguments, message):
-    done = run("gputop-exporter", *arguments)
+    done = run_here("gputop-exporter", *arguments)
     assert (done.returncode, done.stdout, done.stderr.count("\n")) == (1, "", 1)
     assert message in done.stderr
 

@@ -10,14 +10,17 @@ import os
 import shutil
 import subprocess
 import tempfile
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
-from typing import NoReturn
+from typing import NoReturn, TypeVar
 
 import pytest
 
 from tests.lab import netns
+
+T = TypeVar("T")
 
 CACHE = Path.home() / ".cache" / "gputop-tests"
 
@@ -57,6 +60,11 @@ def skip_if_quick(need: str) -> None:
     """`pytest --quick` leaves out each test as it asks for a server, so no list of them can go stale."""
     if quick:
         pytest.skip(f"--quick: it needs {need}")
+
+
+def repeats(cases: Sequence[T]) -> Sequence[T]:
+    """Cases that repeat one test, such as terminal sizes or batches of seeds. `--quick` runs the first."""
+    return cases[:1] if quick else cases
 
 
 def tool(name: str) -> Path:

@@ -7,6 +7,7 @@ import pytest
 
 from gputop.model.settings import SessionsTarget, Settings, Targets
 from gputop.util.units import MIB
+from tests.lab.tools import repeats
 from tests.plan.fleets import fleet, node, pod, rebalance
 
 CARD = 10_000
@@ -47,7 +48,7 @@ def land(worlds, target, name, size):
 
 def batches(count, size):
     """Seeds in small batches, so that no test comes near the timeout on a busy machine."""
-    return [range(start, min(start + size, count)) for start in range(0, count, size)]
+    return repeats([range(start, min(start + size, count)) for start in range(0, count, size)])
 
 
 @pytest.mark.parametrize(

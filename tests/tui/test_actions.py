@@ -5,12 +5,13 @@ import pytest
 from gputop.tui.actions.dialog import ActionDialog
 from tests.actions.rig import add_budget, add_nodes, cordoned, fill, our_taints, ready_on, uids
 from tests.lab.processes import eventually
+from tests.lab.tools import repeats
 from tests.tui.driving import screen
 
 
 @pytest.fixture(autouse=True)
 def _quick(monkeypatch):
-    monkeypatch.setenv("GPUTOP_INTERVAL", "0.3")
+    monkeypatch.setenv("GPUTOP_INTERVAL", "1")
 
 
 async def preview(driver, *keys):
@@ -29,7 +30,7 @@ def changed(before, after):
     return sorted(name for name in before if before[name] != after[name])
 
 
-@pytest.mark.parametrize("size", [(80, 24), (200, 50)])
+@pytest.mark.parametrize("size", repeats([(80, 24), (200, 50)]))
 @pytest.mark.parametrize(
     ("keys", "title", "nodes"),
     [

@@ -4,10 +4,11 @@ import pytest
 
 from gputop.tui.advice.dialog import AdviceDialog
 from tests.advice.objects import node, pod
+from tests.lab.tools import repeats
 from tests.tui.driving import screen
 
 
-@pytest.mark.parametrize("size", [(80, 24), (200, 50)])
+@pytest.mark.parametrize("size", repeats([(80, 24), (200, 50)]))
 async def test_each_advice_dialog_opens_by_its_key_scrolls_and_closes(size):
     async with screen(size, demo=True) as user:
         await user.press("D")

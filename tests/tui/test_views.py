@@ -10,6 +10,7 @@ from gputop.cli.options import Options
 from tests.cases import CASES
 from tests.lab.exporter import Exporter
 from tests.lab.processes import eventually
+from tests.lab.tools import repeats
 from tests.tui.driving import screen
 
 SIZES = [(80, 24), (200, 50)]
@@ -17,14 +18,14 @@ SIZES = [(80, 24), (200, 50)]
 
 @pytest.fixture(autouse=True)
 def _quick(monkeypatch):
-    monkeypatch.setenv("GPUTOP_INTERVAL", "0.2")
+    monkeypatch.setenv("GPUTOP_INTERVAL", "1")
 
 
 def names(user):
     return [row.view.name for row in user.app.page.table.rows]
 
 
-@pytest.mark.parametrize("size", SIZES)
+@pytest.mark.parametrize("size", repeats(SIZES))
 async def test_every_view_by_its_key(size):
     async with screen(size, demo=True) as user:
         await user.sees(
