@@ -33,6 +33,8 @@ def pytest_collection_finish():
 
 
 def pytest_configure(config):
+    # Textual reads these when it is imported. They save frames that no test looks at.
+    os.environ.update(TEXTUAL_ANIMATIONS="none", TEXTUAL_FPS="10")
     tools.quick = config.getoption("quick")
     if tools.quick:
         settings.register_profile("quick", settings.default, max_examples=20)
