@@ -1,4 +1,4 @@
-"""The installed exporter on the stand-in driver and a real API server, with Prometheus and the screen."""
+"""The installed exporter on the stand-in driver and a real API server, with Prometheus and the TUI."""
 
 import asyncio
 import subprocess
@@ -14,9 +14,7 @@ from tests.lab.tools import tool
 from tests.tui.driving import screen
 
 
-async def test_each_pods_own_figures_reach_prometheus_and_the_screen_and_follow_a_change(
-    api_server, tmp_path
-):
+async def test_each_pods_own_figures_reach_prometheus_and_the_tui_and_follow_a_change(api_server, tmp_path):
     with GpuNode(tmp_path, "gpu-1", api_server) as node:
         desktop = node.run(
             "vdi/desk-0",
@@ -98,7 +96,7 @@ def test_the_recorded_replies_of_nvidias_plugin_put_six_pods_on_seven_slices(api
     ]
 
 
-def test_local_cards_are_joined_with_their_pods_through_proc_alone(api_server, tmp_path):
+def test_local_gpus_are_joined_with_their_pods_through_proc_alone(api_server, tmp_path):
     with GpuNode(tmp_path, "gpu-1", api_server) as node:
         node.run("vdi/desk-0", slices=[0], memory_mib=3072, sm=30)
         node.run("lab/camera", memory_mib=512)

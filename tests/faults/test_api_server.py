@@ -1,4 +1,4 @@
-"""Faults of a real API server, under both roles of the running exporter and the screen."""
+"""Faults of a real API server, under both roles of the running exporter and the TUI."""
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor

@@ -1,4 +1,4 @@
-"""The wall clock jumps under both roles of the running exporter, and under the screen."""
+"""The wall clock jumps under both roles of the running exporter, and under the TUI."""
 
 import os
 import time

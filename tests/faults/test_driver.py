@@ -56,7 +56,7 @@ def test_a_call_that_hangs_is_reported_at_the_deadline_and_sigterm_still_ends_al
     wait_for(lambda: not Path(f"/proc/{hung}").exists())
 
 
-def test_a_lost_card_garbage_a_reused_pid_and_a_new_mig_layout(api_server, tmp_path):
+def test_a_lost_gpu_garbage_a_reused_pid_and_a_new_mig_layout(api_server, tmp_path):
     a100 = Card(model="NVIDIA A100-SXM4-40GB", total_mib=40960, mig=[Instance(1, "3g.20gb", 19968)])
     with GpuNode(tmp_path, "gpu-1", api_server, cards=[Card(), Card(), a100]) as node:
         node.allocatable["nvidia.com/gpu"] = node.allocatable["nvidia.com/gpu"][:8]

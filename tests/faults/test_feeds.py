@@ -91,7 +91,7 @@ async def test_an_exporter_that_is_upgraded_downgraded_and_restarted(stack, tmp_
         await eventually(lambda: not user.app.fleet.notices)
 
 
-async def test_a_dcgm_exporter_that_fails_under_the_screen(stack, monkeypatch):
+async def test_a_dcgm_exporter_that_fails_under_the_tui(stack, monkeypatch):
     monkeypatch.setattr("gputop.feeds.dcgm.TIMEOUT_SECONDS", 2)
     monkeypatch.setattr("gputop.feeds.dcgm.MAX_METRICS_BYTES", 1 << 20)
     monkeypatch.setattr("gputop.node.sources.dcgm.FROZEN_SECONDS", 0.5)

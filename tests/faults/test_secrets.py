@@ -95,7 +95,7 @@ def test_a_crash_of_the_exporter_ends_it_and_shows_no_variable(stack, tmp_path):
     assert SECRET not in done.stdout + done.stderr
 
 
-async def test_a_crash_of_the_screen_shows_no_variable(stack, tmp_path, monkeypatch, capfd):
+async def test_a_crash_of_the_tui_shows_no_variable(stack, tmp_path, monkeypatch, capfd):
     async def crash(self, call, identity):
         headers = dict(self._build_request(call, identity).headers)
         assert SECRET in headers["authorization"]

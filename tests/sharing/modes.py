@@ -1,4 +1,4 @@
-"""A healthy simulated node for each way of sharing a card, set up as its plugin and driver would have it.
+"""A healthy simulated node for each way of sharing a GPU, set up as its plugin and driver would have it.
 
 Each node has a pod `NODE/a`, and room for one more like it. Sizes are in MiB.
 """
@@ -79,7 +79,7 @@ class Machine(GpuNode):
         self.proc.add(pid, pod_uid, name=name)
 
     def fill(self):
-        """The last pod with a process grows until its card, or its MIG instance, is 98 % full."""
+        """The last pod with a process grows until its GPU, or its MIG instance, is 98 % full."""
         if self._last is None:
             return
         card, grower = self._last
@@ -120,7 +120,7 @@ def discovered(product, count, each=1, strategy=None):
 
 @mode
 def whole(node):
-    """Its holder fills the card on purpose, as most frameworks do."""
+    """Its holder fills the GPU on purpose, as most frameworks do."""
     first, second = node.fit(Card(), Card())
     node.offer({GPU: [first, second]}, discovered("NVIDIA-A10", 2))
     node.pod("a", first, memory_mib=22000, sm=90)
@@ -169,7 +169,7 @@ def mig_single(node):
 
 @mode
 def mig_mixed(node):
-    """The first card's holders each fill their own instance, and so the card."""
+    """The first GPU's holders each fill their own instance, and so the GPU."""
     full = [Instance(1, "4g.40gb", 40448, activity=Activity(70)), Instance(2, "3g.40gb", 40448)]
     spare = [Instance(1, "4g.40gb", 40448), Instance(9, "1g.10gb+me")]
     *_, plain = node.fit(
@@ -215,7 +215,7 @@ def vgpu_guest(node):
 
 @mode
 def vgpu_host(node):
-    """Two machines fill the first card between them, and the second has none."""
+    """Two machines fill the first GPU between them, and the second has none."""
     ids = [uuid_of("mdev", number) for number in range(4)]
     machines = [Vgpu(one, total_mib=11264, used_mib=11008) for one in ids[:2]]
     node.fit(
@@ -269,7 +269,7 @@ def gke(node):
 
 @mode
 def hami(node):
-    """The kubelet's id names the first card, and HAMi has put the pod on the second."""
+    """The kubelet's id names the first GPU, and HAMi has put the pod on the second."""
     cards = node.fit(Card(**T4), Card(**T4))
     register = "".join(f"{card},10,15360,100,NVIDIA-Tesla T4,0,true:" for card in cards)
     ids = [f"{card}-{number}" for card in cards for number in range(10)]

@@ -66,7 +66,7 @@ class Rig(ExitStack):
 
 
 def _replay(reading):
-    # With a long interval, the screen does not call a reading stale however slow the machine is.
+    # With a long interval, the TUI does not call a reading stale however slow the machine is.
     snapshot = reading.snapshot | {"interval_seconds": 300}
     return lambda request: snapshot if request.path == "/snapshot" else reading.page.encode()
 

@@ -2,7 +2,7 @@ from gputop.demo.feed import demo_monitor
 from gputop.model.settings import Settings
 
 
-async def test_the_demo_has_a_node_for_each_way_of_sharing_a_card():
+async def test_the_demo_has_a_node_for_each_way_of_sharing_a_gpu():
     async with demo_monitor(Settings()) as monitor:
         nodes = (await monitor.settled()).by_name
     wanted = {

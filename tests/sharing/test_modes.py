@@ -1,4 +1,4 @@
-"""Each way of sharing a card, from the stand-in driver through the exporter, screen, planner and rules.
+"""Each way of sharing a GPU, from the stand-in driver through the exporter, screen, planner and rules.
 
 `modes.py` has the simulated nodes. This is one file so that one worker starts the rig. Sizes are in MiB.
 """
@@ -37,7 +37,7 @@ def rig(request, tmp_path_factory):
         yield rig
 
 
-# Each card's sharing, VRAM, ratio for the utilisation target, and slices.
+# Each GPU's sharing, VRAM, ratio for the utilisation target, and slices.
 CARDS = {
     "whole": [("none", 22000, 0.9, 1), ("none", 0, 0, 1)],
     "sliced": [("time-slicing", 12288, 0.8, 4)],
@@ -56,7 +56,7 @@ CARDS = {
     "no-encoder": [("time-slicing", 16384, 0.75, 4)],
     "workstation": [("time-slicing", 4864, 0.42, 4)],
 }
-# Each pod's card, MIG instance, slices, VRAM, budget and utilisation.
+# Each pod's GPU, MIG instance, slices, VRAM, budget and utilisation.
 PODS = {
     "whole": {"a": ("0", "", 1, 22000, 22516, 0.9)},
     "sliced": {"a": ("0", "", 1, 2048, 5629, 0.3), "b": ("0", "", 2, 10240, 11258, 0.5)},
@@ -82,7 +82,7 @@ PODS = {
 
 
 @pytest.mark.parametrize("mode", READ)
-def test_the_exporter_counts_each_physical_card_once(rig, mode):
+def test_the_exporter_counts_each_physical_gpu_once(rig, mode):
     used = rig.calm.values("gpu_memory_used_bytes", "gpu", node=mode)
     judged = rig.calm.values("gpu_target_value", "gpu", "target", node=mode)
     slices = rig.calm.values("gpu_slices", "gpu", "state", node=mode)
@@ -197,7 +197,7 @@ SHOWN = {
     ),
     "passthrough": (
         "2×A10 1/2 – – – – – – passthrough: no driver to ask",
-        "No readings: virtual machines own its cards. Only allocation is known.",
+        "No readings: virtual machines own its GPUs. Only allocation is known.",
         "passthrough/a ×1 – – / –",
     ),
     "dra": ("2×A10 – 20% 4.0/44.0 0% 0 55° 200 DRA-managed", "dra/a ×1 30% 3.0 / –", "dra/b ×1 10% 1.0 / –"),
@@ -219,7 +219,7 @@ def _shows(user, mode):
     return True
 
 
-async def test_the_screen_shows_each_mode_with_a_dash_for_what_it_hides(rig):
+async def test_the_tui_shows_each_mode_with_a_dash_for_what_it_hides(rig):
     async with screen((200, 50), **rig.calm.options) as user:
         await user.sees(f"exporters {len(READ)}/")
         for mode in sorted(MODES):
@@ -232,7 +232,7 @@ async def test_the_screen_shows_each_mode_with_a_dash_for_what_it_hides(rig):
         assert "mps/control" not in user.text()
 
 
-async def test_the_screen_marks_a_full_card_as_trouble_only_where_it_is_shared(rig):
+async def test_the_tui_marks_a_full_gpu_as_trouble_only_where_it_is_shared(rig):
     async with screen((200, 50), **rig.full.options) as user:
         await user.sees(f"exporters {len(READ)}/")
         marked = {line.split("✗")[1].split()[0] for line in user.lines() if "✗" in line[:4]}
@@ -273,7 +273,7 @@ def _with_spare(rig, moment, mode, like=None):
     return replace(moment.fleet, nodes=(moment.fleet.by_name[mode], spare))
 
 
-def _fate_of_a(rig, mode, like=None):
+def _outcome_of_a(rig, mode, like=None):
     plan = plan_drain(_with_spare(rig, rig.calm, mode, like), [mode], DrainOptions(), rig.calm.related)
     return next(outcome.text for outcome in plan.outcomes if outcome.pod.name == "a")
 
@@ -281,22 +281,26 @@ def _fate_of_a(rig, mode, like=None):
 @pytest.mark.parametrize("mode", MODES)
 def test_a_drain_finds_room_on_a_like_node_or_says_why_it_cannot_tell(rig, mode):
     doubt = {
-        "dra": "resource claim device is up to its DRA driver",
-        "dra-mig": "resource claim device is up to its DRA driver",
-        "hami": "the pod is placed by hami-scheduler, by rules of its own; HAMi reserves its VRAM",
-        "unified": "its card shares the host's memory, which is not measured",
+        "dra": "ResourceClaim device is allocated by its DRA driver",
+        "dra-mig": "ResourceClaim device is allocated by its DRA driver",
+        "hami": "the pod is scheduled by hami-scheduler, which has its own rules; HAMi reserves its VRAM",
+        "unified": "its GPU shares the host's memory, which is not measured",
     }.get(mode)
     wanted = f"has room on spare, but cannot tell: {doubt}" if doubt else "fits on spare"
-    assert _fate_of_a(rig, mode) == wanted
+    assert _outcome_of_a(rig, mode) == wanted
 
 
 @pytest.mark.parametrize(
     ("mode", "other", "wanted"),
     [
-        ("sliced", "no-encoder", "lands badly (spare: has no encoder)"),
+        ("sliced", "no-encoder", "will not run well (spare: has no encoder)"),
         ("no-encoder", "mps", "(spare: limits an MPS client to 5.6 GiB of VRAM, and the pod uses 16.0 GiB)"),
-        ("no-encoder", "mig-single", "lands badly (spare: has 4.8 GiB of VRAM free on GPU 0 MIG"),
-        ("whole", "gke", "lands badly (spare: has 14.6 GiB of VRAM free on GPU 0, and the pod uses 21.5"),
+        ("no-encoder", "mig-single", "will not run well (spare: has 4.8 GiB of VRAM free on GPU 0 MIG"),
+        (
+            "whole",
+            "gke",
+            "will not run well (spare: has 14.6 GiB of VRAM free on GPU 0, and the pod uses 21.5",
+        ),
         ("gke", "mig-single", "fits on spare"),
         ("mig-single", "sliced", "fits on spare"),
         ("mig-mixed", "mig-sliced", "will be Pending (spare: offers no nvidia.com/mig-4g.40gb)"),
@@ -306,8 +310,8 @@ def test_a_drain_finds_room_on_a_like_node_or_says_why_it_cannot_tell(rig, mode)
         ("gke", "dra", "will be Pending (spare: offers no nvidia.com/gpu)"),
     ],
 )
-def test_a_drain_foresees_a_landing_on_another_kind_of_card(rig, mode, other, wanted):
-    assert wanted in _fate_of_a(rig, mode, other)
+def test_a_drain_predicts_how_a_pod_runs_on_another_kind_of_gpu(rig, mode, other, wanted):
+    assert wanted in _outcome_of_a(rig, mode, other)
 
 
 def _rebalance(rig, mode, **options):
@@ -317,25 +321,25 @@ def _rebalance(rig, mode, **options):
     return {move.pod.name: "moves" for move in plan.moves} | {pod.name: why for pod, why in plan.held}
 
 
-ALONE = "is the card's only holder"
+ALONE = "is the only session on its GPU"
 REBALANCED = {
     "sliced": {"b": "moves"},
     "mps": {"a": "moves", "b": ALONE},
-    "dra": dict.fromkeys("ab", "has its card through DRA"),
-    "hami": {"a": "is placed by hami-scheduler"},
+    "dra": dict.fromkeys("ab", "gets its GPU through DRA"),
+    "hami": {"a": "is scheduled by hami-scheduler"},
     "vgpu-guest": {"a": "is streaming (--include-streaming)"},
     **{mode: {"a": ALONE} for mode in ("renamed", "gke", "no-encoder", "workstation")},
     **{mode: {} for mode in ("whole", "mig-mixed", "vgpu-host")},
 }
 WITHOUT_LOAD = {
-    **dict.fromkeys(("mig-single", "mig-sliced", "dra-mig"), "Every card has MIG instances"),
-    "unified": "Every card has unified memory",
-    "passthrough": "No card has a current VRAM reading",
+    **dict.fromkeys(("mig-single", "mig-sliced", "dra-mig"), "Every GPU has MIG instances"),
+    "unified": "Every GPU has unified memory",
+    "passthrough": "No GPU has a current VRAM reading",
 }
 
 
 @pytest.mark.parametrize("mode", MODES)
-def test_a_rebalance_relieves_a_full_card_or_says_why_not(rig, mode):
+def test_a_rebalance_relieves_a_full_gpu_or_says_why_not(rig, mode):
     if mode in WITHOUT_LOAD:
         with pytest.raises(GputopError, match=f"{WITHOUT_LOAD[mode]}.*--by slices"):
             _rebalance(rig, mode)
@@ -359,10 +363,12 @@ def test_a_node_of_unshared_instances_can_be_emptied_by_counts(rig):
     assert [(move.pod.name, move.target) for move in plan.moves] == [("a", "spare"), ("b", "spare")]
 
 
-def test_enforce_judges_full_cards_and_leaves_partitioned_ones_alone(rig):
-    rulings = plan_enforce(rig.full.fleet, rig.full.related, Settings(), EnforceOptions(fair_share=True), {})
-    assert {one.node: one.text.partition(", but the card has been seen")[0] for one in rulings} == {
-        **dict.fromkeys(("whole", "mig-mixed", "dra"), "no pod is over its budget"),
+def test_enforce_judges_full_gpus_and_leaves_partitioned_ones_alone(rig):
+    decisions = plan_enforce(
+        rig.full.fleet, rig.full.related, Settings(), EnforceOptions(fair_share=True), {}
+    )
+    assert {one.node: one.text.partition(", but the GPU has been seen")[0] for one in decisions} == {
+        **dict.fromkeys(("whole", "mig-mixed", "dra"), "no pod is over its VRAM budget"),
         "sliced": "sliced/b uses 19.5 GiB against a fair share of 11.0 GiB",
         "renamed": "renamed/a uses 21.5 GiB against a fair share of 5.5 GiB",
         "mps": "mps/b uses 18.5 GiB against a fair share of 5.5 GiB",
@@ -370,7 +376,7 @@ def test_enforce_judges_full_cards_and_leaves_partitioned_ones_alone(rig):
         "no-encoder": "no-encoder/a uses 77.6 GiB against a fair share of 19.8 GiB",
         "workstation": "workstation/a uses 22.3 GiB against a fair share of 5.9 GiB",
         "vgpu-guest": "vgpu-guest/a is 5.3 GiB over, but is streaming (--include-streaming)",
-        "hami": "hami/a is 10.3 GiB over, but is placed by hami-scheduler",
+        "hami": "hami/a is 10.3 GiB over, but is scheduled by hami-scheduler",
     }
 
 
@@ -412,13 +418,13 @@ def _rules_give(moment, wanted, tmp_path):
 ALERTING = 'count by (alertname, node, mig, pod) (ALERTS{alertname!="GputopUtilizationLow"})'
 
 
-def test_no_alert_stirs_in_any_healthy_mode_and_the_fleets_mean_counts_each_card_once(rig, tmp_path):
+def test_no_alert_stirs_in_any_healthy_mode_and_the_fleets_mean_counts_each_gpu_once(rig, tmp_path):
     ratios = [card[2] for cards in CARDS.values() for card in cards]
     mean = [({}, round(1000 * sum(ratios) / len(ratios)))]
     _rules_give(rig.calm, {ALERTING: [], "round(1000 * cluster:gputop_gpu_utilization:mean)": mean}, tmp_path)
 
 
-def test_a_full_card_or_instance_alerts_only_where_it_is_shared(rig, tmp_path):
+def test_a_full_gpu_or_instance_alerts_only_where_it_is_shared(rig, tmp_path):
     blamed = [{"node": node, "pod": pod} for node, pod in FULL_AND_SHARED.items()]
     over = [one for one in blamed if one["node"] != "dra"]  # A claim has no budget.
     instance = {"node": "mig-sliced", "mig": "1"}

@@ -154,7 +154,7 @@ def _start(stack, folder):
 
 def soak(folder, pods):
     """The figures of each program, by how many pods had come and gone."""
-    waves, figures = pods // AT_ONCE, {"node role": {}, "cluster role": {}, "screen": {}}
+    waves, figures = pods // AT_ONCE, {"node exporter": {}, "cluster exporter": {}, "screen": {}}
     with ExitStack() as stack:
         node, role, screen = _start(stack, folder)
         for wave in range(1, waves + 1):
@@ -168,8 +168,8 @@ def soak(folder, pods):
                 wait_for(lambda: 'pod="' not in node.exporter.page() + role.page(), 120)
                 time.sleep(3)
                 for name, pid, exporter in (
-                    ("node role", node.exporter.pid, node.exporter),
-                    ("cluster role", role.pid, role),
+                    ("node exporter", node.exporter.pid, node.exporter),
+                    ("cluster exporter", role.pid, role),
                     ("screen", screen.terminal.pid, None),
                 ):
                     figures[name][wave * AT_ONCE] = _measure(pid, folder, exporter)
