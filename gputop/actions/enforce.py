@@ -29,10 +29,13 @@ from gputop.plan.gpu_allocation import SUSTAINED_SECONDS
 from gputop.plan.preconditions import require_complete_view
 from gputop.render.table import Row, Table
 from gputop.util.errors import GputopError
-from gputop.util.text import plural
+from gputop.util.text import name_list, plural
 from gputop.util.units import percent
 
 HISTORY_ANNOTATION = "gputop.io/enforced"
+SCRAPE_WAIT_SECONDS = 120
+"""How long past the minute `observe` waits for Prometheus to scrape again."""
+_LONGEST_PAUSE_SECONDS = 10
 
 
 def _severity(decision: EnforceDecision) -> Severity:
@@ -57,25 +60,32 @@ class Enforce(Action[EnforceOptions]):
         self._decisions: Sequence[EnforceDecision] = ()
         self._evictor = PodEvictor(self, "")
         self._last_verdicts: dict[str, tuple[Severity, bool]] = {}
+        self._unconfirmed: set[str] = set()
+        """The GPUs that `observe` gave up on, since no later reading came."""
 
     async def must_observe_first(self) -> bool:
         """True if a GPU is nearly full and its feed has no history, so we must observe it for 60 s first."""
-        fleet = await self.monitor.settled()
-        return any(
-            decision.early and not fleet.by_name[decision.node].capabilities.has_history
-            for decision in await self._decide(fleet)
-        )
+        return bool(await self._gpus_to_observe())
 
     async def observe(self) -> None:
-        """Wait until the nearly full GPUs have been observed for long enough, or have recovered."""
-        interval = self.monitor.settings.interval
-        deadline = self.clock.monotonic() + SUSTAINED_SECONDS + interval
-        while self.clock.monotonic() < deadline:
-            await self.clock.sleep(interval)
-            if not await self.must_observe_first():
-                return
-        # A feed may be polled much less often than `interval`, and have no reading from the minute's end yet.
-        await self.monitor.refresh()
+        """Wait until the GPUs that are nearly full now have stayed so for a minute, or have recovered."""
+        pause, began = self.monitor.settings.interval, self.clock.monotonic()
+        self._unconfirmed = await self._gpus_to_observe()
+        while self._unconfirmed and self.clock.monotonic() - began < SUSTAINED_SECONDS + SCRAPE_WAIT_SECONDS:
+            await self.clock.sleep(pause)
+            if self.clock.monotonic() - began >= SUSTAINED_SECONDS:
+                # Only a reading from after the minute is missing, and the feed's next poll may be far off.
+                await self.monitor.refresh()
+                pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+            self._unconfirmed &= await self._gpus_to_observe()
+
+    async def _gpus_to_observe(self) -> set[str]:
+        fleet = await self.monitor.settled()
+        return {
+            decision.gpu_name
+            for decision in await self._decide(fleet)
+            if decision.early and not fleet.by_name[decision.node].capabilities.has_history
+        }
 
     async def _plan(self) -> Preview:
         fleet = await self.monitor.settled()
@@ -93,13 +103,24 @@ class Enforce(Action[EnforceOptions]):
         summary = f"{plural(len(pods), 'pod')} to evict." if rows else "No GPU is nearly full."
         if self._watch:
             summary += " It then keeps watching, and evicts without asking."
+        warnings = []
+        if unconfirmed := [
+            each.gpu_name for each in self._decisions if each.early and each.gpu_name in self._unconfirmed
+        ]:
+            warnings.append(
+                f"No new reading of {name_list(unconfirmed)} came, so it is "
+                "unknown whether it stayed nearly full. "
+                "Check the scrape interval."
+            )
+        blocked = bool(unconfirmed) or any(decision.held for decision in self._decisions)
         preview = Preview(
             title="Enforce VRAM budgets",
             summary=summary,
             command=self._command("enforce", *(["--watch"] if self._watch else [])),
             tables=[Table(("GPU", "FULL", "VERDICT"), rows)],
+            warnings=warnings,
             writes=bool(pods) or self._watch,
-            code=STUCK if not pods and any(decision.held for decision in self._decisions) else 0,
+            code=STUCK if blocked and not pods else 0,
         )
         if self._watch:
             pods = [

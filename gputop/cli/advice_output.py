@@ -8,7 +8,10 @@ from typing import Any
 
 import click
 
+from gputop.cli.options import Options, cluster_ref_of
 from gputop.cli.output import warn
+from gputop.feeds.monitor import Monitor
+from gputop.model.cluster_ref import ClusterRef
 from gputop.model.fleet import Fleet
 from gputop.model.severity import Severity
 from gputop.render.blocks import Block, lay_out
@@ -51,3 +54,8 @@ def read_period(text: str) -> float:
     if not 60 <= seconds <= MAX_PERIOD_SECONDS:
         raise InputError("--since takes from a minute to two years, with a unit: 90m, 24h or 7d.")
     return seconds
+
+
+def ref_for_advice(options: Options, monitor: Monitor) -> ClusterRef:
+    """The cluster that suggested commands are for: the one examined, or else the one that the flags name."""
+    return monitor.ref if monitor.api and monitor.api.is_live else cluster_ref_of(options)

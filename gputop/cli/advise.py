@@ -6,11 +6,12 @@ import click
 
 from gputop.advice.capacity.answer import CapacityAdvice, CapacityQuery, ask_advice
 from gputop.advice.capacity.show import replica_remarks, show_advice
-from gputop.cli.advice_output import output_option, print_blocks, print_notices, read_period
+from gputop.cli.advice_output import output_option, print_blocks, print_notices, read_period, ref_for_advice
 from gputop.cli.connect import build_monitor
-from gputop.cli.options import Options, cluster_ref_of, common_options
+from gputop.cli.options import Options, common_options
 from gputop.cli.output import print_json
 from gputop.deviceplugin.rollout import as_yaml
+from gputop.feeds.monitor import Monitor
 from gputop.render.blocks import with_cluster_flags
 from gputop.util.errors import GputopError
 
@@ -52,18 +53,20 @@ def advise(
         seconds=read_period(since),
         replicas=replicas,
     )
-    advice = asyncio.run(_ask(options, query))
+    monitor = build_monitor(options)
+    advice = asyncio.run(_ask(monitor, query))
+    ref = ref_for_advice(options, monitor)
     if output == "json":
         print_json(advice)
     elif output == "table" and replicas is None:
-        print_blocks(with_cluster_flags(cluster_ref_of(options), show_advice(advice)))
+        print_blocks(with_cluster_flags(ref, show_advice(advice)))
     elif advice.rollouts:
         remarks = [
             *(["DEMO (simulated data)"] if advice.demo else []),
             *replica_remarks(advice),
             *advice.notes,
         ]
-        click.echo(as_yaml(advice.rollouts, remarks, cluster_ref_of(options)), nl=False)
+        click.echo(as_yaml(advice.rollouts, remarks, ref), nl=False)
     else:
         if any(pool.replicas.advised is None for pool in advice.models) and replicas is None:
             raise GputopError(
@@ -73,8 +76,8 @@ def advise(
         raise GputopError(" ".join((problem, *advice.notes)))
 
 
-async def _ask(options: Options, query: CapacityQuery) -> CapacityAdvice:
-    async with build_monitor(options) as monitor:
+async def _ask(monitor: Monitor, query: CapacityQuery) -> CapacityAdvice:
+    async with monitor:
         fleet = await monitor.settled()
         print_notices(fleet)
         return await ask_advice(monitor, fleet, query)

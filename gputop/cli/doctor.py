@@ -6,11 +6,12 @@ import sys
 import click
 
 from gputop.advice.doctor.run import DoctorReport, by_severity, run_checks, show_doctor_report
-from gputop.cli.advice_output import output_option, print_blocks
+from gputop.cli.advice_output import output_option, print_blocks, ref_for_advice
 from gputop.cli.connect import build_monitor
 from gputop.cli.options import Options, cluster_ref_of, common_options
 from gputop.cli.output import print_json
 from gputop.deviceplugin.check_file import check_file
+from gputop.feeds.monitor import Monitor
 from gputop.model.finding import error
 from gputop.render.blocks import with_cluster_flags
 from gputop.util.errors import GputopError
@@ -35,22 +36,25 @@ def doctor(options: Options, output: str, plugin_config: str | None) -> None:
       gputop doctor -o json --objects cluster.json
     """
     if plugin_config is None:
-        report = asyncio.run(_check_cluster(options))
+        monitor = build_monitor(options)
+        ref = ref_for_advice(options, monitor)
+        report = asyncio.run(_check_cluster(monitor, options.namespace))
     else:
+        ref = cluster_ref_of(options)
         report = DoctorReport(findings=by_severity(check_file(plugin_config)))
     if output == "json":
         print_json(report)
     else:
-        print_blocks(with_cluster_flags(cluster_ref_of(options), show_doctor_report(report)))
+        print_blocks(with_cluster_flags(ref, show_doctor_report(report)))
     sys.exit(1 if report.failed else 0)
 
 
-async def _check_cluster(options: Options) -> DoctorReport:
-    async with build_monitor(options) as monitor:
+async def _check_cluster(monitor: Monitor, namespace: str | None) -> DoctorReport:
+    async with monitor:
         try:
             fleet = await monitor.settled()
         except GputopError as problem:
             message = f"{str(problem).strip()} Every other check was skipped."
             fix = "Check --kubeconfig, --context and the feed's address."
             return DoctorReport(findings=(error("feed", "gputop's sources", message, fix),))
-        return await run_checks(monitor, fleet, options.namespace)
+        return await run_checks(monitor, fleet, namespace)

@@ -6,10 +6,11 @@ import click
 
 from gputop.advice.why.answer import Explanation, ask_why
 from gputop.advice.why.show import show_why
-from gputop.cli.advice_output import output_option, print_blocks, print_notices
+from gputop.cli.advice_output import output_option, print_blocks, print_notices, ref_for_advice
 from gputop.cli.connect import build_monitor
-from gputop.cli.options import Options, cluster_ref_of, common_options
+from gputop.cli.options import Options, common_options
 from gputop.cli.output import print_json
+from gputop.feeds.monitor import Monitor
 from gputop.render.blocks import with_cluster_flags
 
 
@@ -26,15 +27,16 @@ def why(options: Options, output: str, pod: str) -> None:
       gputop why desk-9 -n vdi -o json
       gputop --demo why lab/notebook-new
     """
-    answer = asyncio.run(_ask(options, pod))
+    monitor = build_monitor(options)
+    answer = asyncio.run(_ask(monitor, pod, options.namespace))
     if output == "json":
         print_json(answer)
     else:
-        print_blocks(with_cluster_flags(cluster_ref_of(options), show_why(answer)))
+        print_blocks(with_cluster_flags(ref_for_advice(options, monitor), show_why(answer)))
 
 
-async def _ask(options: Options, pod: str) -> Explanation:
-    async with build_monitor(options) as monitor:
+async def _ask(monitor: Monitor, pod: str, namespace: str | None) -> Explanation:
+    async with monitor:
         fleet = await monitor.settled()
         print_notices(fleet)
-        return await ask_why(monitor, fleet, pod, options.namespace)
+        return await ask_why(monitor, fleet, pod, namespace)

@@ -20,12 +20,16 @@ from gputop.util.errors import InputError
 from gputop.util.files import read_bytes
 from gputop.util.http import HttpFetcher, parse_url, redact_url
 
+_LEAST_STEP_SECONDS = 0.001
+"""A tracker takes a time that has not advanced for a gap in the readings."""
+
 
 class DcgmAttributor:
     """A converter from dcgm-exporter readings to snapshots, with a `UsageTracker` for each node."""
 
     def __init__(self) -> None:
         self._nodes: dict[str, tuple[UsageTracker, FreezeCheck]] = {}
+        self._scraped_at: dict[str, float] = {}
 
     def __contains__(self, node: str) -> bool:
         return node in self._nodes
@@ -51,7 +55,11 @@ class DcgmAttributor:
         node_object, pods, complete = store.objects_of(node)
         inputs = NodeInputs(dcgm=reading, node=node_object, pods=pods, pods_complete=complete)
         longest_gap = max(expiry_seconds, 2 * store.settings.expiry_seconds)
-        snapshot = tracker.account(inputs, now, store.clock.time(), longest_gap)
+        # Durations run by when the values were scraped. Prometheus returns one scrape until the next, and
+        # reading it for a minute does not show that a GPU was full for a minute.
+        scraped_at = max(now - age, self._scraped_at.get(node, -math.inf) + _LEAST_STEP_SECONDS)
+        self._scraped_at[node] = scraped_at
+        snapshot = tracker.account(inputs, scraped_at, store.clock.time(), longest_gap)
         # The Node's UID came from the cluster, so it cannot show which cluster the readings are from.
         uids = tuple(pod_label.uid for gpu in reading.cards for pod_label in gpu.claims if pod_label.uid)
         store.put(
@@ -63,6 +71,7 @@ class DcgmAttributor:
 
     def forget(self, node: str) -> None:
         self._nodes.pop(node, None)
+        self._scraped_at.pop(node, None)
 
 
 def node_of(reading: DcgmReading, cluster: ClusterInformer | None, address: str, fallback: str) -> str:

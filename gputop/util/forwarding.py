@@ -96,6 +96,10 @@ class _OldModule(ModuleType):
     def _defines(self, name: str) -> bool:
         return not isinstance(_load(*self._forward.locate(name)), ModuleType)
 
+    def __delattr__(self, name: str) -> None:
+        module, new_name = self._forward.locate(name)
+        delattr(importlib.import_module(module), new_name)
+
     def __dir__(self) -> list[str]:
         renamed = filter(str.isidentifier, self._forward.renamed)
         return sorted({*dir(importlib.import_module(self._forward.module)), *renamed})
@@ -185,6 +189,9 @@ def _forward_names(module: ModuleType, forward: Forward) -> None:
     """Serve the old names of a module that still exists."""
 
     def old_name(name: str) -> Any:
+        if name == "__all__":
+            names = (*vars(module), *filter(str.isidentifier, forward.renamed))
+            return [each for each in names if not each.startswith("_")]
         if name not in forward.renamed:
             raise AttributeError(f"module {module.__name__!r} has no attribute {name!r}")
         return _resolve(module.__name__, forward, name)

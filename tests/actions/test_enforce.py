@@ -6,6 +6,7 @@ import httpx
 import pytest
 
 from gputop.actions.enforce import Enforce
+from gputop.model.feed_capabilities import DCGM
 from gputop.plan.enforce import EnforceOptions
 from gputop.util.units import MIB
 from tests.actions.rig import (
@@ -124,3 +125,16 @@ async def test_with_dcgm_series_in_prometheus_it_observes_the_minute_itself(
             await enforce.plan()
             assert (await enforce.execute(print)).code == 0
     assert evicted(cluster) == ["n-1"]
+
+
+async def test_a_gpu_that_gets_no_later_reading_loses_nobody_and_is_no_success(cluster, cards, monkeypatch):
+    monkeypatch.setattr("gputop.actions.enforce.SUSTAINED_SECONDS", 0)
+    monkeypatch.setattr("gputop.actions.enforce.SCRAPE_WAIT_SECONDS", 0.1)
+    monkeypatch.setattr("gputop.feeds.exporter.EXPORTER", DCGM)
+    cards.facts = {"nearly_full_seconds": 0}
+    async with connected(cluster, **cards.exporters) as monitor:
+        enforce = Enforce(monitor, EnforceOptions(), timeouts=QUICK)
+        await enforce.observe()
+        preview = await enforce.plan()
+    assert (preview.writes, preview.code) == (False, 3)
+    assert "No new reading of n GPU 0 came" in preview.warnings[0]

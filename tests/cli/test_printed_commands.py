@@ -1,5 +1,6 @@
 """A command that gputop prints must act on the same cluster, as the same user, when it is pasted."""
 
+import os
 import re
 import shlex
 
@@ -55,9 +56,10 @@ def test_an_undo_line_reaches_the_same_cluster_as_the_same_user_from_another_fol
     assert reached_by(undo) == ("https://prod.invalid", "ops")
 
 
-def test_a_kubeconfig_variable_that_was_set_for_one_command_is_kept(prod, monkeypatch):
+@pytest.mark.parametrize("listed", ["{prod}", "{prod}:{home}"])
+def test_a_kubeconfig_variable_that_was_set_for_one_command_is_kept(prod, monkeypatch, listed):
     with monkeypatch.context() as once:
-        once.setenv("KUBECONFIG", prod)
+        once.setenv("KUBECONFIG", listed.format(prod=prod, home=os.environ["KUBECONFIG"]))
         undo = action_on(Options()).command_for("uncordon", "a")
     assert reached_by(undo) == ("https://prod.invalid", "")
 
@@ -99,3 +101,12 @@ def test_advice_keeps_the_flags_in_commands_sentences_and_errors(words):
     commands = re.findall(r"(?:\$ |`|#      )(?:gputop|kubectl|oc) (.*)", printed)
     assert commands, printed
     assert [each for each in commands if not each.startswith(" ".join(flags))] == []
+
+
+def test_advice_on_a_live_cluster_names_it_even_when_no_flag_did(api_server, monkeypatch):
+    api_server.add_node("a")
+    monkeypatch.setenv("KUBECONFIG", str(api_server.kubeconfig))
+    assert (
+        f"$ kubectl --kubeconfig {api_server.kubeconfig} --context lab "
+        in run_here("gputop", "doctor").stdout
+    )

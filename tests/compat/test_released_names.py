@@ -6,6 +6,7 @@ import re
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -168,3 +169,17 @@ def test_a_function_still_serves_as_a_clock_and_command_line_takes_any_flag():
 
     assert Cluster(MemoryServer().api("file"), Targets(), clock=lambda: 7.0).clock() == 7
     assert command_line(["cordon", "a"], Value(), where="--as=ann") == "gputop cordon a --as=ann"
+
+
+def test_a_star_import_of_a_module_that_still_exists_gives_its_old_names():
+    names = {}
+    exec("from gputop.plan.enforce import *; from gputop.plan.rebalance import *", names)
+    assert {"Ruling", "plan_enforce", "plan_rebalance"} <= set(names)
+
+
+def test_a_patch_through_an_old_module_reaches_the_new_one_and_is_undone():
+    from gputop.util import units
+
+    with mock.patch("gputop.model.units.size", return_value="patched"):
+        assert units.format_bytes(0) == "patched"
+    assert units.format_bytes(0) == "0 MiB"

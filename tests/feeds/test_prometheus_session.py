@@ -2,13 +2,16 @@
 
 import asyncio
 import threading
+from pathlib import Path
 
+import certifi
 import pytest
 
 from gputop.feeds.prometheus import client
 from gputop.model.settings import PrometheusSettings
 from gputop.util.errors import GputopError
 from tests.lab.mock import serve
+from tests.lab.processes import free_port
 from tests.lab.prometheus import Prometheus
 
 EMPTY = {"status": "success", "data": {"resultType": "vector", "result": []}}
@@ -72,3 +75,11 @@ async def test_a_rotated_token_is_sent_with_the_next_query(tmp_path):
             "Bearer first",
             "Bearer second",
         ]
+
+
+async def test_a_tilde_in_the_path_of_a_ca_file_is_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "ca.pem").write_bytes(Path(certifi.where()).read_bytes())
+    settings = PrometheusSettings(url=f"https://127.0.0.1:{free_port()}", ca_file="~/ca.pem")
+    with pytest.raises(GputopError, match="Cannot reach Prometheus"):
+        await client.Prometheus(settings, None).query("up")

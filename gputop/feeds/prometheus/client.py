@@ -5,6 +5,7 @@ import contextlib
 import re
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
+from os.path import expanduser
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 from urllib.parse import urlsplit
@@ -162,10 +163,13 @@ class Prometheus:
     def _connect(self) -> tuple[Any, PrometheusSession]:
         settings = self.settings
         session = PrometheusSession(self.where, self.warnings.update)
-        session.verify = settings.ca_file or True
+        session.verify = expanduser(settings.ca_file) or True
         session.trust_env = not (self._service or is_loopback(urlsplit(self._url).hostname or ""))
         if settings.cert_file:
-            session.cert = (settings.cert_file, settings.key_file or settings.cert_file)
+            session.cert = (
+                expanduser(settings.cert_file),
+                expanduser(settings.key_file or settings.cert_file),
+            )
         client = PrometheusConnect(
             self._url,
             headers=settings.headers,

@@ -138,12 +138,9 @@ def load_config(
     if config is None:
         return None
     if impersonate:
-        config = replace(config, user=replace(config.user, as_user=impersonate))
-    # In a pod there is no context to name: kubectl and gputop both fall back to the service account.
-    ref = (
-        ClusterRef(files.chosen_path, name, as_user=impersonate) if name else ClusterRef(as_user=impersonate)
-    )
-    return replace(config, ref=ref)
+        ref = (config.ref or ClusterRef())._replace(as_user=impersonate)
+        config = replace(config, user=replace(config.user, as_user=impersonate), ref=ref)
+    return config
 
 
 def list_contexts(kubeconfig: str | None = None) -> list[str]:
@@ -189,10 +186,8 @@ class _MergedKubeconfig:
             listed = os.environ.get("KUBECONFIG") or "~/.kube/config"
             paths = [path for path in map(os.path.expanduser, listed.split(os.pathsep)) if _should_read(path)]
         self.names = printable("The kubeconfig " + os.pathsep.join(paths)) if paths else ""
-        self.chosen_path: str | None = None
-        """The one file that the flag or $KUBECONFIG names. Another shell may not have that variable."""
-        if len(paths) == 1 and (explicit or os.environ.get("KUBECONFIG")):
-            self.chosen_path = os.path.abspath(paths[0])
+        self.chosen = bool(explicit or os.environ.get("KUBECONFIG"))
+        """False for the default file, which every shell finds by itself."""
         self.current = ""
         self.entries: dict[str, dict[str, NamedEntry]] = {"cluster": {}, "user": {}, "context": {}}
         for path in paths:
@@ -245,7 +240,7 @@ def _should_read(path: str) -> bool:
 
 
 def _resolve(files: _MergedKubeconfig, name: str) -> ClusterConfig:
-    context, _ = files.read("context", name, _Context)
+    context, context_entry = files.read("context", name, _Context)
     cluster, cluster_entry = files.read("cluster", context.cluster, KubeconfigCluster)
     cluster = _with_absolute_paths(cluster, cluster_entry, "certificate_authority")
     user, user_entry = KubeconfigUser(), None
@@ -255,7 +250,12 @@ def _resolve(files: _MergedKubeconfig, name: str) -> ClusterConfig:
         if user.exec and os.sep in user.exec.command:
             user = replace(user, exec=_with_absolute_paths(user.exec, user_entry, "command"))
     server = _server_url(cluster, user, cluster_entry)
-    return ClusterConfig(printable(name), server, context.namespace or "default", cluster, user, user_entry)
+    # Another shell may not have this $KUBECONFIG, so name the file if one holds the whole context.
+    paths = {entry.file for entry in (context_entry, cluster_entry, user_entry) if entry}
+    ref = ClusterRef(str(context_entry.file) if files.chosen and len(paths) == 1 else None, name)
+    return ClusterConfig(
+        printable(name), server, context.namespace or "default", cluster, user, user_entry, ref
+    )
 
 
 S = TypeVar("S", bound=Redacted)
@@ -304,4 +304,5 @@ def _in_cluster() -> ClusterConfig | None:
     server = f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
     cluster = KubeconfigCluster(server, certificate_authority=str(SERVICE_ACCOUNT / "ca.crt"))
     user = KubeconfigUser(token_file=str(SERVICE_ACCOUNT / "token"))
-    return ClusterConfig("in-cluster", server, namespace or "default", cluster, user)
+    # There is no context to name: kubectl and gputop both fall back to the service account.
+    return ClusterConfig("in-cluster", server, namespace or "default", cluster, user, ref=ClusterRef())
