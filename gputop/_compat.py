@@ -7,7 +7,7 @@ that `tests/compat/released_names.txt` lists, add it here; `Forward` explains th
 import sys
 from typing import Any
 
-from gputop.util.forwarding import Converted, Forward, ForwardingFinder
+from gputop.util.deprecated_names import Converted, Forward, ForwardingFinder
 
 
 def _as_clock(clock: Any) -> Any:
@@ -21,7 +21,7 @@ def command_line(words: Any, options: Any, where: str) -> str:
     """Now `equivalent_command`, which takes a `ClusterRef` in place of one flag."""
     import shlex
 
-    from gputop.actions.flags import equivalent_command
+    from gputop.actions.option_flags import equivalent_command
     from gputop.model.cluster_ref import ClusterRef
 
     return f"{equivalent_command(words, options, ClusterRef())} {shlex.quote(where)}"
@@ -92,7 +92,8 @@ FORWARDS = {
         {"Enforce.must_watch_first": "must_observe_first", "Enforce.watch_the_minute": "observe"},
     ),
     "gputop.actions.flags": Forward(
-        "gputop.actions.flags", {"READERS": "OPTION_PARSERS", "command_line": "gputop._compat:command_line"}
+        "gputop.actions.option_flags",
+        {"READERS": "OPTION_PARSERS", "command_line": "gputop._compat:command_line"},
     ),
     "gputop.actions.preview": Forward(
         "gputop.actions.preview",
@@ -140,7 +141,7 @@ FORWARDS = {
         },
     ),
     "gputop.actions.taints": Forward("gputop.actions.taints", {"Taints": "SteeringTaints"}),
-    "gputop.actions.targets": Forward("gputop.actions.resolve"),
+    "gputop.actions.targets": Forward("gputop.actions.find_objects"),
     "gputop.advice.advise": Forward("gputop.advice.capacity"),
     "gputop.advice.advise.answer": Forward(
         "gputop.advice.capacity.answer",
@@ -169,7 +170,7 @@ FORWARDS = {
         "gputop.model.cluster_ref",
         {"Aim": "ClusterRef", "Aim.blocks": "gputop.render.blocks:with_cluster_flags"},
     ),
-    "gputop.advice.ask": Forward("gputop.advice.ask", {"aim_at": "gputop._compat:aim_at"}),
+    "gputop.advice.ask": Forward("gputop.advice.dispatch", {"aim_at": "gputop._compat:aim_at"}),
     "gputop.advice.blocks": Forward(
         "gputop.render.blocks",
         {
@@ -204,6 +205,7 @@ FORWARDS = {
             "show_checkup": "show_doctor_report",
         },
     ),
+    "gputop.advice.encoders": Forward("gputop.advice.nvenc"),
     "gputop.advice.lookup": Forward(
         "gputop.kube.lookup",
         {"Found": "OptionalList", "is_live": "gputop._compat:is_live", "look_up": "list_optional"},
@@ -287,7 +289,7 @@ FORWARDS = {
         },
     ),
     "gputop.feeds.bounds": Forward(
-        "gputop.feeds.validate",
+        "gputop.feeds.validate_snapshot",
         {"MAX_COUNT": "gputop.model.ranges:MAX_COUNT", "decode_bounded": "decode_snapshot"},
     ),
     "gputop.feeds.cluster": Forward(
@@ -365,7 +367,7 @@ FORWARDS = {
         "gputop.feeds.prometheus.decode", {"NodeBuilder": "NodeSnapshotBuilder"}
     ),
     "gputop.feeds.prometheus.sessions": Forward(
-        "gputop.feeds.prometheus.sessions",
+        "gputop.feeds.prometheus.session_usage",
         {"POD_LABELS": "POD_GROUPING", "Session": "SessionUsage", "own": "exported_label"},
     ),
     "gputop.feeds.prometheus.theirs": Forward(
@@ -515,7 +517,7 @@ FORWARDS = {
     "gputop.model.settings": Forward("gputop.model.settings", {"Budgets": "VramBudgets"}),
     "gputop.model.snapshot": Forward(
         "gputop.model.snapshot",
-        {"SHARED_MODES": "gputop.model.sharing.modes:SHARED_MODES", "Gpu.fill_around": "fill_ratio_of"},
+        {"SHARED_MODES": "gputop.model.sharing.mode_table:SHARED_MODES", "Gpu.fill_around": "fill_ratio_of"},
     ),
     "gputop.model.targets": Forward("gputop.slo.gpu_targets", {"judge_card": "judge_gpu"}),
     "gputop.model.text": Forward(
@@ -533,7 +535,7 @@ FORWARDS = {
         "gputop.util.units", {"whole": "format_count", "size": "format_bytes", "span": "format_duration"}
     ),
     "gputop.model.windows": Forward(
-        "gputop.util.windows", {"Spell": "DurationTracker", "Growth": "GrowthDetector"}
+        "gputop.util.time_windows", {"Spell": "DurationTracker", "Growth": "GrowthDetector"}
     ),
     "gputop.model.wire": Forward("gputop.model.base"),
     "gputop.model.yamlsafe": Forward("gputop.util.yamlsafe"),

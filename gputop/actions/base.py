@@ -9,7 +9,7 @@ from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 import msgspec
 
-from gputop.actions.flags import equivalent_command
+from gputop.actions.option_flags import equivalent_command
 from gputop.actions.preview import CANCELLED, FAILED, ActionResult, Preview, Progress
 from gputop.actions.rbac import AccessReviewer, Permission, event_permissions
 from gputop.feeds.monitor import Monitor

@@ -6,9 +6,9 @@ from typing import Any
 from msgspec.structs import replace
 
 from gputop.actions.base import Action, uninterrupted
+from gputop.actions.find_objects import find_nodes
 from gputop.actions.preview import FAILED, Preview
 from gputop.actions.rbac import node_permissions
-from gputop.actions.resolve import find_nodes
 from gputop.feeds.monitor import Monitor
 from gputop.kube.writes import set_cordon
 from gputop.model.base import Record

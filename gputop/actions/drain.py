@@ -8,9 +8,9 @@ from typing import Any
 from gputop.actions.base import Action, run_all, uninterrupted
 from gputop.actions.cordon import cordon, uncordon
 from gputop.actions.evictor import PodEvictor, ReplacementTracker, describe_replacement, outcome_table
+from gputop.actions.find_objects import find_nodes, pods_on, with_listed
 from gputop.actions.preview import FAILED, Preview
 from gputop.actions.rbac import eviction_permissions, node_permissions
-from gputop.actions.resolve import find_nodes, pods_on, with_listed
 from gputop.feeds.monitor import Monitor
 from gputop.kube.pod_dependencies import read_pod_dependencies
 from gputop.kube.writes import refetch_pod

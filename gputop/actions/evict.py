@@ -6,9 +6,9 @@ from typing import Any
 
 from gputop.actions.base import Action, run_all
 from gputop.actions.evictor import PodEvictor, outcome_table
+from gputop.actions.find_objects import find_pods
 from gputop.actions.preview import FAILED, Preview
 from gputop.actions.rbac import eviction_permissions
-from gputop.actions.resolve import find_pods
 from gputop.feeds.monitor import Monitor
 from gputop.kube.pod_dependencies import read_pod_dependencies
 from gputop.model.base import Record

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from gputop.actions.flags import OPTION_PARSERS, flag_name
+from gputop.actions.option_flags import OPTION_PARSERS, flag_name
 from gputop.actions.preview import CANCELLED, FAILED, ActionResult, Preview, Progress
 from gputop.cli.options import Options
 from gputop.cli.output import say, warn

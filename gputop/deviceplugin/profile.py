@@ -10,7 +10,7 @@ from gputop.deviceplugin.schema import CONFIG, Items, Keys, Leaf, Rule, full_nam
 from gputop.deviceplugin.yaml_nodes import name_of, pairs_of, value_of
 from gputop.model.finding import Finding, error, warning
 from gputop.model.severity import Severity
-from gputop.model.sharing.modes import SharingMode
+from gputop.model.sharing.mode_table import SharingMode
 from gputop.util.errors import InputError
 from gputop.util.text import excerpt, suggestion
 from gputop.util.yamlsafe import compose_documents

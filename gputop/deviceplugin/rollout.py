@@ -11,7 +11,7 @@ from gputop.deviceplugin.profile import GPU, MAX_MPS_REPLICAS, Profile
 from gputop.model.base import Record
 from gputop.model.cluster_ref import ClusterRef
 from gputop.model.fleet import NodeView
-from gputop.model.sharing.modes import SharingMode
+from gputop.model.sharing.mode_table import SharingMode
 from gputop.util.text import name_list, printable
 from gputop.util.yamlsafe import load_documents
 

@@ -5,7 +5,7 @@ import msgspec
 from gputop.feeds.base import Feed
 from gputop.feeds.store import ReadingStore
 from gputop.feeds.summary import NEWER
-from gputop.feeds.validate import decode_snapshot
+from gputop.feeds.validate_snapshot import decode_snapshot
 from gputop.model.feed_capabilities import EXPORTER
 from gputop.model.snapshot import SNAPSHOT_VERSION, ClusterSnapshot, NodeSnapshot
 from gputop.util.errors import InputError

@@ -18,9 +18,9 @@ from gputop.model.inventory import (
 )
 from gputop.model.k8s.objects import Node, Pod
 from gputop.model.sharing.dra import shows_dra
-from gputop.model.sharing.modes import SharingMode
+from gputop.model.sharing.mode_table import SharingMode
 from gputop.model.snapshot import Gpu, NodeSnapshot, PodUse, TargetName, Verdict
-from gputop.util.windows import known_mean, known_sum
+from gputop.util.time_windows import known_mean, known_sum
 
 
 class FleetEvent(Record, frozen=True, kw_only=True):

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Literal
 
 from gputop.model.snapshot import Gpu
-from gputop.util.windows import known_mean
+from gputop.util.time_windows import known_mean
 
 GraphMetric = Literal["gpu", "vram", "encoder"]
 GRAPH_METRICS: tuple[GraphMetric, ...] = ("gpu", "vram", "encoder")

@@ -7,7 +7,7 @@ from msgspec.structs import force_setattr
 from gputop.model.base import Record
 from gputop.model.k8s.objects import Node, Pod
 from gputop.model.k8s.resources import add_into, is_gpu_resource, is_mig_resource
-from gputop.model.sharing.modes import SCHEMES, SharingMode
+from gputop.model.sharing.mode_table import SCHEMES, SharingMode
 from gputop.util.units import MIB, parse_count
 
 _GPU_NODE_LABELS = (

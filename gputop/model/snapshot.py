@@ -17,7 +17,7 @@ from gputop.model.ranges import (
     UnixTime,
 )
 from gputop.model.readings import GpuFacts, ProcessReading
-from gputop.model.sharing.modes import SharingMode
+from gputop.model.sharing.mode_table import SharingMode
 
 SNAPSHOT_VERSION = 1
 

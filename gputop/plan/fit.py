@@ -9,7 +9,7 @@ from gputop.model.k8s.objects import ContainerPort, Node, Pod
 from gputop.model.k8s.pod_dependencies import PodDependencies
 from gputop.model.k8s.resources import add_into, is_gpu_resource, is_mig_resource
 from gputop.model.k8s.scheduling import Taint
-from gputop.model.sharing.modes import SharingMode
+from gputop.model.sharing.mode_table import SharingMode
 from gputop.plan.gpu_allocation import GpuDemand, ProjectedGpus, demand_of, project_gpus, shares_memory
 from gputop.plan.mig_fit import instance_fit
 from gputop.plan.reasons import Fit, Reason

@@ -13,7 +13,7 @@ from gputop.model.fleet import NodeView, is_use_of
 from gputop.model.k8s.objects import Pod
 from gputop.model.k8s.resources import is_mig_resource
 from gputop.model.snapshot import Gpu, PodUse
-from gputop.util.windows import known_sum
+from gputop.util.time_windows import known_sum
 
 ACTIVE_RATIO = 0.01
 SUSTAINED_SECONDS = 60

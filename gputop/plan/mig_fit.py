@@ -8,7 +8,7 @@ from gputop.model.device_ids import instances_like
 from gputop.model.fleet import NodeView, is_use_of
 from gputop.model.k8s.objects import Pod
 from gputop.model.k8s.resources import mig_profile
-from gputop.model.sharing.modes import SharingMode
+from gputop.model.sharing.mode_table import SharingMode
 from gputop.plan.gpu_allocation import GpuDemand
 from gputop.plan.reasons import Fit, Reason
 from gputop.util.units import format_bytes

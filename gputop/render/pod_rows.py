@@ -6,11 +6,11 @@ from typing import NamedTuple
 from gputop.model.fleet import NodeView, is_use_of
 from gputop.model.k8s.objects import Pod
 from gputop.model.severity import Severity
-from gputop.model.sharing.modes import SharingMode
+from gputop.model.sharing.mode_table import SharingMode
 from gputop.model.snapshot import Gpu, PodUse
 from gputop.render.notes import Note, can_reach_gpu, pod_notes, worst_first
+from gputop.util.time_windows import known_sum
 from gputop.util.units import DASH
-from gputop.util.windows import known_sum
 
 
 class PodRow(NamedTuple):

@@ -11,8 +11,8 @@ from gputop.model.settings import Targets
 from gputop.model.snapshot import Gpu, Offender, TargetState, Verdict
 from gputop.slo.pod_targets import MAX_OFFENDERS
 from gputop.util.text import plural
+from gputop.util.time_windows import known_mean
 from gputop.util.units import format_duration, percent
-from gputop.util.windows import known_mean
 
 
 def _state_against_minimum(value: float | None, minimum: float | None) -> TargetState:

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from gputop.actions.drain import Drain
-from gputop.actions.flags import equivalent_command
+from gputop.actions.option_flags import equivalent_command
 from gputop.model.cluster_ref import ClusterRef
 from gputop.plan.drain import DrainOptions
 from tests.actions.rig import act, add_budget, cordoned

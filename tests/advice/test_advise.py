@@ -8,7 +8,7 @@ from gputop.advice.capacity.answer import CapacityQuery, advise
 from gputop.advice.capacity.show import headline
 from gputop.deviceplugin.discover import PluginInstalls
 from gputop.deviceplugin.profile import load_profile
-from gputop.feeds.prometheus.sessions import SessionUsage
+from gputop.feeds.prometheus.session_usage import SessionUsage
 from gputop.model.settings import SessionsTarget, Settings, Targets
 from gputop.util.errors import GputopError
 from gputop.util.units import MIB

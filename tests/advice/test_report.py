@@ -9,7 +9,7 @@ from pytest import approx  # noqa: PT013
 
 from gputop.feeds.prometheus.client import Prometheus as Client
 from gputop.feeds.prometheus.increase import CounterRange, increase_by_step
-from gputop.feeds.prometheus.sessions import past_sessions
+from gputop.feeds.prometheus.session_usage import past_sessions
 from gputop.feeds.prometheus.usage_history import Period
 from gputop.model.settings import PrometheusSettings
 from gputop.util.errors import GputopError

@@ -7,7 +7,7 @@ import pytest
 from gputop.model.metrics import METRICS
 from tests.alerts.cases import CASES
 from tests.alerts.days import DAYS
-from tools.generate.pages import pages
+from tools.generate.doc_pages import pages
 from tools.generate.rule_tests import RULES, labels_of
 
 ROOT = Path(__file__).parents[2]

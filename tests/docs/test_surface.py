@@ -9,7 +9,7 @@ import pytest
 from gputop.cli.main import COMMANDS, gputop
 from gputop.settings import leaf_keys, load_settings
 from tests.lab.exporter import Exporter
-from tools.generate.pages import DOCS
+from tools.generate.doc_pages import DOCS
 from tools.generate.surface import offered, pinned
 
 PAGES = [DOCS.parent / "README.md", DOCS.parent / "CONTRIBUTING.md", *sorted(DOCS.glob("*.md"))]

@@ -3,7 +3,7 @@ import pytest
 from msgspec import inspect
 
 from gputop.feeds.prometheus.decode import NodeSnapshotBuilder
-from gputop.feeds.validate import IMPOSSIBLE
+from gputop.feeds.validate_snapshot import IMPOSSIBLE
 from gputop.model.snapshot import ClusterSnapshot, NodeSnapshot
 from gputop.model.validate import convert_valid
 from gputop.node.sources.nvml.protocol import Reply

@@ -9,7 +9,7 @@ import pytest
 from gputop.deviceplugin.install import other_manager
 from gputop.model.fleet import NodeView
 from gputop.model.k8s.objects import Node, Pod
-from gputop.model.sharing.modes import SharingMode
+from gputop.model.sharing.mode_table import SharingMode
 from gputop.model.snapshot import Gpu
 from tools.generate.rule_tests import ALERTS
 

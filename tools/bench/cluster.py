@@ -157,7 +157,9 @@ def with_readings(plane):
         return {"metadata": meta, "spec": spec, "status": {"phase": "Running", "podIP": "192.0.2.10"}}
 
     _create(plane, map(exporter, range(NODES)))
-    with Process([sys.executable, "-m", "tools.bench.exporters", 9450], plane.folder / "exporters.log"):
+    with Process(
+        [sys.executable, "-m", "tools.bench.simulated_exporters", 9450], plane.folder / "exporters.log"
+    ):
         _live(plane, "exporters", [], b"exporters 1000/1000")
         groups = [
             {

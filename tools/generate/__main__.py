@@ -1,13 +1,13 @@
 """`make generate`. Tests fail when one of the generated files is out of date."""
 
-from tools.generate import json_reference, manifests, pages, rule_tests, surface
+from tools.generate import doc_pages, json_reference, manifests, rule_tests, surface
 from tools.generate.dashboards import build
 
 for generate in (
     build.files,
     rule_tests.files,
     manifests.files,
-    pages.pages,
+    doc_pages.pages,
     json_reference.files,
     surface.files,
 ):

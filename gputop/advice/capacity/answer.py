@@ -19,7 +19,7 @@ from gputop.deviceplugin.install import (
 )
 from gputop.deviceplugin.rollout import Rollout, plan_rollout
 from gputop.feeds.monitor import Monitor
-from gputop.feeds.prometheus.sessions import SessionUsage, past_sessions
+from gputop.feeds.prometheus.session_usage import SessionUsage, past_sessions
 from gputop.model.base import Record
 from gputop.model.fleet import Fleet, NodeView
 from gputop.model.hardware import short_model

@@ -5,14 +5,14 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from gputop.advice.capacity.session_size import SessionSize
-from gputop.advice.encoders import nvenc_cap
+from gputop.advice.nvenc import nvenc_cap
 from gputop.deviceplugin.install import extra_resource_name
 from gputop.model.base import Record
 from gputop.model.fleet import NodeView
 from gputop.model.k8s.objects import Pod
 from gputop.model.k8s.resources import is_gpu_resource
 from gputop.model.settings import Thresholds
-from gputop.model.sharing.modes import SharingMode
+from gputop.model.sharing.mode_table import SharingMode
 from gputop.plan.fit import Placement
 from gputop.plan.gpu_allocation import ProjectedGpu, project_gpus
 from gputop.render.notes import threshold_for

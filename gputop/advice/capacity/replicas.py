@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from gputop.advice.capacity.headroom import count_that_fit
 from gputop.advice.capacity.session_size import SessionSize
-from gputop.advice.encoders import nvenc_cap
+from gputop.advice.nvenc import nvenc_cap
 from gputop.model.base import Record
 from gputop.model.fleet import NodeView
 from gputop.model.hardware import replica_guideline

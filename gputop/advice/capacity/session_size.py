@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 
-from gputop.feeds.prometheus.sessions import SessionUsage
+from gputop.feeds.prometheus.session_usage import SessionUsage
 from gputop.model.base import Record
 from gputop.model.fleet import NodeView
 from gputop.render.pod_rows import pod_rows

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from shlex import quote
 
-from gputop.advice.encoders import driver_of, nvenc_cap, seen_without_encoding
+from gputop.advice.nvenc import driver_of, nvenc_cap, seen_without_encoding
 from gputop.deviceplugin.install import PluginInstall, install_on, is_plugin_pod, other_manager
 from gputop.model.finding import Finding, error, info, skipped, warning
 from gputop.model.fleet import Fleet, NodeView
@@ -13,7 +13,7 @@ from gputop.model.inventory import driver_changing
 from gputop.model.k8s.objects import Pod
 from gputop.model.k8s.scheduling import Taint
 from gputop.model.settings import Settings
-from gputop.model.sharing.modes import SharingMode
+from gputop.model.sharing.mode_table import SharingMode
 from gputop.util.text import name_list, plural
 
 _NVIDIA_COMPONENTS = re.compile(

@@ -11,7 +11,7 @@ from gputop.model.finding import Finding, info, skipped, warning
 from gputop.model.fleet import Fleet, NodeView
 from gputop.model.k8s.objects import MPS_MEMORY_LIMIT, VISIBLE_DEVICES, Pod
 from gputop.model.settings import Settings
-from gputop.model.sharing.modes import SharingMode
+from gputop.model.sharing.mode_table import SharingMode
 from gputop.plan.topology import untolerated_taints
 from gputop.render.notes import can_reach_gpu
 from gputop.util.text import name_list

@@ -21,7 +21,7 @@ from gputop.model.finding import Finding, error, info, skipped, warning
 from gputop.model.fleet import Fleet, NodeView
 from gputop.model.inventory import driver_changing
 from gputop.model.severity import Severity
-from gputop.model.sharing.modes import SharingMode
+from gputop.model.sharing.mode_table import SharingMode
 from gputop.util.text import name_list, plural
 
 _EXPORT_COMMAND = (

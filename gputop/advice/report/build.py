@@ -20,8 +20,8 @@ from gputop.feeds.prometheus.usage_history import ByStep, Period, UsageHistory, 
 from gputop.model.base import Record
 from gputop.util.errors import GputopError
 from gputop.util.text import name_list, plural
+from gputop.util.time_windows import known_mean, known_sum
 from gputop.util.units import format_duration, percent
-from gputop.util.windows import known_mean, known_sum
 
 MAX_IDLE_HOLDERS = 10
 MAX_GAPS = 10

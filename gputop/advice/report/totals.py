@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from gputop.feeds.prometheus.usage_history import ByStep, PodKey, SeriesKey, UsageHistory, label_name
 from gputop.model.base import Record
-from gputop.util.windows import known_sum
+from gputop.util.time_windows import known_sum
 
 HOUR = 3600
 KWH = 3.6e6

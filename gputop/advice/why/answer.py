@@ -15,7 +15,7 @@ from gputop.model.fleet import Fleet, NodeView
 from gputop.model.k8s.objects import Pod
 from gputop.model.k8s.pod_dependencies import PodDependencies
 from gputop.model.settings import Thresholds
-from gputop.model.sharing.modes import SharingMode
+from gputop.model.sharing.mode_table import SharingMode
 from gputop.model.snapshot import Gpu, PodUse
 from gputop.model.xids import xid_meaning
 from gputop.render.notes import other_memory

@@ -7,7 +7,7 @@ from typing import Literal
 from gputop.model.base import Record
 from gputop.model.fleet import NodeView
 from gputop.model.settings import Thresholds
-from gputop.model.sharing.modes import SharingMode, grants_of
+from gputop.model.sharing.mode_table import SharingMode, grants_of
 from gputop.model.snapshot import Gpu, PodUse
 from gputop.render.notes import SOON_SECONDS, threshold_for
 from gputop.util.units import MIB, format_bytes, format_duration, percent

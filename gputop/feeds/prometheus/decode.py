@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from gputop.feeds.validate import convert_snapshot
+from gputop.feeds.validate_snapshot import convert_snapshot
 from gputop.model import metrics
 from gputop.model.readings import THROTTLE_BITS
 from gputop.model.snapshot import BLIND, ClusterSnapshot, NodeSnapshot, OomKill, TargetState, Verdict

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from gputop.feeds.prometheus.client import Prometheus, Series
 from gputop.feeds.prometheus.increase import CounterRange, increase_by_step
-from gputop.feeds.prometheus.sessions import POD_GROUPING, exported_label, pod_key
+from gputop.feeds.prometheus.session_usage import POD_GROUPING, exported_label, pod_key
 from gputop.model.metrics import PREFIX
 
 MAX_STEPS = 42

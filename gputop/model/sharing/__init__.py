@@ -1,1 +1,1 @@
-"""The ways in which pods share a GPU. `modes.py` is the table; each third-party scheme has its own file."""
+"""The ways in which pods share a GPU. `mode_table.py` lists them; each third-party scheme has a file."""

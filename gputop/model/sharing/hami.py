@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 
 from gputop.model.k8s.objects import Node, Pod
-from gputop.model.sharing.scheme import Grant, NodeGpus, Scheme
+from gputop.model.sharing.scheme_base import Grant, NodeGpus, Scheme
 from gputop.util.units import MIB, parse_count
 
 HAMI_NODE_ANNOTATION = "hami.io/node-nvidia-register"

@@ -7,7 +7,7 @@ import re
 
 from gputop.model.k8s.objects import Node
 from gputop.model.k8s.resources import is_gpu_resource
-from gputop.model.sharing.scheme import NodeGpus, Scheme
+from gputop.model.sharing.scheme_base import NodeGpus, Scheme
 
 _WORKLOAD_LABEL = "nvidia.com/gpu.workload.config"
 _CHIP = re.compile(r"[A-Z]{2}\d{3}[A-Z]*_(\w+)", re.ASCII)

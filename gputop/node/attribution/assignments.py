@@ -10,7 +10,7 @@ from gputop.model.device_ids import Device, instances_like, parse_device_id
 from gputop.model.inventory import Inventory
 from gputop.model.k8s.objects import MIRROR_ANNOTATION, Pod
 from gputop.model.readings import DcgmPodUsage, DeviceAssignment, GpuReading, ProcessReading
-from gputop.model.sharing.modes import SharingMode, grants_of
+from gputop.model.sharing.mode_table import SharingMode, grants_of
 from gputop.model.snapshot import Gpu, Problem, ProcessUse
 from gputop.node.attribution.inputs import NodeInputs
 from gputop.node.attribution.replicas import DeviceLocator

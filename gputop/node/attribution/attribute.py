@@ -12,7 +12,7 @@ from gputop.model.inventory import Inventory, read_inventory
 from gputop.model.readings import GpuFacts, GpuReading
 from gputop.model.settings import Settings
 from gputop.model.sharing.dra import DRA_DRIVER, shows_dra
-from gputop.model.sharing.modes import SharingMode
+from gputop.model.sharing.mode_table import SharingMode
 from gputop.model.snapshot import BLIND, Gpu, PodUse, Problem, ProcessUse, SliceUse
 from gputop.node.attribution.assignments import Assignment, Assignments, GpuAssignments, HeldSlice
 from gputop.node.attribution.inputs import NodeInputs

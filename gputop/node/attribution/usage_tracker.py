@@ -14,7 +14,7 @@ from gputop.node.attribution.counters import Counters
 from gputop.node.attribution.inputs import NodeInputs
 from gputop.slo.gpu_targets import judge_gpu, judged_ratio
 from gputop.util.text import plural
-from gputop.util.windows import DurationTracker, GrowthDetector, TrailingMean
+from gputop.util.time_windows import DurationTracker, GrowthDetector, TrailingMean
 
 SUSPECT_SECONDS = 3600
 """How long a hardware XID keeps a GPU suspect."""

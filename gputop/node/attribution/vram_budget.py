@@ -5,7 +5,7 @@ from typing import Literal
 
 from gputop.model.k8s.objects import MPS_MEMORY_LIMIT, Pod
 from gputop.model.settings import VramBudgets
-from gputop.model.sharing.modes import granted_mib
+from gputop.model.sharing.mode_table import granted_mib
 from gputop.model.snapshot import Problem
 from gputop.node.attribution.assignments import Assignment
 from gputop.util.errors import InputError

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from gputop.model.k8s.objects import Pod
 from gputop.model.k8s.resources import is_gpu_resource
 from gputop.model.settings import Settings
-from gputop.model.sharing.modes import SharingMode
+from gputop.model.sharing.mode_table import SharingMode
 from gputop.plan.fit import SimulatedNode
 from gputop.plan.gpu_allocation import GpuDemand, ProjectedGpu
 

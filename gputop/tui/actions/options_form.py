@@ -8,7 +8,7 @@ from textual.containers import Horizontal, VerticalGroup
 from textual.content import Content
 from textual.widgets import Checkbox, Input, Label
 
-from gputop.actions.flags import OPTION_PARSERS, flag_name, flag_text
+from gputop.actions.option_flags import OPTION_PARSERS, flag_name, flag_text
 from gputop.util.errors import InputError
 
 PER_ROW = 3

@@ -8,7 +8,7 @@ from textual.binding import Binding
 from textual.content import Content
 from textual.screen import ModalScreen
 
-from gputop.advice.ask import answer
+from gputop.advice.dispatch import answer
 from gputop.feeds.monitor import Monitor
 from gputop.model.severity import Severity
 from gputop.render.blocks import Block, Paragraph, with_cluster_flags

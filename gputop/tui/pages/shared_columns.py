@@ -10,7 +10,7 @@ from gputop.model.hardware import short_model
 from gputop.model.readings import MigInstance, Vgpu
 from gputop.model.settings import Thresholds
 from gputop.model.severity import Severity, rank
-from gputop.model.sharing.modes import SharingMode
+from gputop.model.sharing.mode_table import SharingMode
 from gputop.model.snapshot import Gpu, ProcessUse
 from gputop.render.notes import Note, gpu_notes, other_memory, threshold_for, worst_first
 from gputop.render.pod_rows import PodRow

@@ -4,10 +4,10 @@ import json
 from pathlib import Path
 
 from tools.generate.dashboards.fleet import FLEET
+from tools.generate.dashboards.namespaces import WASTE
 from tools.generate.dashboards.node import NODE
 from tools.generate.dashboards.pods import PODS
 from tools.generate.dashboards.streaming import STREAMING
-from tools.generate.dashboards.waste import WASTE
 
 FOLDER = Path(__file__).parents[3] / "grafana/dashboards"
 

@@ -1,4 +1,4 @@
-"""Stands in for every node's exporter: `python -m tools.bench.exporters PORT`. Its data is simulated."""
+"""Every node's exporter at once: `python -m tools.bench.simulated_exporters PORT`. It is simulated."""
 
 import re
 import sys

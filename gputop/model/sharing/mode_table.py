@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 from gputop.model.k8s.objects import Pod
 from gputop.model.sharing.hami import Hami
 from gputop.model.sharing.kubevirt import Passthrough, VgpuHost
-from gputop.model.sharing.scheme import Grant, Scheme
+from gputop.model.sharing.scheme_base import Grant, Scheme
 
 
 class SharingTraits(NamedTuple):

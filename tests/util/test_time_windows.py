@@ -1,7 +1,7 @@
 import pytest
 
+from gputop.util.time_windows import GrowthDetector
 from gputop.util.units import MIB
-from gputop.util.windows import GrowthDetector
 
 UNEVEN = [*range(0, 400, 40), *range(400, 500, 5)]
 
