@@ -3,12 +3,14 @@
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from gputop.model.cluster_ref import ClusterRef
 from gputop.util.errors import GputopError
+
+if TYPE_CHECKING:
+    from gputop.model.cluster_ref import ClusterRef
 
 
 @dataclass(frozen=True)
@@ -33,8 +35,10 @@ class Options:
     demo: bool = False
 
 
-def cluster_ref_of(options: Options) -> ClusterRef:
+def cluster_ref_of(options: Options) -> "ClusterRef":
     """Return the cluster flags given on the command line, to repeat in the commands that gputop suggests."""
+    from gputop.model.cluster_ref import ClusterRef  # Imported here to keep `--help` quick.
+
     return ClusterRef(options.kubeconfig, options.context, options.demo, options.impersonate)
 
 

@@ -9,7 +9,6 @@ from typing import Any
 
 import click
 
-from gputop.render.table import Table
 from gputop.util.text import csv_cell, printable_lines
 
 
@@ -43,4 +42,6 @@ def print_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    from gputop.render.table import Table  # Imported here to keep `--help` quick.
+
     click.echo("\n".join(Table(header, [list(map(str, row)) for row in rows]).aligned_lines()))
