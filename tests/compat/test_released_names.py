@@ -108,9 +108,8 @@ def test_an_old_import_warns_at_the_line_of_the_program_that_uses_it(statement, 
 
 
 def test_an_old_class_is_the_new_class_and_takes_its_old_field_names():
-    from gputop.plan.fates import Fate
-
     from gputop.plan.eviction_outcomes import EvictionOutcome
+    from gputop.plan.fates import Fate
 
     assert Fate is EvictionOutcome
     with pytest.warns(DeprecationWarning, match=r"Fate\(outcome\) is deprecated; it is now kind"):
@@ -122,7 +121,6 @@ def test_an_old_class_is_the_new_class_and_takes_its_old_field_names():
 
 async def test_a_feed_written_for_the_release_still_feeds_a_monitor():
     from gputop.feeds.board import Feed
-
     from gputop.feeds.monitor import Monitor
     from gputop.model.settings import Settings
     from gputop.model.snapshot import Gpu, NodeSnapshot
@@ -160,10 +158,9 @@ def test_notes_lines_and_tables_keep_their_old_words():
 
 
 def test_a_function_still_serves_as_a_clock_and_command_line_takes_any_flag():
+    from gputop.actions.flags import command_line
     from gputop.feeds.cluster import Cluster
     from gputop.kube.memory import MemoryServer
-
-    from gputop.actions.flags import command_line
     from gputop.model.readings import Value
     from gputop.model.settings import Targets
 
