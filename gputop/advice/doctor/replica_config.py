@@ -23,6 +23,7 @@ from gputop.model.inventory import driver_changing
 from gputop.model.severity import Severity
 from gputop.model.sharing.mode_table import SharingMode
 from gputop.util.text import name_list, plural
+from gputop.util.units import parse_count
 
 _EXPORT_COMMAND = (
     f"kubectl get nodes,pods,daemonsets,configmaps,{POLICY_KIND} -A -o json > cluster.json"
@@ -55,7 +56,7 @@ def replica_counts(view: NodeView, install: PluginInstall | None) -> ReplicaCoun
         source.name == "kubelet" and source.up for source in view.snapshot.sources
     )
     kubelet_counts = {gpu.replicas for gpu in view.gpus if kubelet_up and not gpu.mig_enabled}
-    labelled_replicas = int(label) if label.isdecimal() and len(label) < 10 else 0
+    labelled_replicas = parse_count(label) or 0
     counts = ReplicaCounts(
         node=view.name,
         cards_labelled=view.inventory.cards,
