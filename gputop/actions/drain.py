@@ -9,10 +9,10 @@ from gputop.actions.base import Action, run_all, uninterrupted
 from gputop.actions.cordon import cordon, uncordon
 from gputop.actions.evictor import PodEvictor, ReplacementTracker, describe_replacement, outcome_table
 from gputop.actions.find_objects import find_nodes, pods_on, with_listed
+from gputop.actions.plan_inputs import read_plan_inputs
 from gputop.actions.preview import FAILED, Preview
 from gputop.actions.rbac import eviction_permissions, node_permissions
 from gputop.feeds.monitor import Monitor
-from gputop.kube.pod_dependencies import read_pod_dependencies
 from gputop.kube.writes import refetch_pod
 from gputop.model.fleet import Fleet
 from gputop.model.k8s.objects import Node, Pod
@@ -97,10 +97,8 @@ class Drain(Action[DrainOptions]):
 
     async def _read_cluster(self) -> tuple[Fleet, PodDependencies]:
         pods = await pods_on(self.api, self._nodes, self.options.chunk_size)
-        related = await read_pod_dependencies(
-            self.api, [pod for node_pods in pods.values() for pod in node_pods]
-        )
-        return with_listed(self.monitor.fleet(), self._nodes, pods), related
+        fleet = with_listed(self.monitor.fleet(), self._nodes, pods)
+        return fleet, await read_plan_inputs(self.api, fleet, [pod for each in pods.values() for pod in each])
 
     def _warnings(self, fleet: Fleet, related: PodDependencies, pods: Sequence[Pod]) -> list[str]:
         warnings = []

@@ -7,12 +7,12 @@ import msgspec
 
 from gputop.actions.base import Action, uninterrupted
 from gputop.actions.evictor import PodEvictor
+from gputop.actions.plan_inputs import read_plan_inputs
 from gputop.actions.preview import FAILED, STUCK, Preview
 from gputop.actions.rbac import LEASE_PERMISSIONS, eviction_permissions
 from gputop.feeds.monitor import Monitor
 from gputop.kube.errors import ApiError
 from gputop.kube.lease import Lease, read_annotations
-from gputop.kube.pod_dependencies import read_pod_dependencies
 from gputop.model.fleet import Fleet
 from gputop.model.k8s.objects import Pod
 from gputop.model.severity import Severity
@@ -157,7 +157,7 @@ class Enforce(Action[EnforceOptions]):
         pods = [pod for view in views.values() for pod in view.pods if uses_gpu(pod, view)]
         return plan_enforce(
             fleet,
-            await read_pod_dependencies(self.api, pods),
+            await read_plan_inputs(self.api, fleet, pods),
             settings,
             self.options,
             await self._read_history(),

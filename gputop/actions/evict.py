@@ -7,10 +7,10 @@ from typing import Any
 from gputop.actions.base import Action, run_all
 from gputop.actions.evictor import PodEvictor, outcome_table
 from gputop.actions.find_objects import find_pods
+from gputop.actions.plan_inputs import read_plan_inputs
 from gputop.actions.preview import FAILED, Preview
 from gputop.actions.rbac import eviction_permissions
 from gputop.feeds.monitor import Monitor
-from gputop.kube.pod_dependencies import read_pod_dependencies
 from gputop.model.base import Record
 from gputop.model.k8s.objects import Pod
 from gputop.plan.eviction_outcomes import simulate_evictions
@@ -52,7 +52,8 @@ class Evict(Action[EvictOptions]):
         if self._pods is None:
             self._pods = await find_pods(self.api, self._names, self._selector, self.options.namespace)
         pods, keys = self._pods, [pod.key for pod in self._pods]
-        placement = Placement(await self.monitor.settled(), await read_pod_dependencies(self.api, pods))
+        fleet = await self.monitor.settled()
+        placement = Placement(fleet, await read_plan_inputs(self.api, fleet, pods))
         outcomes = await asyncio.to_thread(simulate_evictions, pods, placement)
         refusals = [
             f"{pod.key} is a static pod: remove its file from the node instead." for pod in pods if pod.mirror

@@ -6,6 +6,7 @@ from typing import Any
 
 from gputop.actions.base import Action
 from gputop.actions.evictor import PodEvictor, ReplacementTracker, describe_refusal, describe_replacement
+from gputop.actions.plan_inputs import read_plan_inputs
 from gputop.actions.preview import CANCELLED, FAILED, STUCK, Preview
 from gputop.actions.rbac import LEASE_PERMISSIONS, eviction_permissions, node_permissions
 from gputop.actions.rebalance_preview import describe_rebalance, peak
@@ -14,7 +15,6 @@ from gputop.feeds.monitor import Monitor
 from gputop.kube import writes
 from gputop.kube.errors import ApiError
 from gputop.kube.lease import Lease
-from gputop.kube.pod_dependencies import read_pod_dependencies
 from gputop.model.fleet import Fleet
 from gputop.model.k8s.objects import Pod
 from gputop.model.k8s.pod_dependencies import PodDependencies
@@ -52,7 +52,7 @@ class Rebalance(Action[RebalanceOptions]):
             fleet = await self.monitor.settled()
             require_complete_view(fleet, "rebalance", readings=False)
             pods = [pod for view in fleet.nodes for pod in view.pods if uses_gpu(pod, view)]
-            self._cluster_view = fleet, await read_pod_dependencies(self.api, pods)
+            self._cluster_view = fleet, await read_plan_inputs(self.api, fleet, pods)
         (fleet, related), options = self._cluster_view, self.options
         plan = await asyncio.to_thread(plan_rebalance, fleet, related, self.monitor.settings, options)
         self._moves = plan.moves
@@ -108,7 +108,7 @@ class Rebalance(Action[RebalanceOptions]):
         """
         deadline = self.clock.monotonic() + (self.timeouts.settle if self._done else 0)
         while True:
-            related = await read_pod_dependencies(self.api, [move.pod for move in remaining])
+            related = await read_plan_inputs(self.api, self.monitor.fleet(), [move.pod for move in remaining])
             fleet = await self.monitor.refresh()
             time_left = self.clock.monotonic() < deadline
             found, worth_waiting = await asyncio.to_thread(self._choose, fleet, related, remaining)

@@ -1,0 +1,14 @@
+"""Reads what a plan needs to know of the cluster besides its nodes and pods."""
+
+from collections.abc import Sequence
+
+from gputop.kube.client import ApiClient
+from gputop.kube.pod_dependencies import read_pod_dependencies
+from gputop.model.fleet import Fleet
+from gputop.model.k8s.objects import Pod
+from gputop.model.k8s.pod_dependencies import PodDependencies
+
+
+async def read_plan_inputs(api: ApiClient, fleet: Fleet, pods: Sequence[Pod]) -> PodDependencies:
+    """Read the objects that decide whether these pods can be evicted, and where their replacements go."""
+    return await read_pod_dependencies(api, pods)
