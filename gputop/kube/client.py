@@ -3,8 +3,8 @@
 import asyncio
 import builtins
 import logging
-from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager, nullcontext
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager, nullcontext
 from typing import Any, Generic, NamedTuple, TypeVar, overload
 
 import httpx
@@ -31,8 +31,9 @@ Params = Mapping[str, str | int] | None
 CONNECT_SECONDS = 10.0
 READ_SECONDS = 65.0
 """Just over the API server's own request timeout of one minute."""
-MAX_THROTTLED_RETRIES = 4
-MAX_RETRY_AFTER_SECONDS = 10.0
+MAX_THROTTLED_RETRIES = 10
+MAX_RETRY_AFTER_SECONDS = 60.0
+"""The longest that one request waits in all, between its repeats."""
 MAX_LIST_RESTARTS = 2
 MAX_BODY_BYTES = 512 << 20
 
@@ -75,6 +76,8 @@ class _Call(NamedTuple):
     content_type: str = ""
     accept: str = "application/json"
     read_seconds: float | None = None
+    writes: bool = False
+    """False for a read, a review or a dry run."""
 
     @property
     def target(self) -> ResourcePath:
@@ -102,6 +105,8 @@ class ApiClient:
         """A context manager entered around an interactive login. The TUI sets it to its `suspend`."""
         self.skipped: dict[str, str] = {}
         """By resource, the latest reason why one of its objects could not be decoded and was skipped."""
+        self.request_seconds: float | None = None
+        """A shorter limit on the wait for each answer, like kubectl's --request-timeout."""
         self._config = config
         self._credentials = Credentials(config)
         self._custom_transport = transport
@@ -182,14 +187,15 @@ class ApiClient:
         params: Params = None,
         content_type: str = "",
     ) -> Any:
-        """Send a write request, which is not retried once the server may have acted on it.
+        """Send a write request. It is repeated only if the server asks for that; see `Retry` for the rest.
 
         A PATCH is a merge patch unless `content_type` says otherwise.
         """
         method = method.upper()
         call = _Call(method, path, params, _VERBS.get(method, method.lower()))
         body = with_dry_run(method, params, msgspec.to_builtins(body))
-        if self.readonly and not changes_nothing(method, call.target, params, body):
+        call = call._replace(writes=not changes_nothing(method, call.target, params, body))
+        if self.readonly and call.writes:
             raise ApiError(
                 f"Cannot {describe(call.verb, call.target)}: gputop is read-only. "
                 "Start it without --readonly, and check the settings.",
@@ -289,25 +295,54 @@ class ApiClient:
 
     @asynccontextmanager
     async def _open(self, call: _Call) -> AsyncIterator[httpx.Response]:
-        try:
+        with self._connection_errors(call):
             response = await self._send_with_retry(call)
             try:
                 yield response
             finally:
                 await response.aclose()
+
+    @contextmanager
+    def _connection_errors(self, call: _Call) -> Iterator[None]:
+        try:
+            yield
         except (httpx.HTTPError, httpx.InvalidURL, OSError, SOCKSError) as error:
-            raise unreachable(error, self.server, wrote=call.method != "GET") from None
+            raise unreachable(error, self.server, wrote=call.writes) from None
 
     async def _send_with_retry(self, call: _Call) -> httpx.Response:
         """Return a successful response, or raise an `ApiError`.
 
-        Only reads are retried, and writes that the server rejected with 401 before processing them.
+        As in client-go, any request is repeated after a 429, or a 5xx with Retry-After. It is also repeated
+        after a 401, with new credentials.
         """
-        throttled, renewed = 0, False
+        repeated: list[ApiError] = []
+        waited, renewed = 0.0, False
         while True:
             identity = await self._identity()
+            try:
+                return await self._send_once(call, identity)
+            except ApiError as failure:
+                error = failure
+            # An earlier try that got a 5xx may be the reason why this one finds a conflict, or no object.
+            error.may_have_applied |= any(earlier.may_have_applied for earlier in repeated)
+            # Through the proxy, a 401 may come from the pod and not from the API server.
+            if error.status == 401 and not renewed and (error.reason or call.target.subresource != "proxy"):
+                renewed = True
+                self._credentials.reject(identity)
+                if await self._identity() != identity:
+                    continue
+            wait = 1.0 if error.retry_after is None else error.retry_after
+            waited += wait
+            may_repeat = len(repeated) < MAX_THROTTLED_RETRIES and waited <= MAX_RETRY_AFTER_SECONDS
+            if not (may_repeat and _asks_for_repeat(error, call)):
+                raise error
+            repeated.append(error)
+            await asyncio.sleep(wait)
+
+    async def _send_once(self, call: _Call, identity: Identity) -> httpx.Response:
+        with self._connection_errors(call):
             # httpx times each read, but not a SOCKS handshake or headers that trickle in.
-            async with asyncio.timeout(CONNECT_SECONDS + (call.read_seconds or READ_SECONDS)):
+            async with asyncio.timeout(sum(self._time_limits(call))):
                 response = await self._exchange(call, identity)
             if response.is_success:
                 return response
@@ -315,34 +350,26 @@ class ApiClient:
                 error_body = await read_body(response, 1 << 20)
             finally:
                 await response.aclose()
-            status = read_status(without_secrets(error_body, [identity.authorization]))
-            retry_after = response.headers.get("Retry-After", "")
-            error = error_from_status(
-                response.status_code, status, call.verb, call.target, self.context, retry_after
-            )
-            # Through the proxy, a 401 may come from the pod and not from the API server.
-            if error.status == 401 and not renewed and (status.kind or call.target.subresource != "proxy"):
-                renewed = True
-                self._credentials.reject(identity)
-                if await self._identity() != identity:
-                    continue
-            wait = 1.0 if error.retry_after is None else error.retry_after
-            may_retry = throttled < MAX_THROTTLED_RETRIES and wait <= MAX_RETRY_AFTER_SECONDS
-            # A watch has its own back-off.
-            if error.status != 429 or call.method != "GET" or call.verb == "watch" or not may_retry:
-                raise error
-            throttled += 1
-            await asyncio.sleep(wait)
+        status = read_status(without_secrets(error_body, [identity.authorization]))
+        retry_after = response.headers.get("Retry-After", "")
+        raise error_from_status(
+            response.status_code, status, call.verb, call.target, self.context, retry_after
+        )
 
     async def _exchange(self, call: _Call, identity: Identity) -> httpx.Response:
         transport = self._custom_transport or await self._transports.for_key_pair(identity.key_pair)
         try:
             return await transport.handle_async_request(self._build_request(call, identity))
         except (httpx.RemoteProtocolError, httpx.ReadError, httpx.WriteError):
-            if call.method != "GET":
+            if call.writes:
                 raise
             # The server may have closed a keep-alive connection just as it was reused.
             return await transport.handle_async_request(self._build_request(call, identity))
+
+    def _time_limits(self, call: _Call) -> tuple[float, float]:
+        """Return how long a request may take to connect, and then for each part of its answer."""
+        limit = self.request_seconds or READ_SECONDS
+        return min(CONNECT_SECONDS, limit), call.read_seconds or min(READ_SECONDS, limit)
 
     def _build_request(self, call: _Call, identity: Identity) -> httpx.Request:
         headers = {
@@ -353,7 +380,8 @@ class ApiClient:
             "Authorization": identity.authorization,
         }
         pairs = [(name.encode(), value.encode()) for name, value in headers.items() if value]
-        timeout = httpx.Timeout(call.read_seconds or READ_SECONDS, connect=CONNECT_SECONDS)
+        connect_seconds, read_seconds = self._time_limits(call)
+        timeout = httpx.Timeout(read_seconds, connect=connect_seconds)
         return httpx.Request(
             call.method,
             httpx.URL(f"{self.server}/{call.path.lstrip('/')}").copy_merge_params(call.params or {}),
@@ -361,6 +389,17 @@ class ApiClient:
             content=call.content,
             extensions={"timeout": timeout.as_dict()},
         )
+
+
+def _asks_for_repeat(error: ApiError, call: _Call) -> bool:
+    """Whether the answer asks the client to send the request again.
+
+    A watch has its own back-off. A 429 that names a PodDisruptionBudget is a refusal, which the caller must
+    see, since the pod may no longer be the one to evict by the time that the budget allows it.
+    """
+    if call.verb == "watch" or error.has_cause("DisruptionBudget"):
+        return False
+    return error.status == 429 or (error.status >= 500 and error.retry_after is not None)
 
 
 def _decode(data: bytes | Raw, type: type[T]) -> T:

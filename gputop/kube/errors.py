@@ -11,6 +11,8 @@ from gputop.model.base import Wire
 from gputop.util.errors import GputopError, cause_of
 from gputop.util.text import printable
 
+MAY_HAVE_APPLIED = " The change may or may not have been made; check before trying again."
+
 
 class Cause(Wire, frozen=True):
     """One entry of a Status object's `details.causes`."""
@@ -31,6 +33,7 @@ class ApiError(GputopError):
         causes: Iterable[Cause] = (),
         server_message: str = "",
         retry_after: float | None = None,
+        may_have_applied: bool | None = None,
     ) -> None:
         super().__init__(message)
         self.status = status
@@ -38,6 +41,17 @@ class ApiError(GputopError):
         self.causes = tuple(causes)
         self.server_message = server_message
         self.retry_after = retry_after
+        if may_have_applied is None:
+            may_have_applied = reason == "Undecodable" or (self.is_transient and status != 429)
+        self.may_have_applied = may_have_applied
+        """For a write: true unless the server is known to have refused it, or never to have received it."""
+
+    @property
+    def is_transient(self) -> bool:
+        """Whether the same request may succeed a moment later."""
+        if not self.status:
+            return self.reason not in ("LoginFailed", "Untrusted")
+        return self.status == 429 or self.status >= 500
 
     def has_cause(self, reason: str) -> bool:
         return any(cause.reason == reason for cause in self.causes)
@@ -140,10 +154,11 @@ def unreachable(error: Exception, server: str, *, wrote: bool = False) -> ApiErr
         cause = "connection refused"
     else:
         cause = printable(cause_of(error if str(error) else root)).rstrip(".")
-    if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout | httpx.ProxyError):
-        message = f"Cannot reach the API server at {server}: {cause}. Check the network, VPN or proxy."
-    else:
+    sent = not isinstance(error, httpx.ConnectError | httpx.ConnectTimeout | httpx.ProxyError)
+    if sent:
         message = f"Lost the connection to the API server at {server}: {cause}."
         if wrote:
-            message += " The change may or may not have been made; check before trying again."
-    return ApiError(message, reason="Timeout" if timed_out else "Unreachable")
+            message += MAY_HAVE_APPLIED
+    else:
+        message = f"Cannot reach the API server at {server}: {cause}. Check the network, VPN or proxy."
+    return ApiError(message, reason="Timeout" if timed_out else "Unreachable", may_have_applied=sent)

@@ -5,9 +5,11 @@ import math
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import datetime
+from functools import partial
 
 from gputop.kube.client import ApiClient
 from gputop.kube.errors import ApiError
+from gputop.kube.read_back import Retry
 from gputop.model.base import Wire
 from gputop.model.k8s.objects import KubeObject
 from gputop.util.clock import SYSTEM_CLOCK, Clock
@@ -71,8 +73,17 @@ async def read_annotations(api: ApiClient) -> Mapping[str, str]:
 class Lease:
     """A cluster-wide lock, held through the Lease `kube-system/gputop` and renewed in the background."""
 
-    def __init__(self, api: ApiClient, holder: str, seconds: float, *, clock: Clock = SYSTEM_CLOCK) -> None:
+    def __init__(
+        self,
+        api: ApiClient,
+        holder: str,
+        seconds: float,
+        *,
+        clock: Clock = SYSTEM_CLOCK,
+        retry: Retry | None = None,
+    ) -> None:
         self._clock = clock
+        self._retry = retry or Retry(clock=clock)
         self._api = api
         self._holder = holder
         self._seconds = seconds
@@ -86,7 +97,7 @@ class Lease:
         If the holder has died, this waits for the Lease to expire. It raises `LeaseBusyError` if the holder
         renews the Lease, or holds it for a longer duration than ours.
         """
-        first = lease = await _read(self._api)
+        first = lease = await self._read()
         deadline = self._clock.monotonic() + self._seconds
         while first and lease and lease.seconds_left(self._clock.time()) > 0:
             expires_soon = lease.spec.lease_duration_seconds <= math.ceil(self._seconds)
@@ -96,13 +107,13 @@ class Lease:
             if self._clock.monotonic() > deadline:
                 break
             await self._clock.sleep(self._seconds / RENEWALS / 4)
-            lease = await _read(self._api)
+            lease = await self._read()
         try:
             await self._write(lease, self._holder)
         except ApiError as error:
             if error.status != 409:
                 raise
-            winner = await _read(self._api)
+            winner = await self._read()
             raise LeaseBusyError(winner.spec.holder_identity if winner else "another") from None
         self._renewing = asyncio.create_task(self._renew_forever())
 
@@ -112,10 +123,9 @@ class Lease:
         It renews the Lease if over half of its duration has passed, so that it cannot expire during the
         write.
         """
+        await self._read_if_held()
         if self._clock.monotonic() - self._renewed_at > self._seconds / 2:
             await self.renew()
-        else:
-            await self._read_if_held()
 
     async def renew(self, notes: Mapping[str, str] | None = None) -> None:
         """Renew the Lease, and add `notes` to its annotations, which outlast the run."""
@@ -124,11 +134,21 @@ class Lease:
 
     async def release(self) -> None:
         """Release the Lease. This is safe in any state; if it fails, the Lease expires by itself."""
-        async with self._write_lock:
-            if self._renewing is not None:
-                self._renewing.cancel()
-            with suppress(GputopError):
-                await self._write(await self._read_if_held(), "")
+        try:
+            # A renewal that is under way ends first, or it could arrive after the release.
+            async with self._write_lock:
+                self._stop_renewing()
+                with suppress(GputopError):
+                    await self._write(await self._read_if_held(), "")
+        finally:
+            self._stop_renewing()
+
+    def _stop_renewing(self) -> None:
+        if self._renewing is not None:
+            self._renewing.cancel()
+
+    async def _read(self) -> _Lease | None:
+        return await self._retry.read(partial(_read, self._api))
 
     async def _renew_forever(self) -> None:
         while True:
@@ -139,7 +159,7 @@ class Lease:
 
     async def _read_if_held(self) -> _Lease:
         """Read the Lease, and raise if we no longer hold it."""
-        lease = await _read(self._api)
+        lease = await self._read()
         if lease is None or lease.spec.holder_identity != self._holder:
             new_holder = printable(lease.spec.holder_identity) if lease else ""
             to_whom = f" to {new_holder}" if new_holder else ""
@@ -148,6 +168,7 @@ class Lease:
 
     async def _write(self, old: _Lease | None, holder: str, notes: Mapping[str, str] | None = None) -> None:
         started, meta = self._clock.monotonic(), (old or _Lease()).metadata
+        now = self._clock.utc_now()
         body = {
             "apiVersion": "coordination.k8s.io/v1",
             "kind": "Lease",
@@ -161,8 +182,14 @@ class Lease:
             "spec": {
                 "holderIdentity": holder,
                 "leaseDurationSeconds": math.ceil(self._seconds),
-                "renewTime": self._clock.utc_now().strftime("%Y-%m-%dT%H:%M:%S.%fZ"),
+                "renewTime": now.strftime("%Y-%m-%dT%H:%M:%S.%fZ"),
             },
         }
-        await self._api.send("PUT" if old else "POST", _PATH if old else _COLLECTION, body)
+
+        async def is_applied() -> bool:
+            lease = await _read(self._api)
+            return lease is not None and (lease.spec.holder_identity, lease.spec.renew_time) == (holder, now)
+
+        send = partial(self._api.send, "PUT" if old else "POST", _PATH if old else _COLLECTION, body)
+        await self._retry.write(send, is_applied)
         self._renewed_at = started

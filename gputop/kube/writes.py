@@ -3,11 +3,16 @@
 import asyncio
 import random
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
+
+from msgspec.structs import replace
 
 from gputop.kube.client import ApiClient
 from gputop.kube.errors import ApiError
-from gputop.model.k8s.cordon import CORDON_ANNOTATION, CORDON_MANAGER, CordonRecord
+from gputop.kube.read_back import DEFAULT_RETRY, Retry, UnknownOutcomeError
+from gputop.model.inventory import driver_changing
+from gputop.model.k8s.cordon import CORDON_ANNOTATION, CORDON_MANAGER, CordonRecord, cordon_record
 from gputop.model.k8s.objects import Node, Pod
 from gputop.model.k8s.scheduling import Taint
 from gputop.util.clock import SYSTEM_CLOCK, Clock
@@ -27,21 +32,33 @@ def _dry_run_params(dry_run: bool) -> dict[str, str]:
     return {"dryRun": "All"} if dry_run else {}
 
 
+class NodeChangedError(GputopError):
+    """A node has changed in a way that makes a planned write wrong."""
+
+    def __init__(self, node: Node, what: str) -> None:
+        super().__init__(f"Node {node.name} {what} since the preview. Check it and retry.")
+        self.node = node
+
+
 async def _edit_node(
-    api: ApiClient, name: str, edit: Callable[[Node], Patch | None], params: dict[str, str]
+    api: ApiClient, name: str, edit: Callable[[Node], Patch | None], params: dict[str, str], retry: Retry
 ) -> bool:
     """Read a node and apply the patch that `edit` returns, retrying on conflict. True if it was patched."""
     path, conflicts = f"/api/v1/nodes/{name}", 0
+
+    async def is_applied() -> bool:
+        return "dryRun" not in params and edit(await api.get(path, Node)) is None
+
     while True:
-        node = await api.get(path, Node)
+        node = await retry.read(partial(api.get, path, Node))
         if (patch := edit(node)) is None:
             return False
         patch.setdefault("metadata", {})["resourceVersion"] = node.metadata.resource_version
         try:
-            await api.send("PATCH", path, patch, Node, params=params)
+            await retry.write(partial(api.send, "PATCH", path, patch, Node, params=params), is_applied)
         except ApiError as error:
             conflicts += 1
-            if error.status != 409 or conflicts > MAX_CONFLICTS:
+            if error.status != 409 or conflicts > MAX_CONFLICTS or isinstance(error, UnknownOutcomeError):
                 raise
             await asyncio.sleep(random.uniform(0, 0.01 * conflicts))
         else:
@@ -49,34 +66,69 @@ async def _edit_node(
 
 
 async def set_cordon(
-    api: ApiClient, shown: Node, record: CordonRecord | None, *, dry_run: bool = False
+    api: ApiClient,
+    shown: Node,
+    record: CordonRecord | None,
+    *,
+    dry_run: bool = False,
+    retry: Retry = DEFAULT_RETRY,
 ) -> bool:
     """Cordon a node with `record`, or uncordon it if that is None. Return False if it already was.
 
     `shown` is the node as the preview showed it. It is an error if the node has since been replaced or, when
-    uncordoning, cordoned again.
+    uncordoning, has been cordoned again or begun to change its driver.
+
+    A drain that finds another drain's cordon puts its own id into the record, so that the other cannot undo
+    the cordon.
     """
+    joining = False
 
     def edit(node: Node) -> Patch | None:
+        nonlocal joining
         if node.uid != shown.uid:
-            raise GputopError(f"Node {node.name} has been replaced since the preview. Check it and retry.")
-        if node.spec.unschedulable == (record is not None):
+            raise NodeChangedError(node, "has been replaced")
+        if record is None:
+            return _uncordon_patch(node, shown)
+        if not node.spec.unschedulable:
+            joining = False
+            return _annotation_patch(record) | {"spec": {"unschedulable": True}}
+        found = cordon_record(node)
+        if not record.drain or found is None or found.drain in ("", record.drain):
             return None
-        annotation = node.metadata.annotations.get(CORDON_ANNOTATION)
-        if record is None and annotation != shown.metadata.annotations.get(CORDON_ANNOTATION):
-            raise GputopError(f"Node {node.name} was cordoned again since the preview. Check it and retry.")
-        return {
-            "metadata": {"annotations": {CORDON_ANNOTATION: record.encode() if record else None}},
-            "spec": {"unschedulable": True if record else None},
-        }
+        joining = True
+        return _annotation_patch(replace(found, drain=record.drain))
 
-    return await _edit_node(
-        api, shown.name, edit, {"fieldManager": CORDON_MANAGER} | _dry_run_params(dry_run)
-    )
+    params = {"fieldManager": CORDON_MANAGER} | _dry_run_params(dry_run)
+    try:
+        return await _edit_node(api, shown.name, edit, params, retry) and not joining
+    except ApiError as error:
+        # Draining a node that is already cordoned needs no permission to patch it.
+        if joining and error.status == 403:
+            return False
+        raise
+
+
+def _annotation_patch(record: CordonRecord | None) -> Patch:
+    return {"metadata": {"annotations": {CORDON_ANNOTATION: record.encode() if record else None}}}
+
+
+def _uncordon_patch(node: Node, shown: Node) -> Patch | None:
+    if not node.spec.unschedulable:
+        return None
+    if node.metadata.annotations.get(CORDON_ANNOTATION) != shown.metadata.annotations.get(CORDON_ANNOTATION):
+        raise NodeChangedError(node, "was cordoned again")
+    if driver_changing(node) and not driver_changing(shown):
+        raise NodeChangedError(node, "has begun a driver upgrade or a MIG change")
+    return _annotation_patch(None) | {"spec": {"unschedulable": None}}
 
 
 async def edit_taints(
-    api: ApiClient, name: str, drop: Callable[[Taint], bool], add: Sequence[Taint] = ()
+    api: ApiClient,
+    name: str,
+    drop: Callable[[Taint], bool],
+    add: Sequence[Taint] = (),
+    *,
+    retry: Retry = DEFAULT_RETRY,
 ) -> bool:
     """Remove the taints that `drop` selects and append `add`. Return whether the node was changed.
 
@@ -88,10 +140,20 @@ async def edit_taints(
         return None if taints == node.spec.taints else {"spec": {"taints": taints or None}}
 
     try:
-        return await _edit_node(api, name, edit, {})
+        return await _edit_node(api, name, edit, {}, retry)
     except ApiError as error:
         if error.status == 404:
             return False
+        raise
+
+
+async def refetch_node(api: ApiClient, node: Node) -> Node | None:
+    """Return the node that has this name now, or None if there is none."""
+    try:
+        return await api.get(f"/api/v1/nodes/{node.name}", Node)
+    except ApiError as error:
+        if error.status == 404:
+            return None
         raise
 
 

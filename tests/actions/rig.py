@@ -18,6 +18,7 @@ from tests.lab.processes import wait_for
 
 QUICK = Timeouts(poll=0.05, retry=0.1, settle=20, lease=15)
 GPU_MIB = 15360
+LEASE = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/gputop"
 GPUTOP = str(Path(sys.executable).with_name("gputop"))
 SHARED = {"nvidia.com/gpu.count": "1", "nvidia.com/gpu.replicas": "8"}
 THEIR_TAINT = {"key": "high-performance", "value": "true", "effect": "PreferNoSchedule"}
@@ -206,7 +207,7 @@ def is_eviction(path, body):
 async def act(cluster, kind, *arguments, meanwhile=None, how=(), **connection):
     """Plan, call `meanwhile` as if a person were reading the preview, and carry it out if it may be."""
     async with connected(cluster, **connection) as monitor:
-        action, steps = kind(monitor, *arguments, timeouts=QUICK, **dict(how)), []
+        action, steps = kind(monitor, *arguments, **{"timeouts": QUICK} | dict(how)), []
         preview = await action.plan()
         if meanwhile:
             meanwhile()

@@ -10,6 +10,7 @@ from gputop.model.feed_capabilities import DCGM
 from gputop.plan.enforce import EnforceOptions
 from gputop.util.units import MIB
 from tests.actions.rig import (
+    LEASE,
     QUICK,
     act,
     add_budget,
@@ -26,7 +27,6 @@ from tests.actions.rig import (
 from tests.lab.processes import wait_for
 from tests.lab.prometheus import Prometheus
 
-LEASE = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/gputop"
 
 
 @pytest.fixture

@@ -15,6 +15,7 @@ from gputop.model.k8s.scheduling import STEERING_TAINT
 from gputop.plan.rebalance.options import RebalanceOptions
 from gputop.util.errors import GputopError
 from tests.actions.rig import (
+    LEASE,
     THEIR_TAINT,
     act,
     add_budget,
@@ -32,7 +33,6 @@ from tests.lab.controlplane import is_ready
 from tests.lab.processes import wait_for
 
 ONE_MOVE = RebalanceOptions(by="slices", max_pressure=0.3)
-LEASE = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/gputop"
 
 KILLED_AT = """
 import asyncio, os, signal, sys

@@ -4,7 +4,7 @@ import asyncio
 from concurrent.futures import ThreadPoolExecutor
 
 from gputop.util.units import MIB
-from tests.faults.gateway import Gateway
+from tests.lab.gateway import Gateway
 from tests.faults.rig import comes_up, goes_down, injected, logged, scraped
 from tests.lab.exporter import Exporter, GpuNode
 from tests.tui.driving import screen

@@ -49,13 +49,36 @@ async def test_a_read_is_tried_again_when_throttled_but_not_for_ever(connect):
     assert (len(server.requests), caught.value.retry_after) == (MAX_THROTTLED_RETRIES + 1, 0)
 
 
+BLOCKED = {"kind": "Status", "details": {"causes": [{"reason": "DisruptionBudget"}]}}
+
+
 @pytest.mark.parametrize(
-    ("reply", "message"), [(THROTTLED, "HTTP 429"), (None, "may or may not have been made")]
+    ("reply", "message", "may_have_applied"),
+    [
+        (None, "may or may not have been made", True),
+        ((504, {}, b""), "HTTP 504", True),
+        ((403, {"Retry-After": "0"}, b""), "HTTP 403", False),
+        ((429, {"Retry-After": "0"}, BLOCKED), "HTTP 429", False),
+        ((429, {"Retry-After": "3600"}, b""), "HTTP 429", False),
+    ],
 )
-async def test_a_write_is_sent_once(connect, reply, message):
-    with serve(lambda request: reply) as server, pytest.raises(ApiError, match=message):
+async def test_a_write_is_sent_once_unless_a_repeat_is_asked_for(connect, reply, message, may_have_applied):
+    with serve(lambda request: reply) as server, pytest.raises(ApiError, match=message) as caught:
         await connect(server.url).send("POST", PODS, {})
-    assert len(server.requests) == 1
+    assert (len(server.requests), caught.value.may_have_applied) == (1, may_have_applied)
+
+
+@pytest.mark.parametrize("method", ["GET", "POST", "PATCH", "PUT", "DELETE"])
+async def test_any_request_is_repeated_after_a_429_or_a_5xx_with_retry_after(connect, method):
+    with serve_in_order(THROTTLED, (503, {"Retry-After": "0"}, b""), {"done": True}) as server:
+        assert await connect(server.url).send(method, PODS) == {"done": True}
+
+
+async def test_a_conflict_after_a_repeated_5xx_may_be_the_writes_own_doing(connect):
+    replies = (500, {"Retry-After": "0"}, b""), (409, {}, b"")
+    with serve_in_order(*replies) as server, pytest.raises(ApiError) as caught:
+        await connect(server.url).send("PUT", PODS, {})
+    assert (caught.value.status, caught.value.may_have_applied) == (409, True)
 
 
 @pytest.mark.parametrize(

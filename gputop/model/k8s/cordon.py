@@ -19,6 +19,8 @@ class CordonRecord(Wire, frozen=True):
     by: str
     at: datetime
     reason: str = ""
+    drain: str = ""
+    """The id of the last drain that relied on this cordon. Only that drain may undo it."""
 
     def encode(self) -> str:
         return msgspec.json.encode(self).decode()
