@@ -305,3 +305,18 @@ def test_past_a_hundred_nodes_only_the_source_and_harmful_nodes_are_tainted():
     cluster = fleet(node("hot", pods("h", 4500, 4500)), node("full", pods("f", 7000)), *many)
     steering = plan_steering(state(cluster), rebalance(cluster).moves[0])
     assert (steering.taints, len(steering.accepted)) == ({"hot": 1, "full": 1}, 120)
+
+
+@pytest.mark.parametrize(
+    ("tenants", "options", "codes"),
+    [
+        (pods("h", 4500, 4500, owner=None), {}, {"blocked"}),
+        (pods("h", 4500, 4500), {"max_moves": 0}, {"max_moves"}),
+        (pods("h", 9000), {}, {"only_session"}),
+        (pods("h", 9000, 100), {}, {"no_destination", "no_gain"}),
+        (pods("h", 4500, 4500, owner=None), {"strategy": "pack"}, {"blocked", "no_destination"}),
+    ],
+)
+def test_each_pod_that_stays_has_a_reason_code(tenants, options, codes):
+    plan = rebalance(fleet(node("hot", tenants), node("dst", pods("d", 1000))), **options)
+    assert {why.code for _, why in plan.held} == codes

@@ -6,6 +6,7 @@ from itertools import islice
 from gputop.model.k8s.objects import Pod
 from gputop.plan.rebalance.pressure import GpuPressure
 from gputop.plan.rebalance.state import RebalanceState
+from gputop.plan.rebalance.why import Why
 
 DESTINATIONS_TRIED = 3
 """How many destinations are tried for each pod before the search backtracks to an earlier pod."""
@@ -31,11 +32,11 @@ def close_empty_nodes(state: RebalanceState) -> None:
             state.close(node, "is empty already")
 
 
-def pack(state: RebalanceState) -> list[tuple[Pod, str]]:
+def pack(state: RebalanceState) -> list[tuple[Pod, Why]]:
     """Apply the moves to `state`. Return the pods that kept a candidate node from emptying, with why."""
     close_empty_nodes(state)
     hosts = state.placement.hosts
-    blocked: list[tuple[Pod, str]] = []
+    blocked: list[tuple[Pod, Why]] = []
     cost = {
         node: (len(hosts[node].view.gpu_pods), sum(level.used for level in levels), node)
         for node in state.sources
@@ -48,10 +49,10 @@ def pack(state: RebalanceState) -> list[tuple[Pod, str]]:
         pods = gpu_pods_on(state, node)
         if not pods or len(pods) > moves_left:
             continue
-        if reasons := [(pod, state.blockers(pod)) for pod, _ in pods if state.blockers(pod)]:
+        if reasons := [(pod, Why(state.blockers(pod), "blocked")) for pod, _ in pods if state.blockers(pod)]:
             blocked += reasons
             continue
-        failures: list[tuple[Pod, str]] = []
+        failures: list[tuple[Pod, Why]] = []
         if _move_all(state, pods, failures):
             state.close(node, "is being emptied")
         else:
@@ -60,7 +61,7 @@ def pack(state: RebalanceState) -> list[tuple[Pod, str]]:
 
 
 def _move_all(
-    state: RebalanceState, pods: Sequence[tuple[Pod, GpuPressure]], failures: list[tuple[Pod, str]]
+    state: RebalanceState, pods: Sequence[tuple[Pod, GpuPressure]], failures: list[tuple[Pod, Why]]
 ) -> bool:
     """Move all of `pods` by a backtracking search, or none. Dead ends are appended to `failures`."""
     if not pods:
@@ -68,7 +69,7 @@ def _move_all(
     pod, source = pods[0]
     destinations = list(islice(state.destinations(pod, source), DESTINATIONS_TRIED))
     if not destinations:
-        failures.append((pod, "" if failures else state.why_no_destination(pod, source)))
+        failures.append((pod, failures[0][1] if failures else state.why_no_destination(pod, source)))
     for _, node in destinations:
         if len(failures) >= TRIES_PER_NODE:
             break

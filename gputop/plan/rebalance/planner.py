@@ -14,6 +14,7 @@ from gputop.plan.rebalance.pack import close_empty_nodes, gpu_pods_on, pack
 from gputop.plan.rebalance.pressure import GpuPressure
 from gputop.plan.rebalance.spread import overloaded, spread, why_move_is_useless
 from gputop.plan.rebalance.state import Move, RebalanceState, why_unmeasurable
+from gputop.plan.rebalance.why import Why
 from gputop.util.errors import GputopError, InputError
 from gputop.util.text import excerpt, suggestion
 
@@ -26,7 +27,7 @@ class RebalancePlan(NamedTuple):
     """Each GPU's pressure before the moves, and its worst case after them."""
     over: tuple[GpuPressure, ...]
     """The GPUs that the spread strategy leaves over a limit."""
-    held: tuple[tuple[Pod, str], ...]
+    held: tuple[tuple[Pod, Why], ...]
     """The pods that cannot move, each with the reason."""
     closed: Mapping[str, str]
     """The nodes that are excluded as destinations, each with the reason."""
@@ -119,9 +120,9 @@ def _plan(state: RebalanceState) -> RebalancePlan:
     return RebalancePlan(tuple(state.moves), tuple(gpus), tuple(over), tuple(held), closed)
 
 
-def _why_pod_stays(state: RebalanceState, pod: Pod, source: GpuPressure) -> str:
+def _why_pod_stays(state: RebalanceState, pod: Pod, source: GpuPressure) -> Why:
     if why := state.blockers(pod):
-        return why
+        return Why(why, "blocked")
     if len(state.moves) >= state.options.max_moves:
-        return f"the plan has reached its limit (--max-moves {state.options.max_moves})"
+        return Why(f"the plan has reached its limit (--max-moves {state.options.max_moves})", "max_moves")
     return why_move_is_useless(state, pod, source) or state.why_no_destination(pod, source)

@@ -6,10 +6,12 @@ then looks for a lower peak or a shorter plan.
 
 from collections.abc import Callable, Iterator
 from itertools import islice
+from typing import Literal
 
 from gputop.model.k8s.objects import Pod
 from gputop.plan.rebalance.pressure import GpuPressure
 from gputop.plan.rebalance.state import MIN_GAIN, Move, RebalanceState, is_worth_moving
+from gputop.plan.rebalance.why import Why
 
 DESTINATIONS_WEIGHED = 6
 SEARCH_WIDTH = 150
@@ -30,16 +32,16 @@ def overloaded(state: RebalanceState) -> list[GpuPressure]:
     )
 
 
-def why_move_is_useless(state: RebalanceState, pod: Pod, source: GpuPressure) -> str:
+def why_move_is_useless(state: RebalanceState, pod: Pod, source: GpuPressure) -> Why | Literal[""]:
     """Return why moving the pod off its GPU would not help, or an empty string if it would."""
     if source.excess_sessions:
         return ""
     if not source.above_limit(state.limit):
-        return "its GPU is within the limits"
+        return Why("its GPU is within the limits", "within_limits")
     if source.sessions <= 1:
-        return "is the only session on its GPU"
+        return Why("is the only session on its GPU", "only_session")
     if not is_worth_moving(source, state.relieved(pod, source)):
-        return f"moving it would lower the pressure by under {MIN_GAIN * 100:.0f} points"
+        return Why(f"moving it would lower the pressure by under {MIN_GAIN * 100:.0f} points", "no_gain")
     return ""
 
 

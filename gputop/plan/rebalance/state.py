@@ -15,6 +15,7 @@ from gputop.plan.fit import Placement, SimulatedNode
 from gputop.plan.gpu_allocation import GpuDemand, shares_memory
 from gputop.plan.rebalance.options import RebalanceOptions
 from gputop.plan.rebalance.pressure import ByLoad, BySlices, GpuPressure
+from gputop.plan.rebalance.why import Why
 from gputop.plan.topology import label_obstacles
 from gputop.util.units import percent
 
@@ -170,10 +171,10 @@ class RebalanceState:
         """
         return self._effort > MAX_EFFORT * (1 + len(self.moves) / 5)
 
-    def why_no_destination(self, pod: Pod, source: GpuPressure) -> str:
+    def why_no_destination(self, pod: Pod, source: GpuPressure) -> Why:
         """Explain why the pod has no destination, with the reasons of the most promising nodes."""
         if self.exhausted:
-            return "the search was cut short; narrow it with -l or -n"
+            return Why("the search was cut short; narrow it with -l or -n", "search_limit")
         if len(self.levels) <= _SMALL_FLEET:
             hosts = self.placement.hosts
             others = sorted(self.levels, key=lambda node: any(label_obstacles(pod, hosts[node].node)))
@@ -184,7 +185,8 @@ class RebalanceState:
             ][:1]
         reasons = ((node, self.check_destination(pod, node, source)) for node in others)
         details = "; ".join(f"{node}: {why}" for node, why in reasons if isinstance(why, str))
-        return f"no node can take it ({details})" if details else "no other node can take it"
+        text = f"no node can take it ({details})" if details else "no other node can take it"
+        return Why(text, "no_destination")
 
     def relieved(self, pod: Pod, source: GpuPressure) -> GpuPressure:
         """Return the source GPU as it would be without the pod."""
