@@ -80,16 +80,25 @@ FORWARDS = {
         "gputop.actions.base",
         {
             "Pace": "Timeouts",
-            "together": "run_all",
+            "together": "gputop.actions.stopping:run_all",
+            "uninterrupted": "gputop.actions.stopping:uninterrupted",
             "Action(pace)": "timeouts",
             "Action.pace": "timeouts",
             "Action.rehearsing": "is_dry_run",
             "Action.say(tone)": "severity",
         },
     ),
+    "gputop.actions.cordon": Forward(
+        "gputop.actions.cordon",
+        {"cordon": "gputop.actions.node_writes:cordon", "uncordon": "gputop.actions.node_writes:uncordon"},
+    ),
     "gputop.actions.enforce": Forward(
         "gputop.actions.enforce",
-        {"Enforce.must_watch_first": "must_observe_first", "Enforce.watch_the_minute": "observe"},
+        {
+            "HISTORY_ANNOTATION": "gputop.actions.procedures.enforce:HISTORY_ANNOTATION",
+            "Enforce.must_watch_first": "must_observe_first",
+            "Enforce.watch_the_minute": "observe",
+        },
     ),
     "gputop.actions.flags": Forward(
         "gputop.actions.option_flags",
@@ -112,19 +121,23 @@ FORWARDS = {
             "Table.header": "columns",
         },
     ),
+    "gputop.actions.rebalance": Forward(
+        "gputop.actions.rebalance",
+        {"TAINT_MARGIN_SECONDS": "gputop.actions.procedures.rebalance:TAINT_MARGIN_SECONDS"},
+    ),
     "gputop.actions.rebalance_preview": Forward(
         "gputop.actions.rebalance_preview", {"ALL_CARDS_UP_TO": "MAX_GPUS_LISTED"}
     ),
     "gputop.actions.removal": Forward(
         "gputop.actions.evictor",
         {
-            "fate_table": "outcome_table",
+            "fate_table": "gputop.actions.step_table:outcome_table",
             "fate_table(fates)": "outcomes",
             "refusal_of": "describe_refusal",
             "Remover": "PodEvictor",
             "Remover.insist": "evict_with_retry",
-            "Successors": "ReplacementTracker",
-            "progress_of": "describe_replacement",
+            "Successors": "gputop.actions.replacements:ReplacementTracker",
+            "progress_of": "gputop.actions.replacements:describe_replacement",
             "progress_of(successor)": "replacement",
         },
     ),
@@ -255,8 +268,13 @@ FORWARDS = {
         "gputop.advice.why.pending", {"NodeAnswer": "NodeFit", "judge_nodes": "evaluate_nodes"}
     ),
     "gputop.cli.answers": Forward(
-        "gputop.cli.advice_output", {"aim_of": "gputop.cli.options:cluster_ref_of"}
+        "gputop.cli.advice_output",
+        {"aim_of": "gputop.cli.options:cluster_ref_of", "output_option": "gputop.cli.output:output_option"},
     ),
+    **{
+        f"gputop.cli.{name}": Forward("gputop.cli.actions")
+        for name in ("cordon", "drain", "enforce", "evict", "rebalance")
+    },
     "gputop.cli.screen": Forward("gputop.cli.tui", {"open_screen": "open_tui"}),
     "gputop.cli.status_formats": Forward("gputop.cli.status_formats", {"Status": "StatusPrinter"}),
     "gputop.cli.writing": Forward(
@@ -266,7 +284,7 @@ FORWARDS = {
             "switch": "flag_option",
             "valued": "value_option",
             "confirmed": "confirmation_options",
-            "perform": "run_action",
+            "perform": "gputop.cli.run_action:run_action",
         },
     ),
     "gputop.demo.cluster": Forward("gputop.demo.cluster", {"Tenant": "SimulatedPod"}),

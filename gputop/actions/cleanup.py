@@ -1,68 +1,51 @@
 """The `rebalance --cleanup` action."""
 
+from collections.abc import Sequence
 from typing import Any
 
-from gputop.actions.base import Action
-from gputop.actions.preview import FAILED, Preview
-from gputop.actions.rbac import LEASE_PERMISSIONS, node_permissions
-from gputop.actions.taints import SteeringTaints, tainted_nodes
+from gputop.actions.base import Action, Description
+from gputop.actions.registry import Need
+from gputop.actions.taints import tainted_nodes
 from gputop.feeds.monitor import Monitor
-from gputop.kube.lease import LeaseBusyError
 from gputop.model.base import Record
+from gputop.model.k8s.objects import Node
+from gputop.plan.steps import Plan, Step
+from gputop.plan.why import Why
 from gputop.render.table import Row, Table
-from gputop.util.text import name_list, plural
+from gputop.util.text import plural
+
+
+def untaint_step(node: Node, now: float) -> Step:
+    """Return the step that removes the steering taints which an earlier run left on the node."""
+    if all(taint.expired(now) for taint in node.spec.taints if taint.is_steering):
+        return Step("untaint", node, Why("expired", "expired"))
+    return Step("untaint", node, Why("removed unless its run is active", "leftover_taints"))
 
 
 class Cleanup(Action[Record]):
-    """The action that removes the steering taints left by a rebalance that was killed.
+    """The action that removes the steering taints left by a rebalance that was killed."""
 
-    Without the Lease, it removes only the taints that have expired.
-    """
+    NAME = "rebalance"
 
     def __init__(self, monitor: Monitor, **how: Any) -> None:
         super().__init__(monitor, Record(), **how)
-        self._taints = SteeringTaints(self)
-        self._kept_notes: list[str] = []
 
-    async def _plan(self) -> Preview:
+    async def _plan(self) -> Plan:
         nodes, now = await tainted_nodes(self), self.clock.time()
+        return Plan("cleanup", self.options, tuple(untaint_step(node, now) for node in nodes))
+
+    def _describe(self, plan: Plan) -> Description:
         rows = [
-            Row(
-                (
-                    node.name,
-                    str(taint),
-                    "expired" if taint.expired(now) else "removed unless its run is active",
-                )
-            )
-            for node in nodes
+            Row((node.name, str(taint), step.why))
+            for step, node in zip(plan.steps, plan.nodes("untaint"), strict=True)
             for taint in node.spec.taints
             if taint.is_steering
         ]
-        preview = Preview(
-            title="Clean up after a rebalance",
-            summary=f"{plural(len(rows), 'steering taint')} to remove.",
-            command=self._command("rebalance", "--cleanup"),
-            tables=[Table(("NODE", "TAINT", "STATE"), rows)],
-            writes=bool(nodes) and not self.is_dry_run,
+        summary = f"{plural(len(rows), 'steering taint')} to remove."
+        return Description(
+            "Clean up after a rebalance", summary, ["--cleanup"], [Table(("NODE", "TAINT", "STATE"), rows)]
         )
-        return await self._checked(preview, node_permissions(node.name for node in nodes), nodes)
 
-    async def _run(self) -> int:
-        if missing := await self._access.missing(LEASE_PERMISSIONS):
-            why, code = f"taking the Lease needs {missing[0]}", FAILED
-        else:
-            try:
-                async with self.leased() as lease:
-                    await self._taints.sweep(lease)
-                return 0
-            except LeaseBusyError as error:
-                why, code = str(error).rstrip("."), 0
-        await self._taints.sweep(None)
-        if still_tainted := [node.name for node in await tainted_nodes(self)]:
-            self._kept_notes = [
-                f"The taints on {name_list(still_tainted)} have not expired, and stay: {why}."
-            ]
-        return code if still_tainted else 0
-
-    def _state(self, code: int) -> list[str]:
-        return self._taints.state() + self._kept_notes
+    def _needs(self) -> Sequence[Need]:
+        """Expired taints can be removed without the Lease."""
+        return ("nodes",)

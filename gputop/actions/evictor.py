@@ -1,87 +1,95 @@
-"""Pod eviction as kubectl does it, and the tracking of replacement pods."""
+"""The evictor. Every eviction and delete goes through it, with the dry run, the pod's UID and the caps."""
 
 from collections.abc import Callable, Iterable
-from typing import Any
+from functools import partial
 
-from gputop.actions.base import Action, uninterrupted
+from gputop.actions.context import ActionContext
+from gputop.actions.result_text import progress_of, removal_lines
+from gputop.actions.results import CapError, Reason, StepResult
 from gputop.kube import writes
 from gputop.kube.errors import ApiError
-from gputop.model.fleet import Fleet
+from gputop.kube.read_back import Retry, UnknownOutcomeError
 from gputop.model.k8s.objects import Pod
-from gputop.model.severity import Severity, rank
-from gputop.plan.eviction_outcomes import EvictionOutcome, OutcomeKind
-from gputop.render.table import Row, Table
+from gputop.model.severity import Severity
+from gputop.plan.caps import NO_CAPS, CapTracker
+from gputop.plan.steps import Operation
 from gputop.util.errors import GputopError
-from gputop.util.text import name_list
 
 LONGEST_POLL = 4
 """The longest pause between polls, as a multiple of `Timeouts.poll`."""
 
-_SEVERITIES: dict[OutcomeKind, Severity] = {
-    "fits": Severity.OK,
-    "gone": Severity.MUTED,
-    "unsure": Severity.NONE,
-}
+
+class _MayNotGoError(GputopError):
+    """The condition for an eviction stopped holding while its request was being repeated."""
 
 
-def outcome_table(outcomes: Iterable[EvictionOutcome], more: Iterable[Row] = ()) -> Table:
-    """Return a table of the outcomes and the `more` rows, worst first."""
-    rows = list(more)
-    for outcome in outcomes:
-        severity = _SEVERITIES.get(outcome.kind, Severity.ERROR)
-        text = "; ".join((outcome.text, *outcome.warnings))
-        if outcome.warnings and severity != Severity.ERROR:
-            severity = Severity.WARNING
-        rows.append(Row((outcome.pod.key, text), severity))
-    return Table(("POD", "VERDICT"), sorted(rows, key=lambda row: rank(row.severity)))
-
-
-def describe_refusal(error: ApiError) -> str:
-    """Return why the API server refused an eviction, quoting the PodDisruptionBudget if one blocked it."""
-    pdb_message = next((cause.message for cause in error.causes if cause.reason == "DisruptionBudget"), "")
-    return f"blocked by a PDB: {pdb_message}" if pdb_message else str(error)
+def describe_refusal(error: GputopError) -> str:
+    """Return why an eviction failed, quoting the PodDisruptionBudget if one blocked it."""
+    return StepResult.of_error("evict", Pod(), error).detail
 
 
 class PodEvictor:
-    """A helper that evicts or deletes pods for an action, reports progress and tracks which are gone."""
+    """Evicts or deletes pods for a run, and enters what happens to each in the run's ledger."""
 
     def __init__(
-        self, action: Action[Any], why: str, *, grace_period: int = -1, by_delete: bool = False
+        self,
+        action: ActionContext,
+        why: str,
+        *,
+        grace_period: int = -1,
+        by_delete: bool = False,
+        waits: bool = True,
     ) -> None:
+        """With `waits`, a removal is done only when `wait` has seen the pod go. Else it is once accepted."""
         self.sent: dict[str, Pod] = {}
         """The pods whose removal the server accepted, by uid."""
         self.gone: set[str] = set()
-        self._action = action
+        self._context = action
         self._why = why
         self._grace_period = grace_period
-        self._by_delete = by_delete
-        self._doing, self._done = ("deleting", "deleted") if by_delete else ("evicting", "evicted")
+        self._waits = waits
+        self._write = writes.delete if by_delete else writes.evict
+        self.operation: Operation = "delete" if by_delete else "evict"
+        self._doing = "deleting" if by_delete else "evicting"
+        self._done: Reason = "deleted" if by_delete else "evicted"
+
+    def check_caps(self, pod: Pod) -> None:
+        """Raise CapError if removing the pod would exceed one of the run's caps."""
+        context = self._context
+        if context.caps != NO_CAPS:
+            others = (other for other in context.ledger.removed_pods() if other.uid != pod.uid)
+            if cap := CapTracker(context.caps, others).spend(pod):
+                raise CapError(f"it {cap}")
+
+    async def rehearse(self, pod: Pod) -> None:
+        """Raise GputopError if the removal would be refused. Nothing is changed."""
+        self.check_caps(pod)
+        await self._context.retry.read(partial(self._write, self._context.api, pod, dry_run=True))
 
     async def send(self, pod: Pod, why: str = "") -> None:
         """Send one eviction or delete. A pod that is gone, or replaced under its name, is not an error."""
-        self._action.say(pod.key, self._doing, line=f"{self._doing} pod {pod.key}")
-        await uninterrupted(self._send(pod, why or self._why))
+        self._announce(pod)
+        await self._remove(pod, why or self._why, self._context.retry, lambda: True)
 
     async def evict_with_retry(self, pod: Pod, may_go: Callable[[], bool] = lambda: True) -> bool:
         """Evict the pod, retrying while a PDB blocks it. Return False if `may_go` turns false first."""
-        action = self._action
-        action.say(pod.key, self._doing, line=f"{self._doing} pod {pod.key}")
+        context = self._context
+        self._announce(pod)
         while may_go():
             try:
-                await uninterrupted(self._send(pod, self._why))
+                await self._remove(pod, self._why, context.waiting, may_go)
+            except _MayNotGoError:
+                break
             except ApiError as error:
                 namespace_terminating = error.status == 403 and error.has_cause("NamespaceTerminating")
                 if namespace_terminating and pod.terminating:
                     return True
-                if action.is_dry_run or not (error.status == 429 or namespace_terminating):
+                if context.is_dry_run or not (error.status == 429 or namespace_terminating):
                     raise
-                action.say(
-                    pod.key,
-                    f"{describe_refusal(error)}; retrying every {action.timeouts.retry:g} s",
-                    Severity.WARNING,
-                )
-                await action.clock.sleep(action.timeouts.retry)
-                current = await writes.refetch_pod(action.api, pod)
+                text = f"{describe_refusal(error)}; retrying every {context.timeouts.retry:g} s"
+                context.say(pod.key, text, Severity.WARNING)
+                await context.clock.sleep(context.timeouts.retry)
+                current = await self.refetch(pod)
                 if current is not None and not (namespace_terminating and current.terminating):
                     continue
             return True
@@ -89,91 +97,80 @@ class PodEvictor:
 
     async def wait(self, pod: Pod, enough: Callable[[Pod], bool] = lambda pod: False) -> None:
         """Wait until the pod is gone, or until `enough` returns True for it."""
-        action = self._action
-        pause = action.timeouts.poll / 4
-        while not action.is_dry_run and (current := await writes.refetch_pod(action.api, pod)):
+        context = self._context
+        pause = context.timeouts.poll / 4
+        reason = self._done if pod.uid in self.sent else "already_gone"
+        while not context.is_dry_run and (current := await self.refetch(pod)):
             if enough(current):
-                action.say(pod.key, "still Terminating; not waited for", Severity.MUTED)
-                self.gone.add(pod.uid)
-                return
-            await action.clock.sleep(pause)
-            pause = min(pause * 2, action.timeouts.poll * LONGEST_POLL)
+                reason = "not_waited_for"
+                break
+            await context.clock.sleep(pause)
+            pause = min(pause * 2, context.timeouts.poll * LONGEST_POLL)
         self.gone.add(pod.uid)
-        if pod.uid in self.sent:
-            action.say(pod.key, self._done, Severity.OK, f"pod/{pod.name} {self._done}")
-        else:
-            action.say(pod.key, "has gone by itself", Severity.MUTED)
+        context.conclude(StepResult(self.operation, pod, reason))
+
+    async def refetch(self, pod: Pod) -> Pod | None:
+        """Return the pod as it is now, or None if it is gone. This outlasts a short outage."""
+        context = self._context
+        return await context.waiting.read(
+            partial(writes.refetch_pod, context.api, pod),
+            lambda error: context.say(pod.key, "is waiting for the API server to answer", Severity.WARNING),
+        )
 
     def fail(self, pod: Pod, error: GputopError) -> None:
-        """Report that the pod could not be removed."""
-        why = describe_refusal(error) if isinstance(error, ApiError) else str(error)
-        self._action.say(pod.key, f"failed: {why}", Severity.ERROR)
+        """Report that the removal of the pod has failed, or the wait that follows it."""
+        context, failure = self._context, StepResult.of_error(self.operation, pod, error)
+        known = context.ledger.get(self.operation, pod)
+        if known.state == "unknown":
+            context.conclude(known._replace(detail=known.detail or failure.detail))
+        elif known.reason == "not_started":
+            context.conclude(failure._replace(reason="cap" if isinstance(error, CapError) else "failed"))
+        else:
+            context.say(*progress_of(failure._replace(reason="failed")))
 
     def left(self, pods: Iterable[Pod]) -> list[str]:
-        """Return lines that say which of the pods are gone, Terminating or not removed."""
-        groups: dict[str, list[str]] = {"Gone": [], "Terminating": [], "Not removed": []}
-        for pod in pods:
-            if pod.uid in self.gone:
-                state = "Gone"
-            elif pod.uid in self.sent:
-                state = "Terminating"
-            else:
-                state = "Not removed"
-            groups[state].append(pod.key)
-        return [f"{state}: {name_list(keys, 20)}." for state, keys in groups.items() if keys]
+        """Return lines that say which of the pods are gone, Terminating, not removed or unknown."""
+        return removal_lines(self._context.ledger.get(self.operation, pod) for pod in pods)
 
-    async def _send(self, pod: Pod, why: str) -> None:
-        action = self._action
-        write = writes.delete if self._by_delete else writes.evict
+    def _announce(self, pod: Pod) -> None:
+        self.check_caps(pod)
+        self._context.say(pod.key, self._doing, line=f"{self._doing} pod {pod.key}")
+
+    async def _remove(self, pod: Pod, why: str, retry: Retry, may_go: Callable[[], bool]) -> None:
+        # No await comes between these two, so concurrent removals cannot pass a cap together.
+        self.check_caps(pod)
+        self._context.ledger.enter(StepResult(self.operation, pod, "no_answer"))
+        await self._context.finish(self._request(pod, why, retry, may_go))
+
+    async def _request(self, pod: Pod, why: str, retry: Retry, may_go: Callable[[], bool]) -> None:
+        context = self._context
+
+        async def send() -> None:
+            if not may_go():
+                raise _MayNotGoError("it is in use again")
+            await self._write(context.api, pod, grace_period=self._grace_period, dry_run=context.is_dry_run)
+
         try:
-            await write(action.api, pod, grace_period=self._grace_period, dry_run=action.is_dry_run)
-        except ApiError as error:
-            if error.status not in (404, 409) or await writes.refetch_pod(action.api, pod):
+            await retry.write(send, partial(self._is_applied, pod))
+        except GputopError as error:
+            context.ledger.enter(StepResult.of_error(self.operation, pod, error))
+            is_missing = isinstance(error, ApiError) and error.status in (404, 409)
+            if isinstance(error, UnknownOutcomeError) or not is_missing or await self.refetch(pod):
                 raise
+            context.ledger.enter(StepResult(self.operation, pod, "already_gone"))
+            return
+        self.sent[pod.uid] = pod
+        if self._waits:
+            context.ledger.enter(StepResult(self.operation, pod, "terminating"))
         else:
-            self.sent[pod.uid] = pod
-            await action.record(pod, self._done.capitalize(), f"{self._done.capitalize()} {why}")
+            context.conclude(StepResult(self.operation, pod, self._done))
+        await context.record(pod, self._done.capitalize(), f"{self._done.capitalize()} {why}")
 
-
-class ReplacementTracker:
-    """A matcher of new pods to the evicted pods they replace. Create it before the first eviction."""
-
-    def __init__(self, fleet: Fleet, leaving: Iterable[Pod]) -> None:
-        self._existing_uids = {pod.uid for pod in (*fleet.all_pods(), *leaving)}
-        self._replacement_uids: dict[str, str] = {}
-
-    def of(self, pod: Pod, fleet: Fleet) -> Pod | None:
-        """Return the pod's replacement, or None if there is none yet.
-
-        If a replacement fails or is removed, the controller's next attempt takes its place.
-        """
-        taken = {new for old, new in self._replacement_uids.items() if old != pod.uid}
-        found = [
-            other
-            for other in fleet.all_pods()
-            if other.uid not in self._existing_uids and other.uid not in taken and _can_replace(other, pod)
-        ]
-        best = min(
-            found,
-            key=lambda other: (other.uid != self._replacement_uids.get(pod.uid), other.key),
-            default=None,
-        )
-        self._replacement_uids[pod.uid] = best.uid if best else ""
-        return best
-
-
-def _can_replace(new: Pod, old: Pod) -> bool:
-    if (new.namespace, new.workload) != (old.namespace, old.workload) or new.terminating:
-        return False
-    return new.status.phase != "Failed" and (old.workload[0] != "StatefulSet" or new.name == old.name)
-
-
-def describe_replacement(replacement: Pod | None) -> str:
-    if replacement is None:
-        return "no replacement yet"
-    if replacement.spec.node_name:
-        return f"{replacement.name} is starting on {replacement.spec.node_name}"
-    condition = replacement.condition("PodScheduled")
-    if condition and condition.message:
-        return f"{replacement.name} is Pending: {condition.message}"
-    return f"{replacement.name} is Pending"
+    async def _is_applied(self, pod: Pod) -> bool:
+        if self._context.is_dry_run:
+            return False
+        current = await writes.refetch_pod(self._context.api, pod)
+        if current is None or not pod.terminating or self._grace_period < 0:
+            return current is None or current.terminating
+        # The pod was Terminating before, so all that the request can do is shorten its grace period.
+        return current.metadata.deletion_timestamp != pod.metadata.deletion_timestamp

@@ -52,6 +52,9 @@ OPTION_PARSERS: dict[str, Callable[[str], object]] = {
     "skip_wait_for_delete_timeout": _integer_parser(-(10**9)),
     "chunk_size": _integer_parser(0),
     "max_moves": _integer_parser(1),
+    "max_evictions": _integer_parser(0),
+    "max_evictions_per_node": _integer_parser(0),
+    "max_evictions_per_namespace": _integer_parser(0),
     "max_pressure": _parse_ratio,
     "selector": _parse_selector,
     "pod_selector": _parse_selector,
@@ -71,12 +74,15 @@ def flag_text(field: str, value: object) -> str:
     return f"{text}s" if OPTION_PARSERS.get(field) is parse_duration else text
 
 
-def equivalent_command(words: Iterable[str], options: msgspec.Struct, ref: ClusterRef) -> str:
+def equivalent_command(
+    words: Iterable[str], options: msgspec.Struct, ref: ClusterRef, *more_options: msgspec.Struct
+) -> str:
     """Return the gputop command line for `words`, with a flag for each option that is not at its default."""
     parts = list(words)
-    for field in msgspec.structs.fields(options):
-        value = getattr(options, field.name)
-        if value != field.default:
-            flag = flag_name(field.name)
-            parts.append(flag if value is True else f"{flag}={flag_text(field.name, value)}")
+    for struct in (options, *more_options):
+        for field in msgspec.structs.fields(struct):
+            value = getattr(struct, field.name)
+            if value != field.default:
+                flag = flag_name(field.name)
+                parts.append(flag if value is True else f"{flag}={flag_text(field.name, value)}")
     return ref.join("gputop", *parts)

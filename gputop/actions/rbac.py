@@ -1,12 +1,14 @@
 """The RBAC permissions that actions need, which are checked before the user is asked to confirm."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
+from gputop.actions.registry import Need
 from gputop.kube import lease
 from gputop.kube.client import ApiClient
 from gputop.kube.paths import ResourcePath
 from gputop.model.k8s.objects import Node, Pod
+from gputop.plan.steps import Plan
 
 
 class Permission(NamedTuple):
@@ -42,6 +44,20 @@ def eviction_permissions(pods: Iterable[Pod], *, by_delete: bool = False) -> lis
         for namespace in sorted({pod.namespace for pod in pods})
         for verb, subresource in (removal, ("get", ""))
     ]
+
+
+def permissions_for(needs: Collection[Need], plan: Plan, pods: Iterable[Pod]) -> list[Permission]:
+    """Return the permissions that a run of the plan takes, if it may remove these pods."""
+    operations = {step.operation for step in plan.todo}
+    nodes = [node.name for node in plan.nodes("uncordon", "untaint")]
+    nodes += [node.name for node in plan.nodes("cordon") if not node.spec.unschedulable]
+    by_need: dict[Need, Iterable[Permission]] = {
+        # Which nodes a move taints is known only when it is made.
+        "nodes": node_permissions([""] if "move" in operations else nodes),
+        "lease": LEASE_PERMISSIONS,
+        "eviction": eviction_permissions(pods, by_delete="delete" in operations),
+    }
+    return [permission for need in needs for permission in by_need[need]]
 
 
 def event_permissions(objects: Iterable[Node | Pod]) -> list[Permission]:

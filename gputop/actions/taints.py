@@ -1,83 +1,71 @@
 """The steering taints of a rebalance: adding them, and removing them again whatever happens."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
-from contextlib import asynccontextmanager
-from typing import Any
+from collections.abc import AsyncIterator, Awaitable, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
+from functools import partial
 
-from gputop.actions.base import Action, uninterrupted
+from gputop.actions.context import ActionContext
+from gputop.actions.result_text import taint_lines
+from gputop.actions.results import StepResult
+from gputop.actions.settle import for_each
+from gputop.actions.stopping import NoAnswerError
 from gputop.kube.lease import Lease
 from gputop.kube.writes import edit_taints
-from gputop.model.k8s.objects import Node
+from gputop.model.k8s.objects import Node, ObjectMeta
 from gputop.model.k8s.scheduling import Taint
 from gputop.model.severity import Severity
 from gputop.util.errors import GputopError
 
-PARALLEL_WRITES = 8
 CLEANUP_TRIES = 3
 
 
-async def _write_nodes(
-    nodes: Iterable[str], write: Callable[[str], Awaitable[object]]
-) -> dict[str, GputopError]:
-    """Call `write` for each node, several at a time. Return the failures once every write has ended."""
-    queue = iter(nodes)
-    failures: dict[str, GputopError] = {}
-
-    async def work() -> None:
-        for node in queue:
-            try:
-                await write(node)
-            except GputopError as error:
-                failures[node] = error
-
-    await asyncio.gather(*(work() for _ in range(PARALLEL_WRITES)))
-    return failures
-
-
-async def tainted_nodes(action: Action[Any]) -> list[Node]:
+async def tainted_nodes(action: ActionContext) -> list[Node]:
     """Return the nodes that have a steering taint."""
-    nodes = await action.api.list("/api/v1/nodes", Node)
+    nodes = await action.retry.read(partial(action.api.list, "/api/v1/nodes", Node))
     return [node for node in nodes if any(taint.is_steering for taint in node.spec.taints)]
 
 
 class SteeringTaints:
-    """The steering taints that one action has added or is to remove."""
+    """The steering taints that one run has added or is to remove. They are kept in its ledger."""
 
-    def __init__(self, action: Action[Any]) -> None:
-        self.left: dict[str, list[Taint]] = {}
-        """The taints that may be on each node, and that this action must remove."""
-        self._action = action
-        self._cause = ""
+    def __init__(self, action: ActionContext) -> None:
+        self._context = action
+
+    @property
+    def left(self) -> dict[str, list[Taint]]:
+        """The taints that may be on each node, and that this run must remove."""
+        return {result.target.name: list(result.taints) for result in self._open_results()}
 
     @asynccontextmanager
     async def steering(self, counts: Mapping[str, int], lease: Lease, seconds: float) -> AsyncIterator[None]:
         """Keep `counts[node]` steering taints on each node during the block. They expire in `seconds`."""
-        action, expires = self._action, self._action.clock.time() + seconds
+        context, expires = self._context, self._context.clock.time() + seconds
+        failures: list[GputopError] = []
         stopping = False
 
-        async def add_taints(node: str) -> None:
-            nonlocal stopping
-            if stopping:
+        async def add_taints(name: str) -> None:
+            if stopping or failures:
                 return
+            suffixes = ["", *(f"-{number}" for number in range(2, counts[name] + 1))]
+            taints = [Taint.steering(context.run_id, expires, suffix) for suffix in suffixes]
             try:
                 await lease.check()
-                suffixes = ["", *(f"-{number}" for number in range(2, counts[node] + 1))]
-                # Recorded first: a write whose response is lost may still have been applied.
-                self.left[node] = [Taint.steering(action.run_id, expires, suffix) for suffix in suffixes]
-                await edit_taints(action.api, node, lambda taint: taint.is_steering, self.left[node])
-            except GputopError:
-                stopping = True
-                raise
+                # Entered first: a write whose response is lost may still have been applied.
+                self._enter(Node(ObjectMeta(name=name)), taints)
+                await edit_taints(context.api, name, lambda old: old.is_steering, taints, retry=context.retry)
+            except GputopError as error:
+                failures.append(error)
 
-        writing = asyncio.ensure_future(_write_nodes(counts, add_taints))
+        writing = asyncio.ensure_future(for_each(counts, add_taints))
         try:
-            for error in (await asyncio.shield(writing)).values():
-                raise error
+            await asyncio.shield(writing)
+            if failures:
+                raise failures[0]
             yield
         finally:
             stopping = True
-            await uninterrupted(self._remove(after=writing))
+            await self._remove_all(after=writing)
         self._raise_if_left()
 
     async def sweep(self, lease: Lease | None) -> list[Node]:
@@ -85,59 +73,74 @@ class SteeringTaints:
 
         With the Lease, all are removed. Without it, only those that have expired.
         """
-        action, now = self._action, self._action.clock.time()
-        nodes = await tainted_nodes(action)
+        context, now = self._context, self._context.clock.time()
+        nodes = await tainted_nodes(context)
         if lease is not None:
             await lease.check()
+        names = {node.name for node in nodes}
+        for planned in context.ledger:
+            if planned.operation == "untaint" and planned.target.name not in names:
+                context.ledger.enter(planned._replace(reason="no_longer_needed", detail="it has none"))
+        swept = []
         for node in nodes:
-            if old := [
-                taint for taint in node.spec.taints if taint.is_steering and (lease or taint.expired(now))
-            ]:
-                self.left[node.name] = old
-        swept = [node for node in nodes if node.name in self.left]
-        await uninterrupted(self._remove())
+            steering = (taint for taint in node.spec.taints if taint.is_steering)
+            if old := [taint for taint in steering if lease or context.is_dry_run or taint.expired(now)]:
+                self._enter(node, old)
+                swept.append(node)
+        await self._remove_all()
         for node in swept:
-            if node.name not in self.left:
-                action.say(f"node/{node.name}", "cleared of a leftover steering taint", Severity.OK)
-                await action.record(node, "TaintSwept", "Cleared of a leftover steering taint")
+            if context.ledger.get("untaint", node).succeeded:
+                context.say(f"node/{node.name}", "cleared of a leftover steering taint", Severity.OK)
+                await context.record(node, "TaintSwept", "Cleared of a leftover steering taint")
         self._raise_if_left()
         return swept
 
     def state(self) -> list[str]:
         """Return lines that say which taints may be left and how to remove them; empty if none are."""
-        if not self.left:
-            return []
-        ref = self._action.monitor.ref
-        commands = [
-            ref.join("kubectl", "taint", "node", node, *(f"{taint.key}-" for taint in taints))
-            for node, taints in sorted(self.left.items())
-        ]
-        return [
-            f"Steering taints may be left on {', '.join(sorted(self.left))}: {self._cause}",
-            f"Remove them with `{self._action.command_for('rebalance', '--cleanup')}`, or:",
-            *commands,
-        ]
+        return taint_lines(self._open_results(), self._context.monitor.ref)
+
+    def _open_results(self) -> list[StepResult]:
+        return [result for result in self._context.ledger if result.taints]
+
+    def _enter(self, node: Node, taints: Sequence[Taint]) -> None:
+        self._context.ledger.enter(StepResult("untaint", node, "no_answer", taints=tuple(taints)))
 
     def _raise_if_left(self) -> None:
-        if self.left:
+        if self._open_results():
             raise GputopError("The clean-up failed.")
 
-    async def _remove(self, after: Awaitable[object] | None = None) -> None:
+    async def _remove_all(self, after: Awaitable[object] | None = None) -> None:
         """Remove the taints in `left`, once `after` has finished.
 
         This needs no Lease: it removes only the exact taints that were recorded, whose values name their run.
         """
-        if after is not None:
-            await after
+        context = self._context
 
-        async def untaint(node: str) -> None:
-            recorded = {(taint.key, taint.value) for taint in self.left[node]}
-            await edit_taints(self._action.api, node, lambda taint: (taint.key, taint.value) in recorded)
-            del self.left[node]
+        async def remove() -> None:
+            for attempt in range(CLEANUP_TRIES):
+                if left := self._open_results():
+                    await context.clock.sleep(context.timeouts.poll * 4 * attempt)
+                    await for_each(left, self._untaint)
 
-        for attempt in range(CLEANUP_TRIES):
-            await self._action.clock.sleep(self._action.timeouts.poll * 4 * attempt)
-            failures = await _write_nodes(list(self.left), untaint)
-            if not failures:
-                return
-            self._cause = str(next(iter(failures.values())))
+        try:
+            if after is not None:
+                with suppress(NoAnswerError):
+                    await context.clean_up(after)
+        finally:
+            with suppress(NoAnswerError):
+                await context.clean_up(remove())
+
+    async def _untaint(self, left: StepResult) -> None:
+        context, recorded = self._context, {(taint.key, taint.value) for taint in left.taints}
+        try:
+            await edit_taints(
+                context.api,
+                left.target.name,
+                lambda taint: (taint.key, taint.value) in recorded,
+                dry_run=context.is_dry_run,
+                retry=context.retry,
+            )
+        except GputopError as error:
+            context.ledger.enter(left._replace(reason="read_back_failed", detail=str(error)))
+        else:
+            context.ledger.enter(StepResult("untaint", left.target, "untainted"))

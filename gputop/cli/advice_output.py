@@ -3,8 +3,7 @@
 import os
 import shutil
 import sys
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Iterable
 
 import click
 
@@ -25,14 +24,6 @@ _COLOURS: dict[str, str] = {
     Severity.ERROR: "red",
     "command": "cyan",
 }
-
-
-def output_option(*formats: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """Return the `-o` option, with `table`, `json` and any further `formats`."""
-    choices = click.Choice(["table", "json", *formats])
-    return click.option(
-        "-o", "--output", type=choices, default="table", help="Output format. Default: table."
-    )
 
 
 def print_blocks(blocks: Iterable[Block]) -> None:

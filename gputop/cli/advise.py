@@ -6,10 +6,10 @@ import click
 
 from gputop.advice.capacity.answer import CapacityAdvice, CapacityQuery, ask_advice
 from gputop.advice.capacity.show import replica_remarks, show_advice
-from gputop.cli.advice_output import output_option, print_blocks, print_notices, read_period, ref_for_advice
+from gputop.cli.advice_output import print_blocks, print_notices, read_period, ref_for_advice
 from gputop.cli.connect import build_monitor
 from gputop.cli.options import Options, common_options
-from gputop.cli.output import print_json
+from gputop.cli.output import output_option, print_json
 from gputop.deviceplugin.rollout import as_yaml
 from gputop.feeds.monitor import Monitor
 from gputop.render.blocks import with_cluster_flags

@@ -6,10 +6,10 @@ import sys
 import click
 
 from gputop.advice.doctor.run import DoctorReport, by_severity, run_checks, show_doctor_report
-from gputop.cli.advice_output import output_option, print_blocks, ref_for_advice
+from gputop.cli.advice_output import print_blocks, ref_for_advice
 from gputop.cli.connect import build_monitor
 from gputop.cli.options import Options, cluster_ref_of, common_options
-from gputop.cli.output import print_json
+from gputop.cli.output import output_option, print_json
 from gputop.deviceplugin.check_file import check_file
 from gputop.feeds.monitor import Monitor
 from gputop.model.finding import error

@@ -11,6 +11,7 @@ from typing import NoReturn
 import click
 
 from gputop import __version__
+from gputop.actions.registry import ACTIONS
 from gputop.cli.options import Options, common_options
 from gputop.cli.output import warn
 from gputop.util.errors import GputopError
@@ -22,15 +23,9 @@ COMMANDS = {
     "why": ("why", "Explain why a pod is Pending, or what slows it down."),
     "advise": ("advise", "Estimate how many more sessions fit, and how many replicas to set."),
     "report": ("report", "Summarise past GPU use by namespace, workload or label."),
-    "cordon": ("cordon", "Mark nodes as unschedulable."),
-    "uncordon": ("cordon", "Mark nodes as schedulable."),
-    "drain": ("drain", "Cordon nodes and evict their pods, after a preview."),
-    "evict": ("evict", "Evict pods, after a preview."),
-    "rebalance": ("rebalance", "Move pods off overloaded GPUs, or pack them onto fewer nodes."),
-    "enforce": ("enforce", "Evict the pod furthest over its VRAM budget on a full GPU."),
+    **{spec.name: ("actions", spec.summary) for spec in ACTIONS.values()},
     "completion": ("completion", "Print the shell completion script."),
 }
-_ACTION_COMMANDS = ("cordon", "uncordon", "drain", "evict", "rebalance", "enforce")
 
 _EXAMPLES = """\b
 Examples:
@@ -105,7 +100,7 @@ def main() -> None:
         context = error.ctx
         hint = f" See {context.command_path} --help." if context else ""
         # kubectl exits 1 on a usage error, so the action commands, which mirror its own, do too.
-        _fail(error.format_message() + hint, 1 if context and context.info_name in _ACTION_COMMANDS else 2)
+        _fail(error.format_message() + hint, 1 if context and context.info_name in ACTIONS else 2)
     except click.ClickException as error:
         _fail(error.format_message(), error.exit_code)
     except GputopError as error:

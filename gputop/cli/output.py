@@ -4,12 +4,20 @@ import csv
 import io
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import click
 
 from gputop.util.text import csv_cell, printable_lines
+
+
+def output_option(*formats: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Return the `-o` option, with `table`, `json` and any further `formats`."""
+    choices = click.Choice(["table", "json", *formats])
+    return click.option(
+        "-o", "--output", type=choices, default="table", help="Output format. Default: table."
+    )
 
 
 def say(text: str = "") -> None:

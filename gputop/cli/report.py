@@ -12,10 +12,10 @@ from gputop.advice.report.build import Report, ReportQuery, ask_report
 from gputop.advice.report.html import html_page
 from gputop.advice.report.show import show_report
 from gputop.advice.report.totals import Price, PriceUnit, ReportRow
-from gputop.cli.advice_output import output_option, print_blocks, read_period
+from gputop.cli.advice_output import print_blocks, read_period
 from gputop.cli.connect import build_monitor
 from gputop.cli.options import Options, common_options
-from gputop.cli.output import print_csv, print_json, warn
+from gputop.cli.output import output_option, print_csv, print_json, warn
 from gputop.util.clock import SYSTEM_CLOCK
 from gputop.util.errors import InputError
 from gputop.util.text import excerpt

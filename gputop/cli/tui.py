@@ -5,9 +5,11 @@ import os
 import sys
 from dataclasses import replace
 
+from gputop.actions.preview import CANCELLED
 from gputop.cli.connect import build_monitor
 from gputop.cli.options import Options
 from gputop.cli.output import warn
+from gputop.cli.signals import on_stop_signals, outlast_the_terminal
 from gputop.feeds.local import LocalFeed
 from gputop.kube.auth.kubeconfig import list_contexts
 
@@ -51,8 +53,15 @@ async def _run(options: Options) -> int:
                 _for_context(options, context, monitor.api.context if monitor.api else "")
             ),
         )
-        await app.run_async()
-    return app.return_code or 0
+        signals: list[int] = []
+
+        def quit_cleanly(number: int) -> None:
+            signals.append(number)
+            app.exit()
+
+        with on_stop_signals(quit_cleanly), outlast_the_terminal():
+            await app.run_async()
+    return CANCELLED if signals else app.return_code or 0
 
 
 def _for_context(options: Options, context: str, initial_context: str) -> Options:

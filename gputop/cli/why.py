@@ -6,10 +6,10 @@ import click
 
 from gputop.advice.why.answer import Explanation, ask_why
 from gputop.advice.why.show import show_why
-from gputop.cli.advice_output import output_option, print_blocks, print_notices, ref_for_advice
+from gputop.cli.advice_output import print_blocks, print_notices, ref_for_advice
 from gputop.cli.connect import build_monitor
 from gputop.cli.options import Options, common_options
-from gputop.cli.output import print_json
+from gputop.cli.output import output_option, print_json
 from gputop.feeds.monitor import Monitor
 from gputop.render.blocks import with_cluster_flags
 

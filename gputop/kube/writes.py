@@ -128,6 +128,7 @@ async def edit_taints(
     drop: Callable[[Taint], bool],
     add: Sequence[Taint] = (),
     *,
+    dry_run: bool = False,
     retry: Retry = DEFAULT_RETRY,
 ) -> bool:
     """Remove the taints that `drop` selects and append `add`. Return whether the node was changed.
@@ -140,7 +141,7 @@ async def edit_taints(
         return None if taints == node.spec.taints else {"spec": {"taints": taints or None}}
 
     try:
-        return await _edit_node(api, name, edit, {}, retry)
+        return await _edit_node(api, name, edit, _dry_run_params(dry_run), retry)
     except ApiError as error:
         if error.status == 404:
             return False

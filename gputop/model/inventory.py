@@ -24,6 +24,7 @@ _GPU_NODE_LABELS = (
     "gpu",
 )
 _VENDOR_LABELS = ("accelerator", "kubernetes.azure.com/accelerator", "gpu-type")
+UPGRADE_STATE = "nvidia.com/gpu-driver-upgrade-state"
 _IDLE_UPGRADE_STATES = ("", "upgrade-done", "upgrade-required", "upgrade-failed")
 
 
@@ -91,7 +92,7 @@ def driver_changing(node: Node) -> bool:
     labels = node.metadata.labels
     return (
         driver_paused(node)
-        or labels.get("nvidia.com/gpu-driver-upgrade-state", "") not in _IDLE_UPGRADE_STATES
+        or labels.get(UPGRADE_STATE, "") not in _IDLE_UPGRADE_STATES
         or labels.get("nvidia.com/mig.config.state") in ("pending", "rebooting")
     )
 

@@ -1,15 +1,18 @@
 """The drain plan: which pods are removed, by kubectl's rules, and what happens to each."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from gputop.model.base import Record
 from gputop.model.fleet import Fleet, NodeView
-from gputop.model.k8s.objects import Pod
+from gputop.model.k8s.objects import Node, Pod
 from gputop.model.k8s.pod_dependencies import PodDependencies, owner_key
 from gputop.model.k8s.selector import parse_selector
+from gputop.plan.cordon import cordon_step
 from gputop.plan.eviction_outcomes import EvictionOutcome, simulate_evictions
 from gputop.plan.fit import Placement
+from gputop.plan.steps import Step, removal_step
+from gputop.plan.why import Why
 
 
 class DrainOptions(Record, frozen=True, kw_only=True):
@@ -35,7 +38,7 @@ class SkippedPod(NamedTuple):
     """A pod that a drain does not remove. If `blocks` is set, the whole drain is refused."""
 
     pod: Pod
-    text: str
+    text: Why
     blocks: bool = False
 
 
@@ -44,7 +47,7 @@ class DrainPlan(NamedTuple):
 
     outcomes: tuple[EvictionOutcome, ...]
     kept: tuple[SkippedPod, ...]
-    refusals: tuple[str, ...]
+    refusals: tuple[Why, ...]
 
 
 def is_overdue_terminating(pod: Pod, options: DrainOptions, now: float) -> bool:
@@ -55,35 +58,37 @@ def is_overdue_terminating(pod: Pod, options: DrainOptions, now: float) -> bool:
 
 def skip_reason(pod: Pod, options: DrainOptions, related: PodDependencies, now: float) -> SkippedPod | None:
     """Return why the drain skips the pod, or None to remove it. These are kubectl's filters, in order."""
+
+    def stays(code: str, text: str) -> SkippedPod:
+        return SkippedPod(pod, Why(text, code))
+
+    def blocks(code: str, text: str) -> SkippedPod:
+        return SkippedPod(pod, Why(text, code), blocks=True)
+
     if is_overdue_terminating(pod, options, now):
-        return SkippedPod(pod, "has been Terminating for longer than --skip-wait-for-delete-timeout")
+        return stays("overdue", "has been Terminating for longer than --skip-wait-for-delete-timeout")
     owner = owner_key(pod)
     owner_kind, owner_namespace, _ = owner
     if owner_kind == "DaemonSet" and not pod.finished:
         if owner in related.forbidden:
-            return SkippedPod(
-                pod,
-                f"its DaemonSet cannot be read: ask for 'get' on daemonsets in {owner_namespace}",
-                blocks=True,
-            )
+            text = f"its DaemonSet cannot be read: ask for 'get' on daemonsets in {owner_namespace}"
+            return blocks("forbidden", text)
         if owner not in related.workloads or related.owner_of(pod) is not None:
             if options.ignore_daemonsets:
-                return SkippedPod(pod, "DaemonSet pod")
-            return SkippedPod(pod, "DaemonSet pod: use --ignore-daemonsets to leave it", blocks=True)
+                return stays("daemonset", "DaemonSet pod")
+            return blocks("daemonset", "DaemonSet pod: use --ignore-daemonsets to leave it")
         if not options.force:
-            return SkippedPod(
-                pod, "its DaemonSet is gone, so it would be lost for good: use --force", blocks=True
-            )
+            return blocks("no_controller", "its DaemonSet is gone, so it would be lost for good: use --force")
     if pod.mirror:
-        return SkippedPod(pod, "static pod")
+        return stays("static_pod", "static pod")
     if pod.finished:
         return None
-    problems = []
+    problems = {}
     if not options.delete_emptydir_data and any(volume.empty_dir for volume in pod.spec.volumes):
-        problems.append("would lose its emptyDir data: use --delete-emptydir-data")
+        problems["emptydir"] = "would lose its emptyDir data: use --delete-emptydir-data"
     if not options.force and pod.metadata.controller is None:
-        problems.append("has no controller, so it would be lost for good: use --force")
-    return SkippedPod(pod, "; ".join(problems), blocks=True) if problems else None
+        problems["no_controller"] = "has no controller, so it would be lost for good: use --force"
+    return blocks(next(iter(problems)), "; ".join(problems.values())) if problems else None
 
 
 def plan_drain(
@@ -103,17 +108,52 @@ def plan_drain(
     outcomes = simulate_evictions(
         to_remove, Placement(fleet, related), closed=set(nodes), by_delete=options.disable_eviction
     )
-    refusals = [f"{skipped.pod.key}: {skipped.text}" for skipped in kept if skipped.blocks]
+    refusals = [Why(f"{skip.pod.key}: {skip.text}", skip.text.code) for skip in kept if skip.blocks]
     if options.wait_ready:
-        stuck = [outcome for outcome in outcomes if outcome.kind in ("pending", "harmed")]
-        refusals += [f"--wait-ready cannot be met: {outcome.pod.key} {outcome.text}" for outcome in stuck]
-    if options.wait_idle:
-        foreign_nodes = (name for name in nodes if fleet.by_name[name].foreign)
         refusals += [
-            f"--wait-idle cannot be met: the readings for {name} belong to another cluster"
-            for name in foreign_nodes
+            Why(f"--wait-ready cannot be met: {outcome.pod.key} {outcome.text}", "cannot_wait")
+            for outcome in outcomes
+            if outcome.kind in ("pending", "harmed")
+        ]
+    if options.wait_idle:
+        refusals += [
+            Why(
+                f"--wait-idle cannot be met: the readings for {name} belong to another cluster", "cannot_wait"
+            )
+            for name in nodes
+            if fleet.by_name[name].foreign
         ]
     return DrainPlan(tuple(outcomes), tuple(kept), tuple(refusals))
+
+
+def drain_steps(nodes: Sequence[Node], plan: DrainPlan, options: DrainOptions) -> tuple[Step, ...]:
+    """Return the steps of a drain. A node that is cordoned already is still checked, so none is skipped."""
+    by_delete = options.disable_eviction
+    return (
+        *(cordon_step(node)._replace(skipped=False) for node in nodes),
+        *(Step("delete" if by_delete else "evict", kept.pod, kept.text, skipped=True) for kept in plan.kept),
+        *(removal_step(outcome, by_delete=by_delete) for outcome in plan.outcomes),
+        *(
+            Step("drain", node, Why("will be checked for its cordon and its pods", "requested"))
+            for node in nodes
+        ),
+    )
+
+
+def pods_left(pods: Iterable[Pod], options: DrainOptions, kept: Collection[str], now: float) -> list[Pod]:
+    """Return those of a node's pods that keep it from being drained.
+
+    `kept` has the uids of the pods that the drain has skipped. A new DaemonSet pod or static pod does not
+    count either, since it comes whatever the cordon says, and nor does a pod that has finished.
+    """
+    selector = parse_selector(options.pod_selector)
+    return [
+        pod
+        for pod in pods
+        if selector.matches(pod.metadata.labels)
+        and not (pod.uid in kept or pod.mirror or pod.finished or owner_key(pod)[0] == "DaemonSet")
+        and not is_overdue_terminating(pod, options, now)
+    ]
 
 
 def uses_gpu(pod: Pod, view: NodeView | None) -> bool:

@@ -3,7 +3,7 @@
 Time-slicing does not limit a pod's VRAM, so eviction is the only way to enforce a VRAM budget.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from gputop.model.base import Record
@@ -13,9 +13,12 @@ from gputop.model.k8s.pod_dependencies import PodDependencies
 from gputop.model.k8s.selector import parse_selector
 from gputop.model.settings import Settings
 from gputop.model.snapshot import Gpu, PodUse
+from gputop.plan.caps import CapTracker
 from gputop.plan.eviction_filters import eviction_blockers
 from gputop.plan.gpu_allocation import SUSTAINED_SECONDS, pod_of
 from gputop.plan.preconditions import require_complete_view
+from gputop.plan.steps import Step
+from gputop.plan.why import Why
 from gputop.util.units import format_bytes, format_duration
 
 OWNER_PAUSE_SECONDS = 3600
@@ -36,7 +39,7 @@ class EnforceDecision(NamedTuple):
 
     node: str
     gpu: Gpu
-    text: str
+    text: Why
     """Why `pod` is evicted, or why no pod is."""
     pod: Pod | None = None
     early: bool = False
@@ -88,6 +91,30 @@ def plan_enforce(
     return [enforcer.decide(view, gpu, _threshold(view, settings)) for view, gpu in gpus]
 
 
+def hold_at_caps(decisions: Iterable[EnforceDecision], caps: CapTracker) -> list[EnforceDecision]:
+    """Return the decisions, with each eviction that would exceed a cap held back."""
+    return [
+        decision._replace(text=Why(f"{decision.text}, but evicting it {cap}", "cap"), pod=None, held=True)
+        if decision.pod and (cap := caps.spend(decision.pod))
+        else decision
+        for decision in decisions
+    ]
+
+
+def enforce_steps(decisions: Iterable[EnforceDecision], fleet: Fleet) -> tuple[Step, ...]:
+    """Return a step for each decision. Where no pod is evicted, the step is skipped and names the node."""
+    return tuple(
+        Step(
+            "evict",
+            target,
+            Why(f"GPU {decision.gpu.index}: {decision.text}", decision.text.code),
+            not decision.pod,
+        )
+        for decision in decisions
+        if (target := decision.pod or fleet.by_name[decision.node].node)
+    )
+
+
 def _threshold(view: NodeView, settings: Settings) -> float:
     """Return the fill ratio above which a GPU is nearly full.
 
@@ -109,9 +136,8 @@ class _Enforcer(NamedTuple):
         pods = [(use, pod_of(use, view)) for use in gpu.pods]
         leaving = any(use.memory_used_bytes and (pod is None or pod.terminating) for use, pod in pods)
         if leaving or self.now - self.history.get(gpu.uuid, -SUSTAINED_SECONDS) < SUSTAINED_SECONDS:
-            return EnforceDecision(
-                view.name, gpu, "a pod has just left the GPU, so it is measured again first"
-            )
+            why = Why("a pod has just left the GPU, so it is measured again first", "measuring")
+            return EnforceDecision(view.name, gpu, why)
         over_budget = [
             (use, pod) for use, pod in pods if pod is not None and self._is_over_enforced_budget(use)
         ]
@@ -121,7 +147,7 @@ class _Enforcer(NamedTuple):
             text = f"no pod is over {which} VRAM budget"
             if any(use.over_budget_bytes for use in gpu.pods):
                 text += " (--fair-share enforces fair shares too)"
-            return EnforceDecision(view.name, gpu, text)
+            return EnforceDecision(view.name, gpu, Why(text, "within_budget"))
         excess = (gpu.memory_used_bytes or 0) - threshold * (gpu.memory_usable_bytes or 0)
         non_pod_bytes = (gpu.host_memory_bytes or 0) + (gpu.unattributed_memory_bytes or 0)
         not_evicted: list[str] = []
@@ -131,9 +157,9 @@ class _Enforcer(NamedTuple):
                     not_evicted.append(
                         f"{format_bytes(non_pod_bytes)} of host or unattributed memory fills it"
                     )
-                return EnforceDecision(
-                    view.name, gpu, "; ".join(not_evicted), held=use is not over_budget[0][0]
-                )
+                held = use is not over_budget[0][0]
+                why = Why("; ".join(not_evicted), "blocked" if held else "host_memory")
+                return EnforceDecision(view.name, gpu, why, held=held)
             # A pod that is less over budget is evicted in place of a blocked one only if its own excess
             # is what fills the GPU.
             if not_evicted and use.over_budget_bytes < excess:
@@ -143,7 +169,7 @@ class _Enforcer(NamedTuple):
             not_evicted.append(
                 f"{pod.key} is {format_bytes(use.over_budget_bytes)} over, but {'; '.join(reasons)}"
             )
-        return EnforceDecision(view.name, gpu, "; ".join(not_evicted), held=True)
+        return EnforceDecision(view.name, gpu, Why("; ".join(not_evicted), "blocked"), held=True)
 
     def _is_over_enforced_budget(self, use: PodUse) -> bool:
         return use.over_budget_bytes > 0 and (use.budget_kind == "explicit" or self.options.fair_share)
@@ -171,8 +197,7 @@ class _Enforcer(NamedTuple):
         text = f"{pod.key} uses {used} against a {kind} of {budget}"
         if (gpu.nearly_full_seconds or 0) < SUSTAINED_SECONDS:
             seen = format_duration(gpu.nearly_full_seconds or 0)
-            return EnforceDecision(
-                view.name, gpu, f"{text}, but the GPU has been seen full for only {seen}", early=True
-            )
+            why = Why(f"{text}, but the GPU has been seen full for only {seen}", "measuring")
+            return EnforceDecision(view.name, gpu, why, early=True)
         self.history[owner_of(pod)] = self.now
-        return EnforceDecision(view.name, gpu, text, pod)
+        return EnforceDecision(view.name, gpu, Why(text, "over_budget"), pod)

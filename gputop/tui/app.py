@@ -11,6 +11,7 @@ from textual.screen import Screen
 from textual.widgets import ContentSwitcher, Input
 from textual.worker import Worker
 
+from gputop.actions.registry import ACTIONS
 from gputop.feeds.monitor import Monitor
 from gputop.model.fleet import Fleet
 from gputop.render.pod_rows import NamespaceRow
@@ -28,7 +29,6 @@ from gputop.util.errors import GputopError
 from gputop.util.text import printable_lines
 
 TABS = ("nodes", "pods", "namespaces", "targets", "waiting", "events")
-_ACTION_KEYS = {"c": "cordon", "u": "uncordon", "r": "drain", "b": "rebalance", "e": "evict"}
 _ADVICE_KEYS = {"w": "why", "D": "doctor", "A": "advise", "R": "report"}
 _LARGE_FLEET_NODES = 200
 _INPUT_PAUSE_SECONDS = 0.05
@@ -53,7 +53,7 @@ class GputopApp(App[None]):
     ALLOW_SELECT = False
     BINDINGS = [
         *(Binding(str(number), f"page('{name}')") for number, name in enumerate(TABS, 1)),
-        *(Binding(key, f"write('{kind}')") for key, kind in _ACTION_KEYS.items()),
+        *(Binding(spec.key, f"write('{spec.name}')") for spec in ACTIONS.values() if spec.key),
         *(Binding(key, f"answer('{kind}')") for key, kind in _ADVICE_KEYS.items()),
         Binding("slash", "filter"),
         Binding("escape", "escape"),
@@ -310,15 +310,9 @@ class GputopApp(App[None]):
         for number, name in enumerate(TABS, 1):
             title = f"Show {header.tab_title(name)}"
             yield SystemCommand(title, f"Key {number}", partial(self.action_page, name))
-        for key, kind in _ACTION_KEYS.items():
-            yield SystemCommand(
-                kind.capitalize(), f"Shows a preview first. Key {key}", partial(self.action_write, kind)
-            )
-        yield SystemCommand(
-            "Enforce",
-            "Enforce the pods' VRAM budgets. Shows a preview first",
-            partial(self.action_write, "enforce"),
-        )
+        for spec in ACTIONS.values():
+            text = f"{spec.summary} Key {spec.key}" if spec.key else spec.summary
+            yield SystemCommand(spec.name.capitalize(), text, partial(self.action_write, spec.name))
         for key, kind in _ADVICE_KEYS.items():
             yield SystemCommand(kind.capitalize(), f"Key {key}", partial(self.action_answer, kind))
         yield SystemCommand("Switch context", "Key x", self.action_contexts)

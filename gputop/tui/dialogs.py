@@ -8,6 +8,7 @@ from textual.content import Content
 from textual.screen import ModalScreen
 from textual.widgets import OptionList
 
+from gputop.actions.registry import ACTIONS
 from gputop.tui.glyphs import SLICE_MARKS
 from gputop.tui.lines import Line, Lines, Span
 from gputop.tui.pages.shared_columns import wrapped
@@ -26,8 +27,11 @@ _HELP = {
         ("Space", "mark a row, to act on several"),
     ),
     "Actions (each shows a preview first)": (
-        ("c  u  r", "cordon, uncordon, drain"),
-        ("b  e", "rebalance; evict a pod"),
+        (
+            "  ".join(spec.key for spec in ACTIONS.values() if spec.key),
+            ", ".join(spec.name for spec in ACTIONS.values() if spec.key),
+        ),
+        (":", ", ".join(spec.name for spec in ACTIONS.values() if not spec.key) + ", in the command palette"),
     ),
     "Diagnostics": (
         ("w", "explain why a pod is Pending, or what limits it"),
@@ -55,7 +59,7 @@ def help_lines(width: int) -> list[Line]:
     for heading, entries in _HELP.items():
         lines += [
             [Span(heading, "strong")],
-            *([Span(f"  {keys:<12}", "key"), Span(text)] for keys, text in entries),
+            *([Span(f"  {keys:<15}", "key"), Span(text)] for keys, text in entries),
             [],
         ]
     return lines[:-1]

@@ -1,5 +1,6 @@
 """Run blocking calls from async code on threads that never hold up the program's exit."""
 
+import asyncio
 import queue
 import threading
 from collections.abc import Callable
@@ -35,6 +36,14 @@ class DaemonThreadPool(Executor):
         for _ in range(self._thread_count):
             self._jobs.put(None)
         self._jobs, self._idle, self._thread_count = queue.SimpleQueue(), threading.Semaphore(0), 0
+
+
+_BACKGROUND = DaemonThreadPool()
+
+
+async def in_background(function: Callable[..., T], *arguments: Any) -> T:
+    """Like `asyncio.to_thread`, but a program that is told to stop does not wait for the call to end."""
+    return await asyncio.wrap_future(_BACKGROUND.submit(function, *arguments))
 
 
 def _work(jobs: queue.SimpleQueue[_Job | None], idle: threading.Semaphore) -> None:

@@ -28,7 +28,6 @@ from tests.lab.processes import wait_for
 from tests.lab.prometheus import Prometheus
 
 
-
 @pytest.fixture
 def cards(cluster):
     """`n-0` is furthest over its budget, and `n-1` is the largest."""

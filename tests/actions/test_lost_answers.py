@@ -32,7 +32,7 @@ from tests.lab.processes import eventually, wait_for
 
 OWNED = {"owner": ("ReplicaSet", "web")}
 LOST = pytest.mark.parametrize("fault", [answer_504, drop_answer])
-IMPATIENT = {"timeouts": QUICK._replace(read_back=0.3, outage=0.3)} if hasattr(QUICK, "outage") else {}
+IMPATIENT = {"timeouts": QUICK._replace(read_back=0.3, outage=0.3)}
 
 
 def then_silence(gateway, fault):

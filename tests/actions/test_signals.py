@@ -12,7 +12,6 @@ import struct
 import subprocess
 import sys
 import termios
-import threading
 from contextlib import contextmanager, suppress
 
 import pytest
@@ -27,6 +26,10 @@ import gputop.kube.client
 from gputop.cli.main import main
 gputop.kube.client.READ_SECONDS = 86400
 main()
+"""
+NEVER_GIVES_UP = """
+from gputop.actions.base import Timeouts
+Timeouts.__new__.__defaults__ = Timeouts(stop=86400)
 """
 
 
@@ -85,9 +88,8 @@ def test_timeout_ends_a_drain_when_the_api_server_hangs(gateway, one_pod, when, 
 
 def test_a_second_ctrl_c_ends_a_drain_when_the_api_server_hangs(cluster, gateway, one_pod):
     hang_from(gateway, is_real_eviction)
-    never_gives_up = "from gputop.actions.base import Timeouts as T\nT.__new__.__defaults__ = T()._replace(stop=86400)"
     words = patient(gateway, "drain", "a", "--yes")
-    words[2] = (never_gives_up if os.environ.get("OLD") is None else "") + words[2]
+    words[2] = NEVER_GIVES_UP + words[2]
     with started(words) as run:
         wait_for(lambda: gateway.injected)
         run.send_signal(signal.SIGINT)
@@ -106,7 +108,7 @@ class Terminal:
         self.ours, self.theirs = pty.openpty()
         fcntl.ioctl(self.ours, termios.TIOCSWINSZ, struct.pack("4H", 40, 140, 0, 0))
         os.set_blocking(self.ours, False)
-        self._output, self._lock = b"", threading.Lock()
+        self._output = b""
 
     def output(self):
         with suppress(OSError):

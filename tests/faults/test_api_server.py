@@ -4,9 +4,9 @@ import asyncio
 from concurrent.futures import ThreadPoolExecutor
 
 from gputop.util.units import MIB
-from tests.lab.gateway import Gateway
 from tests.faults.rig import comes_up, goes_down, injected, logged, scraped
 from tests.lab.exporter import Exporter, GpuNode
+from tests.lab.gateway import Gateway
 from tests.tui.driving import screen
 
 EAGER = "from gputop.kube import watch\nwatch.LONGEST_PAUSE_SECONDS = 1\n"

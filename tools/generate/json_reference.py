@@ -10,6 +10,7 @@ from typing import Any
 
 from msgspec import inspect
 
+from gputop.actions.json_report import ActionReport
 from gputop.advice.capacity.answer import CapacityAdvice
 from gputop.advice.doctor.run import DoctorReport
 from gputop.advice.report.build import Report
@@ -41,6 +42,7 @@ A name ends in its unit: `_bytes`, `_seconds`, or `_ratio` from 0 to 1. Commands
 | `gputop why -o json` | [Explanation](#explanation) |
 | `gputop advise -o json` | [CapacityAdvice](#capacityadvice) |
 | `gputop report -o json` | [Report](#report) |
+| `-o json` of `cordon`, `uncordon`, `drain`, `evict`, `rebalance` and `enforce` | [ActionReport](#actionreport) |
 | `/snapshot` of a node exporter | [NodeSnapshot](#nodesnapshot) |
 | `/snapshot` of the cluster exporter | [ClusterSnapshot](#clustersnapshot) |
 
@@ -85,7 +87,7 @@ An unknown value is an empty cell. The columns mean the same as the JSON fields.
 """
 _ROOTS = (
     *(PendingPod, Inventory, SliceCount, NodeSnapshot, ClusterSnapshot),
-    *(DoctorReport, Explanation, CapacityAdvice, Report),
+    *(DoctorReport, Explanation, CapacityAdvice, Report, ActionReport),
 )
 _SCALARS = {
     inspect.StrType: "string",

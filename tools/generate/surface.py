@@ -8,6 +8,7 @@ import click
 import msgspec
 from msgspec import inspect
 
+from gputop.actions.json_report import ActionReport
 from gputop.advice.capacity.answer import CapacityAdvice
 from gputop.advice.doctor.run import DoctorReport
 from gputop.advice.report.build import Report
@@ -32,6 +33,7 @@ _TYPED = {
     "json why .": Explanation,
     "json advise .": CapacityAdvice,
     "json report .": Report,
+    "json action .": ActionReport,
 }
 
 

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Iterator, Sequence
 from shlex import quote
 
+from gputop.actions.registry import ACTIONS
 from gputop.advice.doctor.nodes import logs_of, unhealthy_pods
 from gputop.feeds.discovery import DiscoveryFeed, exporter_port, is_cluster_exporter
 from gputop.feeds.monitor import Monitor
@@ -42,7 +43,10 @@ _READS = (
     ("watch", "nodes", "", "live updates in the TUI"),
     ("watch", "pods", "", "live updates in the TUI"),
 )
-_WRITES = (("patch", "nodes", "", "cordon and rebalance"), ("create", "pods", "eviction", "drain and evict"))
+_WRITES = tuple(
+    (*permission, name_list((spec.name for spec in ACTIONS.values() if need in spec.needs), len(ACTIONS)))
+    for need, permission in (("nodes", ("patch", "nodes", "")), ("eviction", ("create", "pods", "eviction")))
+)
 
 
 def check_feeds(monitor: Monitor, fleet: Fleet) -> Iterator[Finding]:

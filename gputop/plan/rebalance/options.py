@@ -20,3 +20,5 @@ class RebalanceOptions(Record, frozen=True, kw_only=True):
     """Comma-separated names of the nodes to move pods off. Empty for all."""
     namespace: str = ""
     timeout: float = 300
+    show_all: bool = False
+    """Affects only the preview."""

@@ -15,7 +15,7 @@ from textual.widgets import Button, Checkbox, Input
 
 from gputop.actions.base import Action
 from gputop.actions.cordon import Cordon
-from gputop.actions.preview import ActionResult, Preview, Progress
+from gputop.actions.preview import CANCELLED, ActionResult, Preview, Progress
 from gputop.model.severity import Severity
 from gputop.tui.actions.options_form import OptionsForm
 from gputop.tui.actions.preview_lines import paragraphs, preview_body, preview_head, progress_lines
@@ -128,7 +128,9 @@ class ActionDialog(ModalScreen[None]):
     def action_cancel(self) -> None:
         """Stop the action if it is running, or else close the dialog."""
         if self._execution is not None and self.result is None:
-            self._show_message(["Stopping, and cleaning up…"], "warn")
+            if self._execution.cancelling():
+                self.action.stopping.force()
+            self._show_message(["Stopping, and cleaning up… Stop again to cut the clean-up short."], "warn")
             self._execution.cancel()
         elif self.is_current:
             self.dismiss()
@@ -191,7 +193,7 @@ class ActionDialog(ModalScreen[None]):
         self._body.scroll_home(animate=False)
         await asyncio.wait([task])
         self.result = result = (
-            ActionResult(1, ("Cancelled before anything was changed.",))
+            ActionResult(CANCELLED, ("Cancelled before anything was changed.",))
             if task.cancelled()
             else task.result()
         )

@@ -12,7 +12,7 @@ from gputop.tui.lines import SEVERITY_ROLES, Line, Span, fit, shorten
 from gputop.util.text import printable
 
 MAX_ROWS = 300
-"""The most rows shown of one table. The CLI prints them all."""
+"""The most rows shown of one table."""
 
 _SIGNS = {Severity.ERROR: "✗", Severity.WARNING: "!", Severity.OK: "✓"}
 

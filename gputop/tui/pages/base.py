@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Generic
 from textual.app import ComposeResult
 from textual.containers import Vertical
 
+from gputop.actions.registry import ACTIONS
 from gputop.tui.columns import Row
 from gputop.tui.lines import Line, Lines
 from gputop.tui.list_table import ListTable
@@ -14,13 +15,15 @@ from gputop.tui.view_context import Selection, ViewContext
 Keys = tuple[tuple[str, str, str], ...]
 """Key hints. Each is a key, its label and the action that a click runs."""
 
-NODE_KEYS: Keys = (
-    ("c", "cordon", "write('cordon')"),
-    ("u", "uncordon", "write('uncordon')"),
-    ("r", "drain", "write('drain')"),
-    ("b", "rebalance", "write('rebalance')"),
-)
-POD_KEYS: Keys = (("e", "evict", "write('evict')"), ("w", "why", "answer('why')"))
+
+def action_keys(*subjects: str) -> Keys:
+    """Return the key hints of the actions that act on `nodes`, `pods` or the `fleet`."""
+    specs = (spec for spec in ACTIONS.values() if spec.key and spec.acts_on in subjects)
+    return tuple((spec.key, spec.name, f"write('{spec.name}')") for spec in specs)
+
+
+NODE_KEYS = action_keys("nodes", "fleet")
+POD_KEYS: Keys = (*action_keys("pods"), ("w", "why", "answer('why')"))
 
 
 class Page(Vertical):

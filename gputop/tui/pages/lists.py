@@ -11,7 +11,7 @@ from gputop.tui.columns import REST, Column, number_column, plain_table, text_co
 from gputop.tui.header import VERDICT_MARKS
 from gputop.tui.lines import Line, Span, rule
 from gputop.tui.list_table import ListTable
-from gputop.tui.pages.base import NODE_KEYS, TablePage
+from gputop.tui.pages.base import TablePage, action_keys
 from gputop.tui.pages.shared_columns import wrapped
 from gputop.tui.view_context import ViewContext
 from gputop.util.units import DASH, format_count, format_duration
@@ -48,7 +48,7 @@ _OFFENDER_COLUMNS: list[Column[Offender]] = [
 class TargetsPage(TablePage[Verdict]):
     """The targets and their verdicts, with the offenders of the current target below."""
 
-    KEYS = (("D", "doctor", "answer('doctor')"), ("A", "advise", "answer('advise')"), NODE_KEYS[3])
+    KEYS = (("D", "doctor", "answer('doctor')"), ("A", "advise", "answer('advise')"), *action_keys("fleet"))
 
     def __init__(self) -> None:
         super().__init__("targets", ListTable(_TARGET_COLUMNS, lambda verdict: verdict.name))
@@ -138,7 +138,7 @@ _EVENT_COLUMNS: list[Column[FleetEvent]] = [
 class EventsPage(TablePage[FleetEvent]):
     """Recent XIDs, OOM kills and gputop actions."""
 
-    KEYS = (("⏎", "open node", "open"), *NODE_KEYS[:3])
+    KEYS = (("⏎", "open node", "open"), *action_keys("nodes"))
     EMPTY = "No XID, OOM kill or action has been seen."
 
     def __init__(self) -> None:

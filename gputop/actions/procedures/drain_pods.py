@@ -1,0 +1,125 @@
+"""The removal of a node's pods in a drain: at once or each when idle, and the wait for their replacements."""
+
+from collections.abc import Sequence
+
+from gputop.actions.context import ActionContext
+from gputop.actions.evictor import PodEvictor
+from gputop.actions.replacements import ReplacementTracker, describe_replacement
+from gputop.actions.stopping import run_all
+from gputop.model.fleet import Fleet
+from gputop.model.k8s.objects import Node, Pod
+from gputop.model.severity import Severity
+from gputop.plan.drain import DrainOptions, idle_seconds, is_overdue_terminating, uses_gpu
+from gputop.plan.eviction_outcomes import EvictionOutcome
+from gputop.util.errors import GputopError
+from gputop.util.units import format_duration
+
+
+class PodRemover:
+    """Removes the pods of a drain, one node at a time."""
+
+    def __init__(
+        self,
+        context: ActionContext,
+        options: DrainOptions,
+        fleet: Fleet,
+        outcomes: Sequence[EvictionOutcome],
+        nodes: Sequence[Node],
+    ) -> None:
+        self.evictor = PodEvictor(
+            context, "in a drain", grace_period=options.grace_period, by_delete=options.disable_eviction
+        )
+        self._context = context
+        self._options = options
+        self._replacements = ReplacementTracker(fleet, [outcome.pod for outcome in outcomes])
+        self._outcomes: dict[str, list[EvictionOutcome]] = {node.name: [] for node in nodes}
+        for outcome in outcomes:
+            self._outcomes[outcome.pod.spec.node_name].append(outcome)
+
+    def count_on(self, node: Node) -> int:
+        return len(self._outcomes[node.name])
+
+    async def remove_from(self, node: Node) -> bool:
+        """Remove the node's pods, and return whether all of them are gone."""
+        outcomes, view = self._outcomes[node.name], self._context.monitor.fleet().by_name.get(node.name)
+        # With --wait-idle, pods without a GPU are removed last, since the sessions may depend on them.
+        when_idle = [
+            outcome for outcome in outcomes if self._options.wait_idle and uses_gpu(outcome.pod, view)
+        ]
+        rest = [outcome for outcome in outcomes if not any(outcome is other for other in when_idle)]
+        done = await run_all(self._remove(outcome, when_idle=True) for outcome in when_idle)
+        return all(done) and await self._remove_all(rest)
+
+    async def _remove_all(self, outcomes: Sequence[EvictionOutcome]) -> bool:
+        if self._options.disable_eviction:
+            # As in kubectl, deletes are sent one by one and stop at the first failure.
+            for outcome in outcomes:
+                try:
+                    await self.evictor.send(outcome.pod)
+                except GputopError as error:
+                    self.evictor.fail(outcome.pod, error)
+                    return False
+        return all(await run_all(self._remove(outcome) for outcome in outcomes))
+
+    async def _remove(self, outcome: EvictionOutcome, *, when_idle: bool = False) -> bool:
+        """Remove one pod and wait until it is gone. Return False on failure.
+
+        With --disable-eviction, `_remove_all` has already sent the delete, unless `when_idle` is set.
+        """
+        pod, evictor, context, options = outcome.pod, self.evictor, self._context, self._options
+        try:
+            if when_idle and not context.is_dry_run:
+                await self._remove_when_idle(pod)
+            elif when_idle or not options.disable_eviction:
+                await evictor.evict_with_retry(pod)
+            await evictor.wait(
+                pod, lambda current: is_overdue_terminating(current, options, context.clock.time())
+            )
+            if options.wait_ready and outcome.replaced and pod.uid in evictor.sent and not context.is_dry_run:
+                await self._await_replacement(pod)
+        except GputopError as error:
+            evictor.fail(pod, error)
+            return False
+        return True
+
+    async def _remove_when_idle(self, pod: Pod) -> None:
+        """Remove the pod once it is idle. If it gets busy while a PDB blocks it, the wait starts again."""
+        context, evictor = self._context, self.evictor
+        while not (self._is_idle(pod) and await evictor.evict_with_retry(pod, lambda: self._is_idle(pod))):
+            view = context.monitor.fleet().by_name.get(pod.spec.node_name)
+            if not (view and any(other.uid == pod.uid and uses_gpu(other, view) for other in view.pods)):
+                # The watch may just be lagging, so confirm with the API server.
+                current = await evictor.refetch(pod)
+                if current is None or current.terminating:
+                    return
+                if current.finished and await evictor.evict_with_retry(pod):
+                    return
+            await context.clock.sleep(context.timeouts.poll)
+
+    def _is_idle(self, pod: Pod) -> bool:
+        """Whether the pod has been quiet for long enough. If not, report what the drain is waiting for."""
+        monitor, idle_for = self._context.monitor, self._options.idle_for
+        idle_for = monitor.settings.thresholds.idle_after if idle_for is None else idle_for
+        quiet = idle_seconds(pod, monitor.fleet().by_name.get(pod.spec.node_name))
+        if quiet and quiet >= idle_for:
+            return True
+        if quiet is None:
+            state = "its use is unknown"
+        elif quiet:
+            state = "it is quiet"
+        else:
+            state = "it is in use"
+        self._context.say(pod.key, f"waiting for {format_duration(idle_for)} of idleness: {state}")
+        return False
+
+    async def _await_replacement(self, pod: Pod) -> None:
+        context = self._context
+        while True:
+            new = self._replacements.of(pod, context.monitor.fleet())
+            if new is not None and new.spec.node_name in self._outcomes:
+                raise GputopError(f"its replacement {new.name} came back to {new.spec.node_name}")
+            if new is not None and (new.ready or new.finished):
+                context.say(pod.key, f"replaced by {new.name}, Ready on {new.spec.node_name}", Severity.OK)
+                return
+            context.say(pod.key, f"is gone; {describe_replacement(new)}")
+            await context.clock.sleep(context.timeouts.poll)

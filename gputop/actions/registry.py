@@ -1,0 +1,211 @@
+"""The list of actions. The commands, their help, the TUI's keys and the permission checks are read from it.
+
+This module is imported by `gputop --help`, so it names each action's code instead of importing it.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, NamedTuple
+
+Need = Literal["nodes", "eviction", "lease"]
+"""A group of RBAC permissions; see `gputop.actions.rbac`."""
+
+
+class Flag(NamedTuple):
+    """A flag of an action's command. Without `metavar` or `choices`, it takes no value."""
+
+    field: str
+    help: str
+    metavar: str = ""
+    short: str = ""
+    choices: tuple[str, ...] = ()
+
+
+class Request(NamedTuple):
+    """What the user asked for, on the command line or by a key."""
+
+    names: Sequence[str] = ()
+    """The nodes, or the pods as `namespace/name`."""
+    namespace: str = ""
+    flags: Mapping[str, Any] = {}
+    """The values of the flags that were given, by field."""
+    uids: Mapping[str, str] = {}
+    """The uid of each named pod, where the user saw it."""
+
+    @property
+    def selector(self) -> str:
+        return str(self.flags.get("selector", ""))
+
+    def without(self, *fields: str) -> dict[str, Any]:
+        """Return the flags other than `fields`."""
+        return {field: value for field, value in self.flags.items() if field not in fields}
+
+
+class ActionSpec(NamedTuple):
+    """One action."""
+
+    name: str
+    summary: str
+    """One line for the list of commands and for the command palette."""
+    help: str
+    key: str
+    """The TUI's key. Without one, the action is only in the command palette."""
+    acts_on: Literal["nodes", "pods", "fleet"]
+    builder: str
+    """`module:function` of a function that takes a `Monitor` and a `Request`, and returns the `Action`."""
+    needs: tuple[Need, ...]
+    flags: tuple[Flag, ...]
+    tui_flags: Mapping[str, Any] = {}
+    """The flags that are on when the TUI opens the action."""
+    namespace_error: str = ""
+    """Why the command takes no -n, if it does not."""
+
+
+_NODE_SELECTOR = Flag("selector", "Select nodes by label instead of by name.", "SELECTOR", "-l")
+_GRACE_PERIOD = Flag(
+    "grace_period", "Time for each pod to terminate gracefully. Default: the pod's own.", "SECONDS"
+)
+CAP_FLAGS = (
+    Flag("max_evictions", "Remove at most this many pods in the run.", "N"),
+    Flag("max_evictions_per_node", "Remove at most this many pods from any one node.", "N"),
+    Flag("max_evictions_per_namespace", "Remove at most this many pods from any one namespace.", "N"),
+)
+"""The flags of every action that needs `eviction`."""
+
+_CORDON = ActionSpec(
+    name="cordon",
+    summary="Mark nodes as unschedulable.",
+    help="Mark nodes as unschedulable.\n\nThe user and the time are recorded on each node.",
+    key="c",
+    acts_on="nodes",
+    builder="gputop.actions.cordon:build_cordon",
+    needs=("nodes",),
+    flags=(
+        _NODE_SELECTOR,
+        Flag(
+            "reason",
+            "Why the nodes are cordoned. The TUI shows it, and `uncordon -l` skips such nodes.",
+            "TEXT",
+        ),
+    ),
+)
+_UNCORDON = ActionSpec(
+    name="uncordon",
+    summary="Mark nodes as schedulable.",
+    help="Mark nodes as schedulable.",
+    key="u",
+    acts_on="nodes",
+    builder="gputop.actions.cordon:build_uncordon",
+    needs=("nodes",),
+    flags=(
+        _NODE_SELECTOR,
+        Flag(
+            "force",
+            "With -l, also uncordon the nodes that were cordoned with a reason, have a suspect GPU, or have "
+            "not finished a driver upgrade.",
+        ),
+    ),
+)
+_DRAIN = ActionSpec(
+    name="drain",
+    summary="Cordon nodes and evict their pods, after a preview.",
+    help="Cordon nodes and evict the pods that kubectl drain would, after a preview of what happens to each.",
+    key="r",
+    acts_on="nodes",
+    builder="gputop.actions.drain:build_drain",
+    needs=("nodes", "eviction"),
+    flags=(
+        _NODE_SELECTOR,
+        Flag("pod_selector", "Remove only the pods with these labels.", "SELECTOR"),
+        Flag("ignore_daemonsets", "Skip DaemonSet pods instead of refusing the drain."),
+        Flag("delete_emptydir_data", "Also remove pods with an emptyDir volume. Its data is lost."),
+        Flag("force", "Also remove pods that no controller will replace."),
+        Flag("disable_eviction", "Delete rather than evict, which bypasses PodDisruptionBudgets."),
+        _GRACE_PERIOD,
+        Flag("timeout", "Give up on a node after this long. Default: never.", "DURATION"),
+        Flag(
+            "skip_wait_for_delete_timeout",
+            "Do not wait for pods whose deletionTimestamp is older than this.",
+            "SECONDS",
+        ),
+        Flag("chunk_size", "List pods in chunks of this size. Default: 500.", "N"),
+        Flag("wait_idle", "Cordon now, and evict each pod once it is idle."),
+        Flag(
+            "idle_for",
+            "With --wait-idle, how long a pod must be idle. Default: thresholds.idle_after, 10m.",
+            "DURATION",
+        ),
+        Flag("wait_ready", "Wait until the replacement pods are Ready. Refuse if they would not fit."),
+        Flag("reason", "Why the nodes are drained. Recorded with the cordon.", "TEXT"),
+    ),
+    tui_flags={"ignore_daemonsets": True},
+    namespace_error="drain takes no -n: it removes a node's pods in every namespace. Use --pod-selector.",
+)
+_EVICT = ActionSpec(
+    name="evict",
+    summary="Evict pods, after a preview.",
+    help="Evict pods, respecting their PodDisruptionBudgets, after a preview of what happens to each.",
+    key="e",
+    acts_on="pods",
+    builder="gputop.actions.evict:build_evict",
+    needs=("eviction",),
+    flags=(
+        Flag("selector", "Select the pods of one namespace by label instead of by name.", "SELECTOR", "-l"),
+        _GRACE_PERIOD,
+        Flag(
+            "timeout", "How long to wait for the pods to be gone; 0 means no limit. Default: 5m.", "DURATION"
+        ),
+    ),
+)
+_REBALANCE = ActionSpec(
+    name="rebalance",
+    summary="Move pods off overloaded GPUs, or pack them onto fewer nodes.",
+    help="Move pods off overloaded GPUs, or pack them onto fewer nodes. A move restarts the pod.\n\n"
+    "Exits 0 when done or with nothing to do, 1 on an error or when a replacement misses its destination, "
+    "and 3 when GPUs are over the limit and no pod can move.",
+    key="b",
+    acts_on="fleet",
+    builder="gputop.actions.rebalance:build_rebalance",
+    needs=("nodes", "lease", "eviction"),
+    flags=(
+        Flag(
+            "strategy",
+            "spread (the default) relieves overloaded GPUs; pack empties whole nodes.",
+            choices=("spread", "pack"),
+        ),
+        Flag(
+            "by", "Plan by measured load (the default), or by slice counts alone.", choices=("load", "slices")
+        ),
+        Flag(
+            "max_pressure",
+            "The highest VRAM fill or encoder load that a GPU should have. Default: 0.8.",
+            "SHARE",
+        ),
+        Flag("max_moves", "The most pods to move. Default: 5.", "N"),
+        Flag("selector", "Move pods only among the nodes with these labels.", "SELECTOR", "-l"),
+        Flag("sources", "Move pods only off these nodes.", "NODE,..."),
+        Flag("include_streaming", "Also move pods that are streaming. Their sessions end."),
+        Flag("delete_emptydir_data", "Also move pods with an emptyDir on disk. Its data is lost."),
+        Flag("timeout", "How long a replacement may take to be Ready. Default: 5m.", "DURATION"),
+        Flag("show_all", "List every GPU and every pod that stays, instead of grouping them."),
+        Flag("cleanup", "Only remove the steering taints that a killed run left."),
+    ),
+)
+_ENFORCE = ActionSpec(
+    name="enforce",
+    summary="Evict the pod furthest over its VRAM budget on a full GPU.",
+    help="Evict the pod furthest over its VRAM budget from each GPU that has been over 95% full for a minute."
+    "\n\nExits 0 when done or with nothing to do, 1 on an error, and 3 when a needed eviction is blocked.",
+    key="",
+    acts_on="fleet",
+    builder="gputop.actions.enforce:build_enforce",
+    needs=("lease", "eviction"),
+    flags=(
+        Flag("watch", "Keep enforcing until stopped."),
+        Flag("fair_share", "Limit pods without an explicit VRAM budget to their fair share of the GPU."),
+        Flag("selector", "Look only at the nodes with these labels.", "SELECTOR", "-l"),
+        Flag("include_streaming", "Also evict pods that are streaming. Their sessions end."),
+        Flag("delete_emptydir_data", "Also evict pods with an emptyDir on disk. Its data is lost."),
+    ),
+)
+
+ACTIONS = {spec.name: spec for spec in (_CORDON, _UNCORDON, _DRAIN, _EVICT, _REBALANCE, _ENFORCE)}

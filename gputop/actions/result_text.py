@@ -1,0 +1,150 @@
+"""The text of a run's results: one line of progress for a step, and the closing lines."""
+
+from collections.abc import Iterable, Sequence
+
+from gputop.actions.preview import Progress
+from gputop.actions.results import REMOVALS, Reason, RunResult, StepResult
+from gputop.model.cluster_ref import ClusterRef
+from gputop.model.k8s.objects import Node, Pod
+from gputop.model.severity import Severity
+from gputop.plan.steps import Operation, Plan
+from gputop.util.text import name_list, plural
+
+_DONE: dict[Operation, str] = {
+    "cordon": "cordoned",
+    "uncordon": "uncordoned",
+    "drain": "drained",
+    "evict": "evicted",
+    "delete": "deleted",
+    "move": "moved",
+    "untaint": "cleared of its steering taints",
+}
+_TEXTS: dict[Reason, str] = {
+    "already_cordoned": "already cordoned",
+    "already_uncordoned": "already uncordoned",
+    "already_gone": "has gone by itself",
+    "not_waited_for": "still Terminating; not waited for",
+    "terminating": "is Terminating",
+    "not_replaced": "evicted and left to its controller",
+    "not_started": "not started",
+    "undone": "was uncordoned again",
+}
+_SEVERITIES = {"done": Severity.OK, "not_needed": Severity.MUTED}
+
+
+def subject_of(target: Node | Pod) -> str:
+    return target.key if isinstance(target, Pod) else f"node/{target.name}"
+
+
+def describe(result: StepResult) -> str:
+    """Return what happened, as a phrase whose subject is the node or pod."""
+    done, new = _DONE[result.operation], result.replacement
+    detail = f": {result.detail}" if result.detail else ""
+    if result.reason in _TEXTS:
+        return _TEXTS[result.reason]
+    if result.reason == "moved" and new is not None:
+        return f"moved to {new.spec.node_name} as {new.name}"
+    if result.state == "done":
+        return f"{done} {result.detail}".strip()
+    if result.state == "unknown":
+        return f"unknown whether {done}{detail}"
+    if result.reason == "missed":
+        return f"missed{detail}"
+    return f"not {done}{detail}" if result.succeeded or result.operation == "drain" else f"failed{detail}"
+
+
+def progress_of(result: StepResult) -> Progress:
+    text = describe(result)
+    as_kubectl = f"pod/{result.target.name} {text}" if result.reason in ("evicted", "deleted") else ""
+    return Progress(
+        subject_of(result.target), text, _SEVERITIES.get(result.state, Severity.ERROR), as_kubectl
+    )
+
+
+def closing_lines(plan: Plan, result: RunResult, ref: ClusterRef, *, is_dry_run: bool) -> list[str]:
+    """Return the lines that say what went wrong, and what state the cluster is left in."""
+    lines = ["Cancelled."] if result.cancelled else [result.error] if result.error else []
+    if is_dry_run:
+        return lines
+    removals = result.of(*REMOVALS)
+    if plan.procedure == "rebalance":
+        lines += _move_lines(result)
+    elif plan.procedure == "drain" and result.code:
+        is_untouched = all(removal.reason == "not_started" for removal in removals)
+        lines += ["No pod was removed."] if is_untouched else removal_lines(removals)
+    elif plan.procedure in ("evict", "enforce") and result.code:
+        lines += removal_lines(removals)
+    else:
+        lines += removal_lines(removal for removal in removals if removal.state == "unknown")
+    if leftovers := taint_lines(result.of("untaint"), ref):
+        lines += leftovers
+    elif plan.procedure == "rebalance" and result.code and not (result.stuck and not result.error):
+        lines.append("No taint of this run is left.")
+    if plan.procedure == "cleanup":
+        lines += result.notes
+    return lines + (_cordon_lines(plan, result, ref) if result.code else [])
+
+
+def removal_lines(removals: Iterable[StepResult], gone: str = "Gone") -> list[str]:
+    """Return lines that say which pods are gone, Terminating, not removed or unknown."""
+    groups: dict[str, list[str]] = {
+        gone: [],
+        "Terminating": [],
+        "Not removed": [],
+        "Unknown whether removed": [],
+    }
+    for removal in removals:
+        if removal.reason in ("terminating", "not_waited_for"):
+            group = "Terminating"
+        elif removal.state == "unknown":
+            group = "Unknown whether removed"
+        elif removal.state == "done" or removal.reason == "already_gone":
+            group = gone
+        else:
+            group = "Not removed"
+        groups[group].append(removal.target.key)
+    return [f"{group}: {name_list(keys, 20)}." for group, keys in groups.items() if keys]
+
+
+def taint_lines(results: Iterable[StepResult], ref: ClusterRef) -> list[str]:
+    """Return lines that say which steering taints may be left and how to remove them; empty if none are."""
+    left = sorted((result for result in results if result.taints), key=lambda result: result.target.name)
+    if not left:
+        return []
+    cause = next((result.detail for result in left if result.detail), "the clean-up was cut short.")
+    return [
+        f"Steering taints may be left on {', '.join(result.target.name for result in left)}: {cause}",
+        f"Remove them with `{ref.join('gputop', 'rebalance', '--cleanup')}`, or:",
+        *(
+            ref.join("kubectl", "taint", "node", result.target.name, *(f"{t.key}-" for t in result.taints))
+            for result in left
+        ),
+    ]
+
+
+def _move_lines(result: RunResult) -> list[str]:
+    moves = result.of("move")
+    made = sum(move.state == "done" for move in moves)
+    lines = [f"Made {made} of {plural(len(moves), 'move')}.", *result.notes]
+    if evicted_only := [move.target.key for move in moves if move.state == "incomplete"]:
+        lines.append(f"Evicted and left to its controller: {name_list(evicted_only)}.")
+    return lines + removal_lines(removal for removal in result.of("evict") if removal.state == "unknown")
+
+
+def _cordon_lines(plan: Plan, result: RunResult, ref: ClusterRef) -> list[str]:
+    unknown = _names(step for step in result.of("cordon", "uncordon") if step.state == "unknown")
+    cordoned = [
+        name for name in _names(step for step in result.of("cordon") if step.succeeded) if name not in unknown
+    ]
+    lines = []
+    if cordoned and plan.procedure == "drain":
+        undo = ref.join("gputop", "uncordon", *cordoned)
+        lines.append(f"Still cordoned: {name_list(cordoned)}. To undo that: {undo}")
+    if unknown:
+        check = ref.join("kubectl", "get", "node", *unknown)
+        lines.append(f"Unknown whether cordoned: {name_list(unknown)}. To check: {check}")
+    return lines
+
+
+def _names(results: Iterable[StepResult]) -> Sequence[str]:
+    return list(dict.fromkeys(result.target.name for result in results))

@@ -1,0 +1,179 @@
+"""What a run has done to each node and pod, as values. All text about a run is drawn from these."""
+
+from collections.abc import Iterable, Iterator
+from typing import Literal, NamedTuple
+
+from gputop.actions.preview import CANCELLED, FAILED, STUCK
+from gputop.actions.stopping import NoAnswerError
+from gputop.kube.errors import ApiError
+from gputop.kube.read_back import UnknownOutcomeError
+from gputop.kube.writes import NodeChangedError
+from gputop.model.k8s.objects import Node, Pod
+from gputop.model.k8s.scheduling import Taint
+from gputop.plan.steps import Operation
+from gputop.util.errors import GputopError
+
+State = Literal["done", "not_needed", "incomplete", "not_done", "unknown"]
+Reason = Literal[
+    # done
+    "cordoned",
+    "uncordoned",
+    "drained",
+    "evicted",
+    "deleted",
+    "moved",
+    "untainted",
+    # not_needed
+    "already_cordoned",
+    "already_uncordoned",
+    "already_gone",
+    "not_waited_for",
+    "no_longer_needed",
+    "in_use",
+    # incomplete
+    "terminating",
+    "not_replaced",
+    "missed",
+    # not_done
+    "not_started",
+    "failed",
+    "not_applied",
+    "pdb",
+    "cap",
+    "node_changed",
+    "undone",
+    "uncordoned_meanwhile",
+    "pods_remain",
+    "timed_out",
+    # unknown
+    "no_answer",
+    "read_back_failed",
+]
+_REASONS: dict[State, tuple[Reason, ...]] = {
+    "done": ("cordoned", "uncordoned", "drained", "evicted", "deleted", "moved", "untainted"),
+    "not_needed": (
+        "already_cordoned",
+        "already_uncordoned",
+        "already_gone",
+        "not_waited_for",
+        "no_longer_needed",
+        "in_use",
+    ),
+    "incomplete": ("terminating", "not_replaced", "missed"),
+    "unknown": ("no_answer", "read_back_failed"),
+}
+_STATES = {reason: state for state, reasons in _REASONS.items() for reason in reasons}
+REMOVALS: tuple[Operation, ...] = ("evict", "delete")
+
+
+class CapError(GputopError):
+    """An eviction was not sent, because the run has reached one of its caps."""
+
+
+class StepResult(NamedTuple):
+    """What is known of one operation on one node or pod."""
+
+    operation: Operation
+    target: Node | Pod
+    reason: Reason
+    detail: str = ""
+    """The cause of a failure, in words."""
+    replacement: Pod | None = None
+    """For a move, the new pod."""
+    taints: tuple[Taint, ...] = ()
+    """For `untaint`, the taints that may still be on the node."""
+
+    @classmethod
+    def of_error(cls, operation: Operation, target: Node | Pod, error: GputopError) -> "StepResult":
+        """Return the result of a write that raised `error`."""
+        reason: Reason = "failed"
+        match error:
+            case ApiError() if pdb := next((c for c in error.causes if c.reason == "DisruptionBudget"), None):
+                return cls(operation, target, "pdb", f"blocked by a PDB: {pdb.message}")
+            case UnknownOutcomeError():
+                reason = "read_back_failed"
+            case ApiError(may_have_applied=True):
+                reason = "not_applied"
+            case NoAnswerError():
+                reason = "no_answer"
+            case NodeChangedError():
+                reason = "node_changed"
+            case CapError():
+                reason = "cap"
+        return cls(operation, target, reason, str(error))
+
+    @property
+    def state(self) -> State:
+        return _STATES.get(self.reason, "not_done")
+
+    @property
+    def succeeded(self) -> bool:
+        return self.state in ("done", "not_needed")
+
+    @property
+    def counts_as_made(self) -> bool:
+        """Whether the write counts toward caps and rate limits. It does unless it surely was not applied."""
+        return self.state in ("done", "incomplete", "unknown") or self.reason == "not_applied"
+
+
+class RunResult(NamedTuple):
+    """The result of running a plan."""
+
+    steps: tuple[StepResult, ...]
+    error: str = ""
+    """Why the run stopped early."""
+    cancelled: bool = False
+    stuck: bool = False
+    notes: tuple[str, ...] = ()
+    """Remarks on the state of the fleet after the run."""
+
+    @property
+    def code(self) -> int:
+        """The exit code. It follows from the steps, so that the two cannot disagree."""
+        if self.cancelled:
+            return CANCELLED
+        if self.error or not all(step.succeeded for step in self.steps):
+            return FAILED
+        return STUCK if self.stuck else 0
+
+    def of(self, *operations: Operation) -> list[StepResult]:
+        return [step for step in self.steps if step.operation in operations]
+
+
+class Ledger:
+    """The latest result of each step of a run.
+
+    A write is entered as `no_answer` before it is sent. So however the run ends, the ledger is true.
+    """
+
+    def __init__(self) -> None:
+        self.changes = 0
+        """How often something has become known."""
+        self.notes: list[str] = []
+        self._results: dict[tuple[Operation, str], StepResult] = {}
+
+    def __iter__(self) -> Iterator[StepResult]:
+        return iter(list(self._results.values()))
+
+    def enter(self, result: StepResult) -> StepResult:
+        self._results[_key(result.operation, result.target)] = result
+        self.changes += result.state != "unknown"
+        return result
+
+    def expect(self, operation: Operation, targets: Iterable[Node | Pod]) -> None:
+        """Enter these steps as not started, unless something is already known of them."""
+        for target in targets:
+            self._results.setdefault(_key(operation, target), StepResult(operation, target, "not_started"))
+
+    def get(self, operation: Operation, target: Node | Pod) -> StepResult:
+        return self._results.get(_key(operation, target)) or StepResult(operation, target, "not_started")
+
+    def removed_pods(self) -> Iterator[Pod]:
+        """Yield the pods that count toward the run's caps."""
+        for result in self._results.values():
+            if result.operation in REMOVALS and result.counts_as_made and isinstance(result.target, Pod):
+                yield result.target
+
+
+def _key(operation: Operation, target: Node | Pod) -> tuple[Operation, str]:
+    return operation, (target.uid if isinstance(target, Pod) else "") or target.key

@@ -1,0 +1,87 @@
+"""The last read of a run: it settles the steps whose outcome was still open when the run ended."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
+from typing import TypeVar
+
+from gputop.actions.context import ActionContext
+from gputop.actions.results import REMOVALS, Ledger, Reason, StepResult
+from gputop.kube.writes import refetch_node, refetch_pod
+from gputop.model.k8s.objects import Node, Pod
+from gputop.util.errors import GputopError
+
+T = TypeVar("T")
+
+PARALLEL_REQUESTS = 8
+
+
+async def for_each(items: Iterable[T], request: Callable[[T], Awaitable[object]]) -> None:
+    """Call `request` for each item, several at a time."""
+    queue = iter(items)
+
+    async def work() -> None:
+        for item in queue:
+            await request(item)
+
+    await asyncio.gather(*(work() for _ in range(PARALLEL_REQUESTS)))
+
+
+async def read_back_open_steps(context: ActionContext) -> None:
+    """Read the object of each open step once more, and correct the ledger. A failed read changes nothing."""
+    ledger = context.ledger
+
+    async def read_back(result: StepResult) -> None:
+        with suppress(GputopError):
+            if isinstance(result.target, Pod):
+                reason = _removal_reason(result, await refetch_pod(context.api, result.target))
+            else:
+                reason = _node_reason(result, await refetch_node(context.api, result.target))
+            if reason is None and result.reason == "read_back_failed":
+                # A request that was abandoned may still be applied, so it stays unknown.
+                ledger.enter(result._replace(reason="not_applied"))
+            elif reason in (None, result.reason):
+                ledger.enter(result)
+            elif reason == "terminating":
+                ledger.enter(StepResult(result.operation, result.target, reason))
+            elif reason:
+                context.conclude(StepResult(result.operation, result.target, reason))
+
+    await for_each(filter(_is_open, ledger), read_back)
+
+
+def _is_open(result: StepResult) -> bool:
+    if result.operation in REMOVALS:
+        return result.state == "unknown" or result.reason in ("terminating", "not_applied")
+    return result.state == "unknown"
+
+
+def _removal_reason(result: StepResult, current: Pod | None) -> Reason | None:
+    """Return how far the removal has got, or None if it was not applied."""
+    if current is None:
+        return "evicted" if result.operation == "evict" else "deleted"
+    return "terminating" if current.terminating or result.reason == "terminating" else None
+
+
+def _node_reason(result: StepResult, current: Node | None) -> Reason | None:
+    """Return the reason of the write's success, or None if it was not applied."""
+    if current is None:
+        return "already_gone"
+    if result.operation == "untaint":
+        return None if set(result.taints) & set(current.spec.taints) else "untainted"
+    if result.operation == "cordon":
+        return "cordoned" if current.spec.unschedulable else None
+    return None if current.spec.unschedulable else "uncordoned"
+
+
+def settle_dependent_steps(ledger: Ledger) -> None:
+    """Correct each step that depends on another: a move on its eviction, and a cordon on its undoing."""
+    for result in ledger:
+        if result.operation == "move" and result.state == "not_done":
+            eviction = ledger.get("evict", result.target)
+            if eviction.state in ("done", "incomplete"):
+                ledger.enter(result._replace(reason="not_replaced", detail=""))
+            elif eviction.reason != "not_started" and not eviction.succeeded:
+                ledger.enter(eviction._replace(operation="move"))
+        elif result.operation == "cordon" and ledger.get("uncordon", result.target).succeeded:
+            ledger.enter(result._replace(reason="undone", detail=""))

@@ -1,0 +1,155 @@
+"""An action on the command line: the preview, the confirmation, the run with its signals, and the result."""
+
+import asyncio
+import os
+import signal
+import sys
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any
+
+import click
+
+from gputop.actions.base import Action
+from gputop.actions.json_report import Outcome, action_report
+from gputop.actions.preview import CANCELLED, FAILED, Preview, Progress
+from gputop.actions.results import RunResult
+from gputop.cli.connect import build_monitor
+from gputop.cli.options import Options
+from gputop.cli.output import print_json, say, warn
+from gputop.cli.signals import on_stop_signals, outlast_the_terminal
+from gputop.model.severity import Severity
+from gputop.plan.steps import Plan
+from gputop.util.errors import GputopError
+from gputop.util.threads import in_background
+
+
+def run_action(
+    options: Options,
+    build: Callable[..., Action[Any]],
+    *arguments: object,
+    dry_run: str,
+    yes: bool,
+    prepare: Callable[[Any], Awaitable[None]] | None = None,
+    as_json: bool = False,
+) -> int:
+    """Build the action from a monitor and `arguments`; preview, confirm and run it. Return the exit code."""
+
+    async def run() -> int:
+        async with build_monitor(options) as monitor:
+            action = build(monitor, *arguments, dry_run=dry_run)
+            if options.objects and action.dry_run != "client":
+                raise GputopError(
+                    "--objects is a file, which cannot be changed. Add --dry-run to see the plan."
+                )
+            action.api.request_seconds = action.answer_seconds
+            return await _Command(action, yes=yes, as_json=as_json).run(
+                prepare, is_file=bool(options.objects)
+            )
+
+    return asyncio.run(run())
+
+
+class _Command:
+    """One run of an action's command. With -o json, standard output holds nothing but the JSON."""
+
+    def __init__(self, action: Action[Any], *, yes: bool, as_json: bool) -> None:
+        self._action = action
+        self._yes = yes
+        self._as_json = as_json
+        self._say = warn if as_json else say
+        self._is_executing = False
+
+    async def run(self, prepare: Callable[[Any], Awaitable[None]] | None, *, is_file: bool) -> int:
+        """A signal cancels the action, which cleans up. Only a second Ctrl+C cuts that short."""
+        task = asyncio.create_task(self._run(prepare, is_file))
+
+        def stop(number: int) -> None:
+            if number == signal.SIGINT and task.cancelling():
+                self._action.stopping.force()
+            elif self._is_executing and not task.cancelling():
+                warn("gputop is stopping, and cleaning up. Press Ctrl+C again to cut that short.")
+            task.cancel()
+
+        with on_stop_signals(stop):
+            try:
+                return await task
+            except asyncio.CancelledError:
+                with outlast_the_terminal():
+                    warn("Cancelled before anything was changed.")
+                return CANCELLED
+
+    async def _run(self, prepare: Callable[[Any], Awaitable[None]] | None, is_file: bool) -> int:
+        action = self._action
+        if prepare is not None:
+            await prepare(action)
+        elif not is_file:
+            await action.prepare(warn)
+        preview = await action.plan()
+        plan = action.planned
+        assert plan is not None
+        will_run = preview.writes and not preview.refusals and action.dry_run != "client"
+        will_ask = will_run and not (self._yes or action.is_dry_run)
+        if will_ask or not self._as_json:
+            self._print_preview(preview)
+        if preview.refusals:
+            self._print_json(plan, "refused", FAILED)
+            raise GputopError("Refused, and nothing was changed:\n  " + "\n  ".join(preview.refusals))
+        if not will_run:
+            outcome: Outcome = "planned" if preview.writes else "nothing_to_do"
+            self._print_json(plan, "stuck" if preview.code else outcome, preview.code)
+            return preview.code
+        if will_ask and not await self._confirm():
+            self._print_json(plan, "declined", FAILED)
+            warn("Nothing was changed.")
+            return FAILED
+        with outlast_the_terminal():
+            return await self._execute(plan)
+
+    async def _execute(self, plan: Plan) -> int:
+        action, self._is_executing = self._action, True
+        action.on_round = lambda plan, result: self._print_result(plan, result, result.code)
+        code, lines = await action.execute(self._print_step)
+        print_line = warn if code else self._say
+        for line in lines:
+            print_line(line)
+        if plan.procedure == "watch" and code == CANCELLED:
+            code = 0  # A signal is how a watch is meant to end.
+        assert action.result is not None
+        self._print_result(plan, action.result, code)
+        return code
+
+    def _print_result(self, plan: Plan, result: RunResult, code: int) -> None:
+        outcomes: dict[int, Outcome] = {0: "done", FAILED: "failed", CANCELLED: "cancelled"}
+        self._print_json(plan, outcomes.get(result.code, "stuck"), code, result)
+
+    def _print_json(self, plan: Plan, outcome: Outcome, code: int, result: RunResult | None = None) -> None:
+        if self._as_json:
+            print_json(action_report(self._action, plan, outcome, code, result))
+
+    def _print_preview(self, preview: Preview) -> None:
+        action, say = self._action, self._say
+        dry = {"none": "", "client": " (dry run)", "server": " (server dry run)"}[action.dry_run]
+        say(f"{preview.title} in {action.place}{dry}")
+        for table in preview.tables:
+            if table.rows:
+                say("")
+                say("\n".join(table.aligned_lines()))
+        say("")
+        for warning in preview.warnings:
+            warn(f"warning: {warning}")
+        say(preview.summary)
+
+    def _print_step(self, step: Progress) -> None:
+        print_line = warn if step.severity in (Severity.WARNING, Severity.ERROR) else self._say
+        print_line(step.line or f"{step.subject} {step.text}")
+
+    async def _confirm(self) -> bool:
+        """Ask the user to confirm. A thread reads the answer, so that the watches stay current meanwhile."""
+        if sys.stdin is None or not sys.stdin.isatty():
+            raise GputopError("Nothing was changed: there is no terminal to ask on. Add --yes, or --dry-run.")
+        click.echo(f"Go ahead in {self._action.place}? [y/N] ", nl=False, err=True)
+        with suppress(OSError):
+            answer = await in_background(os.read, sys.stdin.fileno(), 1024)
+            return answer.strip().lower() in (b"y", b"yes")
+        return False

@@ -1,0 +1,84 @@
+"""A plan as a value: the steps that an action will take, and why."""
+
+from collections.abc import Iterable
+from typing import Literal, NamedTuple
+
+from gputop.model.base import Record
+from gputop.model.k8s.objects import Node, Pod
+from gputop.plan.caps import NO_CAPS, Caps, CapTracker
+from gputop.plan.eviction_outcomes import EvictionOutcome
+from gputop.plan.rebalance.state import Move
+from gputop.plan.why import Why
+from gputop.util.text import name_list
+
+Operation = Literal["cordon", "uncordon", "drain", "evict", "delete", "move", "untaint"]
+Procedure = Literal["cordon", "drain", "evict", "rebalance", "cleanup", "enforce", "watch"]
+
+
+class Step(NamedTuple):
+    """One change to a node or pod, or the decision to leave it alone."""
+
+    operation: Operation
+    target: Node | Pod
+    """The object as it was when the plan was made."""
+    why: Why
+    """What is expected to follow from the step, or why it is skipped."""
+    skipped: bool = False
+    warnings: tuple[str, ...] = ()
+    destination: str = ""
+    """The node where the pod's replacement is expected."""
+    move: Move | None = None
+
+
+class Plan(NamedTuple):
+    """What an action will do. The preview is drawn from it, and the executor runs it."""
+
+    procedure: Procedure
+    """The order of the steps, and the checks between them."""
+    options: Record
+    steps: tuple[Step, ...]
+    warnings: tuple[Why, ...] = ()
+    refusals: tuple[Why, ...] = ()
+    """The reasons why the plan may not be run, if any."""
+    stuck: bool = False
+    """A GPU is over its limit, and no pod may be evicted."""
+    caps: Caps = NO_CAPS
+
+    @property
+    def todo(self) -> list[Step]:
+        return [step for step in self.steps if not step.skipped]
+
+    @property
+    def writes(self) -> bool:
+        return self.procedure == "watch" or bool(self.todo)
+
+    @property
+    def pods(self) -> list[Pod]:
+        """The pods that the plan removes."""
+        return [step.target for step in self.todo if isinstance(step.target, Pod)]
+
+    def nodes(self, *operations: Operation) -> list[Node]:
+        """Return the nodes on which the plan makes one of the operations."""
+        targets = (step.target for step in self.todo if step.operation in operations)
+        return [target for target in targets if isinstance(target, Node)]
+
+
+def removal_step(outcome: EvictionOutcome, *, by_delete: bool = False) -> Step:
+    """Return the step that removes a pod, with the predicted outcome as its reason."""
+    return Step(
+        "delete" if by_delete else "evict",
+        outcome.pod,
+        Why(outcome.text, outcome.kind),
+        warnings=outcome.warnings,
+        destination=outcome.node,
+    )
+
+
+def cap_refusals(pods: Iterable[Pod], caps: Caps) -> list[Why]:
+    """Return a refusal for each cap that removing all these pods would exceed."""
+    tracker = CapTracker(caps)
+    over: dict[str, list[str]] = {}
+    for pod in pods:
+        if cap := tracker.spend(pod):
+            over.setdefault(cap, []).append(pod.key)
+    return [Why(f"Removing {name_list(keys)} {cap}", "cap") for cap, keys in over.items()]
