@@ -16,7 +16,7 @@ from gputop.feeds.monitor import Monitor
 from gputop.model.base import Record
 from gputop.model.k8s.objects import Node, Pod
 from gputop.plan.caps import NO_CAPS, Caps
-from gputop.plan.steps import Plan, cap_refusals
+from gputop.plan.steps import Plan, cap_refusals, timeout_of
 from gputop.plan.why import Why
 from gputop.render.table import Table
 from gputop.util.errors import GputopError
@@ -56,6 +56,7 @@ class Action(ActionContext, ABC, Generic[Options]):
     ) -> None:
         super().__init__(monitor, dry_run=dry_run, timeouts=timeouts, caps=caps)
         self.options = options
+        self.timeout = timeout_of(options)
         self.planned: Plan | None = None
         """The plan that the last preview was drawn from."""
         self.result: RunResult | None = None
@@ -65,10 +66,6 @@ class Action(ActionContext, ABC, Generic[Options]):
     @property
     def name(self) -> str:
         return self.NAME
-
-    @property
-    def timeout(self) -> float:
-        return float(getattr(self.options, "timeout", 0))
 
     async def prepare(self, tell: Callable[[str], None]) -> None:
         """Do any slow work that a command does before it plans, and `tell` the user of it."""

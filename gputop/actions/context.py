@@ -70,6 +70,8 @@ class ActionContext:
         self.dry_run = dry_run
         self.timeouts = timeouts or Timeouts()
         self.caps = caps
+        self.timeout = 0.0
+        """The value of --timeout, or 0 for none."""
         self.run_id = secrets.token_hex(4)
         self.user = ""
         self.on_round: Callable[[Plan, RunResult], None] = lambda plan, result: None
@@ -91,11 +93,6 @@ class ActionContext:
     def place(self) -> str:
         """The cluster that the action changes, as a phrase for messages."""
         return "the simulated DEMO cluster" if self.monitor.demo else f"context {printable(self.api.context)}"
-
-    @property
-    def timeout(self) -> float:
-        """The value of --timeout, or 0 for none."""
-        return 0
 
     @property
     def answer_seconds(self) -> float | None:

@@ -9,7 +9,7 @@ from gputop.actions.preview import Progress
 from gputop.actions.procedures import cleanup, cordon, drain, enforce, evict, rebalance
 from gputop.actions.results import RunResult
 from gputop.actions.settle import read_back_open_steps, settle_dependent_steps
-from gputop.plan.steps import Plan, Procedure
+from gputop.plan.steps import Plan, Procedure, timeout_of
 from gputop.util.errors import GputopError
 
 _PROCEDURES: dict[Procedure, Callable[[ActionContext, Plan], Awaitable[None]]] = {
@@ -30,7 +30,7 @@ async def execute_plan(context: ActionContext, plan: Plan, report: Callable[[Pro
     """
     if plan.refusals or context.dry_run == "client":
         raise GputopError("Nothing was changed: there is no plan that may be carried out.")
-    context.caps = plan.caps
+    context.caps, context.timeout = plan.caps, timeout_of(plan.options)
     context.begin(report)
     ledger, error, cancelled = context.ledger, "", False
     for step in plan.todo:

@@ -72,5 +72,5 @@ def _move_step(move: Move) -> Step:
 def build_rebalance(monitor: Monitor, request: Request, **how: Any) -> Rebalance | Cleanup:
     if request.flags.get("cleanup"):
         return Cleanup(monitor, **how)
-    flags = {"sources": ",".join(request.names)} | request.without("cleanup")
+    flags: dict[str, Any] = {"sources": ",".join(request.names)} | request.without("cleanup")
     return Rebalance(monitor, RebalanceOptions(namespace=request.namespace, **flags), **how)

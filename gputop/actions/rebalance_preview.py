@@ -167,7 +167,7 @@ def rebalance_warnings(plan: RebalancePlan, fleet: Fleet, related: PodDependenci
 
 
 def _exclusions(plan: RebalancePlan) -> list[Why]:
-    """Return a warning for each of the commonest reasons why a node is no destination, and one for the rest."""
+    """Return a warning for each of the commonest reasons to exclude a node, and one for the rest."""
     by_reason: dict[str, list[str]] = {}
     for node, why in plan.closed.items():
         by_reason.setdefault(why, []).append(node)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from gputop.actions.preview import Progress
+from gputop.actions.preview import CANCELLED, FAILED, Progress
 from gputop.actions.results import REMOVALS, Reason, RunResult, StepResult
 from gputop.model.cluster_ref import ClusterRef
 from gputop.model.k8s.objects import Node, Pod
@@ -78,17 +78,17 @@ def closing_lines(plan: Plan, result: RunResult, ref: ClusterRef, *, is_dry_run:
         lines += removal_lines(removal for removal in removals if removal.state == "unknown")
     if leftovers := taint_lines(result.of("untaint"), ref):
         lines += leftovers
-    elif plan.procedure == "rebalance" and result.code and not (result.stuck and not result.error):
+    elif plan.procedure == "rebalance" and result.code in (FAILED, CANCELLED):
         lines.append("No taint of this run is left.")
     if plan.procedure == "cleanup":
         lines += result.notes
     return lines + (_cordon_lines(plan, result, ref) if result.code else [])
 
 
-def removal_lines(removals: Iterable[StepResult], gone: str = "Gone") -> list[str]:
+def removal_lines(removals: Iterable[StepResult]) -> list[str]:
     """Return lines that say which pods are gone, Terminating, not removed or unknown."""
     groups: dict[str, list[str]] = {
-        gone: [],
+        "Gone": [],
         "Terminating": [],
         "Not removed": [],
         "Unknown whether removed": [],
@@ -99,7 +99,7 @@ def removal_lines(removals: Iterable[StepResult], gone: str = "Gone") -> list[st
         elif removal.state == "unknown":
             group = "Unknown whether removed"
         elif removal.state == "done" or removal.reason == "already_gone":
-            group = gone
+            group = "Gone"
         else:
             group = "Not removed"
         groups[group].append(removal.target.key)

@@ -62,7 +62,7 @@ class Stopping:
     def __init__(self, clock: Clock, stop_seconds: float, progress: Callable[[], object]) -> None:
         """`progress` returns a value that changes whenever the run learns something about a write."""
         self.abandoned = 0
-        """How often work was abandoned. Each time halves the wait for the next, so that the sum is bounded."""
+        """How often work was abandoned. Each time halves the wait for the next, which bounds the sum."""
         self._clock = clock
         self._stop_seconds = stop_seconds
         self._progress = progress

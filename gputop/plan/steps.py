@@ -63,6 +63,11 @@ class Plan(NamedTuple):
         return [target for target in targets if isinstance(target, Node)]
 
 
+def timeout_of(options: Record) -> float:
+    """Return an action's --timeout in seconds, or 0 if it has none."""
+    return float(getattr(options, "timeout", 0))
+
+
 def removal_step(outcome: EvictionOutcome, *, by_delete: bool = False) -> Step:
     """Return the step that removes a pod, with the predicted outcome as its reason."""
     return Step(

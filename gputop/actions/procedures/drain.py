@@ -153,7 +153,7 @@ class _Drain:
             raise ended_by from None
 
     async def _uncordoned(self, node: Node) -> _NotDrainedError:
-        """Return once the node has been uncordoned. The watch may lag, so the API server has the last word."""
+        """Return once the node has been uncordoned. The watch may lag, so the API server is asked too."""
         context = self._context
         while True:
             await context.clock.sleep(context.timeouts.poll * 4)
