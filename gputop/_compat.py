@@ -153,7 +153,10 @@ FORWARDS = {
             "Rights.missing(rights)": "permissions",
         },
     ),
-    "gputop.actions.taints": Forward("gputop.actions.taints", {"Taints": "SteeringTaints"}),
+    "gputop.actions.taints": Forward(
+        "gputop.actions.taints",
+        {"Taints": "SteeringTaints", "PARALLEL_WRITES": "gputop.actions.settle:PARALLEL_REQUESTS"},
+    ),
     "gputop.actions.targets": Forward("gputop.actions.find_objects"),
     "gputop.advice.advise": Forward("gputop.advice.capacity"),
     "gputop.advice.advise.answer": Forward(

@@ -115,7 +115,7 @@ class ActionContext:
 
     async def clean_up(self, work: Awaitable[T]) -> T:
         """Do work that is due even after a cancellation. Raise `NoAnswerError` if the API server hangs."""
-        return await self.stopping.clean_up(work, max(self.retry.seconds, self.timeouts.stop))
+        return await self.stopping.clean_up(work, self.retry.seconds + self.timeouts.stop)
 
     async def connected_fleet(self) -> Fleet:
         """Return the fleet. If its watches are broken, first wait for the end of the outage."""

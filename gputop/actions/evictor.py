@@ -64,7 +64,13 @@ class PodEvictor:
     async def rehearse(self, pod: Pod) -> None:
         """Raise GputopError if the removal would be refused. Nothing is changed."""
         self.check_caps(pod)
-        await self._context.retry.read(partial(self._write, self._context.api, pod, dry_run=True))
+
+        async def is_applied() -> bool:
+            return False
+
+        await self._context.retry.write(
+            partial(self._write, self._context.api, pod, dry_run=True), is_applied
+        )
 
     async def send(self, pod: Pod, why: str = "") -> None:
         """Send one eviction or delete. A pod that is gone, or replaced under its name, is not an error."""

@@ -53,7 +53,7 @@ async def read_back_open_steps(context: ActionContext) -> None:
 def _is_open(result: StepResult) -> bool:
     if result.operation in REMOVALS:
         return result.state == "unknown" or result.reason in ("terminating", "not_applied")
-    return result.state == "unknown"
+    return result.state == "unknown" and result.operation != "drain"
 
 
 def _removal_reason(result: StepResult, current: Pod | None) -> Reason | None:

@@ -11,6 +11,8 @@ T = TypeVar("T")
 
 TRIES_AFTER_500 = 3
 """A 500 usually has a lasting cause, such as a broken webhook or a pod with two PodDisruptionBudgets."""
+TRIES_AFTER_403 = 3
+"""An API server that has just restarted refuses reads until it has loaded the RBAC rules."""
 _FIRST_PAUSE_SECONDS = 0.1
 _LONGEST_PAUSE_SECONDS = 2.0
 _NOT_FINAL = (0, 502, 504)
@@ -35,15 +37,17 @@ class Retry(NamedTuple):
         self, read: Callable[[], Awaitable[T]], on_failure: Callable[[ApiError], None] = lambda error: None
     ) -> T:
         """Return the result of `read`. `on_failure` is called with each error that is followed by a retry."""
-        deadline, attempts = self.clock.monotonic() + self.seconds, itertools.count()
+        deadline, attempt = self.clock.monotonic() + self.seconds, 0
         while True:
+            attempt += 1
             try:
                 return await read()
             except ApiError as error:
-                if not error.is_transient or self.clock.monotonic() >= deadline:
+                may_pass = error.is_transient or (error.status == 403 and attempt < TRIES_AFTER_403)
+                if not may_pass or self.clock.monotonic() >= deadline:
                     raise
                 on_failure(error)
-            await self._pause(next(attempts))
+            await self._pause(attempt - 1)
 
     async def write(
         self, send: Callable[[], Awaitable[object]], is_applied: Callable[[], Awaitable[bool]]

@@ -16,6 +16,7 @@ from gputop.plan.rebalance.options import RebalanceOptions
 from gputop.util.errors import GputopError
 from tests.actions.rig import (
     LEASE,
+    QUICK,
     THEIR_TAINT,
     act,
     add_budget,
@@ -213,7 +214,8 @@ async def test_a_failed_cleanup_prints_a_command_that_works(crowded):
         if path.endswith("/nodes/b") and not tainting(path, body):
             raise ApiError("The connection broke.")
 
-    result = (await act(crowded, Rebalance, ONE_MOVE, before_write=refuse)).result
+    how = {"timeouts": QUICK._replace(read_back=0.3, stop=60)}
+    result = (await act(crowded, Rebalance, ONE_MOVE, before_write=refuse, how=how)).result
     assert result.code == 1
     assert "Steering taints may be left on b: The connection broke." in result.lines
     crowded.kubectl(*result.lines[-1].split()[1:])

@@ -101,7 +101,7 @@ async def test_marked_rows_narrow_a_rebalance():
 async def test_enforce_is_in_the_palette():
     async with screen(demo=True) as driver:
         await driver.press(":", *"Enforce")
-        await driver.sees("VRAM budgets")
+        await driver.sees("VRAM budget")
         await preview(driver, "enter")
         await driver.sees("$ gputop enforce --demo")
 

@@ -87,7 +87,10 @@ class _Drain:
                 if context.stopping.abandoned:
                     raise NoAnswerError
                 await self._drain_node(node, remover)
-        await self._check_again(self._nodes if options.wait_idle and self._nodes[1:] else self._nodes[:-1])
+        # A node may have changed while the drain was waiting for the others.
+        for node in self._nodes if len(self._nodes) > 1 else ():
+            if context.ledger.get("drain", node).succeeded:
+                await self._is_drained(node)
 
     def _adopt(self, plan: DrainPlan, remover: PodRemover) -> None:
         """Bring the ledger in line with the pods that are on the nodes after the cordon."""
@@ -123,9 +126,10 @@ class _Drain:
             await self._require_cordon(node)
             if not await self._remove_pods(node, remover):
                 raise _NotDrainedError("pods_remain", "")
-            await self._require_empty(node)
         except GputopError as error:
-            self._fail(node, error)
+            self._fail(node, error, "failed")
+            return
+        if not await self._is_drained(node):
             return
         context.conclude(StepResult("drain", node, "drained"))
         await context.record(node, "Drained", f"Drained of {plural(remover.count_on(node), 'pod')}")
@@ -183,27 +187,25 @@ class _Drain:
         if error := self._check_cordon(node, current):
             raise error
 
-    async def _require_empty(self, node: Node) -> None:
-        """Raise unless the node is cordoned, and has no pod that a drain would remove."""
+    async def _is_drained(self, node: Node) -> bool:
+        """Whether the node is cordoned, and has no pod that a drain would remove. If not, report why."""
         context, options = self._context, self._options
         if context.is_dry_run:
-            return
-        await self._require_cordon(node)
-        pods = await context.waiting.read(partial(pods_on, context.api, [node], options.chunk_size))
-        if left := pods_left(pods[node.name], options, self._kept, context.clock.time()):
-            raise _NotDrainedError("pods_remain", f"{name_list(pod.key for pod in left)} arrived meanwhile")
+            return True
+        try:
+            await self._require_cordon(node)
+            pods = await context.waiting.read(partial(pods_on, context.api, [node], options.chunk_size))
+            if left := pods_left(pods[node.name], options, self._kept, context.clock.time()):
+                raise _NotDrainedError(
+                    "pods_remain", f"{name_list(pod.key for pod in left)} arrived meanwhile"
+                )
+        except GputopError as error:
+            self._fail(node, error, "read_back_failed")
+            return False
+        return True
 
-    async def _check_again(self, nodes: Sequence[Node]) -> None:
-        """Check the nodes that were drained while others were still waiting."""
-        for node in nodes:
-            if self._context.ledger.get("drain", node).succeeded:
-                try:
-                    await self._require_empty(node)
-                except GputopError as error:
-                    self._fail(node, error)
-
-    def _fail(self, node: Node, error: GputopError) -> None:
-        reason = error.reason if isinstance(error, _NotDrainedError) else "failed"
+    def _fail(self, node: Node, error: GputopError, otherwise: Reason) -> None:
+        reason = error.reason if isinstance(error, _NotDrainedError) else otherwise
         self._context.conclude(StepResult("drain", node, reason, str(error)))
 
 
