@@ -10,7 +10,7 @@ TRACE ?= $(wildcard ../shared/public/fgd-simulator)
 PLATFORM ?= linux/amd64
 IMAGE ?= localhost/gputop-exporter:$(shell sed -n 's/^__version__ = "\(.*\)"/\1/p' gputop/__init__.py)
 
-.PHONY: demo test test-quick lint compile test-gpu bench soak screenshots image generate pins clean
+.PHONY: demo test test-quick lint compile test-gpu sweep bench soak screenshots image generate pins clean
 
 demo: $(VENV)/.run  ## Open the screen on a simulated fleet
 	$(BIN)/gputop --demo
@@ -33,6 +33,9 @@ compile: $(VENV)/.dev
 
 test-gpu: $(VENV)/.dev  ## Run the tests that need a physical card
 	$(BIN)/pytest -m gpu
+
+sweep: compile  ## Try every fault at every request of every action; ONLY picks some, as pytest's -k does
+	$(BIN)/pytest tests/sweep --sweep -k "$(ONLY)" --numprocesses $(WORKERS) --dist worksteal
 
 bench: compile  ## Measure gputop beside its peers; PARTS picks some, and TRACE names a cluster trace
 	TRACE="$(TRACE)" $(BIN)/python -m tools.bench $(PARTS)

@@ -24,6 +24,7 @@ settings.load_profile("gputop")
 
 def pytest_addoption(parser):
     parser.addoption("--quick", action="store_true", help="Leave out the tests that need a server.")
+    parser.addoption("--sweep", action="store_true", help="Run the whole fault sweep, and not a sample.")
 
 
 def pytest_collection_finish():

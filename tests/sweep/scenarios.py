@@ -1,0 +1,230 @@
+"""The situations that the fault sweep runs each action in. A new action adds a class here.
+
+Every scenario has a pod, `bystander`, that no plan names.
+"""
+
+from contextlib import ExitStack
+
+from gputop.model.k8s.cordon import CORDON_ANNOTATION
+from gputop.model.k8s.scheduling import STEERING_TAINT
+from gputop.util.units import MIB
+from tests.actions.rig import (
+    LEASE,
+    add_budget,
+    add_nodes,
+    cards_of,
+    cordoned,
+    fill,
+    node_names,
+    our_taints,
+    ready_on,
+    set_taints,
+)
+from tests.lab.controlplane import is_ready
+from tests.lab.processes import wait_for
+
+OWNED = {"owner": ("ReplicaSet", "web")}
+
+
+class Scenario(ExitStack):
+    words = ()
+    """The command. The sweep adds `--yes -o json`."""
+    most_removed = 0
+    """How many of the pods that were there at the start one run may remove."""
+    min_available = 0
+    """What the PodDisruptionBudget of the Deployment `app` demands, if there is one."""
+    replicas = 0
+
+    def __init__(self, cluster):
+        super().__init__()
+        self.cluster = cluster
+        self.build()
+        cluster.add_node("other", gpus=0, taints=[{"key": "other", "effect": "NoSchedule"}])
+        cluster.add_pod("bystander", "other", gpus=0, **OWNED)
+        self.nodes = [name for name in node_names(cluster) if name != "other"]
+
+    def build(self):
+        add_nodes(self.cluster, "a", "b")
+
+    def restore(self):
+        """Put the cluster into the state in which a run begins."""
+        cluster = self.cluster
+        cluster.request("DELETE", LEASE, check=False)
+        opened = {
+            "metadata": {"annotations": {CORDON_ANNOTATION: None}},
+            "spec": {"unschedulable": None, "taints": None},
+        }
+        for name in self.nodes:
+            cluster.request("PATCH", f"/api/v1/nodes/{name}", opened)
+        wait_for(lambda: not any(cluster.node(name)["spec"].get("taints") for name in self.nodes))
+
+    def is_achieved(self):
+        """Whether the cluster is as the command is meant to leave it."""
+        raise NotImplementedError
+
+    def may_remove(self, pod):
+        return self.most_removed > 0 and pod["metadata"]["name"] != "bystander"
+
+    def available(self):
+        return sum(map(is_ready, self.cluster.pods("app=app")))
+
+    def settle(self):
+        """Wait until the controllers have dealt with what a run did."""
+        wait_for(lambda: not any("deletionTimestamp" in pod["metadata"] for pod in self.cluster.pods()))
+        wait_for(lambda: self.available() == self.replicas)
+        if self.min_available:
+            allowed = self.replicas - self.min_available
+            add_budget(self.cluster, "app", {"app": "app"}, allowed=allowed, minAvailable=self.min_available)
+
+    def gather_on(self, node):
+        """Bring every replica of `app` back to one node."""
+        cluster, others = self.cluster, [name for name in self.nodes if name != node]
+        if strays := [
+            pod
+            for name in others
+            for pod in ready_on(cluster, name)
+            if "app" in pod["metadata"].get("labels", {})
+        ]:
+            for name in others:
+                set_taints(cluster, name, [{"key": "closed", "effect": "NoSchedule"}])
+            for pod in strays:
+                cluster.request("DELETE", f"/api/v1/namespaces/default/pods/{pod['metadata']['name']}")
+            self.settle()
+            for name in others:
+                set_taints(cluster, name, None)
+            self.gather_on(node)  # The scheduler may have seen the pod before the taint.
+
+    def ensure_pod(self, name, node, **options):
+        if self.cluster.pod(name) is None:
+            self.cluster.add_pod(name, node, **OWNED, **options)
+
+
+class Cordon(Scenario):
+    words = ("cordon", "a", "b", "--reason=fan")
+
+    def is_achieved(self):
+        return all(cordoned(self.cluster, name) for name in "ab")
+
+
+class Uncordon(Scenario):
+    words = ("uncordon", "-l", "pool=gpu")
+
+    def restore(self):
+        for name in "ab":
+            self.cluster.request("PATCH", f"/api/v1/nodes/{name}", {"spec": {"unschedulable": True}})
+
+    def is_achieved(self):
+        return not any(cordoned(self.cluster, name) for name in "ab")
+
+
+class Evict(Scenario):
+    words = ("evict", "-l", "team=x", "--max-evictions=2")
+    most_removed = 2
+
+    def restore(self):
+        for name in "ab":
+            self.ensure_pod(f"on-{name}", name, labels={"team": "x"})
+
+    def is_achieved(self):
+        return not self.cluster.pods("team=x")
+
+
+class Drain(Scenario):
+    """Two nodes. The second replica on `a` must wait until the first has been replaced."""
+
+    words = ("drain", "a", "b", "--max-evictions=3")
+    most_removed, replicas, min_available = 3, 2, 1
+
+    def build(self):
+        add_nodes(self.cluster, "a", "b", "c")
+        fill(self.cluster, {"a": [1, 1]}, together=True)
+
+    def restore(self):
+        super().restore()
+        self.settle()
+        self.gather_on("a")
+        self.ensure_pod("on-b", "b")
+
+    def is_achieved(self):
+        cluster = self.cluster
+        is_empty = not any(pod["spec"].get("nodeName") in ("a", "b") for pod in cluster.pods())
+        return is_empty and cordoned(cluster, "a") and cordoned(cluster, "b")
+
+
+class DrainByDelete(Scenario):
+    words = ("drain", "a", "--disable-eviction", "--max-evictions-per-node=1")
+    most_removed = 1
+
+    def restore(self):
+        super().restore()
+        self.ensure_pod("on-a", "a")
+
+    def is_achieved(self):
+        return cordoned(self.cluster, "a") and self.cluster.pod("on-a") is None
+
+
+class Rebalance(Scenario):
+    words = ("rebalance", "--by=slices", "--max-pressure=0.3", "--max-evictions-per-namespace=1")
+    most_removed, replicas, min_available = 1, 3, 2
+
+    def build(self):
+        add_nodes(self.cluster, "hot", "a", "b")
+        fill(self.cluster, {"hot": [1] * 3}, together=True)
+
+    def restore(self):
+        super().restore()
+        self.settle()
+        self.gather_on("hot")
+
+    def is_achieved(self):
+        return (
+            len(ready_on(self.cluster, "hot")) == 2 and self.available() == 3 and not our_taints(self.cluster)
+        )
+
+
+class Cleanup(Scenario):
+    words = ("rebalance", "--cleanup")
+
+    def restore(self):
+        super().restore()
+        for name in "ab":
+            taint = {"key": STEERING_TAINT, "value": "killed.99999999999", "effect": "PreferNoSchedule"}
+            set_taints(self.cluster, name, [taint])
+
+    def is_achieved(self):
+        return not our_taints(self.cluster)
+
+
+class Enforce(Scenario):
+    """Both replicas of one Deployment are over their budgets, each on a full GPU. Only one may go."""
+
+    most_removed, replicas = 1, 2
+
+    def build(self):
+        add_nodes(self.cluster, "a", "b", gpus=1)
+        fill(self.cluster, {"a": [15000], "b": [15000]}, together=True)
+        cards = self.enter_context(cards_of(self.cluster))
+        cards.facts = {"nearly_full_seconds": 61}
+        cards.uses = {"app": {"memory_budget_bytes": 1000 * MIB, "budget_kind": "explicit"}}
+        self.words = ("enforce", *cards.flags())
+
+    def restore(self):
+        super().restore()
+        self.settle()
+        self._hogs = {pod["metadata"]["uid"] for pod in self.cluster.pods("app=app")}
+
+    def is_achieved(self):
+        live = {pod["metadata"]["uid"] for pod in self.cluster.pods("app=app") if is_ready(pod)}
+        return len(self._hogs - live) == 1
+
+
+SCENARIOS = {
+    "cordon": Cordon,
+    "uncordon": Uncordon,
+    "evict": Evict,
+    "drain": Drain,
+    "drain-by-delete": DrainByDelete,
+    "rebalance": Rebalance,
+    "rebalance-cleanup": Cleanup,
+    "enforce": Enforce,
+}
