@@ -94,7 +94,7 @@ class Cards:
 def cards_of(cluster):
     cards = Cards(cluster)
     with serve(cards.reply) as server:
-        cards.url = server.url
+        cards.url, cards.server = server.url, server
         yield cards
 
 
