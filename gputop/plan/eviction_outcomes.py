@@ -1,12 +1,12 @@
 """A simulation of what happens to pods that are evicted together, and to their replacements."""
 
-from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import Literal, NamedTuple
 
 from gputop.model.k8s.objects import Pod
-from gputop.model.k8s.pod_dependencies import Workload, owner_key
+from gputop.model.k8s.pod_dependencies import PodDependencies, owner_key
 from gputop.plan.fit import CORDON_TAINT, Placement, SimulatedNode
+from gputop.plan.job_failure import JobFailure, job_failures
 from gputop.plan.pdb import PdbTracker
 from gputop.plan.reasons import Fit
 from gputop.plan.topology import count_prefer_no_schedule, tolerates
@@ -44,27 +44,24 @@ def simulate_evictions(
     """
     for pod in pods:
         placement.remove(pod)
-    simulator = _Simulator(placement, closed, by_delete)
+    simulator = _Simulator(pods, placement, closed, by_delete)
     # The order of the scheduler's queue is unknown. Placing the largest first wastes the least capacity.
     queue = sorted(pods, key=lambda pod: (-pod.spec.priority, -sum(pod.gpu_requests.values()), pod.key))
     outcomes = {pod.key: simulator.outcome(pod) for pod in queue}
     return [outcomes[pod.key] for pod in pods]
 
 
-def _job_fails(job: Workload, failures: int, by_delete: bool) -> bool:
-    """Whether the Job fails after this many more pod failures.
-
-    An eviction, unlike a delete, gives the pod the DisruptionTarget condition, which the Job's
-    podFailurePolicy may match.
-    """
-    if not by_delete:
-        for rule in job.spec.pod_failure_policy.rules:
-            patterns = rule.on_pod_conditions
-            if any(pattern.type == "DisruptionTarget" and pattern.status == "True" for pattern in patterns):
-                if rule.action != "Count":
-                    return rule.action != "Ignore"
-                break
-    return job.spec.backoff_limit_per_index == 0 or job.status.failed + failures > job.spec.backoff_limit
+def _job_failures(pods: Sequence[Pod], related: PodDependencies, by_delete: bool) -> dict[str, JobFailure]:
+    """Return how each pod's removal may fail its Job, by the pod's key."""
+    by_job: dict[tuple[str, str, str], list[Pod]] = {}
+    for pod in pods:
+        if owner_key(pod)[0] == "Job" and not (pod.finished or pod.terminating):
+            by_job.setdefault(owner_key(pod), []).append(pod)
+    failures: dict[str, JobFailure] = {}
+    for key, members in by_job.items():
+        if job := related.workloads.get(key):
+            failures |= job_failures(job, members, by_delete=by_delete)
+    return failures
 
 
 def _score(pod: Pod, host: SimulatedNode) -> tuple[bool, int, float]:
@@ -107,14 +104,16 @@ def _why_unschedulable(fits: dict[str, Fit]) -> str:
 class _Simulator:
     """A simulator of evictions, one pod at a time. Each replacement counts against the next."""
 
-    def __init__(self, placement: Placement, closed: Collection[str], by_delete: bool) -> None:
+    def __init__(
+        self, pods: Sequence[Pod], placement: Placement, closed: Collection[str], by_delete: bool
+    ) -> None:
         self._placement = placement
         self._related = placement.related
         self._closed = closed
         self._destinations = [name for name in placement.hosts if name not in closed]
         self._by_delete = by_delete
         self._pdbs = PdbTracker(self._related)
-        self._job_failures: Counter[tuple[str, str, str]] = Counter()
+        self._job_failures = _job_failures(pods, self._related, by_delete)
 
     def outcome(self, pod: Pod) -> EvictionOutcome:
         if pod.finished or pod.terminating:
@@ -126,6 +125,8 @@ class _Simulator:
         view = self._placement.fleet.by_name.get(pod.spec.node_name)
         streams = [use.streaming for _, use in view.uses_of(pod)] if view else []
         warnings = ["" if self._by_delete else self._pdbs.spend(pod)]
+        if outcome.replaced and (failure := self._job_failures.get(pod.key)) and outcome.kind != "unsure":
+            warnings.append(failure.text)
         if self._by_delete and (budgets := self._related.pdbs_of(pod)):
             warnings.append(f"bypasses PDB {budgets[0].name}")
         if True in streams or None in streams:
@@ -143,12 +144,8 @@ class _Simulator:
             return EvictionOutcome(pod, "lost", "lost for good: it has no controller")
         if self._related.orphaned(pod):
             return EvictionOutcome(pod, "lost", f"lost for good: {controller.kind} {controller.name} is gone")
-        if owner is not None and controller.kind == "Job":
-            self._job_failures[owner_key(pod)] += 1
-            if _job_fails(owner, self._job_failures[owner_key(pod)], self._by_delete):
-                return EvictionOutcome(
-                    pod, "job_fails", f"Job {owner.name} will fail: it has no retries left"
-                )
+        if (failure := self._job_failures.get(pod.key)) and failure.expected:
+            return EvictionOutcome(pod, "job_fails", failure.text)
         if owner_key(pod)[0] == "DaemonSet":
             return EvictionOutcome(
                 pod, "fits", f"comes back on {pod.spec.node_name}, by its DaemonSet", pod.spec.node_name
@@ -203,4 +200,6 @@ class _Simulator:
             return [f"{kind} {name} may not replace it"]
         if kind == "Job" and self._related.owner_of(pod) is None:
             return [f"Job {name} cannot be read, and may fail"]
+        if failure := self._job_failures.get(pod.key):
+            return [failure.text]
         return []

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 import msgspec
+from msgspec.structs import force_setattr
 
 from gputop.model.base import Wire
 from gputop.model.k8s.objects import KubeObject, Pod
@@ -108,11 +109,20 @@ class PodConditionPattern(Wire, frozen=True):
     status: str = "True"
 
 
+class ExitCodeRequirement(Wire, frozen=True):
+    """The `onExitCodes` of a rule in a Job's pod failure policy."""
+
+    container_name: str | None = None
+    operator: str = "In"
+    values: tuple[int, ...] = ()
+
+
 class FailureRule(Wire, frozen=True):
     """A rule of a Job's pod failure policy."""
 
     action: str = ""
     on_pod_conditions: tuple[PodConditionPattern, ...] = ()
+    on_exit_codes: ExitCodeRequirement | None = None
 
 
 class FailurePolicy(Wire, frozen=True):
@@ -133,9 +143,21 @@ class WorkloadSpec(Wire, frozen=True):
     replicas: int = 1
     template: PodTemplate = PodTemplate()
     update_strategy: UpdateStrategy = UpdateStrategy()
-    backoff_limit: int = 6
+    backoff_limit: int = -1
     backoff_limit_per_index: int | None = None
     pod_failure_policy: FailurePolicy = FailurePolicy()
+    max_failed_indexes: int | None = None
+
+    def __post_init__(self) -> None:
+        # The API server's default, for a Job from a file: a limit per index lifts the overall one.
+        if self.backoff_limit < 0:
+            force_setattr(self, "backoff_limit", 6 if self.backoff_limit_per_index is None else 2**31 - 1)
+
+
+class UncountedPods(Wire, frozen=True):
+    """A Job's `status.uncountedTerminatedPods`: the UIDs of ended pods that are not in its counters yet."""
+
+    failed: tuple[str, ...] = ()
 
 
 class WorkloadStatus(Wire, frozen=True):
@@ -147,6 +169,8 @@ class WorkloadStatus(Wire, frozen=True):
     current_revision: str = ""
     update_revision: str = ""
     failed: int = 0
+    failed_indexes: str = ""
+    uncounted_terminated_pods: UncountedPods = UncountedPods()
 
 
 class Workload(KubeObject, frozen=True):
