@@ -83,6 +83,10 @@ def _relevance_key(fit: Fit) -> tuple[bool, int]:
     return any(reason.kind in ("selector", "affinity") for reason in fit.obstacles), len(fit.obstacles)
 
 
+def _or_preempt(pod: Pod) -> str:
+    return ", unless it preempts another pod" if pod.spec.priority > 0 else ""
+
+
 def _why_unschedulable(fits: dict[str, Fit]) -> str:
     """Summarise why no node can take the pod, grouping the nodes that give the same reason."""
     if not fits:
@@ -147,14 +151,30 @@ class _Simulator:
         if (failure := self._job_failures.get(pod.key)) and failure.expected:
             return EvictionOutcome(pod, "job_fails", failure.text)
         if owner_key(pod)[0] == "DaemonSet":
-            return EvictionOutcome(
-                pod, "fits", f"comes back on {pod.spec.node_name}, by its DaemonSet", pod.spec.node_name
-            )
+            node = pod.spec.node_name
+            if shortage := self._return_to(pod, node):
+                return EvictionOutcome(
+                    pod, "pending", f"will be Pending{_or_preempt(pod)} ({node}: {shortage})"
+                )
+            return EvictionOutcome(pod, "fits", f"comes back on {node}, by its DaemonSet", node)
         if owner is not None and (pinned := owner.spec.template.spec.node_name):
             if pinned in self._closed:
                 return EvictionOutcome(pod, "harmed", f"comes back: its template names node {pinned}", pinned)
+            if shortage := self._return_to(pod, pinned):
+                text = f"will be rejected by the node that its template names ({pinned}: {shortage})"
+                return EvictionOutcome(pod, "harmed", text, pinned)
             return EvictionOutcome(pod, "fits", f"comes back on {pinned}, which its template names", pinned)
         return None
+
+    def _return_to(self, pod: Pod, node: str) -> str:
+        """Add the replacement to the one node that it can run on. If that has no room, return why."""
+        if node not in self._placement.hosts:
+            return ""
+        for reason in self._placement.fit(pod, node).obstacles:
+            if reason.kind == "resource":
+                return reason.message
+        self._placement.add(pod, node)
+        return ""
 
     def _place_replacement(self, pod: Pod) -> EvictionOutcome:
         """Add the pod's replacement to the most likely node, and return the outcome."""
@@ -171,9 +191,8 @@ class _Simulator:
                 ):
                     break
         if not feasible:
-            preemption = ", unless it preempts another pod" if pod.spec.priority > 0 else ""
             return EvictionOutcome(
-                pod, "pending", f"will be Pending{preemption} ({_why_unschedulable(fits)})"
+                pod, "pending", f"will be Pending{_or_preempt(pod)} ({_why_unschedulable(fits)})"
             )
         feasible.sort(key=lambda name: _score(pod, placement.hosts[name]))
         node = min(feasible, key=lambda name: (bool(fits[name].obstacles), bool(fits[name].doubts)))

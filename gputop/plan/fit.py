@@ -13,6 +13,7 @@ from gputop.model.sharing.mode_table import SharingMode
 from gputop.plan.gpu_allocation import GpuDemand, ProjectedGpus, demand_of, project_gpus, shares_memory
 from gputop.plan.mig_fit import instance_fit
 from gputop.plan.reasons import Fit, Reason
+from gputop.plan.replacement import Replacement, replacement_of
 from gputop.plan.topology import (
     Topology,
     affinity_terms,
@@ -120,8 +121,8 @@ class SimulatedNode:
 class Placement:
     """A simulated cluster, in which a plan removes and adds pods. The fleet it starts from is unchanged.
 
-    To check a running pod's replacement, `remove` the pod first. Preemption and the limits on attached
-    volumes are not simulated.
+    A pod that has a node stands for its replacement in `fit` and `add`; `remove` the pod first. Preemption
+    and the limits on attached volumes are not simulated.
     """
 
     def __init__(self, fleet: Fleet, related: PodDependencies | None = None) -> None:
@@ -139,14 +140,25 @@ class Placement:
             if anti_affinity_terms(pod)
         }
         self._cached_filters: tuple[Pod, Topology, Volumes] | None = None
+        self._replacements: dict[str, tuple[Pod, Replacement]] = {}
+
+    def replacement(self, pod: Pod) -> Replacement:
+        """Return what the scheduler will be asked to place: the pod if it has no node, else its successor."""
+        if not pod.spec.node_name:
+            return Replacement(pod)
+        known = self._replacements.get(pod.key)
+        if known is None or not (pod is known[0] or pod is known[1].pod):
+            known = self._replacements[pod.key] = pod, replacement_of(pod, self.related)
+        return known[1]
 
     def demand(self, pod: Pod) -> GpuDemand:
-        """Return what the pod was measured to use on its current node."""
-        return demand_of(pod, self.fleet.by_name.get(pod.spec.node_name))
+        """Return what the pod was measured to use on its current node, with its replacement's slices."""
+        return demand_of(self.replacement(pod).pod, self.fleet.by_name.get(pod.spec.node_name))
 
     def fit(self, pod: Pod, node: str, demand: GpuDemand | None = None) -> Fit:
         """Check the pod against a node. Measured VRAM and the encoder count only if `demand` is given."""
         host = self.hosts[node]
+        pod, size_doubt = self.replacement(pod)
         topology, volumes = self._filters_for(pod)
         obstacles = [
             *_node_obstacles(pod, host.node),
@@ -156,6 +168,8 @@ class Placement:
             *volumes.obstacles(host.node),
         ]
         doubts = [*_doubts(pod, host), *topology.doubts, *volumes.doubts]
+        if size_doubt:
+            doubts.append(Reason("resized", "", size_doubt))
         if not host.node.ready:
             obstacles.append(Reason("not_ready", node, "is not Ready"))
         if pod.gpu_requests and host.suspect:
@@ -186,7 +200,7 @@ class Placement:
         host, key = self.hosts.get(pod.spec.node_name), pod.uid or pod.key
         if host is None or key not in host.pods:
             return
-        add_into(host.requested, {name: -amount for name, amount in pod.requests.items()})
+        add_into(host.requested, {name: -amount for name, amount in host.pods[key].requests.items()})
         del host.pods[key]
         host.unmeasured.pop(pod.uid, None)
         host.cards = host.cards.removing(host.view.uses_of(pod))
@@ -195,7 +209,7 @@ class Placement:
 
     def add(self, pod: Pod, node: str, demand: GpuDemand | None = None) -> None:
         """Add a pod to a node, so that it counts against the next one."""
-        host, key = self.hosts[node], pod.uid or pod.key
+        host, key, pod = self.hosts[node], pod.uid or pod.key, self.replacement(pod).pod
         add_into(host.requested, pod.requests)
         host.pods[key] = pod
         if shares_memory(pod):

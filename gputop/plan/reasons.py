@@ -17,6 +17,8 @@ ReasonKind = Literal[
     "claim",
     "scheduler",
     "unseen",
+    "resized",
+    "pending",
     "not_ready",
     "suspect",
     "vram",

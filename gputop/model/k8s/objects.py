@@ -16,6 +16,8 @@ from gputop.model.k8s.scheduling import Affinity, SpreadConstraint, Taint, Toler
 MIRROR_ANNOTATION = "kubernetes.io/config.mirror"
 VISIBLE_DEVICES = "NVIDIA_VISIBLE_DEVICES"
 MPS_MEMORY_LIMIT = "CUDA_MPS_PINNED_DEVICE_MEM_LIMIT"
+RESIZABLE = ("cpu", "memory")
+"""The resources that an in-place resize can change."""
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _GPU_WORDS = re.compile(r"gpu|nvidia|cuda|mig\b")
 _OTHER_DEVICE_WORDS = re.compile(
@@ -51,6 +53,7 @@ class ManagedFieldsEntry(Wire, frozen=True):
 
     manager: str = ""
     fields_v1: _ManagedFields = _ManagedFields()
+    subresource: str = ""
 
 
 class ObjectMeta(Wire, frozen=True):
@@ -67,13 +70,17 @@ class ObjectMeta(Wire, frozen=True):
     annotations: dict[str, str] = {}
     owner_references: tuple[OwnerReference, ...] = ()
     managed_fields: tuple[ManagedFieldsEntry, ...] = ()
-    """Only the entries that own a node's `spec.unschedulable`."""
+    """Only the entries that own a node's `spec.unschedulable`, or that record a pod's in-place resize."""
 
     def __post_init__(self) -> None:
         # This annotation is a copy of the whole object, including any secret in it.
         self.annotations.pop(_LAST_APPLIED, None)
         if self.managed_fields:
-            kept = [entry for entry in self.managed_fields if entry.fields_v1.spec.unschedulable is not None]
+            kept = [
+                entry
+                for entry in self.managed_fields
+                if entry.fields_v1.spec.unschedulable is not None or entry.subresource == "resize"
+            ]
             force_setattr(self, "managed_fields", tuple(kept))
 
     @property
@@ -334,6 +341,11 @@ class PodStatus(Wire, frozen=True):
     ephemeral_container_statuses: tuple[ContainerStatus, ...] = ()
     extended_resource_claim_status: Wire | None = None
     """Set when DRA, and not a device plugin, serves the pod's request."""
+    resize: str = ""
+    """The state of an in-place resize. Since Kubernetes 1.33, conditions hold it instead."""
+    allocated_resources: Quantities | None = None
+    resources: Resources | None = None
+    nominated_node_name: str = ""
 
 
 class Pod(KubeObject, frozen=True):
@@ -407,8 +419,9 @@ class Pod(KubeObject, frozen=True):
                 raise_to(init_peak, add_into(container.resources.requested(), sidecars))
         raise_to(add_into(total, sidecars), init_peak)
         if self.spec.resources is not None:
-            pod_level = amounts(self.spec.resources.requests)
-            total.update({name: pod_level[name] for name in ("cpu", "memory") if name in pod_level})
+            asked = amounts(self.spec.resources.requests)
+            pod_level = self._during_resize(dict(asked), self.status)
+            total.update({name: pod_level[name] for name in RESIZABLE if name in asked and name in pod_level})
         return add_into(total, amounts(self.spec.overhead or {}))
 
     @cached_property
@@ -435,13 +448,22 @@ class Pod(KubeObject, frozen=True):
         return bool(self.gpu_requests) or self.claims_gpu
 
     def _container_requests(self, container: Container) -> dict[str, int]:
-        """The resources that count for one container.
-
-        During an in-place resize, that is the largest of its desired, allocated and actual resources.
-        """
+        """The resources that count for one container."""
         requests = container.resources.requested()
         for status in self.all_statuses():
-            if status.name == container.name and status.resources is not None:
-                raise_to(requests, amounts(status.resources.requests))
-                raise_to(requests, amounts(status.allocated_resources or {}))
+            if status.name == container.name:
+                requests = self._during_resize(requests, status)
         return requests
+
+    def _during_resize(self, desired: dict[str, int], status: ContainerStatus | PodStatus) -> dict[str, int]:
+        """The largest of the desired, allocated and actual requests of a container or of the whole pod.
+
+        The desired ones do not count if the kubelet has found the resize infeasible.
+        """
+        if status.resources is None:
+            return desired
+        pending = self.condition("PodResizePending")
+        if (pending.reason if pending else self.status.resize) == "Infeasible":
+            desired = {name: amount for name, amount in desired.items() if name not in RESIZABLE}
+        raise_to(desired, amounts(status.resources.requests))
+        return raise_to(desired, amounts(status.allocated_resources or {}))

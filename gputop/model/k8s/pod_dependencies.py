@@ -6,7 +6,7 @@ import msgspec
 from msgspec.structs import force_setattr
 
 from gputop.model.base import Wire
-from gputop.model.k8s.objects import KubeObject, Pod
+from gputop.model.k8s.objects import Container, KubeObject, Pod, Resources
 from gputop.model.k8s.scheduling import NodeSelector
 from gputop.model.k8s.selector import Selector
 
@@ -94,6 +94,9 @@ class PodTemplateSpec(Wire, frozen=True):
     """A workload's `spec.template.spec`."""
 
     node_name: str = ""
+    containers: tuple[Container, ...] = ()
+    init_containers: tuple[Container, ...] = ()
+    resources: Resources | None = None
 
 
 class PodTemplate(Wire, frozen=True):
@@ -131,10 +134,17 @@ class FailurePolicy(Wire, frozen=True):
     rules: tuple[FailureRule, ...] = ()
 
 
+class RollingUpdate(Wire, frozen=True):
+    """A StatefulSet's `spec.updateStrategy.rollingUpdate`."""
+
+    partition: int = 0
+
+
 class UpdateStrategy(Wire, frozen=True):
     """A StatefulSet's or a DaemonSet's `spec.updateStrategy`."""
 
     type: str = ""
+    rolling_update: RollingUpdate = RollingUpdate()
 
 
 class WorkloadSpec(Wire, frozen=True):

@@ -148,6 +148,7 @@ class RebalanceState:
         if self.exhausted:
             return
         demand, ceiling = self.demand(pod), self.ceiling(source)
+        new = self.placement.replacement(pod).pod
         weight, misfits, touched = self.gauge.weight(demand), self._misfits_of(pod), self._touched
         for pressure, node, used, usable, room in self._sorted_candidates():
             if used + weight > ceiling * usable + _ROUNDING or demand.card_memory_bytes > room:
@@ -155,7 +156,7 @@ class RebalanceState:
             if (node in misfits and node not in touched) or pressure > ceiling or node == source.node:
                 continue
             self._effort += 1
-            if self.placement.hosts[node].fails_quick_check(pod):
+            if self.placement.hosts[node].fails_quick_check(new):
                 if node not in touched:
                     misfits.add(node)
                 continue
@@ -267,7 +268,8 @@ class RebalanceState:
 
         It is valid only for nodes that no move has touched.
         """
-        if self.placement.depends_on_others(pod):
+        pod, size_doubt = self.placement.replacement(pod)
+        if size_doubt or self.placement.depends_on_others(pod):
             return set()
         spec = pod.spec
         affinity = repr(spec.affinity) if spec.affinity else ""
@@ -306,6 +308,8 @@ class RebalanceState:
             reasons.append("is on a MIG instance, which shares no load")
         elif options.by == "load" and self.demand(pod).memory_bytes is None:
             reasons.append("its VRAM is not measured (--by slices needs no measurement)")
+        if size_doubt := self.placement.replacement(pod).doubt:
+            reasons.append(f"its replacement's size is unknown: {size_doubt}")
         if not pod.ready:
             reasons.append("is not Ready")
         return reasons
