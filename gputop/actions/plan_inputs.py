@@ -11,4 +11,4 @@ from gputop.model.k8s.pod_dependencies import PodDependencies
 
 async def read_plan_inputs(api: ApiClient, fleet: Fleet, pods: Sequence[Pod]) -> PodDependencies:
     """Read the objects that decide whether these pods can be evicted, and where their replacements go."""
-    return await read_pod_dependencies(api, pods)
+    return await read_pod_dependencies(api, pods, fleet.unbound)

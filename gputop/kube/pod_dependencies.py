@@ -27,25 +27,36 @@ MAX_SINGLE_READS = 12
 """Above this many owners of one kind, one list request is cheaper than a GET for each."""
 
 
-async def read_pod_dependencies(api: ApiClient, pods: Sequence[Pod]) -> PodDependencies:
-    """Read the objects that evicting these pods depends on. Storage is read only if a pod has a PVC."""
+async def read_pod_dependencies(
+    api: ApiClient, pods: Sequence[Pod], pending: Sequence[Pod] = ()
+) -> PodDependencies:
+    """Read the objects that evicting these pods depends on. Storage is read only if a pod has a PVC.
+
+    `pending` are the pods that compete with the replacements. Only their storage is read.
+    """
     namespaces = sorted({pod.namespace for pod in pods})
     has_pvcs = any(
-        volume.persistent_volume_claim or volume.ephemeral for pod in pods for volume in pod.spec.volumes
+        volume.persistent_volume_claim or volume.ephemeral
+        for pod in (*pods, *pending)
+        for volume in pod.spec.volumes
     )
 
-    async def storage(group: str, resource: str, type: type[T], within: Sequence[str]) -> dict[str, T] | None:
-        return await _list_by_key(api, group, resource, type, within) if has_pvcs else None
+    async def storage(group: str, resource: str, type: type[T]) -> dict[str, T] | None:
+        return await _list_by_key(api, group, resource, type, ()) if has_pvcs else None
 
     owners = _OwnerReader(api)
     pdbs, pvcs, volumes, classes, namespace_objects, _ = await asyncio.gather(
         _list_by_key(api, "policy/v1", "poddisruptionbudgets", PodDisruptionBudget, namespaces),
-        storage("v1", "persistentvolumeclaims", PersistentVolumeClaim, namespaces),
-        storage("v1", "persistentvolumes", PersistentVolume, ()),
-        storage("storage.k8s.io/v1", "storageclasses", StorageClass, ()),
+        storage("v1", "persistentvolumeclaims", PersistentVolumeClaim),
+        storage("v1", "persistentvolumes", PersistentVolume),
+        storage("storage.k8s.io/v1", "storageclasses", StorageClass),
         _list_by_key(api, "v1", "namespaces", KubeObject, ()),
         owners.read(pods),
     )
+    claim_namespaces = None
+    if has_pvcs and pvcs is None and namespaces:
+        claim_namespaces = frozenset(namespaces)
+        pvcs = await _list_by_key(api, "v1", "persistentvolumeclaims", PersistentVolumeClaim, namespaces)
     namespace_labels = None
     if namespace_objects is not None:
         namespace_labels = {key: namespace.metadata.labels for key, namespace in namespace_objects.items()}
@@ -57,6 +68,7 @@ async def read_pod_dependencies(api: ApiClient, pods: Sequence[Pod]) -> PodDepen
         namespaces=namespace_labels,
         workloads=owners.found,
         forbidden=frozenset(owners.forbidden),
+        claim_namespaces=claim_namespaces,
     )
 
 

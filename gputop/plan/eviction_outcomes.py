@@ -5,11 +5,12 @@ from typing import Literal, NamedTuple
 
 from gputop.model.k8s.objects import Pod
 from gputop.model.k8s.pod_dependencies import PodDependencies, owner_key
-from gputop.plan.fit import CORDON_TAINT, Placement, SimulatedNode
+from gputop.plan.fit import CORDON_TAINT, Placement, scheduler_rank
 from gputop.plan.job_failure import JobFailure, job_failures
 from gputop.plan.pdb import PdbTracker
+from gputop.plan.pending_pods import TOO_MANY, PendingQueue
 from gputop.plan.reasons import Fit
-from gputop.plan.topology import count_prefer_no_schedule, tolerates
+from gputop.plan.topology import tolerates
 from gputop.util.text import plural
 
 OutcomeKind = Literal["fits", "unsure", "harmed", "pending", "lost", "job_fails", "gone"]
@@ -40,7 +41,8 @@ def simulate_evictions(
 ) -> list[EvictionOutcome]:
     """Return the outcome for each pod, in the order given.
 
-    No replacement is placed on a `closed` node. `placement` is modified.
+    No replacement is placed on a `closed` node. Pods that are Pending now go before a replacement of the same
+    or a lower priority. `placement` is modified.
     """
     for pod in pods:
         placement.remove(pod)
@@ -62,17 +64,6 @@ def _job_failures(pods: Sequence[Pod], related: PodDependencies, by_delete: bool
         if job := related.workloads.get(key):
             failures |= job_failures(job, members, by_delete=by_delete)
     return failures
-
-
-def _score(pod: Pod, host: SimulatedNode) -> tuple[bool, int, float]:
-    """Return a sort key that puts first the node that the scheduler is most likely to pick.
-
-    A pod with a ResourceClaim needs a node with DRA. After that, the scheduler avoids PreferNoSchedule
-    taints, and then prefers free CPU and memory.
-    """
-    allocatable = host.node.allocatable
-    free = sum(host.free(name) / allocatable[name] for name in ("cpu", "memory") if allocatable.get(name))
-    return pod.claims_gpu and not host.view.has_dra, count_prefer_no_schedule(pod, host.node), -free
 
 
 def _relevance_key(fit: Fit) -> tuple[bool, int]:
@@ -116,12 +107,16 @@ class _Simulator:
         self._closed = closed
         self._destinations = [name for name in placement.hosts if name not in closed]
         self._by_delete = by_delete
+        evicted = {pod.key for pod in pods}
+        waiting = (pod for pod in placement.fleet.unbound if pod.key not in evicted)
+        self._pending = PendingQueue(placement, waiting, closed)
         self._pdbs = PdbTracker(self._related)
         self._job_failures = _job_failures(pods, self._related, by_delete)
 
     def outcome(self, pod: Pod) -> EvictionOutcome:
         if pod.finished or pod.terminating:
             return EvictionOutcome(pod, "gone", "has finished" if pod.finished else "is already Terminating")
+        self._pending.schedule(pod.spec.priority)
         outcome = self._outcome_from_owner(pod) or self._place_replacement(pod)
         return outcome._replace(warnings=(*self._warnings(pod, outcome), *outcome.warnings))
 
@@ -194,7 +189,7 @@ class _Simulator:
             return EvictionOutcome(
                 pod, "pending", f"will be Pending{_or_preempt(pod)} ({_why_unschedulable(fits)})"
             )
-        feasible.sort(key=lambda name: _score(pod, placement.hosts[name]))
+        feasible.sort(key=lambda name: scheduler_rank(pod, placement.hosts[name]))
         node = min(feasible, key=lambda name: (bool(fits[name].obstacles), bool(fits[name].doubts)))
         placement.add(pod, node, demand)
         if fits[node].obstacles:
@@ -207,6 +202,8 @@ class _Simulator:
             if fits[name].obstacles
         ]
         doubts = [*self._owner_doubts(pod), *(doubt.message for doubt in fits[node].doubts)]
+        if self._pending.cut_short:
+            doubts.append(TOO_MANY)
         if doubts:
             text = f"has room on {node}, but cannot tell: {'; '.join(doubts)}"
             return EvictionOutcome(pod, "unsure", text, node, tuple(risks[:1]))

@@ -1,15 +1,14 @@
 """The check that a pod fits a node, by the scheduler's filters and by the measured load of its GPUs."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from functools import cached_property
 
 from gputop.model.fleet import Fleet, NodeView
 from gputop.model.hardware import has_encoder
 from gputop.model.k8s.objects import ContainerPort, Node, Pod
 from gputop.model.k8s.pod_dependencies import PodDependencies
-from gputop.model.k8s.resources import add_into, is_gpu_resource, is_mig_resource
+from gputop.model.k8s.resources import add_into, is_gpu_resource
 from gputop.model.k8s.scheduling import Taint
-from gputop.model.sharing.mode_table import SharingMode
 from gputop.plan.gpu_allocation import GpuDemand, ProjectedGpus, demand_of, project_gpus, shares_memory
 from gputop.plan.mig_fit import instance_fit
 from gputop.plan.reasons import Fit, Reason
@@ -18,11 +17,13 @@ from gputop.plan.topology import (
     Topology,
     affinity_terms,
     anti_affinity_terms,
+    count_prefer_no_schedule,
     label_obstacles,
     tolerates,
     untolerated_taints,
 )
 from gputop.plan.volumes import Volumes
+from gputop.plan.vram_fit import vram_fit
 from gputop.util.units import format_bytes
 
 CORDON_TAINT = Taint("node.kubernetes.io/unschedulable", effect="NoSchedule")
@@ -37,6 +38,10 @@ class SimulatedNode:
         self.view = view
         self.node = node
         self.pods = {pod.uid or pod.key: pod for pod in view.pods if not pod.finished}
+        self.queued: tuple[Pod, ...] = ()
+        """Those of `pods` that are Pending now, and that the scheduler is expected to put here."""
+        self.rivals: tuple[Pod, ...] = ()
+        """Pending pods that may take room here, but are not counted in `pods`."""
         self._now = now
 
     @cached_property
@@ -99,6 +104,32 @@ class SimulatedNode:
         """Return the allocatable amount of a resource, less what is requested."""
         used = len(self.pods) if resource == "pods" else self.requested.get(resource, 0)
         return max(self.node.allocatable.get(resource, 0) - used, 0)
+
+    def has_room(self, pod: Pod, *, after_rivals: bool = False) -> bool:
+        """Whether enough is free of each resource that the pod requests."""
+        return next(self.shortages(pod, after_rivals=after_rivals), None) is None
+
+    def had_room(self, pod: Pod) -> bool:
+        """Whether the node had room for the pod before the plan changed anything."""
+        return self._unchanged.has_room(pod)
+
+    def shortages(self, pod: Pod, *, after_rivals: bool = False) -> Iterator[tuple[str, int, int]]:
+        """Yield (resource, needed, free) for each resource of which too little is free for the pod."""
+        for name, needed in (*pod.requests.items(), ("pods", 1)):
+            free = self.free(name)
+            if after_rivals:
+                free -= sum(_amount(rival, name) for rival in self.rivals)
+            if needed > max(free, 0) and not self.is_externally_managed(pod, name):
+                yield name, needed, free
+
+    @property
+    def has_lost_pods(self) -> bool:
+        """Whether the plan has removed a pod from the node."""
+        return any(self.pods.get(key) is not pod for key, pod in self._unchanged.pods.items())
+
+    @cached_property
+    def _unchanged(self) -> "SimulatedNode":
+        return SimulatedNode(self.view, self.node, self._now)
 
     def fails_quick_check(self, pod: Pod) -> bool:
         """Whether the node selector or the resource requests rule the node out.
@@ -187,7 +218,7 @@ class Placement:
         if view.inventory.sharing.traits.for_vms:
             return Fit()  # The resource name determines the amount of memory.
         if shares_memory(pod) and not host.only_instances:
-            return _gpu_memory_fit(demand, host)
+            return vram_fit(demand, view, host.cards, host.unmeasured.values())
         incoming_bytes = sum(
             self.demand(other).memory_bytes or 0
             for other in host.pods.values()
@@ -220,6 +251,14 @@ class Placement:
         if anti_affinity_terms(pod):
             self._anti_affinity_pods[key] = (host.node, pod)
         self._cached_filters = None
+
+    def add_pending(self, pod: Pod, node: str) -> None:
+        """Give room on a node to a pod that is Pending now. Its GPU load is unknown, so none is added."""
+        host = self.hosts[node]
+        cards = host.cards
+        self.add(pod, node)
+        host.cards = cards
+        host.queued += (pod,)
 
     def expect(self, pod: Pod, demand: GpuDemand) -> None:
         """Count a replacement pod once, at what the evicted pod used, until it is measured to use more."""
@@ -273,6 +312,24 @@ class Placement:
         return self._cached_filters[1:]
 
 
+def scheduler_rank(pod: Pod, host: SimulatedNode) -> tuple[bool, int, float]:
+    """Return a sort key that puts first the node that the scheduler is most likely to pick.
+
+    A pod with a ResourceClaim needs a node with DRA. After that, the scheduler avoids PreferNoSchedule
+    taints, and then prefers free CPU and memory.
+    """
+    allocatable = host.node.allocatable
+    free = sum(host.free(name) / allocatable[name] for name in ("cpu", "memory") if allocatable.get(name))
+    return pod.claims_gpu and not host.view.has_dra, count_prefer_no_schedule(pod, host.node), -free
+
+
+def shape_of(pod: Pod) -> Hashable:
+    """Return a key that is equal for pods with the same requests, selectors, affinities and tolerations."""
+    spec = pod.spec
+    affinity = repr(spec.affinity) if spec.affinity else ""
+    return *pod.requests.items(), *(spec.node_selector or {}).items(), affinity, spec.tolerations
+
+
 def _node_obstacles(pod: Pod, node: Node) -> Iterator[Reason]:
     cordoned = node.spec.unschedulable and not tolerates(pod, CORDON_TAINT)
     if cordoned:
@@ -292,17 +349,29 @@ def _format_amount(resource: str, amount: int) -> str:
     return format_bytes(amount) if resource in ("memory", "ephemeral-storage") else str(amount)
 
 
+def _amount(pod: Pod, resource: str) -> int:
+    return 1 if resource == "pods" else pod.requests.get(resource, 0)
+
+
+def _room_noun(resource: str) -> str:
+    if resource == "pods":
+        return "last pod slot"
+    return "slice" if is_gpu_resource(resource) else resource
+
+
 def _resource_obstacles(pod: Pod, host: SimulatedNode) -> Iterator[Reason]:
-    for name, needed in (*pod.requests.items(), ("pods", 1)):
-        if needed > (free := host.free(name)) and not host.is_externally_managed(pod, name):
-            if host.node.allocatable.get(name):
-                message = (
-                    f"has {_format_amount(name, free)} {name} free, "
-                    f"and the pod needs {_format_amount(name, needed)}"
-                )
-            else:
-                message = f"offers no {name}"
-            yield Reason("resource", name, message, needed, free)
+    for name, needed, free in host.shortages(pod):
+        takers = [other for other in host.queued if _amount(other, name)]
+        if takers and needed <= free + sum(_amount(other, name) for other in takers):
+            message = f"the Pending pod {takers[0].key} takes the {_room_noun(name)} first"
+        elif host.node.allocatable.get(name):
+            message = (
+                f"has {_format_amount(name, free)} {name} free, "
+                f"and the pod needs {_format_amount(name, needed)}"
+            )
+        else:
+            message = f"offers no {name}"
+        yield Reason("resource", name, message, needed, free)
 
 
 def _host_ports(pod: Pod) -> list[ContainerPort]:
@@ -332,6 +401,11 @@ def _ports_conflict(port: ContainerPort, other: ContainerPort) -> bool:
 
 
 def _doubts(pod: Pod, host: SimulatedNode) -> Iterator[Reason]:
+    if host.rivals and host.has_room(pod):
+        for name, _, _ in host.shortages(pod, after_rivals=True):
+            rival = next(other.key for other in host.rivals if _amount(other, name))
+            yield Reason("pending", rival, f"the Pending pod {rival} may take the {_room_noun(name)} first")
+            break
     if not host.view.pods_complete:
         yield Reason("unseen", "pods", "not every pod on it is visible")
     if (scheduler := pod.spec.scheduler_name) != "default-scheduler":
@@ -340,52 +414,3 @@ def _doubts(pod: Pod, host: SimulatedNode) -> Iterator[Reason]:
         yield Reason("claim", claim.name, f"ResourceClaim {claim.name} is allocated by its DRA driver")
     if pod.gpu_requests and pod.claims_gpu and host.view.has_dra:
         yield Reason("claim", "", "its GPU is allocated by the DRA driver")
-
-
-def _mps_obstacles(demand: GpuDemand, view: NodeView) -> Iterator[Reason]:
-    """Yield a reason for each GPU whose MPS limit is below the pod's largest process.
-
-    The MPS daemon limits each client to an equal part of the GPU's VRAM, however much is free.
-    """
-    if view.inventory.sharing is not SharingMode.MPS:
-        return
-    for gpu in view.gpus:
-        needed, limit = demand.largest_process_bytes, gpu.mps_part_bytes
-        if limit and needed > limit:
-            message = (
-                f"limits an MPS client to {format_bytes(limit)} of VRAM, and "
-                f"the pod uses {format_bytes(needed)}"
-            )
-            yield Reason("vram", f"GPU {gpu.index}", message, needed, limit)
-
-
-def _gpu_memory_fit(demand: GpuDemand, host: SimulatedNode) -> Fit:
-    """Check the pod's VRAM against every GPU that the device plugin may give it on the node."""
-    view = host.view
-    if mps_obstacle := next(_mps_obstacles(demand, view), None):
-        return Fit((mps_obstacle,))
-    candidates = host.cards.adding(demand).worst_reached()
-    for gpu in candidates:
-        if gpu.used_bytes and gpu.usable_bytes and gpu.used_bytes > gpu.usable_bytes:
-            needed = int(demand.memory_bytes or 0)
-            free = max(int(gpu.usable_bytes - gpu.used_bytes) + needed, 0)
-            message = (
-                f"has {format_bytes(free)} of VRAM free on GPU {gpu.number}, "
-                f"and the pod uses {format_bytes(needed)}"
-            )
-            return Fit((Reason("vram", f"GPU {gpu.number}", message, needed, free),))
-    if view.inventory.sharing.traits.reserves_memory:
-        doubt = f"{view.inventory.sharing.traits.managed_by} reserves its VRAM"
-    elif any(gpu.unified_memory for gpu in view.gpus):
-        doubt = "its GPU shares the host's memory, which is not measured"
-    elif not candidates or any(gpu.fill_ratio is None for gpu in candidates):
-        doubt = "its VRAM has no current reading"
-    elif demand.memory_bytes is None:
-        doubt = "the pod's VRAM is not measured"
-    elif sum(count.capacity > 0 and not is_mig_resource(name) for name, count in view.resources.items()) > 1:
-        doubt = "it offers GPUs under several resource names"
-    elif host.unmeasured:
-        doubt = f"the VRAM of {next(iter(host.unmeasured.values())).key} on it is not measured yet"
-    else:
-        return Fit()
-    return Fit(doubts=(Reason("vram", "", doubt),))

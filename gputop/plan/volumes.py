@@ -45,6 +45,10 @@ class Volumes:
                 for key in exclusive.intersection(pvc_keys(other)):
                     self._add_obstacle(key, f"is ReadWriteOncePod, and {other.key} uses it")
 
+    @property
+    def rule_out_every_node(self) -> bool:
+        return bool(self._obstacles_on_every_node)
+
     def obstacles(self, node: Node) -> Iterator[Reason]:
         yield from self._obstacles_on_every_node
         for key, volume in self._bound:
@@ -54,7 +58,8 @@ class Volumes:
     def _check_pvc(self, key: str) -> bool:
         """Record the PVC's obstacles and doubts. Return True if it is bound and ReadWriteOncePod."""
         pvcs, volumes = self._related.claims, self._related.volumes
-        if pvcs is None:
+        readable = self._related.claim_namespaces
+        if pvcs is None or (readable is not None and key.partition("/")[0] not in readable):
             self._add_doubt(key, "cannot be read")
         elif (pvc := pvcs.get(key)) is None:
             self._add_obstacle(key, "does not exist")

@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from gputop.advice.why.pending import NodeFit, evaluate_nodes
+from gputop.advice.why.pending import NodeFit, evaluate_nodes, overtaken_by
 from gputop.advice.why.remedies import Remedy
 from gputop.advice.why.running import Bottleneck, GpuDiagnosis
 from gputop.feeds.monitor import Monitor
@@ -122,6 +122,11 @@ def explain_pending(pod: Pod, fleet: Fleet, related: PodDependencies) -> Explana
     changes = best.changes if best and best.schedulable is False else ()
     if impossible := [change for change in changes if change.kind == "impossible"]:
         changes, best = tuple(impossible), None
+    eviction = next((change for change in changes if change.kind == "evict_idle"), None)
+    if best and eviction and (first := overtaken_by(pod, best.name, eviction, fleet, related)):
+        notes.append(
+            f"The Pending pod {first.key} is ahead in the scheduler's queue, and would get that slice."
+        )
     return Explanation(
         pod=pod.key,
         state="waiting",

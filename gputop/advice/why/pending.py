@@ -6,6 +6,7 @@ from gputop.model.fleet import Fleet
 from gputop.model.k8s.objects import Pod
 from gputop.model.k8s.pod_dependencies import PodDependencies
 from gputop.plan.fit import Placement
+from gputop.plan.pending_pods import PendingQueue, queue_order
 
 
 class Obstacle(Record, frozen=True, kw_only=True):
@@ -25,6 +26,19 @@ class NodeFit(Record, frozen=True, kw_only=True):
     reasons: tuple[Obstacle, ...]
     doubts: tuple[str, ...]
     changes: tuple[Remedy, ...]
+
+
+def overtaken_by(pod: Pod, node: str, eviction: Remedy, fleet: Fleet, related: PodDependencies) -> Pod | None:
+    """Return a pod that is ahead in the scheduler's queue and would take the room that the eviction frees."""
+    placement = Placement(fleet, related)
+    for idle in fleet.by_name[node].pods:
+        if idle.key in eviction.pods:
+            placement.remove(idle)
+    PendingQueue(
+        placement, (other for other in fleet.unbound if queue_order(other) < queue_order(pod))
+    ).schedule()
+    host = placement.hosts[node]
+    return None if host.has_room(pod) else next(iter(host.queued), None)
 
 
 def evaluate_nodes(pod: Pod, fleet: Fleet, related: PodDependencies) -> list[NodeFit]:

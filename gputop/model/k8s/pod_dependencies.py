@@ -207,6 +207,8 @@ class PodDependencies(msgspec.Struct, frozen=True, kw_only=True):
     """By kind, namespace and name; None for one that does not exist."""
     forbidden: frozenset[tuple[str, str, str]] = frozenset()
     """The workloads that we have no RBAC permission to read."""
+    claim_namespaces: frozenset[str] | None = None
+    """The namespaces that `claims` covers, if RBAC does not allow listing them in all."""
 
     def owner_of(self, owned: KubeObject) -> Workload | None:
         """The workload that controls the object, or None if it is gone or could not be read."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import islice
+from typing import Literal
 
 from gputop.model.k8s.objects import Pod
 from gputop.plan.rebalance.pressure import GpuPressure
@@ -28,8 +29,16 @@ def gpu_pods_on(state: RebalanceState, node: str) -> list[tuple[Pod, GpuPressure
 def close_empty_nodes(state: RebalanceState) -> None:
     """Exclude the nodes without GPU pods as destinations, so that they stay empty."""
     for node in state.levels:
-        if not any(pod.wants_gpu for pod in state.placement.hosts[node].pods.values()):
+        if not any(pod.wants_gpu and pod.spec.node_name for pod in state.placement.hosts[node].pods.values()):
             state.close(node, "is empty already")
+
+
+def why_not_emptied(state: RebalanceState, pod: Pod) -> Why | Literal[""]:
+    """Return why a Pending pod would keep the pod's node in use, or an empty string if none would."""
+    for arrival in state.placement.hosts[pod.spec.node_name].queued:
+        if arrival.wants_gpu:
+            return Why(f"the Pending pod {arrival.key} would keep its node in use", "pending_pod")
+    return state.why_retaken(pod)
 
 
 def pack(state: RebalanceState) -> list[tuple[Pod, Why]]:
@@ -67,6 +76,9 @@ def _move_all(
     if not pods:
         return True
     pod, source = pods[0]
+    if why := why_not_emptied(state, pod):
+        failures.append((pod, why))
+        return False
     destinations = list(islice(state.destinations(pod, source), DESTINATIONS_TRIED))
     if not destinations:
         failures.append((pod, failures[0][1] if failures else state.why_no_destination(pod, source)))

@@ -10,7 +10,7 @@ from gputop.model.settings import Settings
 from gputop.plan.gpu_allocation import GpuDemand
 from gputop.plan.preconditions import require_complete_view
 from gputop.plan.rebalance.options import RebalanceOptions
-from gputop.plan.rebalance.pack import close_empty_nodes, gpu_pods_on, pack
+from gputop.plan.rebalance.pack import close_empty_nodes, gpu_pods_on, pack, why_not_emptied
 from gputop.plan.rebalance.pressure import GpuPressure
 from gputop.plan.rebalance.spread import overloaded, spread, why_move_is_useless
 from gputop.plan.rebalance.state import Move, RebalanceState, why_unmeasurable
@@ -99,6 +99,8 @@ def _still_valid(state: RebalanceState, move: Move) -> tuple[Pod, GpuPressure] |
     if source is None or pod is None or state.blockers(pod):
         return None
     if state.options.strategy == "spread" and why_move_is_useless(state, pod, source):
+        return None
+    if state.options.strategy == "pack" and why_not_emptied(state, pod):
         return None
     return None if isinstance(state.check_destination(pod, move.target, source), str) else (pod, source)
 

@@ -120,7 +120,8 @@ class BySlices:
         return self.levels(host)
 
     def after(self, host: SimulatedNode, demand: GpuDemand) -> list[GpuPressure]:
-        return self._levels(host, demand.slices, 1)
+        queued = [sum(pod.gpu_requests.values()) for pod in host.queued if pod.gpu_requests]
+        return self._levels(host, demand.slices + sum(queued), 1 + len(queued))
 
     def weight(self, demand: GpuDemand) -> float:
         return demand.slices
@@ -133,7 +134,10 @@ class BySlices:
         if not usable:
             return []
         inventory = host.view.inventory
-        pod_requests = [pod.gpu_requests for pod in host.pods.values() if pod.gpu_requests]
+        # A pod that is still Pending counts only against a destination: it is no reason to evict another.
+        pod_requests = [
+            pod.gpu_requests for pod in host.pods.values() if pod.gpu_requests and pod.spec.node_name
+        ]
         used = sum(sum(requests.values()) for requests in pod_requests) + more_slices
         # If the number of GPUs is unknown, so is the session maximum; `usable` puts it out of reach.
         max_sessions = self._settings.targets.session_range(inventory.model)[1] * (inventory.cards or usable)

@@ -35,14 +35,14 @@ def overloaded(state: RebalanceState) -> list[GpuPressure]:
 def why_move_is_useless(state: RebalanceState, pod: Pod, source: GpuPressure) -> Why | Literal[""]:
     """Return why moving the pod off its GPU would not help, or an empty string if it would."""
     if source.excess_sessions:
-        return ""
+        return state.why_retaken(pod)
     if not source.above_limit(state.limit):
         return Why("its GPU is within the limits", "within_limits")
     if source.sessions <= 1:
         return Why("is the only session on its GPU", "only_session")
     if not is_worth_moving(source, state.relieved(pod, source)):
         return Why(f"moving it would lower the pressure by under {MIN_GAIN * 100:.0f} points", "no_gain")
-    return ""
+    return state.why_retaken(pod)
 
 
 def spread(state: RebalanceState) -> None:

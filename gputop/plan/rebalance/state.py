@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from gputop.model.fleet import Fleet
 from gputop.model.inventory import driver_changing
@@ -11,8 +11,9 @@ from gputop.model.k8s.pod_dependencies import PodDependencies
 from gputop.model.k8s.selector import parse_selector
 from gputop.model.settings import Settings
 from gputop.plan.eviction_filters import eviction_blockers, steering_blockers
-from gputop.plan.fit import Placement, SimulatedNode
+from gputop.plan.fit import Placement, SimulatedNode, shape_of
 from gputop.plan.gpu_allocation import GpuDemand, shares_memory
+from gputop.plan.pending_pods import TOO_MANY, PendingQueue
 from gputop.plan.rebalance.options import RebalanceOptions
 from gputop.plan.rebalance.pressure import ByLoad, BySlices, GpuPressure
 from gputop.plan.rebalance.why import Why
@@ -83,6 +84,9 @@ class RebalanceState:
         for view in fleet.nodes:
             if view.node is not None and selector.matches(view.labels):
                 self._add_node(self.placement.hosts[view.name], expected or {})
+        # A move must not count on preemption, so Pending pods of every priority come first.
+        self._pending = PendingQueue(self.placement, fleet.unbound)
+        self._pending.schedule()
         self.before = dict(self.levels)
         self.sources = sorted(options.sources.split(",")) if options.sources else list(self.levels)
 
@@ -105,6 +109,15 @@ class RebalanceState:
         if pod.uid not in self._blockers:
             self._blockers[pod.uid] = "; ".join(self._reasons_to_stay(pod))
         return self._blockers[pod.uid]
+
+    def why_retaken(self, pod: Pod) -> Why | Literal[""]:
+        """Return why the slice that the pod frees would not stay free, or an empty string if it would."""
+        if found := self._pending.taker_of(pod):
+            taker, certain = found
+            return Why(
+                f"the Pending pod {taker.key} {'would' if certain else 'may'} take its slice", "pending_pod"
+            )
+        return Why(TOO_MANY, "search_limit") if self._pending.cut_short else ""
 
     def ceiling(self, source: GpuPressure) -> float:
         """Return the highest pressure that a destination may reach for a pod from `source`.
@@ -271,10 +284,7 @@ class RebalanceState:
         pod, size_doubt = self.placement.replacement(pod)
         if size_doubt or self.placement.depends_on_others(pod):
             return set()
-        spec = pod.spec
-        affinity = repr(spec.affinity) if spec.affinity else ""
-        shape = (*pod.requests.items(), *(spec.node_selector or {}).items(), affinity, spec.tolerations)
-        return self._misfits.setdefault(shape, set())
+        return self._misfits.setdefault(shape_of(pod), set())
 
     def _encoder_limit_obstacle(self, host: SimulatedNode, demand: GpuDemand) -> str:
         view = host.view
