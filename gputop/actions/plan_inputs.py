@@ -1,7 +1,11 @@
 """Reads what a plan needs to know of the cluster besides its nodes and pods."""
 
+import asyncio
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
+from gputop.deviceplugin.allocation import read_policies
 from gputop.kube.client import ApiClient
 from gputop.kube.pod_dependencies import read_pod_dependencies
 from gputop.model.fleet import Fleet
@@ -11,4 +15,7 @@ from gputop.model.k8s.pod_dependencies import PodDependencies
 
 async def read_plan_inputs(api: ApiClient, fleet: Fleet, pods: Sequence[Pod]) -> PodDependencies:
     """Read the objects that decide whether these pods can be evicted, and where their replacements go."""
-    return await read_pod_dependencies(api, pods, fleet.unbound)
+    related, policies = await asyncio.gather(
+        read_pod_dependencies(api, pods, fleet.unbound), read_policies(api, fleet)
+    )
+    return replace(related, allocation_policies=policies)

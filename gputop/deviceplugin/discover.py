@@ -13,7 +13,7 @@ from gputop.kube.errors import ApiError
 from gputop.kube.lookup import list_optional
 from gputop.model.base import Wire
 from gputop.model.fleet import Fleet
-from gputop.model.k8s.objects import EnvVar, KubeObject, Named
+from gputop.model.k8s.objects import KubeObject, Named
 from gputop.model.k8s.scheduling import Toleration
 
 _HELM_RELEASE = "meta.helm.sh/release-name"
@@ -27,11 +27,25 @@ class _ConfigRef(Wire, frozen=True):
     default: str = ""
 
 
+class _Variable(Named, frozen=True):
+    """An entry of a container's `env`."""
+
+    value: str = ""
+    value_from: Wire | None = None
+
+
+def _variables(env: tuple[_Variable, ...]) -> dict[str, str | None]:
+    return {variable.name: variable.value if variable.value_from is None else None for variable in env}
+
+
 class _PluginSpec(Wire, frozen=True):
     """A ClusterPolicy's `spec.devicePlugin`."""
 
     enabled: bool = True
     config: _ConfigRef = _ConfigRef()
+    version: str = ""
+    args: tuple[str, ...] = ()
+    env: tuple[_Variable, ...] = ()
 
 
 class _PolicySpec(Wire, frozen=True):
@@ -69,7 +83,8 @@ class _Container(Wire, frozen=True):
     image: str = ""
     command: tuple[str, ...] = ()
     args: tuple[str, ...] = ()
-    env: tuple[EnvVar, ...] = ()
+    env: tuple[_Variable, ...] = ()
+    env_from: tuple[Wire, ...] = ()
     volume_mounts: tuple[_VolumeMount, ...] = ()
 
     def variable(self, name: str) -> str:
@@ -171,7 +186,8 @@ def _from_policy(policy: _ClusterPolicy, running: PluginInstall | None, fleet: F
     )
     namespace = policy.status.namespace or next((pod.namespace for pod in pods), "")
     base = running or PluginInstall("operator", namespace)
-    choice = policy.spec.device_plugin.config
+    plugin = policy.spec.device_plugin
+    choice = plugin.config
     return replace(
         base,
         owner=policy.name,
@@ -179,6 +195,10 @@ def _from_policy(policy: _ClusterPolicy, running: PluginInstall | None, fleet: F
         config_map=choice.name,
         default=choice.default,
         fallbacks=("empty",),
+        # The operator copies these to the DaemonSet, which may not be readable or may lag behind.
+        launch={**base.launch, "args": plugin.args} if plugin.args else base.launch,
+        variables={**base.variables, **_variables(plugin.env)},
+        version=plugin.version,
     )
 
 
@@ -204,6 +224,8 @@ def _from_daemonset(daemonset: _DaemonSet) -> PluginInstall | None:
         launch={"command": plugin.command, "args": plugin.args},
         node_selector=pod.node_selector or {},
         tolerations=pod.tolerations,
+        variables=_variables(plugin.env),
+        has_env_from=bool(plugin.env_from),
     )
     if owner := next((ref for ref in meta.owner_references if ref.kind == "ClusterPolicy"), None):
         install = replace(install, kind="operator", owner=owner.name)

@@ -59,6 +59,12 @@ class PluginInstall:
     helm_owns_map: bool = False
     strays: tuple[str, ...] = ()
     """ConfigMaps that seem meant for the plugin but that it does not read, as `namespace/name`."""
+    variables: Mapping[str, str | None] = field(default_factory=dict, repr=False)
+    """The container's environment variables. None for one whose value comes from elsewhere."""
+    has_env_from: bool = False
+    """Whether the container takes more variables from a ConfigMap or a Secret."""
+    version: str = ""
+    """The image tag that the ClusterPolicy asks for."""
 
     @property
     def by_operator(self) -> bool:
@@ -160,6 +166,12 @@ class PluginInstall:
         }
         patch = json.dumps({"spec": {"template": {"spec": pod}}}, separators=(",", ":"))
         return self.command(f"patch daemonset {quote(self.daemonset)} -p {quote(patch)}")
+
+
+def version_of(image: str) -> tuple[int, int] | None:
+    """Return the major and minor version in an image's tag, or None if it has none."""
+    version = re.search(r":v?(\d{1,4})\.(\d{1,4})\.[^/]*$", image)
+    return (int(version[1]), int(version[2])) if version else None
 
 
 def is_plugin_pod(pod: Pod) -> bool:

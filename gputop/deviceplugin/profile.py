@@ -41,6 +41,8 @@ class Profile:
     renamed: bool = False
     refuses_many: bool = False
     """Whether a request for more than one slice is rejected."""
+    allocation_policy: str = ""
+    """Its `sharedDevicesAllocationPolicy`; empty if it sets none."""
 
     @property
     def loads(self) -> bool:
@@ -172,6 +174,8 @@ class _Loader:
             self._warn(
                 "resources", "is ignored: the plugin does not rename resources by pattern", "Remove it."
             )
+        plugin_flags = (config.get("flags") or {}).get("plugin") or {}
+        profile.allocation_policy = plugin_flags.get("sharedDevicesAllocationPolicy") or ""
         key = "mps" if sharing.get("mps") else "timeSlicing"
         if key == "mps" and sharing.get("timeSlicing"):
             self._warn(

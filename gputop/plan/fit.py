@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable, Iterator
 from functools import cached_property
 
+from gputop.model.allocation_policy import AllocationPolicy
 from gputop.model.fleet import Fleet, NodeView
 from gputop.model.hardware import has_encoder
 from gputop.model.k8s.objects import ContainerPort, Node, Pod
@@ -34,9 +35,12 @@ STARTING_SECONDS = 60
 class SimulatedNode:
     """A node, with the pods that a plan has removed from it and added to it."""
 
-    def __init__(self, view: NodeView, node: Node, now: float) -> None:
+    def __init__(
+        self, view: NodeView, node: Node, now: float, policy: AllocationPolicy = "distributed"
+    ) -> None:
         self.view = view
         self.node = node
+        self.policy = policy
         self.pods = {pod.uid or pod.key: pod for pod in view.pods if not pod.finished}
         self.queued: tuple[Pod, ...] = ()
         """Those of `pods` that are Pending now, and that the scheduler is expected to put here."""
@@ -53,9 +57,19 @@ class SimulatedNode:
         return total
 
     @cached_property
+    def projections(self) -> tuple[ProjectedGpus, ...]:
+        """The node's GPUs as the plan leaves them, under each allocation policy that the node may have."""
+        packed = (False, True) if self.policy == "unknown" else (self.policy == "packed",)
+        return tuple(project_gpus(self.view, packed=each) for each in packed)
+
+    @property
     def cards(self) -> ProjectedGpus:
-        """The node's GPUs as the plan leaves them."""
-        return project_gpus(self.view)
+        """The first of `projections`: under the default policy, if the node's own is unknown."""
+        return self.projections[0]
+
+    @cards.setter
+    def cards(self, gpus: ProjectedGpus) -> None:
+        self.projections = (gpus, *self.projections[1:])
 
     @cached_property
     def unmeasured(self) -> dict[str, Pod]:
@@ -111,7 +125,7 @@ class SimulatedNode:
 
     def had_room(self, pod: Pod) -> bool:
         """Whether the node had room for the pod before the plan changed anything."""
-        return self._unchanged.has_room(pod)
+        return self.unchanged.has_room(pod)
 
     def shortages(self, pod: Pod, *, after_rivals: bool = False) -> Iterator[tuple[str, int, int]]:
         """Yield (resource, needed, free) for each resource of which too little is free for the pod."""
@@ -125,11 +139,12 @@ class SimulatedNode:
     @property
     def has_lost_pods(self) -> bool:
         """Whether the plan has removed a pod from the node."""
-        return any(self.pods.get(key) is not pod for key, pod in self._unchanged.pods.items())
+        return any(self.pods.get(key) is not pod for key, pod in self.unchanged.pods.items())
 
     @cached_property
-    def _unchanged(self) -> "SimulatedNode":
-        return SimulatedNode(self.view, self.node, self._now)
+    def unchanged(self) -> "SimulatedNode":
+        """The node as it was before the plan."""
+        return SimulatedNode(self.view, self.node, self._now, self.policy)
 
     def fails_quick_check(self, pod: Pod) -> bool:
         """Whether the node selector or the resource requests rule the node out.
@@ -159,8 +174,9 @@ class Placement:
     def __init__(self, fleet: Fleet, related: PodDependencies | None = None) -> None:
         self.fleet = fleet
         self.related = related or PodDependencies()
+        policies = self.related.allocation_policies
         self.hosts = {
-            name: SimulatedNode(view, view.node, fleet.now)
+            name: SimulatedNode(view, view.node, fleet.now, policies.get(name, "distributed"))
             for name, view in fleet.by_name.items()
             if view.node
         }
@@ -214,17 +230,27 @@ class Placement:
         return Fit(tuple(obstacles), tuple(doubts))
 
     def _memory_fit(self, pod: Pod, demand: GpuDemand, host: SimulatedNode) -> Fit:
+        fit, *if_packed = (self._memory_fit_under(gpus, pod, demand, host) for gpus in host.projections)
+        if if_packed and if_packed[0].obstacles and not fit.obstacles:
+            doubt = (
+                "the device plugin's allocation policy cannot be read, and if it is packed the node "
+                + if_packed[0].obstacles[0].message
+            )
+            return Fit(doubts=(Reason("vram", "", doubt), *fit.doubts))
+        return fit
+
+    def _memory_fit_under(self, gpus: ProjectedGpus, pod: Pod, demand: GpuDemand, host: SimulatedNode) -> Fit:
         view = host.view
         if view.inventory.sharing.traits.for_vms:
             return Fit()  # The resource name determines the amount of memory.
         if shares_memory(pod) and not host.only_instances:
-            return vram_fit(demand, view, host.cards, host.unmeasured.values())
+            return vram_fit(demand, view, gpus, host.unmeasured.values())
         incoming_bytes = sum(
             self.demand(other).memory_bytes or 0
             for other in host.pods.values()
             if other.gpu_requests and other.spec.node_name != view.name
         )
-        return instance_fit(pod, demand, view, host.pods.values(), incoming_bytes)
+        return instance_fit(pod, demand, view, host.pods.values(), incoming_bytes, packed=gpus.packed)
 
     def remove(self, pod: Pod) -> None:
         """Remove a pod from the node that it is bound to."""
@@ -234,7 +260,7 @@ class Placement:
         add_into(host.requested, {name: -amount for name, amount in host.pods[key].requests.items()})
         del host.pods[key]
         host.unmeasured.pop(pod.uid, None)
-        host.cards = host.cards.removing(host.view.uses_of(pod))
+        host.projections = tuple(gpus.removing(host.view.uses_of(pod)) for gpus in host.projections)
         self._anti_affinity_pods.pop(key, None)
         self._cached_filters = None
 
@@ -245,7 +271,7 @@ class Placement:
         host.pods[key] = pod
         if shares_memory(pod):
             demand = demand or self.demand(pod)
-            host.cards = host.cards.adding(demand)
+            host.projections = tuple(gpus.adding(demand) for gpus in host.projections)
             if demand.memory_bytes is None:
                 host.unmeasured[pod.uid] = pod
         if anti_affinity_terms(pod):
@@ -255,9 +281,9 @@ class Placement:
     def add_pending(self, pod: Pod, node: str) -> None:
         """Give room on a node to a pod that is Pending now. Its GPU load is unknown, so none is added."""
         host = self.hosts[node]
-        cards = host.cards
+        projections = host.projections
         self.add(pod, node)
-        host.cards = cards
+        host.projections = projections
         host.queued += (pod,)
 
     def expect(self, pod: Pod, demand: GpuDemand) -> None:
@@ -265,20 +291,22 @@ class Placement:
         host = self.hosts[pod.spec.node_name]
         uses = host.view.uses_of(pod)
         for gpu, use in uses:
-            host.cards = host.cards.with_expected(gpu, use, demand)
+            host.projections = tuple(gpus.with_expected(gpu, use, demand) for gpus in host.projections)
         if not uses and shares_memory(pod):
-            host.cards = host.cards.adding(demand)
+            host.projections = tuple(gpus.adding(demand) for gpus in host.projections)
         host.unmeasured.pop(pod.uid, None)
 
     def checkpoint(self, *nodes: str) -> Callable[[], None]:
         """Return a function that undoes every later change to these nodes."""
         hosts = [self.hosts[name] for name in nodes]
-        saved = [(dict(host.pods), dict(host.requested), dict(host.unmeasured), host.cards) for host in hosts]
+        saved = [
+            (dict(host.pods), dict(host.requested), dict(host.unmeasured), host.projections) for host in hosts
+        ]
         anti_affinity_pods = dict(self._anti_affinity_pods)
 
         def undo() -> None:
             for host, state in zip(hosts, saved, strict=True):
-                host.pods, host.requested, host.unmeasured, host.cards = state
+                host.pods, host.requested, host.unmeasured, host.projections = state
             self._anti_affinity_pods, self._cached_filters = anti_affinity_pods, None
 
         return undo

@@ -1,8 +1,11 @@
 """A worst-case projection of the load on a node's GPUs after pods are removed and added.
 
-The device plugin allocates each slice from the GPU with the fewest slices held, and breaks ties at random. So
-each of the tied GPUs gets one new pod before any gets a second: that is one round. The worst case for a GPU
-is that it gets the heaviest pod of the round.
+By default, the device plugin allocates each slice from the GPU with the fewest slices held, and breaks ties
+at random. So each of the tied GPUs gets one new pod before any gets a second: that is one round. The worst
+case for a GPU is that it gets the heaviest pod of the round.
+
+Under the `packed` policy it takes the GPU with the most slices held, and stays with it until it is full. A
+round then fills the tied GPUs one after another, and a GPU's worst case is the heaviest of those batches.
 """
 
 import math
@@ -100,6 +103,8 @@ class ProjectedGpus(NamedTuple):
     """The pods of the current round. Each is on one of the `tied` GPUs."""
     reached: frozenset[int] = frozenset()
     """The indexes of the GPUs that the last pod added may be on."""
+    packed: bool = False
+    """Whether the device plugin has the `packed` policy."""
 
     def tied(self) -> frozenset[int]:
         """Return the indexes of the GPUs that the next slice may come from."""
@@ -107,15 +112,15 @@ class ProjectedGpus(NamedTuple):
         free = free or list(self.settled)
         if any(gpu.held is None for gpu in free):
             return frozenset(gpu.number for gpu in free)
-        fewest = min((gpu.held or 0 for gpu in free), default=0)
-        return frozenset(gpu.number for gpu in free if gpu.held == fewest)
+        preferred = (max if self.packed else min)((gpu.held or 0 for gpu in free), default=0)
+        return frozenset(gpu.number for gpu in free if gpu.held == preferred)
 
     def worst(self) -> tuple[ProjectedGpu, ...]:
         """Return each GPU as it would be if it got the heaviest pod of the current round."""
         if not self.round:
             return self.settled
         tied = self.tied()
-        return tuple(gpu.with_arrivals(self.round) if gpu.number in tied else gpu for gpu in self.settled)
+        return tuple(self._after(gpu, self.round) if gpu.number in tied else gpu for gpu in self.settled)
 
     def room_bytes(self) -> float:
         """Return the least free VRAM among the `tied` GPUs; infinite if nothing is measured.
@@ -132,7 +137,7 @@ class ProjectedGpus(NamedTuple):
 
     def adding(self, demand: GpuDemand) -> "ProjectedGpus":
         """Return the projection with one more pod."""
-        if demand.cards > 1 and len(self.tied()) - len(self.round) >= demand.cards:
+        if not self.packed and demand.cards > 1 and len(self.tied()) - len(self.round) >= demand.cards:
             demand = demand._replace(memory_bytes=demand.card_memory_bytes)
         projection = self._replace(reached=frozenset())
         for _ in range(demand.slices):
@@ -149,7 +154,7 @@ class ProjectedGpus(NamedTuple):
             gpus = tuple(
                 projected.without(use) if projected.number == gpu.index else projected for projected in gpus
             )
-        return ProjectedGpus(gpus)
+        return ProjectedGpus(gpus, packed=self.packed)
 
     def with_expected(self, gpu: Gpu, use: PodUse, demand: GpuDemand) -> "ProjectedGpus":
         """Return the projection with a starting pod counted at no less than its expected `demand`."""
@@ -172,18 +177,44 @@ class ProjectedGpus(NamedTuple):
 
     def _adding_slice(self, demand: GpuDemand) -> "ProjectedGpus":
         tied, arrivals = self.tied(), (*self.round, demand)
-        if len(arrivals) < len(tied) and all(gpu.held is not None for gpu in self.settled):
-            return ProjectedGpus(self.settled, arrivals, self.reached | tied)
+        each = min((self._batch_size(gpu) for gpu in self.settled if gpu.number in tied), default=1)
+        counted = all(gpu.held is not None for gpu in self.settled)
+        if counted and len(tied) > 1 and len(arrivals) < each * len(tied):
+            return self._replace(round=arrivals, reached=self.reached | tied)
+        slices = math.ceil(len(arrivals) / max(len(tied), 1))
         certain_uids = {demand.uid} if all(arrival.uid == demand.uid for arrival in arrivals) else set()
         settled = tuple(
-            gpu.with_arrivals(arrivals)._replace(
-                held=None if gpu.held is None else gpu.held + 1, guests=gpu.guests | certain_uids
+            self._after(gpu, arrivals)._replace(
+                held=None if gpu.held is None else gpu.held + slices, guests=gpu.guests | certain_uids
             )
             if gpu.number in tied
             else gpu
             for gpu in self.settled
         )
-        return ProjectedGpus(settled, (), self.reached | tied)
+        return ProjectedGpus(settled, (), self.reached | tied, self.packed)
+
+    def _batch_size(self, gpu: ProjectedGpu) -> int:
+        """Return how many slices in a row the device plugin takes from a GPU once it has chosen it."""
+        return max((gpu.replicas or 0) - (gpu.held or 0), 1) if self.packed else 1
+
+    def _after(self, gpu: ProjectedGpu, arrivals: tuple[GpuDemand, ...]) -> ProjectedGpu:
+        """Return the worst case of one of the tied GPUs, given a demand for each slice of the round."""
+        size = self._batch_size(gpu)
+        if size == 1:
+            return gpu.with_arrivals(arrivals)
+        outcomes = []
+        for start in range(0, len(arrivals), size):
+            loaded = gpu
+            for arrival in {each.uid: each for each in arrivals[start : start + size]}.values():
+                loaded = loaded.with_arrivals([arrival])
+            outcomes.append(loaded)
+        return max(outcomes, key=lambda loaded: loaded.used_bytes or 0)._replace(
+            encoder_ratio=max(loaded.encoder_ratio for loaded in outcomes),
+            utilization_ratio=max(loaded.utilization_ratio for loaded in outcomes),
+            contended=any(loaded.contended for loaded in outcomes),
+            active=max(loaded.active for loaded in outcomes),
+            sessions=max(loaded.sessions for loaded in outcomes),
+        )
 
 
 def _is_active(use: PodUse) -> bool:
@@ -220,7 +251,7 @@ def pod_of(use: PodUse, view: NodeView) -> Pod | None:
     return next((pod for pod in view.pods if is_use_of(use, pod) and not pod.finished), None)
 
 
-def project_gpus(view: NodeView) -> ProjectedGpus:
+def project_gpus(view: NodeView, *, packed: bool = False) -> ProjectedGpus:
     """Return the node's working, non-MIG GPUs as they are before any plan.
 
     Readings lag behind the cluster, so the use of pods that no longer exist is subtracted.
@@ -244,9 +275,13 @@ def project_gpus(view: NodeView) -> ProjectedGpus:
             held=None if gpu.sessions is None else sum(use.slice_count or 1 for use in holders),
             replicas=gpu.replicas,
         )
+        if packed and gpu.replicas is None:
+            # Without a replica count it is unknown when a GPU is full, and so which one is next.
+            replicas = view.inventory.replicas
+            projected = projected._replace(replicas=replicas, held=projected.held if replicas else None)
         if view.pods_complete and view.node:
             for use in gpu.pods:
                 if pod_of(use, view) is None:
                     projected = projected.without(use)
         gpus.append(projected)
-    return ProjectedGpus(tuple(gpus))
+    return ProjectedGpus(tuple(gpus), packed=packed)

@@ -25,12 +25,18 @@ class _InstanceCapacity(NamedTuple):
 
 
 def instance_fit(
-    pod: Pod, demand: GpuDemand, view: NodeView, pods: Collection[Pod], coming_bytes: float
+    pod: Pod,
+    demand: GpuDemand,
+    view: NodeView,
+    pods: Collection[Pod],
+    coming_bytes: float,
+    *,
+    packed: bool = False,
 ) -> Fit:
     """Check the pod's VRAM against the worst MIG instance that it may get on the node.
 
     `pods` are the node's pods as the plan leaves them. `coming_bytes` is the VRAM of those that the plan
-    adds.
+    adds. `packed` says that the device plugin has the allocation policy of that name.
     """
     profiles = [mig_profile(name) for name in pod.gpu_requests]
     time_sliced = SharingMode.MIG_TIME_SLICING in (
@@ -43,8 +49,9 @@ def instance_fit(
     if not instances or demand.memory_bytes is None:
         doubt = "the pod's VRAM is not measured" if instances else "its VRAM has no current reading"
         return Fit(doubts=(Reason("vram", "", doubt),))
-    fewest, needed = min(instances).held, int(demand.card_memory_bytes)
-    worst = min(instance for instance in instances if instance.held == fewest)
+    worst, needed = min(instances), int(demand.card_memory_bytes)
+    if packed and time_sliced:
+        worst = _fullest(instances, view.inventory.replicas)
     if needed > worst.free_bytes:
         free = int(worst.free_bytes)
         message = (
@@ -60,6 +67,13 @@ def instance_fit(
     ):
         return Fit(doubts=(Reason("vram", "", "it may share a MIG instance with another incoming pod"),))
     return Fit()
+
+
+def _fullest(instances: list[_InstanceCapacity], replicas: int | None) -> _InstanceCapacity:
+    """Return the worst instance that the `packed` policy may choose. Without `replicas`, it may be any."""
+    if not replicas:
+        return min(instances, key=lambda instance: instance.free_bytes)
+    return min(instances, key=lambda each: (each.held >= replicas, -each.held, each.free_bytes))
 
 
 def _instance_capacities(

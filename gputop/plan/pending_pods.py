@@ -112,7 +112,7 @@ class PendingQueue:
         return schedulable
 
     def _note_rival(self, pod: Pod) -> None:
-        """Note a pod that may be waiting for something else, on the nodes where the plan makes room for it.
+        """Note a pod that may be waiting for something else, on the nodes where the plan makes it room.
 
         Where it had room already, that is not what it lacks.
         """

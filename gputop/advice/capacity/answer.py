@@ -9,6 +9,7 @@ from gputop.advice.capacity.headroom import NodeHeadroom, headroom_on
 from gputop.advice.capacity.replicas import ReplicaAdvice, advise_replicas
 from gputop.advice.capacity.session_size import SessionSize, present_sessions, size_of
 from gputop.advice.history import WEEK, prometheus_of
+from gputop.deviceplugin.allocation import policies_of
 from gputop.deviceplugin.discover import PluginInstalls, find_installs
 from gputop.deviceplugin.install import (
     PluginInstall,
@@ -24,6 +25,7 @@ from gputop.model.base import Record
 from gputop.model.fleet import Fleet, NodeView
 from gputop.model.hardware import short_model
 from gputop.model.k8s.objects import Pod
+from gputop.model.k8s.pod_dependencies import PodDependencies
 from gputop.model.k8s.selector import parse_selector
 from gputop.model.settings import Settings
 from gputop.plan.fit import Placement
@@ -117,7 +119,8 @@ def advise(
     example = _example_pod(fleet, question) if question.workload else None
     namespace = example.namespace if example else question.namespace
     models, exclusions = _by_model(fleet, question, example)
-    placement, capacities, notes = Placement(fleet), [], [*notes, *exclusions]
+    placement = Placement(fleet, PodDependencies(allocation_policies=policies_of(fleet, installs)))
+    capacities, notes = [], [*notes, *exclusions]
 
     def in_scope(session: SessionUsage) -> bool:
         return namespace in (None, session.namespace) and (
@@ -143,7 +146,8 @@ def advise(
         notes.append(
             f"Excluded because namespace {namespace} has no pod on them: {name_list(unused_models, 10)}."
         )
-    notes += _uncounted(fleet, [headroom for capacity in capacities for headroom in capacity.nodes])
+    counted = [headroom for capacity in capacities for headroom in capacity.nodes]
+    notes += [*_uncounted(fleet, counted), *_policy_notes(placement, counted)]
     rollouts = _rollouts(fleet, capacities, question.replicas, installs, notes)
     fits = _sum_known([capacity.fits for capacity in capacities])
     unjudged = sum(capacity.unjudged_slices for capacity in capacities)
@@ -163,6 +167,21 @@ def advise(
 
 def _has_pod_of(views: Sequence[NodeView], namespace: str) -> bool:
     return any(pod.namespace == namespace for view in views for pod in view.gpu_pods)
+
+
+def _policy_notes(placement: Placement, headrooms: Sequence[NodeHeadroom]) -> Iterator[str]:
+    """Name the nodes whose count does not rest on the device plugin's default allocation policy."""
+    hosts = [placement.hosts[headroom.name] for headroom in headrooms if headroom.name in placement.hosts]
+    if packed := [host.view.name for host in hosts if host.policy == "packed"]:
+        yield (
+            f"The device plugin's allocation policy is packed on {name_list(packed)}, so a count stops when "
+            "the GPU with the most slices in use is full, even if another is empty."
+        )
+    if unknown := [host.view.name for host in hosts if host.policy == "unknown"]:
+        yield (
+            f"The device plugin's allocation policy cannot be read for {name_list(unknown)}, so a count is "
+            "the lower of those for distributed and packed."
+        )
 
 
 def _uncounted(fleet: Fleet, headrooms: Sequence[NodeHeadroom]) -> Iterator[str]:

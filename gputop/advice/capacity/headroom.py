@@ -14,7 +14,7 @@ from gputop.model.k8s.resources import is_gpu_resource
 from gputop.model.settings import Thresholds
 from gputop.model.sharing.mode_table import SharingMode
 from gputop.plan.fit import Placement
-from gputop.plan.gpu_allocation import ProjectedGpu, project_gpus
+from gputop.plan.gpu_allocation import ProjectedGpu, ProjectedGpus, project_gpus
 from gputop.render.notes import threshold_for
 
 _ROUNDING = 1e-9
@@ -62,7 +62,11 @@ def headroom_on(
     if closed:
         fits, limit = 0, closed
     else:
-        fits, limit = _node_headroom(view, project_gpus(view).settled, free, size, placement, like, own)
+        projections = placement.hosts[view.name].projections if view.node else (project_gpus(view),)
+        fits, limit = min(
+            (_node_headroom(view, gpus, free, size, placement, like, own) for gpus in projections),
+            key=lambda headroom: headroom[0] or 0,
+        )
     return NodeHeadroom(
         name=view.name,
         sessions=None if free is None else sessions,
@@ -75,7 +79,7 @@ def headroom_on(
 
 def _node_headroom(
     view: NodeView,
-    projected: tuple[ProjectedGpu, ...],
+    gpus: ProjectedGpus,
     free: int | None,
     size: SessionSize,
     placement: Placement,
@@ -83,6 +87,7 @@ def _node_headroom(
     thresholds: Thresholds,
 ) -> tuple[int | None, str]:
     """Return how many more sessions fit on an available node, and the name of the limit."""
+    projected = gpus.settled
     if free is None:
         return None, "slices unknown"
     limits = {"slices": free}
@@ -105,7 +110,8 @@ def _node_headroom(
     ceilings = _Ceilings(
         threshold_for(view, "memory_full", thresholds), threshold_for(view, "encoder_saturated", thresholds)
     )
-    fits, gpu_limit = _simulate_allocation(projected, size, ceilings, limits[limit])
+    simulate = _simulate_packing if gpus.packed else _simulate_allocation
+    fits, gpu_limit = simulate(projected, size, ceilings, limits[limit])
     return (fits, gpu_limit) if fits < limits[limit] else (limits[limit], limit)
 
 
@@ -143,7 +149,7 @@ def _gpu_headroom(gpu: ProjectedGpu, size: SessionSize, ceilings: _Ceilings) -> 
 def _simulate_allocation(
     gpus: tuple[ProjectedGpu, ...], size: SessionSize, ceilings: _Ceilings, max_sessions: int
 ) -> tuple[int, str]:
-    """Add sessions as the device plugin would. Return how many fit, and the name of the limit.
+    """Add sessions as the device plugin does by default. Return how many fit, and the name of the limit.
 
     The plugin picks the GPU with the fewest slices in use, regardless of its VRAM, and breaks ties at random.
     So the count stops at the first session that could be assigned to a GPU without room.
@@ -165,3 +171,22 @@ def _simulate_allocation(
             return sum(added.values()), full[0]
         added |= {number: added[number] + 1 for number in tied}
     return max_sessions, "slices"
+
+
+def _simulate_packing(
+    gpus: tuple[ProjectedGpu, ...], size: SessionSize, ceilings: _Ceilings, max_sessions: int
+) -> tuple[int, str]:
+    """Like `_simulate_allocation`, for the `packed` policy, which uses up the fullest GPU's slices first.
+
+    Of the GPUs that are tied, the one with the least room may come first.
+    """
+    if any(gpu.held is None for gpu in gpus):
+        return min(_gpu_headroom(gpu, size, ceilings) for gpu in gpus)
+    added = 0
+    for gpu in sorted(gpus, key=lambda gpu: (-(gpu.held or 0), _gpu_headroom(gpu, size, ceilings))):
+        free_slices = max((gpu.replicas or 0) - (gpu.held or 0), 0)
+        room, limit = _gpu_headroom(gpu, size, ceilings)
+        if room < free_slices:
+            return added + room, limit
+        added += free_slices
+    return min(added, max_sessions), "slices"

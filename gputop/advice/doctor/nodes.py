@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from shlex import quote
 
 from gputop.advice.nvenc import driver_of, nvenc_cap, seen_without_encoding
-from gputop.deviceplugin.install import PluginInstall, install_on, is_plugin_pod, other_manager
+from gputop.deviceplugin.install import PluginInstall, install_on, is_plugin_pod, other_manager, version_of
 from gputop.model.finding import Finding, error, info, skipped, warning
 from gputop.model.fleet import Fleet, NodeView
 from gputop.model.hardware import replica_guideline, short_model
@@ -111,12 +111,8 @@ def _check_install(install: PluginInstall) -> Iterator[Finding]:
     if install.state not in ("", "ready"):
         fix = install.command("logs deployment/gpu-operator")
         yield error("operator", install.title, f"Its state is {install.state}.", fix)
-    version = re.search(r":v?(\d{1,4})\.(\d{1,4})\.", install.image)
-    if (
-        version
-        and "device-plugin" in install.image
-        and (int(version[1]), int(version[2])) < _FIRST_SHARING_PLUGIN
-    ):
+    version = version_of(install.image)
+    if version and "device-plugin" in install.image and version < _FIRST_SHARING_PLUGIN:
         fix = install.command(
             f"set image daemonset/{quote(install.daemonset)} {quote(install.container)}=IMAGE"
         )

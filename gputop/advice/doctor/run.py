@@ -4,6 +4,7 @@ import asyncio
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
+from gputop.advice.doctor.allocation import check_allocation_policy
 from gputop.advice.doctor.monitoring import check_monitoring
 from gputop.advice.doctor.nodes import check_nodes
 from gputop.advice.doctor.pods import check_pods
@@ -51,6 +52,7 @@ async def run_checks(monitor: Monitor, fleet: Fleet, namespace: str | None) -> D
     )
     findings = [
         *check_replica_config(fleet, installs),
+        *check_allocation_policy(fleet, installs.found),
         *check_nodes(fleet, installs.found, monitor.settings),
         *check_pods(fleet, installs.found, monitor.settings, namespace),
         *check_feeds(monitor, fleet),

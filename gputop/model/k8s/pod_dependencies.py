@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import msgspec
 from msgspec.structs import force_setattr
 
+from gputop.model.allocation_policy import AllocationPolicy
 from gputop.model.base import Wire
 from gputop.model.k8s.objects import Container, KubeObject, Pod, Resources
 from gputop.model.k8s.scheduling import NodeSelector
@@ -209,6 +210,8 @@ class PodDependencies(msgspec.Struct, frozen=True, kw_only=True):
     """The workloads that we have no RBAC permission to read."""
     claim_namespaces: frozenset[str] | None = None
     """The namespaces that `claims` covers, if RBAC does not allow listing them in all."""
+    allocation_policies: Mapping[str, AllocationPolicy] = {}
+    """The device plugin's policy by node name. A node that is missing has the default, `distributed`."""
 
     def owner_of(self, owned: KubeObject) -> Workload | None:
         """The workload that controls the object, or None if it is gone or could not be read."""

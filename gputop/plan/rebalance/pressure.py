@@ -62,7 +62,9 @@ class ByLoad:
 
     def after(self, host: SimulatedNode, demand: GpuDemand) -> list[GpuPressure]:
         """Return the pressure of each GPU that a pod may get, as if it got that one."""
-        return self._levels(host, host.cards.adding(demand).worst_reached())
+        return self._levels(
+            host, (gpu for gpus in host.projections for gpu in gpus.adding(demand).worst_reached())
+        )
 
     def weight(self, demand: GpuDemand) -> float:
         """Return a lower bound on what a pod adds to `used`, on the GPU where it adds most."""
