@@ -10,6 +10,7 @@ from gputop.plan.job_failure import JobFailure, job_failures
 from gputop.plan.pdb import PdbTracker
 from gputop.plan.pending_pods import TOO_MANY, PendingQueue
 from gputop.plan.reasons import Fit
+from gputop.plan.same_gpu import same_gpu_warning
 from gputop.plan.topology import tolerates
 from gputop.util.text import plural
 
@@ -118,7 +119,9 @@ class _Simulator:
             return EvictionOutcome(pod, "gone", "has finished" if pod.finished else "is already Terminating")
         self._pending.schedule(pod.spec.priority)
         outcome = self._outcome_from_owner(pod) or self._place_replacement(pod)
-        return outcome._replace(warnings=(*self._warnings(pod, outcome), *outcome.warnings))
+        return outcome._replace(
+            warnings=tuple(filter(None, (*self._warnings(pod, outcome), *outcome.warnings)))
+        )
 
     def _warnings(self, pod: Pod, outcome: EvictionOutcome) -> list[str]:
         view = self._placement.fleet.by_name.get(pod.spec.node_name)
@@ -134,7 +137,7 @@ class _Simulator:
             warnings.append("loses its emptyDir data")
         if outcome.replaced and self._closed and tolerates(pod, CORDON_TAINT):
             warnings.append("tolerates the cordon, so it may come back")
-        return [warning for warning in warnings if warning]
+        return warnings
 
     def _outcome_from_owner(self, pod: Pod) -> EvictionOutcome | None:
         """Return the outcome if the pod's controller, or its lack of one, decides it; otherwise None."""
@@ -147,19 +150,29 @@ class _Simulator:
             return EvictionOutcome(pod, "job_fails", failure.text)
         if owner_key(pod)[0] == "DaemonSet":
             node = pod.spec.node_name
+            warnings = self._same_gpu(pod, node)
             if shortage := self._return_to(pod, node):
                 return EvictionOutcome(
                     pod, "pending", f"will be Pending{_or_preempt(pod)} ({node}: {shortage})"
                 )
-            return EvictionOutcome(pod, "fits", f"comes back on {node}, by its DaemonSet", node)
+            return EvictionOutcome(pod, "fits", f"comes back on {node}, by its DaemonSet", node, warnings)
         if owner is not None and (pinned := owner.spec.template.spec.node_name):
             if pinned in self._closed:
                 return EvictionOutcome(pod, "harmed", f"comes back: its template names node {pinned}", pinned)
+            warnings = self._same_gpu(pod, pinned)
             if shortage := self._return_to(pod, pinned):
                 text = f"will be rejected by the node that its template names ({pinned}: {shortage})"
                 return EvictionOutcome(pod, "harmed", text, pinned)
-            return EvictionOutcome(pod, "fits", f"comes back on {pinned}, which its template names", pinned)
+            return EvictionOutcome(
+                pod, "fits", f"comes back on {pinned}, which its template names", pinned, warnings
+            )
         return None
+
+    def _same_gpu(self, pod: Pod, node: str) -> tuple[str, ...]:
+        """Return the warning, if any, that a pod which can run only on `node` gets its GPU again."""
+        if node != pod.spec.node_name:
+            return ()
+        return (same_gpu_warning(pod, self._placement, only_node=True, pinned=True),)
 
     def _return_to(self, pod: Pod, node: str) -> str:
         """Add the replacement to the one node that it can run on. If that has no room, return why."""
@@ -191,10 +204,19 @@ class _Simulator:
             )
         feasible.sort(key=lambda name: scheduler_rank(pod, placement.hosts[name]))
         node = min(feasible, key=lambda name: (bool(fits[name].obstacles), bool(fits[name].doubts)))
+        source, same_gpu = pod.spec.node_name, ""
+        if source in placement.hosts and source not in self._closed:
+            at_source = fits.get(source) or placement.fit(pod, source, demand)
+            if at_source.schedulable is not False:
+                same_gpu = same_gpu_warning(pod, placement, only_node=feasible == [source])
         placement.add(pod, node, demand)
         if fits[node].obstacles:
             return EvictionOutcome(
-                pod, "harmed", f"will not run well ({node}: {fits[node].obstacles[0].message})", node
+                pod,
+                "harmed",
+                f"will not run well ({node}: {fits[node].obstacles[0].message})",
+                node,
+                (same_gpu,),
             )
         risks = [
             f"the scheduler may pick {name} instead: {fits[name].obstacles[0].message}"
@@ -206,8 +228,8 @@ class _Simulator:
             doubts.append(TOO_MANY)
         if doubts:
             text = f"has room on {node}, but cannot tell: {'; '.join(doubts)}"
-            return EvictionOutcome(pod, "unsure", text, node, tuple(risks[:1]))
-        return EvictionOutcome(pod, "fits", f"fits on {node}", node, tuple(risks[:1]))
+            return EvictionOutcome(pod, "unsure", text, node, (*risks[:1], same_gpu))
+        return EvictionOutcome(pod, "fits", f"fits on {node}", node, (*risks[:1], same_gpu))
 
     def _owner_doubts(self, pod: Pod) -> list[str]:
         """Return the reasons to doubt that the pod's controller will replace it."""
