@@ -324,6 +324,14 @@ class Placement:
             or any(volume.persistent_volume_claim or volume.ephemeral for volume in spec.volumes)
         )
 
+    def setup_cost(self, pod: Pod) -> int:
+        """Return how many other pods the next `fit` of this pod has to look at before it checks the node."""
+        if self._cached_filters is not None and self._cached_filters[0] is pod:
+            return 0
+        if pod.spec.topology_spread_constraints or affinity_terms(pod) or anti_affinity_terms(pod):
+            return sum(len(host.pods) for host in self.hosts.values())
+        return len(self._anti_affinity_pods)
+
     def _filters_for(self, pod: Pod) -> tuple[Topology, Volumes]:
         """Return the topology and volume filters for a pod.
 
@@ -351,11 +359,15 @@ def scheduler_rank(pod: Pod, host: SimulatedNode) -> tuple[bool, int, float]:
     return pod.claims_gpu and not host.view.has_dra, count_prefer_no_schedule(pod, host.node), -free
 
 
-def shape_of(pod: Pod) -> Hashable:
-    """Return a key that is equal for pods with the same requests, selectors, affinities and tolerations."""
+def shape_of(pod: Pod, *, gpus_only: bool = False) -> Hashable:
+    """Return a key that is equal for pods with the same requests, selectors, affinities and tolerations.
+
+    With `gpus_only`, other requests than those for GPUs may differ.
+    """
     spec = pod.spec
     affinity = repr(spec.affinity) if spec.affinity else ""
-    return *pod.requests.items(), *(spec.node_selector or {}).items(), affinity, spec.tolerations
+    requests = pod.gpu_requests if gpus_only else pod.requests
+    return *requests.items(), *(spec.node_selector or {}).items(), affinity, spec.tolerations
 
 
 def _node_obstacles(pod: Pod, node: Node) -> Iterator[Reason]:

@@ -11,7 +11,7 @@ from gputop.plan.fit import Placement, SimulatedNode, scheduler_rank, shape_of
 from gputop.plan.topology import label_obstacles, untolerated_taints
 from gputop.plan.volumes import Volumes, pvc_keys
 
-MAX_EFFORT = 1_000_000
+MAX_EFFORT = 500_000
 """The limit on the simulation, counted in quick checks of a node. A full check costs `_FULL_CHECK_COST`."""
 _FULL_CHECK_COST = 10
 TOO_MANY = "there are too many Pending pods to check which of them take the room first"
@@ -37,17 +37,16 @@ class PendingQueue:
         trying = (pod for pod in pods if not (pod.finished or pod.terminating or pod.spec.scheduling_gates))
         self._queue = deque(sorted(trying, key=queue_order))
         self._effort = 0
-        self._with_room: dict[Hashable, _Ranked] = {}
+        self._ranked: dict[Hashable, _Ranked] = {}
         self._stuck: set[Hashable] = set()
-        self._unplaced: dict[Hashable, Pod] = {}
-        """One pod for each group of alike pods that are still Pending."""
-        self._suitors: dict[str, list[Pod]] = {}
+        self._unplaced: dict[Hashable, dict[Hashable, Pod]] = {}
+        """The GPU pods that are still Pending, by shape, with one for each group of alike pods."""
+        self._suitors: dict[str, list[Collection[Pod]]] = {}
 
     def schedule(self, min_priority: int | None = None) -> None:
         """Place the pods that fit, down to this priority. No pod may be removed between two calls."""
         while self._queue and (min_priority is None or self._queue[0].spec.priority >= min_priority):
-            if self._effort >= MAX_EFFORT:
-                self.cut_short = True
+            if not self._can_spend(1):
                 return
             self._schedule(self._queue.popleft())
 
@@ -62,12 +61,12 @@ class PendingQueue:
         host, undo = placement.hosts[node], placement.checkpoint(node)
         placement.remove(leaving)
         try:
-            self._effort += len(suitors)
-            for pod in suitors:
-                if self._effort >= MAX_EFFORT:
-                    self.cut_short = True
-                    break
-                if host.has_room(pod):
+            for same_shape in suitors:
+                for pod in same_shape:
+                    if not self._can_spend(1):
+                        return None
+                    if not host.has_room(pod):
+                        break
                     schedulable = self._schedulable(pod, node)
                     if schedulable or (schedulable is None and not host.had_room(pod)):
                         return pod, bool(schedulable)
@@ -75,14 +74,20 @@ class PendingQueue:
         finally:
             undo()
 
+    def _can_spend(self, effort: int) -> bool:
+        """Count the effort of a check that is about to be made, and return whether it is within the limit."""
+        self._effort += effort
+        self.cut_short = self._effort > MAX_EFFORT
+        return not self.cut_short
+
     def _schedule(self, pod: Pod) -> None:
         if self._fits_no_node(pod):
             return
         shape = shape_of(pod)
         # The pods of one controller share their ports and scheduler, but may have their own PVCs.
         alike = shape, pod.namespace, pod.metadata.controller or pod.key, *pvc_keys(pod)
-        if alike not in self._stuck:
-            schedulable = self._place(pod, self._nodes_with_room(pod, shape))
+        if alike not in self._stuck and shape not in self._stuck and not _exceeds(pod, self._most_free):
+            schedulable = self._place(pod, shape)
             if schedulable:
                 return
             if schedulable is False:
@@ -90,25 +95,31 @@ class PendingQueue:
         if (nominated := pod.status.nominated_node_name) in self._hosts:
             # It has preempted pods there, and the scheduler holds the room for it until they are gone.
             self._placement.add_pending(pod, nominated)
-        else:
-            self._unplaced.setdefault(alike, pod)
+        elif pod.wants_gpu:
+            self._unplaced.setdefault(shape, {}).setdefault(alike, pod)
 
-    def _place(self, pod: Pod, ranked: _Ranked) -> bool | None:
-        """Give the pod the best `ranked` node that it fits. Return whether it gets one; None if unknown."""
-        tried: list[str] = []
+    def _place(self, pod: Pod, shape: Hashable) -> bool | None:
+        """Give the pod the best node that it fits. Return whether it gets one, or None if that is unknown."""
+        ranked, any_room = self._ranked_nodes(pod), False
+        tried: _Ranked = []
         schedulable: bool | None = False
         while ranked and schedulable is False:
-            host = self._hosts[heapq.heappop(ranked)[1]]
-            if not host.has_room(pod):
-                continue
-            tried.append(host.node.name)
-            schedulable = self._schedulable(pod, host.node.name)
-        if schedulable:
-            self._placement.add_pending(pod, tried[-1])
-        elif schedulable is None:
+            self._effort += 1
+            rank, name = heapq.heappop(ranked)
+            host = self._hosts[name]
+            if host.has_room(pod):
+                any_room, schedulable = True, self._schedulable(pod, name)
+            if schedulable:
+                self._placement.add_pending(pod, name)
+                rank = scheduler_rank(pod, host)
+            if _has_slices(host, pod):
+                tried.append((rank, name))
+        for entry in tried:
+            heapq.heappush(ranked, entry)
+        if not any_room:
+            self._stuck.add(shape)
+        if schedulable is None:
             self._note_rival(pod)
-        for name in tried:
-            heapq.heappush(ranked, (scheduler_rank(pod, self._hosts[name]), name))
         return schedulable
 
     def _note_rival(self, pod: Pod) -> None:
@@ -126,42 +137,38 @@ class PendingQueue:
                 host.rivals += (pod,)
 
     def _fits_no_node(self, pod: Pod) -> bool:
-        """Whether the pod would stay Pending even if every node were empty, by the checks that cost little."""
+        """Whether the pod would stay Pending even if every node were empty, by the cheap checks."""
         return (
             not self._nodes_selected_by(pod)
             or _exceeds(pod, self._largest)
             or (bool(pvc_keys(pod)) and Volumes(pod, self._placement.related, ()).rule_out_every_node)
         )
 
-    def _nodes_with_room(self, pod: Pod, shape: Hashable) -> _Ranked:
-        """Return a heap of the nodes that pods of this shape may fit, which they share and use up."""
-        if shape not in self._with_room:
-            hosts = () if _exceeds(pod, self._most_free) else self._nodes_selected_by(pod)
+    def _ranked_nodes(self, pod: Pod) -> _Ranked:
+        """Return a heap of the nodes that allow the pod and have its slices. Similar pods share the heap."""
+        key = shape_of(pod, gpus_only=True)
+        if key not in self._ranked:
+            hosts = self._nodes_selected_by(pod)
             if pod.gpu_requests and len(self._with_free_slices) < len(hosts):
                 hosts = self._with_free_slices
-            self._effort += len(hosts)
-            self._with_room[shape] = sorted(
+            self._effort += 2 * len(hosts)
+            self._ranked[key] = sorted(
                 (scheduler_rank(pod, host), host.node.name)
                 for host in hosts
-                if host.has_room(pod) and _admits(host, pod)
+                if _has_slices(host, pod) and _admits(host, pod)
             )
-        return self._with_room[shape]
+        return self._ranked[key]
 
-    def _suitors_of(self, node: str) -> list[Pod]:
+    def _suitors_of(self, node: str) -> list[Collection[Pod]]:
         """Return the GPU pods that are still Pending and that the node's labels and taints allow."""
-        if node not in self._suitors:
-            if self._effort >= MAX_EFFORT:
-                self.cut_short = True
-                return []
+        if node not in self._suitors and self._unplaced and self._can_spend(len(self._unplaced)):
             host = self._placement.hosts[node]
-            self._effort += len(self._unplaced)
-            self._suitors[node] = [
-                pod for pod in self._unplaced.values() if pod.wants_gpu and _admits(host, pod)
-            ]
-        return self._suitors[node]
+            groups = (pods.values() for pods in self._unplaced.values())
+            self._suitors[node] = [pods for pods in groups if _admits(host, next(iter(pods)))]
+        return self._suitors.get(node, [])
 
     def _schedulable(self, pod: Pod, node: str) -> bool | None:
-        self._effort += _FULL_CHECK_COST
+        self._effort += _FULL_CHECK_COST + self._placement.setup_cost(pod)
         fit = self._placement.fit(pod, node)
         # Whether another Pending pod comes first changes who gets the room, but not that it is taken.
         return fit._replace(
@@ -226,3 +233,7 @@ def _exceeds(pod: Pod, limits: Mapping[str, int]) -> bool:
 
 def _admits(host: SimulatedNode, pod: Pod) -> bool:
     return not any(label_obstacles(pod, host.node)) and not untolerated_taints(pod, host.node)
+
+
+def _has_slices(host: SimulatedNode, pod: Pod) -> bool:
+    return all(count <= host.free(name) for name, count in pod.gpu_requests.items())

@@ -185,3 +185,19 @@ def test_a_queue_that_is_too_varied_to_check_is_a_doubt(monkeypatch):
     monkeypatch.setattr("gputop.plan.pending_pods.MAX_EFFORT", 0)
     (outcome,) = evicted(waiting("a", cpu=1), waiting("b", cpu=2), replicas=8)
     assert (outcome.kind, "too many Pending pods" in outcome.text) == ("unsure", True)
+
+
+def test_pods_that_differ_only_in_size_share_one_ranking_of_the_nodes(monkeypatch):
+    monkeypatch.setattr("gputop.plan.pending_pods.MAX_EFFORT", 5000)
+    unbound = [waiting(f"w{number}", cpu=f"{100 + number}m") for number in range(300)]
+    (outcome,) = evicted(*unbound, others=[node(f"o{number}") for number in range(100)])
+    assert (outcome.replaced, "too many" in outcome.text) == (True, False)
+
+
+def test_the_effort_limit_counts_the_pods_that_an_anti_affinity_has_to_look_at(monkeypatch):
+    monkeypatch.setattr("gputop.plan.pending_pods.MAX_EFFORT", 5000)
+    term = {"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {"app": "none"}}}
+    spec = {"affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}}
+    others = [node(f"o{number}", pods(f"o{number}-", 1, 1, 1)) for number in range(100)]
+    (outcome,) = evicted(*(waiting(f"w{number}", spec=spec) for number in range(50)), others=others)
+    assert "too many Pending pods" in outcome.text
