@@ -3,6 +3,7 @@
 import pytest
 
 from gputop.actions.plan_inputs import read_plan_inputs
+from gputop.model.fleet import Fleet
 from gputop.plan.eviction_outcomes import simulate_evictions
 from gputop.plan.fit import Placement
 from tests.actions.rig import add_nodes, connected, uids
@@ -11,6 +12,8 @@ from tests.cases import fleet_of
 from tests.deviceplugin import test_allocation_policy as packed
 from tests.lab.controlplane import is_ready, pod_template
 from tests.lab.processes import wait_for
+from tests.plan.fleets import as_pod
+from tests.plan.fleets import pod as fleet_pod
 
 PODS = "/api/v1/namespaces/default/pods"
 DISRUPTED = {"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}
@@ -115,6 +118,19 @@ async def test_a_replacement_has_the_size_of_its_template(cluster, template, res
     assert ((await predict(cluster, name)).node, node_of_replacement(cluster, name)) == (node, node)
 
 
+async def test_a_replacement_gets_the_defaults_of_a_limit_range_again(cluster):
+    limits = {"limits": [{"type": "Container", "defaultRequest": {"ephemeral-storage": "1Gi"}}]}
+    cluster.apply({"apiVersion": "v1", "kind": "LimitRange", "metadata": {"name": "disk"}, "spec": limits})
+    add_nodes(cluster, "disk", "diskless")
+    for node, size in (("disk", "10Gi"), ("diskless", "100Mi")):
+        status = {part: {"ephemeral-storage": size} for part in ("capacity", "allocatable")}
+        cluster.request("PATCH", f"/api/v1/nodes/{node}/status", {"status": status})
+    name = name_of(cluster.add_deployment("web")[0])
+    cordon(cluster, "disk")
+    assert "ephemeral-storage" in (await predict(cluster, name)).text
+    assert node_of_replacement(cluster, name) == ""
+
+
 async def test_an_infeasible_resize_leaves_room_for_a_replacement(cluster):
     add_nodes(cluster, "src")
     name = name_of(cluster.add_deployment("web", cpu="4")[0])
@@ -152,3 +168,14 @@ async def test_a_user_who_cannot_read_the_plugins_config_still_gets_a_plan(api_s
         placement = Placement(fleet, await read_plan_inputs(monitor.api, fleet, pods))
     (outcome,) = simulate_evictions(pods, placement, closed={"b"})
     assert (outcome.kind, "allocation policy" in outcome.text) == ("unsure", True)
+
+
+async def test_pvcs_that_can_be_read_in_one_namespace_say_nothing_of_the_others(api_server):
+    api_server.grant("ann", "get list watch", "nodes pods")
+    api_server.grant("ann", "list", "persistentvolumeclaims", namespace="default")
+    volumes = [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]
+    waiting = as_pod(fleet_pod("waiting", spec={"volumes": volumes}))
+    evicted = as_pod(fleet_pod("web", meta={"namespace": "default"}), "n")
+    async with connected(api_server, user="ann") as monitor:
+        related = await read_plan_inputs(monitor.api, Fleet(unbound=(waiting,)), [evicted])
+    assert (related.claims, related.claim_namespaces) == ({}, {"default"})
