@@ -7,7 +7,7 @@ from typing import Literal
 from gputop.model.k8s.objects import Pod
 from gputop.plan.rebalance.pressure import GpuPressure
 from gputop.plan.rebalance.state import RebalanceState
-from gputop.plan.rebalance.why import Why
+from gputop.plan.why import Why
 
 DESTINATIONS_TRIED = 3
 """How many destinations are tried for each pod before the search backtracks to an earlier pod."""

@@ -14,7 +14,7 @@ from gputop.plan.rebalance.pack import close_empty_nodes, gpu_pods_on, pack, why
 from gputop.plan.rebalance.pressure import GpuPressure
 from gputop.plan.rebalance.spread import overloaded, spread, why_move_is_useless
 from gputop.plan.rebalance.state import Move, RebalanceState, why_unmeasurable
-from gputop.plan.rebalance.why import Why
+from gputop.plan.why import Why
 from gputop.util.errors import GputopError, InputError
 from gputop.util.text import excerpt, suggestion
 

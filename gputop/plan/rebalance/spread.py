@@ -11,7 +11,7 @@ from typing import Literal
 from gputop.model.k8s.objects import Pod
 from gputop.plan.rebalance.pressure import GpuPressure
 from gputop.plan.rebalance.state import MIN_GAIN, Move, RebalanceState, is_worth_moving
-from gputop.plan.rebalance.why import Why
+from gputop.plan.why import Why
 
 DESTINATIONS_WEIGHED = 6
 SEARCH_WIDTH = 150

@@ -16,8 +16,8 @@ from gputop.plan.gpu_allocation import GpuDemand, shares_memory
 from gputop.plan.pending_pods import TOO_MANY, PendingQueue
 from gputop.plan.rebalance.options import RebalanceOptions
 from gputop.plan.rebalance.pressure import ByLoad, BySlices, GpuPressure
-from gputop.plan.rebalance.why import Why
 from gputop.plan.topology import label_obstacles
+from gputop.plan.why import Why
 from gputop.util.units import percent
 
 MIN_GAIN = 0.05
