@@ -15,6 +15,5 @@ def pytest_terminal_summary(terminalreporter, config):
                 dict(zip(("cases", "met", "findings"), counts, strict=True))
             )
     for name, counts in sorted(totals.items(), key=lambda item: item[0] == "total"):
-        terminalreporter.line(
-            f"{name:<18}{counts['cases']:>5} cases, {counts['met']:>5} met their fault, {counts['findings']} findings"
-        )
+        text = "{cases:>5} cases, {met:>5} met their fault, {findings} findings".format_map(counts)
+        terminalreporter.line(f"{name:<18}{text}")
