@@ -8,6 +8,7 @@ import pytest
 from gputop.actions.enforce import Enforce
 from gputop.model.feed_capabilities import DCGM
 from gputop.plan.enforce import EnforceOptions
+from gputop.util.errors import GputopError
 from gputop.util.units import MIB
 from tests.actions.rig import (
     LEASE,
@@ -74,6 +75,12 @@ async def test_a_refused_eviction_does_not_use_up_the_owners_hour(cluster, cards
         await act(cluster, Enforce, EnforceOptions(), before_write=guard, **cards.exporters)
     ).result.code == 1
     assert "Deployment" not in str(cluster.request("GET", LEASE)["metadata"]["annotations"])
+
+
+async def test_without_the_nodes_it_does_not_report_that_all_is_well(cluster, cards):
+    cluster.grant("ann", "get list watch", "pods")
+    with pytest.raises(GputopError, match="without seeing the nodes"):
+        await act(cluster, Enforce, EnforceOptions(), user="ann", **cards.exporters)
 
 
 def test_watch_acts_when_the_minute_is_up_and_holds_no_lease_meanwhile(cluster, cards):

@@ -151,6 +151,27 @@ class Drain(Scenario):
         return is_empty and cordoned(cluster, "a") and cordoned(cluster, "b")
 
 
+class DrainWaiting(Scenario):
+    """The pod goes because it is idle, and the drain waits for its replacement."""
+
+    most_removed, replicas = 1, 1
+
+    def build(self):
+        add_nodes(self.cluster, "a", "b")
+        fill(self.cluster, {"a": [1]}, together=True)
+        cards = self.enter_context(cards_of(self.cluster))
+        cards.uses = {"app": {"quiet_seconds": 900}}
+        self.words = ("drain", "a", "--wait-idle", "--wait-ready", *cards.flags())
+
+    def restore(self):
+        super().restore()
+        self.settle()
+        self.gather_on("a")
+
+    def is_achieved(self):
+        return cordoned(self.cluster, "a") and len(ready_on(self.cluster, "b")) == 1
+
+
 class DrainByDelete(Scenario):
     words = ("drain", "a", "--disable-eviction", "--max-evictions-per-node=1")
     most_removed = 1
@@ -164,12 +185,14 @@ class DrainByDelete(Scenario):
 
 
 class Rebalance(Scenario):
-    words = ("rebalance", "--by=slices", "--max-pressure=0.3", "--max-evictions-per-namespace=1")
-    most_removed, replicas, min_available = 1, 3, 2
+    """Two moves. The second must wait until the PodDisruptionBudget allows it."""
+
+    words = ("rebalance", "--by=slices", "--max-pressure=0.3", "--max-evictions-per-namespace=2")
+    most_removed, replicas, min_available = 2, 4, 3
 
     def build(self):
         add_nodes(self.cluster, "hot", "a", "b")
-        fill(self.cluster, {"hot": [1] * 3}, together=True)
+        fill(self.cluster, {"hot": [1] * 4}, together=True)
 
     def restore(self):
         super().restore()
@@ -178,7 +201,7 @@ class Rebalance(Scenario):
 
     def is_achieved(self):
         return (
-            len(ready_on(self.cluster, "hot")) == 2 and self.available() == 3 and not our_taints(self.cluster)
+            len(ready_on(self.cluster, "hot")) == 2 and self.available() == 4 and not our_taints(self.cluster)
         )
 
 
@@ -223,6 +246,7 @@ SCENARIOS = {
     "uncordon": Uncordon,
     "evict": Evict,
     "drain": Drain,
+    "drain-waiting": DrainWaiting,
     "drain-by-delete": DrainByDelete,
     "rebalance": Rebalance,
     "rebalance-cleanup": Cleanup,

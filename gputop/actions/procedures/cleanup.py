@@ -1,5 +1,7 @@
 """Running a plan that removes leftover steering taints."""
 
+from functools import partial
+
 from gputop.actions.context import ActionContext
 from gputop.actions.rbac import LEASE_PERMISSIONS, AccessReviewer
 from gputop.actions.results import Reason, StepResult
@@ -16,7 +18,7 @@ async def run(context: ActionContext, plan: Plan) -> None:
     if context.is_dry_run:
         await taints.sweep(None)
         return
-    if missing := await AccessReviewer(context.api).missing(LEASE_PERMISSIONS):
+    if missing := await context.retry.read(partial(AccessReviewer(context.api).missing, LEASE_PERMISSIONS)):
         why, reason = f"taking the Lease needs {missing[0]}", "failed"
     else:
         try:

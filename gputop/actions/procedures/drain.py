@@ -125,6 +125,9 @@ class _Drain:
         try:
             await self._require_cordon(node)
             if not await self._remove_pods(node, remover):
+                if remover.has_lost_track(node):
+                    context.stopping.hurry()
+                    raise _NotDrainedError("read_back_failed", "its pods were not seen to go")
                 raise _NotDrainedError("pods_remain", "")
         except GputopError as error:
             self._fail(node, error, "failed")
@@ -182,8 +185,12 @@ class _Drain:
         if context.is_dry_run:
             return
         reading = context.waiting.read(partial(refetch_node, context.api, node))
-        # After one node has timed out, a hung API server must not cost each of the others as long.
-        current = await (context.clean_up(reading) if context.stopping.is_hurried else reading)
+        # An API server that has failed one node must not cost each of the others as long a wait.
+        try:
+            current = await (context.clean_up(reading) if context.stopping.is_hurried else reading)
+        except GputopError:
+            context.stopping.hurry()
+            raise
         if error := self._check_cordon(node, current):
             raise error
 

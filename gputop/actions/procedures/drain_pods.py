@@ -39,6 +39,12 @@ class PodRemover:
     def count_on(self, node: Node) -> int:
         return len(self._outcomes[node.name])
 
+    def has_lost_track(self, node: Node) -> bool:
+        """After a failed removal: whether the node may be empty all the same, since no pod is known to stay."""
+        ledger, operation = self._context.ledger, self.evictor.operation
+        states = {ledger.get(operation, outcome.pod).state for outcome in self._outcomes[node.name]}
+        return "not_done" not in states and bool(states & {"incomplete", "unknown"})
+
     async def remove_from(self, node: Node) -> bool:
         """Remove the node's pods, and return whether all of them are gone."""
         outcomes, view = self._outcomes[node.name], self._context.monitor.fleet().by_name.get(node.name)

@@ -59,6 +59,11 @@ async def decide(
     run reads it again under the Lease.
     """
     require_complete_view(fleet, "enforce")
+    if any(view.gpus for view in fleet.nodes) and not any(view.node for view in fleet.by_name.values()):
+        raise GputopError(
+            "Cannot enforce without seeing the nodes, whose labels can protect their pods. "
+            "Ask for the RBAC permission to 'list' and 'watch' nodes."
+        )
     settings = context.monitor.settings
     views = {view.name: view for view, _ in full_gpus(fleet, settings, options.selector)}
     if not views:
