@@ -40,7 +40,7 @@ class PodRemover:
         return len(self._outcomes[node.name])
 
     def has_lost_track(self, node: Node) -> bool:
-        """After a failed removal: whether the node may be empty all the same, since no pod is known to stay."""
+        """Whether a failed removal may have emptied the node all the same: no pod is known to stay."""
         ledger, operation = self._context.ledger, self.evictor.operation
         states = {ledger.get(operation, outcome.pod).state for outcome in self._outcomes[node.name]}
         return "not_done" not in states and bool(states & {"incomplete", "unknown"})
