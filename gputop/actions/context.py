@@ -1,5 +1,6 @@
 """What every step of a run shares: the cluster, the clock, the time limits, the ledger and the reporting."""
 
+import asyncio
 import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
@@ -27,6 +28,8 @@ DryRun = Literal["none", "client", "server"]
 
 MIN_ANSWER_SECONDS = 5
 """However short --timeout is, a request gets this long."""
+EVENT_SECONDS = 3
+"""How long an Event may hold up the run."""
 
 
 class Timeouts(NamedTuple):
@@ -145,7 +148,12 @@ class ActionContext:
             FleetEvent(at=self.clock.time(), kind="action", subject=about.key, message=message, node=node)
         )
         try:
-            await create_event(self.api, about, reason, message, clock=self.clock)
+            async with asyncio.timeout(EVENT_SECONDS):
+                await create_event(self.api, about, reason, message, clock=self.clock)
+        except TimeoutError:
+            self.say(
+                "Event", "may not have been created: the API server is slow to take it", Severity.WARNING
+            )
         except ApiError as error:
             text = "may not have been created" if error.may_have_applied else "not created"
             self.say("Event", f"{text}: {error}", Severity.WARNING)
@@ -158,6 +166,10 @@ class ActionContext:
         try:
             await lease.acquire()
             yield lease
+        except ApiError as error:
+            if error.reason == "Timeout":
+                self.stopping.hurry()
+            raise
         finally:
             with suppress(NoAnswerError):  # It expires by itself.
                 await self.clean_up(lease.release())

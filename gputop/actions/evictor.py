@@ -1,5 +1,6 @@
 """The evictor. Every eviction and delete goes through it, with the dry run, the pod's UID and the caps."""
 
+import asyncio
 from collections.abc import Callable, Iterable
 from functools import partial
 
@@ -17,10 +18,6 @@ from gputop.util.errors import GputopError
 
 LONGEST_POLL = 4
 """The longest pause between polls, as a multiple of `Timeouts.poll`."""
-
-
-class _MayNotGoError(GputopError):
-    """The condition for an eviction stopped holding while its request was being repeated."""
 
 
 def describe_refusal(error: GputopError) -> str:
@@ -84,9 +81,9 @@ class PodEvictor:
         while may_go():
             try:
                 await self._remove(pod, self._why, context.waiting, may_go)
-            except _MayNotGoError:
-                break
             except ApiError as error:
+                if error.is_transient and not isinstance(error, UnknownOutcomeError) and not may_go():
+                    break
                 namespace_terminating = error.status == 403 and error.has_cause("NamespaceTerminating")
                 if namespace_terminating and pod.terminating:
                     return True
@@ -143,21 +140,29 @@ class PodEvictor:
         self._context.say(pod.key, self._doing, line=f"{self._doing} pod {pod.key}")
 
     async def _remove(self, pod: Pod, why: str, retry: Retry, may_go: Callable[[], bool]) -> None:
+        caller = asyncio.current_task()
+
+        def may_repeat() -> bool:
+            """A run that is stopping sees the request in flight to its end, but sends no other."""
+            return not (caller and caller.cancelling()) and may_go()
+
         # No await comes between these two, so concurrent removals cannot pass a cap together.
         self.check_caps(pod)
         self._context.ledger.enter(StepResult(self.operation, pod, "no_answer"))
-        await self._context.finish(self._request(pod, why, retry, may_go))
+        await self._context.finish(self._request(pod, why, retry, may_repeat))
 
-    async def _request(self, pod: Pod, why: str, retry: Retry, may_go: Callable[[], bool]) -> None:
+    async def _request(self, pod: Pod, why: str, retry: Retry, may_repeat: Callable[[], bool]) -> None:
         context = self._context
-
-        async def send() -> None:
-            if not may_go():
-                raise _MayNotGoError("it is in use again")
-            await self._write(context.api, pod, grace_period=self._grace_period, dry_run=context.is_dry_run)
-
+        send = partial(
+            self._write,
+            context.api,
+            pod,
+            grace_period=self._grace_period,
+            dry_run=context.is_dry_run,
+            may_repeat=may_repeat,
+        )
         try:
-            await retry.write(send, partial(self._is_applied, pod))
+            await retry.write(send, partial(self._is_applied, pod), may_repeat)
         except GputopError as error:
             context.ledger.enter(StepResult.of_error(self.operation, pod, error))
             is_missing = isinstance(error, ApiError) and error.status in (404, 409)

@@ -86,13 +86,14 @@ class StepResult(NamedTuple):
     @classmethod
     def of_error(cls, operation: Operation, target: Node | Pod, error: GputopError) -> "StepResult":
         """Return the result of a write that raised `error`."""
-        reason: Reason = "failed"
+        causes = error.causes if isinstance(error, ApiError) else ()
+        pdb = next((cause.message for cause in causes if cause.reason == "DisruptionBudget"), None)
+        reason: Reason = "failed" if pdb is None else "pdb"
         match error:
-            case ApiError() if pdb := next((c for c in error.causes if c.reason == "DisruptionBudget"), None):
-                return cls(operation, target, "pdb", f"blocked by a PDB: {pdb.message}")
             case UnknownOutcomeError():
                 reason = "read_back_failed"
             case ApiError(may_have_applied=True):
+                # A PDB may refuse the second try just because the first is using the budget.
                 reason = "not_applied"
             case NoAnswerError():
                 reason = "no_answer"
@@ -100,7 +101,7 @@ class StepResult(NamedTuple):
                 reason = "node_changed"
             case CapError():
                 reason = "cap"
-        return cls(operation, target, reason, str(error))
+        return cls(operation, target, reason, str(error) if pdb is None else f"blocked by a PDB: {pdb}")
 
     @property
     def state(self) -> State:

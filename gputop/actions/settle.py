@@ -53,6 +53,9 @@ async def read_back_open_steps(context: ActionContext) -> None:
 def _is_open(result: StepResult) -> bool:
     if result.operation in REMOVALS:
         return result.state == "unknown" or result.reason in ("terminating", "not_applied")
+    if result.operation == "untaint":
+        # With `no_answer`, the request that adds the taints may still be applied, whatever a read shows.
+        return result.reason == "read_back_failed"
     return result.state == "unknown" and result.operation != "drain"
 
 

@@ -1,7 +1,7 @@
 """The steering taints of a rebalance: adding them, and removing them again whatever happens."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 
@@ -10,6 +10,7 @@ from gputop.actions.result_text import taint_lines
 from gputop.actions.results import StepResult
 from gputop.actions.settle import for_each
 from gputop.actions.stopping import NoAnswerError
+from gputop.kube.errors import ApiError
 from gputop.kube.lease import Lease
 from gputop.kube.writes import edit_taints
 from gputop.model.k8s.objects import Node, ObjectMeta
@@ -42,30 +43,25 @@ class SteeringTaints:
         """Keep `counts[node]` steering taints on each node during the block. They expire in `seconds`."""
         context, expires = self._context, self._context.clock.time() + seconds
         failures: list[GputopError] = []
-        stopping = False
+        caller = asyncio.current_task()
 
         async def add_taints(name: str) -> None:
-            if stopping or failures:
-                return
             suffixes = ["", *(f"-{number}" for number in range(2, counts[name] + 1))]
-            taints = [Taint.steering(context.run_id, expires, suffix) for suffix in suffixes]
+            taints = tuple(Taint.steering(context.run_id, expires, suffix) for suffix in suffixes)
             try:
-                await lease.check()
-                # Entered first: a write whose response is lost may still have been applied.
-                self._enter(Node(ObjectMeta(name=name)), taints)
-                await edit_taints(context.api, name, lambda old: old.is_steering, taints, retry=context.retry)
+                if not (failures or (caller and caller.cancelling())):
+                    await lease.check()
+                    await self._add(Node(ObjectMeta(name=name)), taints)
             except GputopError as error:
                 failures.append(error)
 
-        writing = asyncio.ensure_future(for_each(counts, add_taints))
         try:
-            await asyncio.shield(writing)
+            await context.finish(for_each(counts, add_taints))
             if failures:
                 raise failures[0]
             yield
         finally:
-            stopping = True
-            await self._remove_all(after=writing)
+            await self._remove_all()
         self._raise_if_left()
 
     async def sweep(self, lease: Lease | None) -> list[Node]:
@@ -85,7 +81,7 @@ class SteeringTaints:
         for node in nodes:
             steering = (taint for taint in node.spec.taints if taint.is_steering)
             if old := [taint for taint in steering if lease or context.is_dry_run or taint.expired(now)]:
-                self._enter(node, old)
+                context.ledger.enter(StepResult("untaint", node, "not_started", taints=tuple(old)))
                 swept.append(node)
         await self._remove_all()
         for node in swept:
@@ -102,15 +98,26 @@ class SteeringTaints:
     def _open_results(self) -> list[StepResult]:
         return [result for result in self._context.ledger if result.taints]
 
-    def _enter(self, node: Node, taints: Sequence[Taint]) -> None:
-        self._context.ledger.enter(StepResult("untaint", node, "no_answer", taints=tuple(taints)))
+    async def _add(self, node: Node, taints: tuple[Taint, ...]) -> None:
+        context = self._context
+        # Entered first: a write whose response is lost may still be applied.
+        entry = context.ledger.enter(StepResult("untaint", node, "no_answer", taints=taints))
+        try:
+            await edit_taints(
+                context.api, node.name, lambda old: old.is_steering, taints, retry=context.retry
+            )
+        except ApiError as error:
+            if not error.may_have_applied:
+                context.ledger.enter(entry._replace(reason="not_started"))
+            raise
+        context.ledger.enter(entry._replace(reason="not_started"))
 
     def _raise_if_left(self) -> None:
         if self._open_results():
             raise GputopError("The clean-up failed.")
 
-    async def _remove_all(self, after: Awaitable[object] | None = None) -> None:
-        """Remove the taints in `left`, once `after` has finished.
+    async def _remove_all(self) -> None:
+        """Remove the taints in `left`.
 
         This needs no Lease: it removes only the exact taints that were recorded, whose values name their run.
         """
@@ -122,18 +129,16 @@ class SteeringTaints:
                     await context.clock.sleep(context.timeouts.poll * 4 * attempt)
                     await for_each(left, self._untaint)
 
-        try:
-            if after is not None:
-                with suppress(NoAnswerError):
-                    await context.clean_up(after)
-        finally:
-            with suppress(NoAnswerError):
-                await context.clean_up(remove())
+        with suppress(NoAnswerError):
+            await context.clean_up(remove())
 
     async def _untaint(self, left: StepResult) -> None:
         context, recorded = self._context, {(taint.key, taint.value) for taint in left.taints}
+        may_still_arrive = left.reason == "no_answer"
+        if not may_still_arrive:
+            left = context.ledger.enter(left._replace(reason="read_back_failed"))
         try:
-            await edit_taints(
+            was_there = await edit_taints(
                 context.api,
                 left.target.name,
                 lambda taint: (taint.key, taint.value) in recorded,
@@ -141,6 +146,11 @@ class SteeringTaints:
                 retry=context.retry,
             )
         except GputopError as error:
-            context.ledger.enter(left._replace(reason="read_back_failed", detail=str(error)))
+            context.ledger.enter(left._replace(detail=str(error)))
+            return
+        if may_still_arrive and not was_there:
+            context.ledger.enter(
+                left._replace(detail="a request to add them got no answer, and may still be applied.")
+            )
         else:
             context.ledger.enter(StepResult("untaint", left.target, "untainted"))

@@ -3,7 +3,7 @@
 import asyncio
 import builtins
 import logging
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager, nullcontext
 from typing import Any, Generic, NamedTuple, TypeVar, overload
 
@@ -34,6 +34,7 @@ READ_SECONDS = 65.0
 MAX_THROTTLED_RETRIES = 10
 MAX_RETRY_AFTER_SECONDS = 60.0
 """The longest that one request waits in all, between its repeats."""
+_REPEAT_CHECK_SECONDS = 0.25
 MAX_LIST_RESTARTS = 2
 MAX_BODY_BYTES = 512 << 20
 
@@ -78,6 +79,7 @@ class _Call(NamedTuple):
     read_seconds: float | None = None
     writes: bool = False
     """False for a read, a review or a dry run."""
+    may_repeat: Callable[[], bool] | None = None
 
     @property
     def target(self) -> ResourcePath:
@@ -164,7 +166,14 @@ class ApiClient:
 
     @overload
     async def send(
-        self, method: str, path: str, body: object = None, *, params: Params = None, content_type: str = ""
+        self,
+        method: str,
+        path: str,
+        body: object = None,
+        *,
+        params: Params = None,
+        content_type: str = "",
+        may_repeat: Callable[[], bool] | None = None,
     ) -> dict[str, Any]: ...
     @overload
     async def send(
@@ -176,6 +185,7 @@ class ApiClient:
         *,
         params: Params = None,
         content_type: str = "",
+        may_repeat: Callable[[], bool] | None = None,
     ) -> T: ...
     async def send(
         self,
@@ -186,13 +196,15 @@ class ApiClient:
         *,
         params: Params = None,
         content_type: str = "",
+        may_repeat: Callable[[], bool] | None = None,
     ) -> Any:
         """Send a write request. It is repeated only if the server asks for that; see `Retry` for the rest.
 
-        A PATCH is a merge patch unless `content_type` says otherwise.
+        A PATCH is a merge patch unless `content_type` says otherwise. If `may_repeat` turns false while the
+        request waits to be repeated, the last error is raised.
         """
         method = method.upper()
-        call = _Call(method, path, params, _VERBS.get(method, method.lower()))
+        call = _Call(method, path, params, _VERBS.get(method, method.lower()), may_repeat=may_repeat)
         body = with_dry_run(method, params, msgspec.to_builtins(body))
         call = call._replace(writes=not changes_nothing(method, call.target, params, body))
         if self.readonly and call.writes:
@@ -333,11 +345,10 @@ class ApiClient:
                     continue
             wait = 1.0 if error.retry_after is None else error.retry_after
             waited += wait
-            may_repeat = len(repeated) < MAX_THROTTLED_RETRIES and waited <= MAX_RETRY_AFTER_SECONDS
-            if not (may_repeat and _asks_for_repeat(error, call)):
+            has_tries = len(repeated) < MAX_THROTTLED_RETRIES and waited <= MAX_RETRY_AFTER_SECONDS
+            if not (has_tries and _asks_for_repeat(error, call) and await _wait_to_repeat(wait, call)):
                 raise error
             repeated.append(error)
-            await asyncio.sleep(wait)
 
     async def _send_once(self, call: _Call, identity: Identity) -> httpx.Response:
         with self._connection_errors(call):
@@ -400,6 +411,17 @@ def _asks_for_repeat(error: ApiError, call: _Call) -> bool:
     if call.verb == "watch" or error.has_cause("DisruptionBudget"):
         return False
     return error.status == 429 or (error.status >= 500 and error.retry_after is not None)
+
+
+async def _wait_to_repeat(seconds: float, call: _Call) -> bool:
+    """Wait, and return whether the request is still wanted."""
+    if call.may_repeat is None:
+        await asyncio.sleep(seconds)
+        return True
+    while seconds > 0 and call.may_repeat():
+        await asyncio.sleep(min(seconds, _REPEAT_CHECK_SECONDS))
+        seconds -= _REPEAT_CHECK_SECONDS
+    return call.may_repeat()
 
 
 def _decode(data: bytes | Raw, type: type[T]) -> T:

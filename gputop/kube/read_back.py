@@ -1,7 +1,6 @@
 """Requests that outlast a short outage, and writes whose lost answer is resolved by reading back."""
 
-import itertools
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import NamedTuple, TypeVar
 
 from gputop.kube.errors import MAY_HAVE_APPLIED, ApiError
@@ -12,11 +11,10 @@ T = TypeVar("T")
 TRIES_AFTER_500 = 3
 """A 500 usually has a lasting cause, such as a broken webhook or a pod with two PodDisruptionBudgets."""
 TRIES_AFTER_403 = 3
-"""An API server that has just restarted refuses reads until it has loaded the RBAC rules."""
+TRIES_AFTER_OUTAGE_403 = 8
+"""An API server that has just restarted refuses requests until it has loaded the RBAC rules."""
 _FIRST_PAUSE_SECONDS = 0.1
 _LONGEST_PAUSE_SECONDS = 2.0
-_NOT_FINAL = (0, 502, 504)
-"""After these, the API server may still be working on the request."""
 
 
 class UnknownOutcomeError(ApiError):
@@ -37,46 +35,52 @@ class Retry(NamedTuple):
         self, read: Callable[[], Awaitable[T]], on_failure: Callable[[ApiError], None] = lambda error: None
     ) -> T:
         """Return the result of `read`. `on_failure` is called with each error that is followed by a retry."""
-        deadline, attempt = self.clock.monotonic() + self.seconds, 0
+        deadline = self.clock.monotonic() + self.seconds
+        errors: list[ApiError] = []
         while True:
-            attempt += 1
             try:
                 return await read()
             except ApiError as error:
-                may_pass = error.is_transient or (error.status == 403 and attempt < TRIES_AFTER_403)
-                if not may_pass or self.clock.monotonic() >= deadline:
+                errors.append(error)
+                if not _may_pass(errors, TRIES_AFTER_403) or self.clock.monotonic() >= deadline:
                     raise
                 on_failure(error)
-            await self._pause(attempt - 1)
+            await self._pause(len(errors))
 
     async def write(
-        self, send: Callable[[], Awaitable[object]], is_applied: Callable[[], Awaitable[bool]]
+        self,
+        send: Callable[[], Awaitable[object]],
+        is_applied: Callable[[], Awaitable[bool]],
+        may_repeat: Callable[[], bool] = lambda: True,
     ) -> None:
         """Make a write, and return once it is known to be applied.
 
-        After a 5xx, a timeout or a dropped connection, `is_applied` reads the object, and the write is sent
-        again if it is not there. So the write must be safe to repeat, by a UID or resourceVersion
-        precondition. Raises `UnknownOutcomeError` if the object cannot be read. Any other `ApiError` means
-        that the write was not applied; its `may_have_applied` says whether it could still be.
+        After a 5xx, a timeout or a dropped connection, `is_applied` reads the object. If the write is not
+        there, it is sent again while `may_repeat` allows. So it must be safe to repeat, by a UID or
+        resourceVersion precondition. Raises `UnknownOutcomeError` if the object cannot be read. Any other
+        `ApiError` means that the write was not applied; its `may_have_applied` says whether it could still be.
         """
         deadline = self.clock.monotonic() + self.seconds
-        lost: list[ApiError] = []
-        for attempt in itertools.count(1):
+        errors: list[ApiError] = []
+        while True:
             try:
                 await send()
                 return
-            except ApiError as error:
-                if error.may_have_applied:
-                    lost.append(error)
-                if lost and await self._read_back(is_applied, lost[0]):
-                    return
-                # The client has already repeated a 429 for as long as it should.
-                gives_up = error.status == 429 or (error.status == 500 and attempt >= TRIES_AFTER_500)
-                if gives_up or not error.is_transient or self.clock.monotonic() >= deadline:
-                    error.args = (str(error).removesuffix(MAY_HAVE_APPLIED),)
-                    error.may_have_applied = any(each.status in _NOT_FINAL for each in lost)
-                    raise
-            await self._pause(attempt - 1)
+            except ApiError as failure:
+                errors.append(error := failure)
+            lost = [each for each in errors if each.may_have_applied]
+            if lost and await self._read_back(is_applied, lost[0]):
+                return
+            was_repeated_by_client = error.status == 429 or error.retry_after is not None
+            is_lasting = was_repeated_by_client or (error.status == 500 and len(errors) >= TRIES_AFTER_500)
+            if not is_lasting and _may_pass(errors, 1) and self.clock.monotonic() < deadline and may_repeat():
+                await self._pause(len(errors))
+                if may_repeat():
+                    continue
+            error.args = (str(error).removesuffix(MAY_HAVE_APPLIED),)
+            # Only a 500 shows that the API server has finished with a request.
+            error.may_have_applied = any(each.status != 500 for each in lost)
+            raise error
 
     async def _read_back(self, is_applied: Callable[[], Awaitable[bool]], lost: ApiError) -> bool:
         try:
@@ -86,8 +90,17 @@ class Retry(NamedTuple):
                 raise
             raise UnknownOutcomeError(lost) from error
 
-    async def _pause(self, attempt: int) -> None:
-        await self.clock.sleep(min(_FIRST_PAUSE_SECONDS * 2 ** min(attempt, 10), _LONGEST_PAUSE_SECONDS))
+    async def _pause(self, failures: int) -> None:
+        await self.clock.sleep(min(_FIRST_PAUSE_SECONDS * 2 ** min(failures - 1, 10), _LONGEST_PAUSE_SECONDS))
+
+
+def _may_pass(errors: Sequence[ApiError], tries_after_403: int) -> bool:
+    """Whether a request that has failed with these errors may succeed if it is sent again."""
+    if errors[-1].status != 403:
+        return errors[-1].is_transient
+    follows_outage = any(error.is_transient for error in errors)
+    refusals = sum(error.status == 403 for error in errors)
+    return refusals < (TRIES_AFTER_OUTAGE_403 if follows_outage else tries_after_403)
 
 
 DEFAULT_RETRY = Retry()

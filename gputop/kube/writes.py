@@ -166,7 +166,14 @@ def _delete_options(pod: Pod, grace_period: int) -> Patch:
     return options
 
 
-async def evict(api: ApiClient, pod: Pod, *, grace_period: int = -1, dry_run: bool = False) -> None:
+async def evict(
+    api: ApiClient,
+    pod: Pod,
+    *,
+    grace_period: int = -1,
+    dry_run: bool = False,
+    may_repeat: Callable[[], bool] | None = None,
+) -> None:
     """Evict a pod through the Eviction API. A negative `grace_period` means the pod's own."""
     eviction = {
         "apiVersion": "policy/v1",
@@ -174,13 +181,24 @@ async def evict(api: ApiClient, pod: Pod, *, grace_period: int = -1, dry_run: bo
         "metadata": {"name": pod.name, "namespace": pod.namespace},
         "deleteOptions": _delete_options(pod, grace_period) | ({"dryRun": ["All"]} if dry_run else {}),
     }
-    await api.send("POST", f"{pod_path(pod)}/eviction", eviction)
+    await api.send("POST", f"{pod_path(pod)}/eviction", eviction, may_repeat=may_repeat)
 
 
-async def delete(api: ApiClient, pod: Pod, *, grace_period: int = -1, dry_run: bool = False) -> None:
+async def delete(
+    api: ApiClient,
+    pod: Pod,
+    *,
+    grace_period: int = -1,
+    dry_run: bool = False,
+    may_repeat: Callable[[], bool] | None = None,
+) -> None:
     """Delete a pod, bypassing any PodDisruptionBudget. A negative `grace_period` means the pod's own."""
     await api.send(
-        "DELETE", pod_path(pod), _delete_options(pod, grace_period), params=_dry_run_params(dry_run)
+        "DELETE",
+        pod_path(pod),
+        _delete_options(pod, grace_period),
+        params=_dry_run_params(dry_run),
+        may_repeat=may_repeat,
     )
 
 

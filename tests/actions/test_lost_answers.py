@@ -27,7 +27,15 @@ from tests.actions.rig import (
     ready_on,
     uids,
 )
-from tests.lab.gateway import answer_504, drop_answer, is_real_eviction, patches, throttle, unavailable
+from tests.lab.gateway import (
+    answer_504,
+    drop_answer,
+    is_real_eviction,
+    patches,
+    reads_pod,
+    throttle,
+    unavailable,
+)
 from tests.lab.processes import eventually, wait_for
 
 OWNED = {"owner": ("ReplicaSet", "web")}
@@ -43,10 +51,6 @@ def then_silence(gateway, fault):
         return fault(request, forward)
 
     return both
-
-
-def reads_pod(request):
-    return request.method == "GET" and "/namespaces/default/pods/" in request.path
 
 
 @pytest.fixture

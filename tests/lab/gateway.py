@@ -53,6 +53,10 @@ def is_real_eviction(request):
     return request.path.endswith("/eviction") and b"dryRun" not in request.body
 
 
+def reads_pod(request):
+    return request.method == "GET" and "/namespaces/default/pods/" in request.path
+
+
 def patches(node):
     return lambda request: (request.method, request.path) == ("PATCH", f"/api/v1/nodes/{node}")
 

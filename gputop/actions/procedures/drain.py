@@ -79,7 +79,7 @@ class _Drain:
                 await context.clean_up(self._undo_cordons())
             raise
         remover = PodRemover(context, options, fleet, plan.outcomes, self._nodes)
-        self._adopt(plan, remover)
+        self._adopt(plan, fleet, remover)
         if options.wait_idle:
             await run_all(self._drain_node(node, remover) for node in self._nodes)
         else:
@@ -92,15 +92,17 @@ class _Drain:
             if context.ledger.get("drain", node).succeeded:
                 await self._is_drained(node)
 
-    def _adopt(self, plan: DrainPlan, remover: PodRemover) -> None:
+    def _adopt(self, plan: DrainPlan, fleet: Fleet, remover: PodRemover) -> None:
         """Bring the ledger in line with the pods that are on the nodes after the cordon."""
         ledger = self._context.ledger
-        listed = {outcome.pod.uid for outcome in plan.outcomes}
         self._kept = {skipped.pod.uid for skipped in plan.kept}
+        to_remove = {outcome.pod.uid for outcome in plan.outcomes}
+        present = {pod.uid for node in self._nodes for pod in fleet.by_name[node.name].pods}
         for result in ledger:
-            if result.operation in REMOVALS and result.target.uid not in listed:
-                reason: Reason = "not_waited_for" if result.target.uid in self._kept else "already_gone"
-                ledger.enter(result._replace(reason=reason))
+            if result.operation in REMOVALS and result.target.uid not in present:
+                ledger.enter(result._replace(reason="already_gone"))
+            elif result.operation in REMOVALS and result.target.uid not in to_remove:
+                ledger.enter(result._replace(reason="no_longer_needed", detail="the drain now skips it"))
         ledger.expect(remover.evictor.operation, (outcome.pod for outcome in plan.outcomes))
 
     async def _cordon(self, node: Node) -> None:
@@ -164,8 +166,10 @@ class _Drain:
         context = self._context
         while True:
             await context.clock.sleep(context.timeouts.poll * 4)
-            view = context.monitor.fleet().by_name.get(node.name)
-            if view is not None and view.schedulable and not context.is_dry_run:
+            fleet = context.monitor.fleet()
+            view = fleet.by_name.get(node.name)
+            is_seen_cordoned = fleet.connected and view is not None and view.schedulable is False
+            if not (is_seen_cordoned or context.is_dry_run):
                 with suppress(GputopError):
                     if error := self._check_cordon(node, await refetch_node(context.api, node)):
                         return error
