@@ -58,7 +58,7 @@ class Retry(NamedTuple):
         After a 5xx, a timeout or a dropped connection, `is_applied` reads the object. If the write is not
         there, it is sent again while `may_repeat` allows. So it must be safe to repeat, by a UID or
         resourceVersion precondition. Raises `UnknownOutcomeError` if the object cannot be read. Any other
-        `ApiError` means that the write was not applied; its `may_have_applied` says whether it could still be.
+        `ApiError` means that the write is not there; its `may_have_applied` says whether it could yet arrive.
         """
         deadline = self.clock.monotonic() + self.seconds
         errors: list[ApiError] = []
