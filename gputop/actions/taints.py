@@ -1,13 +1,13 @@
 """The steering taints of a rebalance: adding them, and removing them again whatever happens."""
 
 import asyncio
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 
 from gputop.actions.context import ActionContext
 from gputop.actions.result_text import taint_lines
-from gputop.actions.results import StepResult
+from gputop.actions.results import Reason, StepResult
 from gputop.actions.settle import for_each
 from gputop.actions.stopping import NoAnswerError
 from gputop.kube.errors import ApiError
@@ -28,15 +28,12 @@ async def tainted_nodes(action: ActionContext) -> list[Node]:
 
 
 class SteeringTaints:
-    """The steering taints that one run has added or is to remove. They are kept in its ledger."""
+    """The steering taints that one run has added or is to remove."""
 
     def __init__(self, action: ActionContext) -> None:
-        self._context = action
-
-    @property
-    def left(self) -> dict[str, list[Taint]]:
+        self.left: dict[str, list[Taint]] = {}
         """The taints that may be on each node, and that this run must remove."""
-        return {result.target.name: list(result.taints) for result in self._open_results()}
+        self._context = action
 
     @asynccontextmanager
     async def steering(self, counts: Mapping[str, int], lease: Lease, seconds: float) -> AsyncIterator[None]:
@@ -81,7 +78,7 @@ class SteeringTaints:
         for node in nodes:
             steering = (taint for taint in node.spec.taints if taint.is_steering)
             if old := [taint for taint in steering if lease or context.is_dry_run or taint.expired(now)]:
-                context.ledger.enter(StepResult("untaint", node, "not_started", taints=tuple(old)))
+                self._enter(node, "not_started", old)
                 swept.append(node)
         await self._remove_all()
         for node in swept:
@@ -96,12 +93,19 @@ class SteeringTaints:
         return taint_lines(self._open_results(), self._context.monitor.ref)
 
     def _open_results(self) -> list[StepResult]:
-        return [result for result in self._context.ledger if result.taints]
+        return [
+            self._context.ledger.get("untaint", Node(ObjectMeta(name=name)))._replace(taints=tuple(taints))
+            for name, taints in self.left.items()
+        ]
+
+    def _enter(self, node: Node, reason: Reason, taints: Sequence[Taint]) -> StepResult:
+        self.left[node.name] = list(taints)
+        return self._context.ledger.enter(StepResult("untaint", node, reason, taints=tuple(taints)))
 
     async def _add(self, node: Node, taints: tuple[Taint, ...]) -> None:
         context = self._context
         # Entered first: a write whose response is lost may still be applied.
-        entry = context.ledger.enter(StepResult("untaint", node, "no_answer", taints=taints))
+        entry = self._enter(node, "no_answer", taints)
         try:
             await edit_taints(
                 context.api, node.name, lambda old: old.is_steering, taints, retry=context.retry
@@ -113,7 +117,7 @@ class SteeringTaints:
         context.ledger.enter(entry._replace(reason="not_started"))
 
     def _raise_if_left(self) -> None:
-        if self._open_results():
+        if self.left:
             raise GputopError("The clean-up failed.")
 
     async def _remove_all(self) -> None:
@@ -153,4 +157,5 @@ class SteeringTaints:
                 left._replace(detail="a request to add them got no answer, and may still be applied.")
             )
         else:
+            del self.left[left.target.name]
             context.ledger.enter(StepResult("untaint", left.target, "untainted"))

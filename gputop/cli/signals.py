@@ -6,10 +6,7 @@ import signal
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from _typeshed import ReadableBuffer
+from typing import Any
 
 _STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
@@ -36,7 +33,7 @@ def on_stop_signals(stop: Callable[[int], None]) -> Iterator[None]:
 class _LossyFile(io.FileIO):
     """A file that drops what it cannot write."""
 
-    def write(self, data: "ReadableBuffer", /) -> int:
+    def write(self, data: Any, /) -> int:
         with suppress(OSError):
             return super().write(data)
         return len(memoryview(data))

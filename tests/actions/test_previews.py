@@ -11,7 +11,7 @@ from tests.actions.rig import act, add_nodes, cards_of, cordoned
 from tests.lab.in_process import run_here
 from tests.plan.fleets import CASES, GPU, READY, pod
 
-UPGRADE = ["--objects", CASES / "driver-upgrade.json", "--dry-run"]
+UPGRADE = ["--objects", CASES.parent / "operator/driver-upgrade.json", "--dry-run"]
 UPGRADE_STATE = "nvidia.com/gpu-driver-upgrade-state"
 
 
