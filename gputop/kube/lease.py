@@ -9,6 +9,7 @@ from functools import partial
 
 from gputop.kube.client import ApiClient
 from gputop.kube.errors import ApiError
+from gputop.kube.lookup import get_if_exists
 from gputop.kube.read_back import Retry
 from gputop.model.base import Wire
 from gputop.model.k8s.objects import KubeObject
@@ -56,12 +57,7 @@ class LeaseBusyError(GputopError):
 
 
 async def _read(api: ApiClient) -> _Lease | None:
-    try:
-        return await api.get(_PATH, _Lease)
-    except ApiError as error:
-        if error.status == 404:
-            return None
-        raise
+    return await get_if_exists(api, _PATH, _Lease)
 
 
 async def read_annotations(api: ApiClient) -> Mapping[str, str]:

@@ -1,4 +1,4 @@
-"""List resources that a check can do without, returning the reason for a failure instead of raising."""
+"""Reads of objects that may be missing, or that a check can do without."""
 
 from typing import Generic, NamedTuple, TypeVar
 
@@ -17,6 +17,16 @@ class OptionalList(NamedTuple, Generic[T]):
     """Why the list failed. Empty if it succeeded."""
     absent: bool = False
     """True if the cluster, or the `--objects` file, has no such kind."""
+
+
+async def get_if_exists(api: ApiClient, path: str, type: type[T]) -> T | None:
+    """Return the object, or None if there is none. Any other failure raises."""
+    try:
+        return await api.get(path, type)
+    except ApiError as error:
+        if error.status == 404:
+            return None
+        raise
 
 
 async def list_optional(

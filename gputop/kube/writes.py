@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from gputop.kube.client import ApiClient
 from gputop.kube.errors import ApiError
+from gputop.kube.lookup import get_if_exists
 from gputop.kube.read_back import DEFAULT_RETRY, Retry, UnknownOutcomeError
 from gputop.model.inventory import driver_changing
 from gputop.model.k8s.cordon import CORDON_ANNOTATION, CORDON_MANAGER, CordonRecord, cordon_record
@@ -150,12 +151,7 @@ async def edit_taints(
 
 async def refetch_node(api: ApiClient, node: Node) -> Node | None:
     """Return the node that has this name now, or None if there is none."""
-    try:
-        return await api.get(f"/api/v1/nodes/{node.name}", Node)
-    except ApiError as error:
-        if error.status == 404:
-            return None
-        raise
+    return await get_if_exists(api, f"/api/v1/nodes/{node.name}", Node)
 
 
 def _delete_options(pod: Pod, grace_period: int) -> Patch:
@@ -204,13 +200,8 @@ async def delete(
 
 async def refetch_pod(api: ApiClient, pod: Pod) -> Pod | None:
     """Return the pod's current state, or None if it is gone, even if another pod has its name."""
-    try:
-        current = await api.get(pod_path(pod), Pod)
-    except ApiError as error:
-        if error.status == 404:
-            return None
-        raise
-    return current if current.uid == pod.uid else None
+    current = await get_if_exists(api, pod_path(pod), Pod)
+    return current if current is not None and current.uid == pod.uid else None
 
 
 async def create_event(
