@@ -1,7 +1,7 @@
 """What a run has done to each node and pod, as values. All text about a run is drawn from these."""
 
 from collections.abc import Iterable, Iterator
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 from gputop.actions.preview import CANCELLED, FAILED, STUCK
 from gputop.actions.stopping import NoAnswerError
@@ -14,27 +14,12 @@ from gputop.plan.steps import Operation
 from gputop.util.errors import GputopError
 
 State = Literal["done", "not_needed", "incomplete", "not_done", "unknown"]
-Reason = Literal[
-    # done
-    "cordoned",
-    "uncordoned",
-    "drained",
-    "evicted",
-    "deleted",
-    "moved",
-    "untainted",
-    # not_needed
-    "already_cordoned",
-    "already_uncordoned",
-    "already_gone",
-    "not_waited_for",
-    "no_longer_needed",
-    "in_use",
-    # incomplete
-    "terminating",
-    "not_replaced",
-    "missed",
-    # not_done
+_Done = Literal["cordoned", "uncordoned", "drained", "evicted", "deleted", "moved", "untainted"]
+_NotNeeded = Literal[
+    "already_cordoned", "already_uncordoned", "already_gone", "not_waited_for", "no_longer_needed", "in_use"
+]
+_Incomplete = Literal["terminating", "not_replaced", "missed"]
+_NotDone = Literal[
     "not_started",
     "failed",
     "not_applied",
@@ -45,24 +30,18 @@ Reason = Literal[
     "uncordoned_meanwhile",
     "pods_remain",
     "timed_out",
-    # unknown
-    "no_answer",
-    "read_back_failed",
 ]
-_REASONS: dict[State, tuple[Reason, ...]] = {
-    "done": ("cordoned", "uncordoned", "drained", "evicted", "deleted", "moved", "untainted"),
-    "not_needed": (
-        "already_cordoned",
-        "already_uncordoned",
-        "already_gone",
-        "not_waited_for",
-        "no_longer_needed",
-        "in_use",
-    ),
-    "incomplete": ("terminating", "not_replaced", "missed"),
-    "unknown": ("no_answer", "read_back_failed"),
+_Unknown = Literal["no_answer", "read_back_failed"]
+Reason = Literal[_Done, _NotNeeded, _Incomplete, _NotDone, _Unknown]
+
+_REASONS: dict[State, object] = {
+    "done": _Done,
+    "not_needed": _NotNeeded,
+    "incomplete": _Incomplete,
+    "not_done": _NotDone,
+    "unknown": _Unknown,
 }
-_STATES = {reason: state for state, reasons in _REASONS.items() for reason in reasons}
+_STATES = {reason: state for state, reasons in _REASONS.items() for reason in get_args(reasons)}
 REMOVALS: tuple[Operation, ...] = ("evict", "delete")
 
 
@@ -105,7 +84,7 @@ class StepResult(NamedTuple):
 
     @property
     def state(self) -> State:
-        return _STATES.get(self.reason, "not_done")
+        return _STATES[self.reason]
 
     @property
     def succeeded(self) -> bool:

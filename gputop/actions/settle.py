@@ -37,14 +37,13 @@ async def read_back_open_steps(context: ActionContext) -> None:
                 reason = _removal_reason(result, await refetch_pod(context.api, result.target))
             else:
                 reason = _node_reason(result, await refetch_node(context.api, result.target))
-            if reason is None and result.reason == "read_back_failed":
-                # A request that was abandoned may still be applied, so it stays unknown.
-                ledger.enter(result._replace(reason="not_applied"))
-            elif reason in (None, result.reason):
-                ledger.enter(result)
+            if reason is None:
+                # A request that was abandoned may still be applied, so `no_answer` stays unknown.
+                is_settled = result.reason == "read_back_failed"
+                ledger.enter(result._replace(reason="not_applied") if is_settled else result)
             elif reason == "terminating":
                 ledger.enter(StepResult(result.operation, result.target, reason))
-            elif reason:
+            else:
                 context.conclude(StepResult(result.operation, result.target, reason))
 
     await for_each(filter(_is_open, ledger), read_back)
