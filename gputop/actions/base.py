@@ -2,12 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import ClassVar, Generic, NamedTuple, TypeVar
+from typing import ClassVar, Generic, TypeVar
 
 from gputop.actions.context import ActionContext, DryRun, Timeouts
 from gputop.actions.executor import execute_plan
 from gputop.actions.option_flags import equivalent_command
-from gputop.actions.preview import STUCK, ActionResult, Preview, Progress
+from gputop.actions.preview import STUCK, ActionResult, Description, Preview, Progress
 from gputop.actions.rbac import AccessReviewer, event_permissions, permissions_for
 from gputop.actions.registry import ACTIONS, Need
 from gputop.actions.result_text import closing_lines
@@ -18,22 +18,11 @@ from gputop.model.k8s.objects import Node, Pod
 from gputop.plan.caps import NO_CAPS, Caps
 from gputop.plan.steps import Plan, cap_refusals, timeout_of
 from gputop.plan.why import Why
-from gputop.render.table import Table
 from gputop.util.errors import GputopError
 
 __all__ = ["Action", "Description", "DryRun", "Timeouts"]
 
 Options = TypeVar("Options", bound=Record)
-
-
-class Description(NamedTuple):
-    """The parts of a preview that each action words in its own way."""
-
-    title: str
-    summary: str
-    arguments: Sequence[str]
-    """The words of the equivalent command that are not options."""
-    tables: Sequence[Table]
 
 
 class Action(ActionContext, ABC, Generic[Options]):

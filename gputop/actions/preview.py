@@ -27,6 +27,16 @@ class Preview(NamedTuple):
     code: int = 0
 
 
+class Description(NamedTuple):
+    """The parts of a preview that each action words in its own way."""
+
+    title: str
+    summary: str
+    arguments: Sequence[str]
+    """The words of the equivalent command that are not options."""
+    tables: Sequence[Table]
+
+
 class Progress(NamedTuple):
     """The latest status of one node or pod during an action."""
 

@@ -5,8 +5,7 @@ from typing import Any
 from gputop.actions.base import Action, Description
 from gputop.actions.cleanup import Cleanup, untaint_step
 from gputop.actions.plan_inputs import read_plan_inputs
-from gputop.actions.preview import Preview
-from gputop.actions.rebalance_preview import describe_rebalance, rebalance_warnings
+from gputop.actions.rebalance_preview import rebalance_description, rebalance_warnings
 from gputop.actions.registry import Request
 from gputop.feeds.monitor import Monitor
 from gputop.model.fleet import Fleet
@@ -31,7 +30,7 @@ class Rebalance(Action[RebalanceOptions]):
     def __init__(self, monitor: Monitor, options: RebalanceOptions, **how: Any) -> None:
         super().__init__(monitor, options, **how)
         self._cluster_view: tuple[Fleet, PodDependencies] | None = None
-        self._preview = Preview("", "", "")
+        self._description = Description("", "", [], [])
 
     async def _plan(self) -> Plan:
         options = self.options
@@ -44,7 +43,7 @@ class Rebalance(Action[RebalanceOptions]):
             self._cluster_view = fleet, await read_plan_inputs(self.api, fleet, pods)
         fleet, related = self._cluster_view
         plan = await in_background(plan_rebalance, fleet, related, self.monitor.settings, options)
-        self._preview = describe_rebalance(plan, options, fleet, related, "")
+        self._description = rebalance_description(plan, options)
         warnings = rebalance_warnings(plan, fleet, related)
         nodes = (view.node for view in fleet.by_name.values() if view.node)
         if tainted := [node for node in nodes if any(taint.is_steering for taint in node.spec.taints)]:
@@ -61,7 +60,7 @@ class Rebalance(Action[RebalanceOptions]):
         return Plan("rebalance", options, steps, tuple(warnings), stuck=plan.stuck)
 
     def _describe(self, plan: Plan) -> Description:
-        return Description(self._preview.title, self._preview.summary, [], self._preview.tables)
+        return self._description
 
 
 def _move_step(move: Move) -> Step:

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from gputop.actions.preview import STUCK, Preview
+from gputop.actions.preview import STUCK, Description, Preview
 from gputop.model.fleet import Fleet
 from gputop.model.k8s.objects import Pod
 from gputop.model.k8s.pod_dependencies import PodDependencies
@@ -28,22 +28,22 @@ MAX_GROUPS_LISTED = 8
 def describe_rebalance(
     plan: RebalancePlan, options: RebalanceOptions, fleet: Fleet, related: PodDependencies, command: str
 ) -> Preview:
+    """Return the whole preview of a plan that did not come from the `Rebalance` action."""
+    title, summary, _, tables = rebalance_description(plan, options)
+    warnings, code = rebalance_warnings(plan, fleet, related), STUCK if plan.stuck else 0
+    return Preview(title, summary, command, tables, warnings, writes=bool(plan.moves), code=code)
+
+
+def rebalance_description(plan: RebalancePlan, options: RebalanceOptions) -> Description:
     moves = [
         Row((move.pod.key, _weight(move, options), move.source.name, move.target)) for move in plan.moves
     ]
-    return Preview(
-        title=f"Rebalance: {options.strategy} by {options.by}",
-        summary=_summary(plan, options),
-        command=command,
-        tables=[
-            Table(("MOVE", "USES", "FROM", "TO"), moves),
-            Table((_unit(options).upper(), "BEFORE", "AFTER"), _gpu_rows(plan, options)),
-            Table(("STAYS", "ON", "BECAUSE"), _held_rows(plan.held, options)),
-        ],
-        warnings=rebalance_warnings(plan, fleet, related),
-        writes=bool(plan.moves),
-        code=STUCK if plan.stuck else 0,
-    )
+    tables = [
+        Table(("MOVE", "USES", "FROM", "TO"), moves),
+        Table((_unit(options).upper(), "BEFORE", "AFTER"), _gpu_rows(plan, options)),
+        Table(("STAYS", "ON", "BECAUSE"), _held_rows(plan.held, options)),
+    ]
+    return Description(f"Rebalance: {options.strategy} by {options.by}", _summary(plan, options), [], tables)
 
 
 def _unit(options: RebalanceOptions) -> str:
