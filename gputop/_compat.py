@@ -695,7 +695,8 @@ FORWARDS = {
     "gputop.plan.fit": Forward(
         "gputop.plan.fit",
         {
-            "Host": "SimulatedNode",
+            "STARTING_SECONDS": "gputop.plan.simulated_node:STARTING_SECONDS",
+            "Host": "gputop.plan.simulated_node:SimulatedNode",
             "Host.leaves_to_others": "is_externally_managed",
             "Host.plainly_refuses": "fails_quick_check",
         },

@@ -7,7 +7,7 @@ from gputop.model.fleet import Fleet, NodeView
 from gputop.model.inventory import UPGRADE_STATE, driver_changing
 from gputop.model.k8s.cordon import cordon_note, cordon_record
 from gputop.model.k8s.objects import Node
-from gputop.plan.fit import SimulatedNode
+from gputop.plan.simulated_node import SimulatedNode
 from gputop.plan.steps import Step
 from gputop.plan.why import Why
 from gputop.util.text import name_list

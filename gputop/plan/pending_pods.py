@@ -7,7 +7,8 @@ from functools import cached_property
 
 from gputop.model.k8s.objects import Pod
 from gputop.model.k8s.resources import is_gpu_resource, raise_to
-from gputop.plan.fit import Placement, SimulatedNode, scheduler_rank, shape_of
+from gputop.plan.fit import Placement, scheduler_rank, shape_of
+from gputop.plan.simulated_node import SimulatedNode
 from gputop.plan.topology import label_obstacles, untolerated_taints
 from gputop.plan.volumes import Volumes, pvc_keys
 

@@ -5,7 +5,8 @@ from gputop.model.k8s.objects import Pod
 from gputop.model.k8s.pod_dependencies import owner_key
 from gputop.model.settings import Thresholds
 from gputop.model.snapshot import Gpu, PodUse
-from gputop.plan.fit import Placement, SimulatedNode
+from gputop.plan.fit import Placement
+from gputop.plan.simulated_node import SimulatedNode
 
 
 def same_gpu_warning(pod: Pod, placement: Placement, *, only_node: bool, pinned: bool = False) -> str:

@@ -8,8 +8,9 @@ from msgspec.structs import replace
 from gputop.model.base import Record
 from gputop.model.k8s.objects import Container, Pod, Resources
 from gputop.model.k8s.resources import is_gpu_resource
-from gputop.plan.fit import Placement, SimulatedNode
+from gputop.plan.fit import Placement
 from gputop.plan.reasons import Reason
+from gputop.plan.simulated_node import SimulatedNode
 from gputop.util.text import name_list, plural
 from gputop.util.units import MIB, format_duration
 

@@ -7,8 +7,8 @@ from gputop.model.k8s.objects import Pod
 from gputop.model.k8s.resources import is_gpu_resource
 from gputop.model.settings import Settings
 from gputop.model.sharing.mode_table import SharingMode
-from gputop.plan.fit import SimulatedNode
 from gputop.plan.gpu_allocation import GpuDemand, ProjectedGpu
+from gputop.plan.simulated_node import SimulatedNode
 
 
 class GpuPressure(NamedTuple):

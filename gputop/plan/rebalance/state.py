@@ -11,11 +11,12 @@ from gputop.model.k8s.pod_dependencies import PodDependencies
 from gputop.model.k8s.selector import parse_selector
 from gputop.model.settings import Settings
 from gputop.plan.eviction_filters import eviction_blockers, steering_blockers
-from gputop.plan.fit import Placement, SimulatedNode, shape_of
+from gputop.plan.fit import Placement, shape_of
 from gputop.plan.gpu_allocation import GpuDemand, shares_memory
 from gputop.plan.pending_pods import TOO_MANY, PendingQueue
 from gputop.plan.rebalance.options import RebalanceOptions
 from gputop.plan.rebalance.pressure import ByLoad, BySlices, GpuPressure
+from gputop.plan.simulated_node import SimulatedNode
 from gputop.plan.topology import label_obstacles
 from gputop.plan.why import Why
 from gputop.util.units import percent
