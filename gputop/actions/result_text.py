@@ -73,7 +73,8 @@ def closing_lines(plan: Plan, result: RunResult, ref: ClusterRef, *, is_dry_run:
         is_untouched = all(removal.reason == "not_started" for removal in removals)
         lines += ["No pod was removed."] if is_untouched else removal_lines(removals)
     elif plan.procedure in ("evict", "enforce") and result.code:
-        lines += removal_lines(removals)
+        # enforce does not wait for its pods, so they may still be Terminating.
+        lines += removal_lines(removals, "Evicted" if plan.procedure == "enforce" else "Gone")
     else:
         lines += removal_lines(removal for removal in removals if removal.state == "unknown")
     if leftovers := taint_lines(result.of("untaint"), ref):
@@ -85,10 +86,10 @@ def closing_lines(plan: Plan, result: RunResult, ref: ClusterRef, *, is_dry_run:
     return lines + (_cordon_lines(plan, result, ref) if result.code else [])
 
 
-def removal_lines(removals: Iterable[StepResult]) -> list[str]:
+def removal_lines(removals: Iterable[StepResult], done: str = "Gone") -> list[str]:
     """Return lines that say which pods are gone, Terminating, not removed or unknown."""
     groups: dict[str, list[str]] = {
-        "Gone": [],
+        done: [],
         "Terminating": [],
         "Not removed": [],
         "Unknown whether removed": [],
@@ -99,7 +100,7 @@ def removal_lines(removals: Iterable[StepResult]) -> list[str]:
         elif removal.state == "unknown":
             group = "Unknown whether removed"
         elif removal.state == "done" or removal.reason == "already_gone":
-            group = "Gone"
+            group = done
         else:
             group = "Not removed"
         groups[group].append(removal.target.key)

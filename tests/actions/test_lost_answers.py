@@ -1,6 +1,7 @@
 """What the actions report when the API server throttles, fails, or applies a write and loses the answer."""
 
 import asyncio
+import shlex
 
 import pytest
 
@@ -33,6 +34,7 @@ from tests.lab.gateway import (
     is_real_eviction,
     patches,
     reads_pod,
+    refuse,
     throttle,
     unavailable,
 )
@@ -115,6 +117,9 @@ async def test_a_write_that_cannot_be_read_back_is_unknown(cluster, gateway, one
     result = (await act(gateway, Drain, DrainOptions(), ["n"], how=IMPATIENT)).result
     assert (result.code, cordoned(cluster, "n")) == (1, True)
     assert result.lines[-1].startswith("Unknown whether cordoned: n. To check: kubectl get node n ")
+    gateway.heal()
+    check = shlex.split(result.lines[-1].partition("To check: kubectl")[2])
+    assert "SchedulingDisabled" in str(cluster.kubectl(*check[:3]))
 
 
 @LOST
@@ -163,3 +168,14 @@ async def test_a_short_outage_does_not_fail_the_wait_for_a_pdb(cluster, gateway)
     await eventually(lambda: len(gateway.injected) == 4 or draining.done())
     cluster.request("DELETE", "/apis/policy/v1/namespaces/default/poddisruptionbudgets/p")
     assert ((await draining).result.code, cluster.pods()) == (0, [])
+
+
+async def test_enforce_does_not_call_a_terminating_pod_gone(cluster, gateway):
+    add_nodes(cluster, "a", "b", gpus=1)
+    fill(cluster, {"a": [15000], "b": [15000]}, hold=True)
+    gateway.inject(refuse, when=lambda request: is_real_eviction(request) and "/b-0" in request.path)
+    with cards_of(cluster) as cards:
+        cards.facts = {"nearly_full_seconds": 61}
+        cards.uses = {app: {"memory_budget_bytes": MIB, "budget_kind": "explicit"} for app in ("a-0", "b-0")}
+        result = (await act(gateway, Enforce, EnforceOptions(), **cards.exporters)).result
+    assert [line.partition(":")[0] for line in result.lines] == ["Evicted", "Not removed"]
