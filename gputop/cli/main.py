@@ -14,7 +14,7 @@ from gputop import __version__
 from gputop.actions.registry import ACTIONS
 from gputop.cli.options import Options, common_options
 from gputop.cli.output import warn
-from gputop.util.errors import GputopError
+from gputop.util.errors import GputopError, missing_module_message
 
 # Name: module and summary. The summaries are here so that --help imports none of the modules.
 COMMANDS = {
@@ -24,6 +24,7 @@ COMMANDS = {
     "advise": ("advise", "Estimate how many more sessions fit, and how many replicas to set."),
     "report": ("report", "Summarise past GPU use by namespace, workload or label."),
     **{spec.name: ("actions", spec.summary) for spec in ACTIONS.values()},
+    "bundle": ("bundle", "Write the chart, manifests, alerts, dashboards and the image's build context."),
     "completion": ("completion", "Print the shell completion script."),
 }
 
@@ -105,6 +106,8 @@ def main() -> None:
         _fail(error.format_message(), error.exit_code)
     except GputopError as error:
         _fail(str(error), 1)
+    except ModuleNotFoundError as error:
+        _fail(missing_module_message(error), 1)
     except (click.Abort, KeyboardInterrupt):
         sys.exit(130)
     sys.exit(code if isinstance(code, int) else 0)

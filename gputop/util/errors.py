@@ -13,3 +13,11 @@ def cause_of(error: BaseException) -> str:
     """Describe a library's exception in one line. Some, such as timeouts, have no message."""
     text = str(error).strip()
     return text.splitlines()[0][:300] if text else type(error).__name__
+
+
+def missing_module_message(error: ModuleNotFoundError) -> str:
+    """Explain a module that is missing, as those are that the container image leaves out."""
+    return (
+        f"This needs the Python module {error.name}, which is not installed. gputop's container image leaves "
+        "out the TUI, port-forwards and the Prometheus client: install the whole package with pip or pipx."
+    )
