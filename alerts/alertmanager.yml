@@ -17,6 +17,9 @@ route:
           group_wait: 30s
           group_interval: 5m
           repeat_interval: 4h
+        # These two describe the whole fleet over hours, and open no ticket.
+        - matchers: ['severity = "warning"', 'alertname =~ "Gputop(UtilizationLow|OomTargetMissed)"']
+          receiver: gputop-inform
         - matchers: ['severity = "warning"']
           receiver: gputop-ticket
           group_wait: 1m

@@ -1,4 +1,5 @@
 # Alerts about the four targets, and about the pods that cause a target to be missed.
+# None is `info`, because kube-prometheus-stack inhibits those.
 groups:
   - name: gputop.targets
     rules:
@@ -10,7 +11,7 @@ groups:
               and on (cluster, node, uuid) gputop_gpu_target_value{target="utilization"}
             )
         for: 1h
-        labels: {severity: info}
+        labels: {severity: warning}
         annotations:
           summary: >-
             The fleet's GPUs are {{ $value | humanizePercentage }} busy, which is under the target.
@@ -33,7 +34,7 @@ groups:
         expr: |
           max by (cluster) (gputop_cluster_target_value{target="oom"})
           > max by (cluster) (gputop_cluster_threshold{name="oom", bound="max"})
-        labels: {severity: info}
+        labels: {severity: warning}
         annotations:
           summary: >-
             The fleet has had {{ $value }} OOM kill(s) of GPU pods, which is over the target.

@@ -22,7 +22,7 @@ tests:
   - eval_time: 65m
     alertname: GputopUtilizationLow
     exp_alerts:
-    - exp_labels: {cluster: fires, severity: info}
+    - exp_labels: {cluster: fires, severity: warning}
       exp_annotations: {summary: 'The fleet''s GPUs are 79% busy, which is under the target.', command: gputop advise, runbook_url: docs/runbooks.md#gputoputilizationlow}
 - name: GputopSessionsOverTarget
   interval: 1m
@@ -61,7 +61,7 @@ tests:
   - eval_time: 2m
     alertname: GputopOomTargetMissed
     exp_alerts:
-    - exp_labels: {cluster: fires, severity: info}
+    - exp_labels: {cluster: fires, severity: warning}
       exp_annotations: {summary: 'The fleet has had 1 OOM kill(s) of GPU pods, which is over the target.', command: gputop status, runbook_url: docs/runbooks.md#gputopoomtargetmissed}
 - name: GputopSchedulingSlow
   interval: 1m

@@ -97,7 +97,11 @@ def test_a_lost_gpu_inhibits_nothing_on_its_neighbour(manager):
     [
         ("GputopGpuLost", "critical", "gputop-page"),
         ("GputopGpuHot", "warning", "gputop-ticket"),
+        ("GputopIdleHolder", "info", "gputop-inform"),
+        ("GputopUtilizationLow", "warning", "gputop-inform"),
         ("GputopUtilizationLow", "info", "gputop-inform"),
+        ("GputopOomTargetMissed", "warning", "gputop-inform"),
+        ("GputopOomTargetMissed", "critical", "gputop-page"),
         ("KubeNodeNotReady", "critical", "their-pager"),
         ("Watchdog", "none", "theirs"),
     ],
@@ -113,6 +117,19 @@ def test_merged_into_another_config_it_routes_our_alerts_alone(name, severity, r
         [tool("amtool"), *command, f"alertname={name}", f"severity={severity}"], text=True
     )
     assert found.strip() == receiver
+
+
+def test_a_missed_fleet_target_is_grouped_by_cluster_and_name(manager):
+    manager.send([alert(name, "grouped") for name in ("UtilizationLow", "OomTargetMissed")])
+
+    def groups():
+        found = manager.client.get("/api/v2/alerts/groups", params={"filter": "cluster=grouped"}).json()
+        return len(found) == 2 and sorted(found, key=lambda group: group["labels"]["alertname"])
+
+    assert [(group["receiver"]["name"], group["labels"]) for group in wait_for(groups)] == [
+        ("gputop-inform", {"cluster": "grouped", "alertname": name})
+        for name in ("GputopOomTargetMissed", "GputopUtilizationLow")
+    ]
 
 
 def test_inhibitions_name_only_alerts_that_exist():
