@@ -20,26 +20,27 @@ type Some<T> = T extends unknown[] ? T : T extends object ? { [K in keyof T]?: S
 
 
 @cache
-def _modules():
+def node_modules(*packages):
+    """The folder into which npm has installed `packages`, on first use."""
     skip_if_quick("npm")
     if not (shutil.which("npm") and shutil.which("node")):
-        unavailable("checking against published schemas needs npm")
-    folder = CACHE / f"npm-{hashlib.sha256(str(_PACKAGES).encode()).hexdigest()[:8]}"
+        unavailable(f"{', '.join(packages)} must be installed with npm, which is missing")
+    folder = CACHE / f"npm-{hashlib.sha256(str(packages).encode()).hexdigest()[:8]}"
     folder.mkdir(parents=True, exist_ok=True)
     with open(folder / "lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not (folder / "done").exists():
-            command = ["npm", "install", "--prefix", folder, "--ignore-scripts", "--no-audit", *_PACKAGES]
+            command = ["npm", "install", "--prefix", folder, "--ignore-scripts", "--no-audit", *packages]
             done = subprocess.run(command, capture_output=True, text=True, timeout=240)
             if done.returncode:
-                unavailable(f"npm could not install the schemas: {done.stderr.strip()}")
+                unavailable(f"npm could not install {', '.join(packages)}: {done.stderr.strip()}")
             (folder / "done").touch()
     return folder / "node_modules"
 
 
 def misfits(folder, imports, checks):
     """`checks` maps a name to a type and a value. Returns the compiler's complaint for each that fails."""
-    (folder / "node_modules").symlink_to(_modules())
+    (folder / "node_modules").symlink_to(node_modules(*_PACKAGES))
     head = (imports + _PRELUDE).splitlines()
     lines = [f"const v{i}: {kind} = {json.dumps(value)};" for i, (kind, value) in enumerate(checks.values())]
     (folder / "check.ts").write_text("\n".join(head + lines))

@@ -1,4 +1,7 @@
-"""`make bench`, or `make bench PARTS="exporter startup"`. It needs Linux and tmux; `cluster` needs root."""
+"""`make bench`, or `make bench PARTS="exporter startup"`.
+
+It needs Linux and tmux; `tables` needs npm, and `cluster` root.
+"""
 
 import importlib
 import os
@@ -6,7 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-PARTS = ("startup", "exporter", "planning", "growth", "cluster")
+PARTS = ("startup", "exporter", "planning", "growth", "tables", "cluster")
 
 for part in sys.argv[1:] or PARTS:
     if part not in PARTS:

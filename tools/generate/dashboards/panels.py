@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 Json = dict[str, Any]
 
 DATA_SOURCE = {"type": "prometheus", "uid": "${datasource}"}
+PLACEHOLDER = "(placeholder)"
+"""The value of every label of a table's placeholder series. No node or namespace can have this name."""
 _GRID_COLUMNS = 24
 _LINK_PARAMETERS = "${datasource:queryparam}&${cluster:queryparam}&${__url_time_range}"
 _DRILL_DOWN = {"node": "gputop-node", "namespace": "gputop-pods"}
@@ -131,14 +133,34 @@ def _drill_down(label: str) -> Json:
     return _override("byName", label, {"links": [{"title": f"Open this {label}", "url": url}]})
 
 
+def _placeholder_series(labels: Sequence[str]) -> str:
+    query = "vector(0)"
+    for label in labels:
+        query = f'label_replace({query}, "{label}", "{PLACEHOLDER}", "", "")'
+    return query
+
+
+def _drop_placeholder_row(label: str) -> Json:
+    condition = {"fieldName": label, "config": {"id": "equal", "options": {"value": PLACEHOLDER}}}
+    return {"id": "filterByValue", "options": {"type": "exclude", "match": "any", "filters": [condition]}}
+
+
 def table(title: str, description: str, labels: str, *columns: Column, height: int = 9) -> Panel:
     """Return a table panel with a row for each combination of `labels`, sorted by the first column.
 
     Every column's query must keep exactly those labels.
     """
     keys = labels.split(", ")
-    # Grafana adds the query's letter to the value's name only when there are several queries.
-    fields = [f"Value #{chr(ord('A') + i)}" for i in range(len(columns))] if len(columns) > 1 else ["Value"]
+    queries = [column.query for column in columns]
+    fields = ["Value"]
+    merge: list[Json] = []
+    if len(columns) > 1:
+        # Grafana adds the query's letter to the value's name only when there are several queries.
+        fields = [f"Value #{chr(ord('A') + i)}" for i in range(len(columns))]
+        # Grafana indexes the rows by the labels that all results have, and scans those that share a key.
+        # An empty result has no labels, which makes the merge quadratic. So each gets a series with them all.
+        queries = [f"{query} or {_placeholder_series(keys)}" for query in queries]
+        merge = [{"id": "merge", "options": {}}, _drop_placeholder_row(keys[0])]
     arrangement = {
         "excludeByName": {"Time": True},
         "indexByName": {name: index for index, name in enumerate([*keys, *fields])},
@@ -150,8 +172,8 @@ def table(title: str, description: str, labels: str, *columns: Column, height: i
         title,
         description,
         height,
-        targets=[_target(i, column.query, instant=True, format="table") for i, column in enumerate(columns)],
-        transformations=[{"id": "merge", "options": {}}, {"id": "organize", "options": arrangement}],
+        targets=[_target(i, query, instant=True, format="table") for i, query in enumerate(queries)],
+        transformations=[*merge, {"id": "organize", "options": arrangement}],
         fieldConfig={
             "defaults": {"noValue": "–", "custom": {"filterable": True}},
             "overrides": units + [_drill_down(key) for key in keys if key in _DRILL_DOWN],
