@@ -14,6 +14,9 @@ from functools import cache
 
 NETWORK = "192.0.2"
 HOST_IP = f"{NETWORK}.1"
+SERVICE_NETWORK = "198.51.100"
+API_SERVICE_IP = f"{SERVICE_NETWORK}.1"
+"""The cluster IP of the `kubernetes` Service."""
 
 _CLONE_NEWNET = 0x40000000
 _SIOCSIFFLAGS, _SIOCSIFADDR, _IFF_UP = 0x8914, 0x8916, 1
@@ -29,6 +32,13 @@ def _current():
     return os.open("/proc/thread-self/ns/net", os.O_RDONLY)
 
 
+def add_local_network(alias, address):
+    """In the current namespace. The address's class gives the /24, and on `lo` all of that is local."""
+    request = struct.pack("16sH2x4s16x", alias.encode(), socket.AF_INET, socket.inet_aton(address))
+    with socket.socket() as control:
+        fcntl.ioctl(control, _SIOCSIFADDR, request)
+
+
 @cache
 def create():
     """Make this process's namespace, once. Raises OSError where that is not allowed."""
@@ -38,9 +48,7 @@ def create():
     try:
         with socket.socket() as control:
             fcntl.ioctl(control, _SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", _IFF_UP))
-            # The address's class gives the /24, and on the loopback device all of that is local.
-            address = struct.pack("16sH2x4s16x", b"lo:1", socket.AF_INET, socket.inet_aton(HOST_IP))
-            fcntl.ioctl(control, _SIOCSIFADDR, address)
+        add_local_network("lo:1", HOST_IP)
         _homes.append(home)
         return _current()
     finally:

@@ -24,14 +24,14 @@ from tests.lab.tools import tool
 class _Server:
     _ready_path = "/-/ready"
 
-    def __init__(self, tmp_path, name, scheme="http", **client_options):
+    def __init__(self, tmp_path, name, scheme="http", program=None, **client_options):
         self.folder = Path(tempfile.mkdtemp(prefix=f"{name}-", dir=tmp_path))
         self.port = free_port()
         self.address = f"127.0.0.1:{self.port}"
         self.url = f"{scheme}://{self.address}"
         self.client = httpx.Client(base_url=self.url, timeout=60, trust_env=False, **client_options)
         self.process = None
-        self._command = [tool(name)]
+        self._command = [tool(program or name)]
 
     def start(self):
         """Also after `stop`, on the same port and data."""
@@ -57,7 +57,7 @@ class _Server:
         return path
 
 
-def _settings(config):
+def read_config(config):
     """A dict, YAML text or the path of a file."""
     if isinstance(config, Path):
         config = config.read_text()
@@ -87,7 +87,7 @@ class Prometheus(_Store):
     `config` (a dict, YAML text or a Path) replaces top-level sections of that. `data_dir` is an existing
     TSDB, such as promtool's backfill makes. `web_config` turns on TLS or basic auth; with the latter, give
     `auth=(user, password)` for our own requests. In the `netns` fixture, `host="0.0.0.0"` lets the service
-    proxy reach it.
+    proxy reach it. `program` names another build in `tools.py`.
     """
 
     def __init__(
@@ -102,13 +102,14 @@ class Prometheus(_Store):
         auth=None,
         alertmanager=None,
         host="127.0.0.1",
+        program=None,
         flags=(),
     ):
-        web = _settings(web_config)
+        web = read_config(web_config)
         unverified = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         unverified.check_hostname, unverified.verify_mode = False, ssl.CERT_NONE
         scheme = "https" if "tls_server_config" in web else "http"
-        super().__init__(tmp_path, "prometheus", scheme, auth=auth, verify=unverified)
+        super().__init__(tmp_path, "prometheus", scheme, program, auth=auth, verify=unverified)
         job = {"job_name": "gputop", "honor_labels": True, "static_configs": [{"targets": list(targets)}]}
         usual = {
             "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
@@ -118,7 +119,7 @@ class Prometheus(_Store):
         if alertmanager:
             usual["alerting"] = {"alertmanagers": [{"static_configs": [{"targets": [alertmanager.address]}]}]}
         self._command += [
-            f"--config.file={self._write('prometheus.yml', usual | _settings(config))}",
+            f"--config.file={self._write('prometheus.yml', usual | read_config(config))}",
             f"--web.config.file={self._write('web.yml', web)}",
             f"--web.listen-address={host}:{self.port}",
             f"--storage.tsdb.path={data_dir or self.folder / 'data'}",
@@ -165,7 +166,7 @@ class Alertmanager(_Server):
     def __init__(self, tmp_path, config):
         super().__init__(tmp_path, "alertmanager")
         self._command += [
-            f"--config.file={self._write('alertmanager.yml', _settings(config))}",
+            f"--config.file={self._write('alertmanager.yml', read_config(config))}",
             f"--web.listen-address={self.address}",
             f"--storage.path={self.folder / 'data'}",
             "--cluster.listen-address=",

@@ -17,22 +17,30 @@ from tests.lab.tools import tool
 
 
 class Servers:
+    _fixed_port = None
+    _bind_address = "127.0.0.1"
+    # Without the garbage collectors, a pod may name an owner or a node that does not exist.
+    _controllers = "*,-garbage-collector-controller,-pod-garbage-collector-controller"
+    _stand_ins = Kubelets
+
     def __init__(self, folder, *, in_netns=False):
         self.folder = Path(folder)
         self.in_netns = in_netns
         self.host_ip = netns.HOST_IP if in_netns else "127.0.0.1"
-        self.port = free_port()
+        self.port = self._fixed_port or free_port()
         self.server = f"https://127.0.0.1:{self.port}"
         self.token = secrets.token_hex(16)
         self.authority = Authority(self.folder)
         self.kubeconfig = self.write_kubeconfig({"token": self.token})
         self._etcd_url = f"http://127.0.0.1:{free_port()}"
-        self._serving = self.authority.issue("api", hosts=["127.0.0.1", netns.HOST_IP, "kubernetes"])
+        hosts = ["127.0.0.1", netns.HOST_IP, netns.API_SERVICE_IP, "kubernetes"]
+        self._serving = self.authority.issue("api", hosts=hosts)
+        self._more_apiserver_flags = []
         self._signing_key = self.authority.issue("service-accounts")[1]
         self._processes = {}
         self._client = self._new_client()
         network = netns.NETWORK if in_netns else "127.1.0"
-        self._kubelets = Kubelets(self._new_client(), self.host_ip, network)
+        self._kubelets = self._stand_ins(self._new_client(), self.host_ip, network)
         self._with_controllers = False
 
     def start(self):
@@ -69,7 +77,7 @@ class Servers:
         self._run(
             "kube-apiserver",
             f"--etcd-servers={self._etcd_url}",
-            "--bind-address=127.0.0.1",
+            f"--bind-address={self._bind_address}",
             f"--secure-port={self.port}",
             f"--advertise-address={self.host_ip}",
             "--endpoint-reconciler-type=none",
@@ -84,8 +92,9 @@ class Servers:
             "--service-account-issuer=https://kubernetes.default.svc",
             f"--service-account-key-file={self._signing_key}",
             f"--service-account-signing-key-file={self._signing_key}",
-            "--service-cluster-ip-range=198.51.100.0/24",
+            f"--service-cluster-ip-range={netns.SERVICE_NETWORK}.0/24",
             "--delete-collection-workers=8",
+            *self._more_apiserver_flags,
         ).wait_until(lambda: self._client.get("/readyz").is_success)
         self.run_controllers(self._with_controllers)
 
@@ -108,8 +117,7 @@ class Servers:
             self._run(
                 "kube-controller-manager",
                 *common,
-                # So that a pod may name an owner or a node that does not exist.
-                "--controllers=*,-garbage-collector-controller,-pod-garbage-collector-controller",
+                f"--controllers={self._controllers}",
                 # So that a node stays as its status says, with no heartbeat.
                 "--node-monitor-grace-period=24h",
                 f"--service-account-private-key-file={self._signing_key}",

@@ -33,10 +33,15 @@ _CONDA = {
     "kube-apiserver": _SERVER,
     "kube-scheduler": _SERVER,
     "kube-controller-manager": _SERVER,
+    "kubelet": _SERVER,
     "kubectl": ("kubernetes-client", "1.34.*"),
     "helm": ("kubernetes-helm", ">=3"),
     "k9s": ("k9s", "0.50.*"),
+    "actionlint": ("actionlint-with-shellcheck", "1.7.*"),
+    # Debian builds Prometheus without Kubernetes service discovery.
+    "prometheus:kubernetes": ("prometheus", "2.34.*"),
 }
+"""Each program's package and version. What follows a colon tells one build of a program from another."""
 _DEBIAN = {
     "prometheus": ("prometheus", "prometheus"),
     "promtool": ("promtool prometheus", "promtool"),
@@ -45,6 +50,16 @@ _DEBIAN = {
     "victoria-metrics": ("victoria-metrics", "victoria-metrics"),
 }
 """The packages that may hold each program, which differ between releases, and its name there."""
+_RUNTIME = "containerd runc containernetworking-plugins"
+_DEBIAN_SETS = {
+    "containerd": (_RUNTIME, "usr/bin/containerd"),
+    "ctr": (_RUNTIME, "usr/bin/ctr"),
+    "runc": (_RUNTIME, "usr/sbin/runc"),
+    "cni-bridge": (_RUNTIME, "usr/lib/cni/bridge"),
+    "busybox": ("busybox-static", "bin/busybox"),
+    "buildah": ("buildah libgpgme11 libassuan0 libgpg-error0 libdevmapper1.02.1", "usr/bin/buildah"),
+}
+"""Packages that are unpacked together, and each program's path there. One on PATH is not used instead."""
 
 
 def in_ci() -> bool:
@@ -82,7 +97,11 @@ def _find(name):
     if name in _CONDA:
         package, version = _CONDA[name]
         folder = f"{package}-{version.strip('<>=.*')}"
-        return _cached(folder, f"bin/{name}", lambda prefix: _from_conda(f"{package} {version}", prefix))
+        program = f"bin/{name.partition(':')[0]}"
+        return _cached(folder, program, lambda prefix: _from_conda(f"{package} {version}", prefix))
+    if name in _DEBIAN_SETS:
+        packages, program = _DEBIAN_SETS[name]
+        return _cached(packages.split()[0], program, lambda root: _from_debian(packages, root))
     packages, program = _DEBIAN[name]
     if path := shutil.which(name) or shutil.which(program):
         return Path(path)
@@ -126,21 +145,22 @@ def _from_conda(spec, prefix):
         thread.submit(asyncio.run, install()).result()
 
 
-def _from_debian(package, root):
-    """Unpack a package without installing it, which needs no root and starts no service."""
+def _from_debian(packages, root):
+    """Unpack packages without installing them, which needs no root and starts no service."""
     with tempfile.TemporaryDirectory() as folder:
 
         def run(*command):
             subprocess.run(command, cwd=folder, check=True, capture_output=True, text=True, timeout=240)
 
         try:
-            run("apt-get", "download", package)
+            run("apt-get", "download", *packages.split())
         except subprocess.CalledProcessError:
             Path(folder, "lists/partial").mkdir(parents=True)
             private = ("-o", f"Dir::State::Lists={folder}/lists", "-o", f"Dir::Cache={folder}")
             run("apt-get", *private, "update")
-            run("apt-get", *private, "download", package)
-        run("dpkg", "-x", next(Path(folder).glob("*.deb")), root)
+            run("apt-get", *private, "download", *packages.split())
+        for archive in Path(folder).glob("*.deb"):
+            run("dpkg", "-x", archive, root)
     if (program := root / "usr/bin/prometheus-alertmanager").exists():
         # Debian builds in the place of the default templates. Made relative, it is found from `root`.
         place = b"share/prometheus/alertmanager"
