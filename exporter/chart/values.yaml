@@ -1,10 +1,11 @@
-# docs/install.md explains these. presets/ has values for platforms and for kube-prometheus-stack.
+# `gputop install` chooses these for a cluster. presets/ has values for platforms and for kube-prometheus-stack.
 
 image:
-  # No image is published. This is the tag that `make image` builds; `localhost` keeps the kubelet
-  # from pulling whatever a public registry has under the same name.
+  # `gputop bundle` writes the image's build context. A name under `localhost` keeps the kubelet from
+  # pulling whatever a public registry has under the same name.
   repository: localhost/gputop-exporter
   tag: ""  # defaults to the chart's appVersion
+  digest: ""  # such as sha256:0123..., to pin the image
   pullPolicy: IfNotPresent
   pullSecrets: []
 
@@ -35,28 +36,43 @@ node:
   runtimeClassName: auto
   # Request the driver with a CDI annotation, as the GPU Operator's NRI plugin needs.
   cdi: false
+  # With `cdi`: the pod waits up to 10 minutes for this file on the node. "" does not wait.
+  toolkitReadyFile: /run/nvidia/validations/toolkit-ready
+  # Request the driver with a DRA claim on every GPU, as the GPU Operator's GPUCluster mode needs. The claim has
+  # admin access, so it takes no GPU from anyone. Label the namespace resource.kubernetes.io/admin-access=true.
+  dra: false
   # The host directory that has the driver's lib64, for clusters where no runtime injects it. Needs `privileged`.
   driverRoot: ""
   # Let the exporter see all MIG instances. This adds CAP_SYS_ADMIN.
   mig: false
   privileged: false
 
-  # The DaemonSet runs on a node that matches any one of these.
+  # The DaemonSet runs on a node that matches any one of these, or of `extraGpuNodes`. An entry is a requirement
+  # on a label, or on the node's name with the key metadata.name.
   gpuNodes:
+    - {key: gputop.io/gpu-node, operator: In, values: ["true"]}
     - {key: nvidia.com/gpu.present, operator: In, values: ["true"]}
     - {key: nvidia.com/gpu.count, operator: Exists}
     - {key: nvidia.com/gpu.product, operator: Exists}
-    - {key: nvidia.com/gpu, operator: In, values: ["true", "present"]}
+    - {key: nvidia.com/gpu, operator: In, values: ["true", "present", "on", "yes", ""]}
     - {key: feature.node.kubernetes.io/pci-10de.present, operator: In, values: ["true"]}
     - {key: feature.node.kubernetes.io/pci-0300_10de.present, operator: In, values: ["true"]}
     - {key: feature.node.kubernetes.io/pci-0302_10de.present, operator: In, values: ["true"]}
     - {key: cloud.google.com/gke-accelerator, operator: Exists}
     - {key: k8s.amazonaws.com/accelerator, operator: Exists}
+    - {key: aliyun.accelerator/nvidia_name, operator: Exists}
     - {key: karpenter.k8s.aws/instance-gpu-manufacturer, operator: In, values: [nvidia]}
     - {key: eks.amazonaws.com/instance-gpu-manufacturer, operator: In, values: [nvidia]}
     - {key: karpenter.azure.com/sku-gpu-manufacturer, operator: In, values: [nvidia]}
+    - {key: doks.digitalocean.com/gpu-brand, operator: In, values: [nvidia]}
     - {key: kubernetes.azure.com/accelerator, operator: In, values: [nvidia]}
-    - {key: gpu, operator: In, values: ["true", "on"]}
+    - {key: accelerator, operator: In, values: [nvidia]}
+    - {key: gpu-type, operator: In, values: [nvidia]}
+    - {key: gpu, operator: In, values: ["true", "on", "yes", "nvidia", ""]}
+    # No affinity can select by capacity. So Helm looks up the nodes that have a resource of such a name and none
+    # of the labels above, and names them. That covers only the nodes that exist when it runs.
+    - resource: '^(nvidia\.com/(gpu(\.shared)?$|mig-)|volcano\.sh/vgpu-number$|aliyun\.com/gpu-mem$)'
+  extraGpuNodes: []
   # Its pod is removed from a node while any of these does not match. A running container keeps the old
   # driver's libraries, so it must be recreated after a driver upgrade.
   onlyWhile:
@@ -66,10 +82,18 @@ node:
     - key: nvidia.com/gpu.deploy.dcgm-exporter
       operator: NotIn
       values: [paused-for-driver-upgrade, paused-for-mig-change]
+    - key: nvidia.com/gpu.deploy.dcgm-exporter-dra
+      operator: NotIn
+      values: [paused-for-driver-upgrade, paused-for-mig-change]
+    - key: nvidia.com/gpu.deploy.dra-validator
+      operator: NotIn
+      values: [paused-for-driver-upgrade, paused-for-mig-change]
     - {key: nvidia.com/gpu.workload.config, operator: NotIn, values: [vm-passthrough, vm-vgpu]}
   nodeSelector:
     kubernetes.io/os: linux
+  # A taint that keeps work off a GPU node is no reason not to measure it.
   tolerations:
+    - {operator: Exists, effect: NoSchedule}
     - {key: nvidia.com/gpu, operator: Exists}
     - {key: sku, operator: Equal, value: gpu}
   priorityClassName: ""
@@ -129,7 +153,7 @@ alerts:
   labels: {}
   # Added to every alert, for routing.
   alertLabels: {}
-  # Where you publish docs/runbooks.md. By default the links are paths in gputop's repository.
+  # Where you publish runbooks.md, which `gputop bundle` writes. The default is its path in gputop's repository.
   runbookUrl: docs/runbooks.md
   # Overrides for individual alerts. For example:
   #   GputopIdleHolder: {enabled: false}
@@ -148,7 +172,8 @@ people:
   enabled: true
   viewers: []
   operators: []
-  # The namespaces, besides this one, in which they may use pods/proxy and services/proxy. Each must exist.
+  # The namespaces, besides this one, in which they may use pods/proxy and services/proxy. One that does not
+  # exist yet is left out until the next upgrade.
   proxyNamespaces: []
   # Also allow pods/portforward there, for clusters whose control plane cannot reach pod ports.
   portForward: false
@@ -163,3 +188,6 @@ networkPolicy:
 openshift:
   # A SecurityContextConstraints for the node exporter, and RBAC permissions for platform monitoring.
   enabled: false
+
+# `gputop install` records here which values it chose, to tell them from yours the next time. No template reads it.
+chosenByInstall: {}

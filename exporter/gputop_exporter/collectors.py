@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from pathlib import Path
 from typing import Protocol
 
 from gputop.kube.client import ApiClient
@@ -10,8 +11,10 @@ from gputop.model.snapshot import NodeSnapshot, Snapshot
 from gputop.node.sampler import Sampler
 from gputop.node.sources.api_server import WatchedNode
 from gputop.node.sources.kubelet import find_socket
+from gputop.util.clock import SYSTEM_CLOCK, Clock
 from gputop_exporter.metrics_writer import MetricsWriter
 from gputop_exporter.node_metrics import write_node
+from gputop_exporter.restart import LibraryWatch
 
 
 class Collector(Protocol):
@@ -38,9 +41,14 @@ async def wait_for(event: asyncio.Event, timeout: float | None) -> None:
 class NodeCollector:
     """The `Collector` of the node exporter: this node's GPUs, and the pods that use them."""
 
-    def __init__(self, name: str, settings: Settings, api: ApiClient | None) -> None:
+    def __init__(
+        self, name: str, settings: Settings, api: ApiClient | None, clock: Clock = SYSTEM_CLOCK
+    ) -> None:
+        self._clock = clock
+        options = settings.exporter
+        self._library = LibraryWatch(Path(options.proc_root)) if options.restart_without_driver else None
         self._watched_node = WatchedNode(api, name) if api else None
-        self._sampler = Sampler(name, settings, self._watched_node, settings.exporter.pod_resources)
+        self._sampler = Sampler(name, settings, self._watched_node, options.pod_resources, clock)
         self._snapshot: NodeSnapshot | None = None
 
     async def watch(self) -> None:
@@ -54,6 +62,10 @@ class NodeCollector:
         if not self._sampler.has_kubelet and (socket := find_socket()):
             self._sampler.use_kubelet(socket)
         self._snapshot = await self._sampler.sample(timeout)
+        if self._library is not None:
+            watched = self._watched_node
+            node, pods = (watched.node(), watched.pods()) if watched else (None, None)
+            self._library.check(self._snapshot, node, pods or (), self._clock.monotonic())
         return self._snapshot
 
     def write(self, page: MetricsWriter) -> None:

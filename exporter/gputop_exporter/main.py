@@ -22,6 +22,7 @@ from gputop_exporter.cluster_collector import ClusterCollector
 from gputop_exporter.collectors import Collector, NodeCollector
 from gputop_exporter.demo_collector import DemoCollector
 from gputop_exporter.exporter import Exporter
+from gputop_exporter.restart import EXIT_CODE, NeedsNewContainerError
 from gputop_exporter.server import serve
 
 
@@ -70,7 +71,7 @@ def main(kubeconfig: str | None, config: str | None, once: bool, demo: bool, **f
         asyncio.run(_run(settings, kubeconfig, once=once, demo=demo))
     except GputopError as error:
         click.echo(f"error: {printable_lines(str(error))}", err=True)
-        sys.exit(1)
+        sys.exit(EXIT_CODE if isinstance(error, NeedsNewContainerError) else 1)
 
 
 def _demo_role(settings: Settings) -> tuple[Collector, ApiClient]:

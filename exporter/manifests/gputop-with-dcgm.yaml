@@ -210,6 +210,7 @@ spec:
           env:
             - name: GPUTOP_NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+            - {name: GPUTOP_RESTART_WITHOUT_DRIVER, value: "true"}
             - {name: NVIDIA_DRIVER_CAPABILITIES, value: utility}
             - {name: NVIDIA_VISIBLE_DEVICES, value: all}
           resources:
@@ -266,6 +267,8 @@ spec:
       nodeSelector:
         kubernetes.io/os: linux
       tolerations:
+        - effect: NoSchedule
+          operator: Exists
         - key: nvidia.com/gpu
           operator: Exists
         - key: sku
@@ -276,74 +279,137 @@ spec:
           requiredDuringSchedulingIgnoredDuringExecution:
             nodeSelectorTerms:
               - matchExpressions:
+                  - {"key":"gputop.io/gpu-node","operator":"In","values":["true"]}
+                  - {"key":"nvidia.com/gpu.deploy.device-plugin","operator":"NotIn","values":["paused-for-driver-upgrade","paused-for-mig-change"]}
+                  - {"key":"nvidia.com/gpu.deploy.dcgm-exporter","operator":"NotIn","values":["paused-for-driver-upgrade","paused-for-mig-change"]}
+                  - {"key":"nvidia.com/gpu.deploy.dcgm-exporter-dra","operator":"NotIn","values":["paused-for-driver-upgrade","paused-for-mig-change"]}
+                  - {"key":"nvidia.com/gpu.deploy.dra-validator","operator":"NotIn","values":["paused-for-driver-upgrade","paused-for-mig-change"]}
+                  - {"key":"nvidia.com/gpu.workload.config","operator":"NotIn","values":["vm-passthrough","vm-vgpu"]}
+              - matchExpressions:
                   - {"key":"nvidia.com/gpu.present","operator":"In","values":["true"]}
                   - {"key":"nvidia.com/gpu.deploy.device-plugin","operator":"NotIn","values":["paused-for-driver-upgrade","paused-for-mig-change"]}
                   - {"key":"nvidia.com/gpu.deploy.dcgm-exporter","operator":"NotIn","values":["paused-for-driver-upgrade","paused-for-mig-change"]}
+                  - {"key":"nvidia.com/gpu.deploy.dcgm-exporter-dra","operator":"NotIn","values":["paused-for-driver-upgrade","paused-for-mig-change"]}
+                  - {"key":"nvidia.com/gpu.deploy.dra-validator","operator":"NotIn","values":["paused-for-driver-upgrade","paused-for-mig-change"]}
                   - {"key":"nvidia.com/gpu.workload.config","operator":"NotIn","values":["vm-passthrough","vm-vgpu"]}
               - matchExpressions:
                   - {"key":"nvidia.com/gpu.count","operator":"Exists"}
                   - {"key":"nvidia.com/gpu.deploy.device-plugin","operator":"NotIn","values":["paused-for-driver-upgrade","paused-for-mig-change"]}
                   - {"key":"nvidia.com/gpu.deploy.dcgm-exporter","operator":"NotIn","values":["paused-for-driver-upgrade","paused-for-mig-change"]}
+                  - {"key":"nvidia.com/gpu.deploy.dcgm-exporter-dra","operator":"NotIn","values":["paused-for-driver-upgrade","paused-for-mig-change"]}
+                  - {"key":"nvidia.com/gpu.deploy.dra-validator","operator":"NotIn","values":["paused-for-driver-upgrade","paused-for-mig-change"]}
                   - {"key":"nvidia.com/gpu.workload.config","operator":"NotIn","values":["vm-passthrough","vm-vgpu"]}
               - matchExpressions:
                   - {"key":"nvidia.com/gpu.product","operator":"Exists"}
                   - {"key":"nvidia.com/gpu.deploy.device-plugin","operator":"NotIn","values":["paused-for-driver-upgrade","paused-for-mig-change"]}
                   - {"key":"nvidia.com/gpu.deploy.dcgm-exporter","operator":"NotIn","values":["paused-for-driver-upgrade","paused-for-mig-change"]}
+                  - {"key":"nvidia.com/gpu.deploy.dcgm-exporter-dra","operator":"NotIn","values":["paused-for-driver-upgrade","paused-for-mig-change"]}
+                  - {"key":"nvidia.com/gpu.deploy.dra-validator","operator":"NotIn","values":["paused-for-driver-upgrade","paused-for-mig-change"]}
                   - {"key":"nvidia.com/gpu.workload.config","operator":"NotIn","values":["vm-passthrough","vm-vgpu"]}
               - matchExpressions:
-                  - {"key":"nvidia.com/gpu","operator":"In","values":["true","present"]}
+                  - {"key":"nvidia.com/gpu","operator":"In","values":["true","present","on","yes"]}
                   - {"key":"nvidia.com/gpu.deploy.device-plugin","operator":"NotIn","values":["paused-for-driver-upgrade","paused-for-mig-change"]}
                   - {"key":"nvidia.com/gpu.deploy.dcgm-exporter","operator":"NotIn","values":["paused-for-driver-upgrade","paused-for-mig-change"]}
+                  - {"key":"nvidia.com/gpu.deploy.dcgm-exporter-dra","operator":"NotIn","values":["paused-for-driver-upgrade","paused-for-mig-change"]}
+                  - {"key":"nvidia.com/gpu.deploy.dra-validator","operator":"NotIn","values":["paused-for-driver-upgrade","paused-for-mig-change"]}
                   - {"key":"nvidia.com/gpu.workload.config","operator":"NotIn","values":["vm-passthrough","vm-vgpu"]}
               - matchExpressions:
                   - {"key":"feature.node.kubernetes.io/pci-10de.present","operator":"In","values":["true"]}
                   - {"key":"nvidia.com/gpu.deploy.device-plugin","operator":"NotIn","values":["paused-for-driver-upgrade","paused-for-mig-change"]}
                   - {"key":"nvidia.com/gpu.deploy.dcgm-exporter","operator":"NotIn","values":["paused-for-driver-upgrade","paused-for-mig-change"]}
+                  - {"key":"nvidia.com/gpu.deploy.dcgm-exporter-dra","operator":"NotIn","values":["paused-for-driver-upgrade","paused-for-mig-change"]}
+                  - {"key":"nvidia.com/gpu.deploy.dra-validator","operator":"NotIn","values":["paused-for-driver-upgrade","paused-for-mig-change"]}
                   - {"key":"nvidia.com/gpu.workload.config","operator":"NotIn","values":["vm-passthrough","vm-vgpu"]}
               - matchExpressions:
                   - {"key":"feature.node.kubernetes.io/pci-0300_10de.present","operator":"In","values":["true"]}
                   - {"key":"nvidia.com/gpu.deploy.device-plugin","operator":"NotIn","values":["paused-for-driver-upgrade","paused-for-mig-change"]}
                   - {"key":"nvidia.com/gpu.deploy.dcgm-exporter","operator":"NotIn","values":["paused-for-driver-upgrade","paused-for-mig-change"]}
+                  - {"key":"nvidia.com/gpu.deploy.dcgm-exporter-dra","operator":"NotIn","values":["paused-for-driver-upgrade","paused-for-mig-change"]}
+                  - {"key":"nvidia.com/gpu.deploy.dra-validator","operator":"NotIn","values":["paused-for-driver-upgrade","paused-for-mig-change"]}
                   - {"key":"nvidia.com/gpu.workload.config","operator":"NotIn","values":["vm-passthrough","vm-vgpu"]}
               - matchExpressions:
                   - {"key":"feature.node.kubernetes.io/pci-0302_10de.present","operator":"In","values":["true"]}
                   - {"key":"nvidia.com/gpu.deploy.device-plugin","operator":"NotIn","values":["paused-for-driver-upgrade","paused-for-mig-change"]}
                   - {"key":"nvidia.com/gpu.deploy.dcgm-exporter","operator":"NotIn","values":["paused-for-driver-upgrade","paused-for-mig-change"]}
+                  - {"key":"nvidia.com/gpu.deploy.dcgm-exporter-dra","operator":"NotIn","values":["paused-for-driver-upgrade","paused-for-mig-change"]}
+                  - {"key":"nvidia.com/gpu.deploy.dra-validator","operator":"NotIn","values":["paused-for-driver-upgrade","paused-for-mig-change"]}
                   - {"key":"nvidia.com/gpu.workload.config","operator":"NotIn","values":["vm-passthrough","vm-vgpu"]}
               - matchExpressions:
                   - {"key":"cloud.google.com/gke-accelerator","operator":"Exists"}
                   - {"key":"nvidia.com/gpu.deploy.device-plugin","operator":"NotIn","values":["paused-for-driver-upgrade","paused-for-mig-change"]}
                   - {"key":"nvidia.com/gpu.deploy.dcgm-exporter","operator":"NotIn","values":["paused-for-driver-upgrade","paused-for-mig-change"]}
+                  - {"key":"nvidia.com/gpu.deploy.dcgm-exporter-dra","operator":"NotIn","values":["paused-for-driver-upgrade","paused-for-mig-change"]}
+                  - {"key":"nvidia.com/gpu.deploy.dra-validator","operator":"NotIn","values":["paused-for-driver-upgrade","paused-for-mig-change"]}
                   - {"key":"nvidia.com/gpu.workload.config","operator":"NotIn","values":["vm-passthrough","vm-vgpu"]}
               - matchExpressions:
                   - {"key":"k8s.amazonaws.com/accelerator","operator":"Exists"}
                   - {"key":"nvidia.com/gpu.deploy.device-plugin","operator":"NotIn","values":["paused-for-driver-upgrade","paused-for-mig-change"]}
                   - {"key":"nvidia.com/gpu.deploy.dcgm-exporter","operator":"NotIn","values":["paused-for-driver-upgrade","paused-for-mig-change"]}
+                  - {"key":"nvidia.com/gpu.deploy.dcgm-exporter-dra","operator":"NotIn","values":["paused-for-driver-upgrade","paused-for-mig-change"]}
+                  - {"key":"nvidia.com/gpu.deploy.dra-validator","operator":"NotIn","values":["paused-for-driver-upgrade","paused-for-mig-change"]}
+                  - {"key":"nvidia.com/gpu.workload.config","operator":"NotIn","values":["vm-passthrough","vm-vgpu"]}
+              - matchExpressions:
+                  - {"key":"aliyun.accelerator/nvidia_name","operator":"Exists"}
+                  - {"key":"nvidia.com/gpu.deploy.device-plugin","operator":"NotIn","values":["paused-for-driver-upgrade","paused-for-mig-change"]}
+                  - {"key":"nvidia.com/gpu.deploy.dcgm-exporter","operator":"NotIn","values":["paused-for-driver-upgrade","paused-for-mig-change"]}
+                  - {"key":"nvidia.com/gpu.deploy.dcgm-exporter-dra","operator":"NotIn","values":["paused-for-driver-upgrade","paused-for-mig-change"]}
+                  - {"key":"nvidia.com/gpu.deploy.dra-validator","operator":"NotIn","values":["paused-for-driver-upgrade","paused-for-mig-change"]}
                   - {"key":"nvidia.com/gpu.workload.config","operator":"NotIn","values":["vm-passthrough","vm-vgpu"]}
               - matchExpressions:
                   - {"key":"karpenter.k8s.aws/instance-gpu-manufacturer","operator":"In","values":["nvidia"]}
                   - {"key":"nvidia.com/gpu.deploy.device-plugin","operator":"NotIn","values":["paused-for-driver-upgrade","paused-for-mig-change"]}
                   - {"key":"nvidia.com/gpu.deploy.dcgm-exporter","operator":"NotIn","values":["paused-for-driver-upgrade","paused-for-mig-change"]}
+                  - {"key":"nvidia.com/gpu.deploy.dcgm-exporter-dra","operator":"NotIn","values":["paused-for-driver-upgrade","paused-for-mig-change"]}
+                  - {"key":"nvidia.com/gpu.deploy.dra-validator","operator":"NotIn","values":["paused-for-driver-upgrade","paused-for-mig-change"]}
                   - {"key":"nvidia.com/gpu.workload.config","operator":"NotIn","values":["vm-passthrough","vm-vgpu"]}
               - matchExpressions:
                   - {"key":"eks.amazonaws.com/instance-gpu-manufacturer","operator":"In","values":["nvidia"]}
                   - {"key":"nvidia.com/gpu.deploy.device-plugin","operator":"NotIn","values":["paused-for-driver-upgrade","paused-for-mig-change"]}
                   - {"key":"nvidia.com/gpu.deploy.dcgm-exporter","operator":"NotIn","values":["paused-for-driver-upgrade","paused-for-mig-change"]}
+                  - {"key":"nvidia.com/gpu.deploy.dcgm-exporter-dra","operator":"NotIn","values":["paused-for-driver-upgrade","paused-for-mig-change"]}
+                  - {"key":"nvidia.com/gpu.deploy.dra-validator","operator":"NotIn","values":["paused-for-driver-upgrade","paused-for-mig-change"]}
                   - {"key":"nvidia.com/gpu.workload.config","operator":"NotIn","values":["vm-passthrough","vm-vgpu"]}
               - matchExpressions:
                   - {"key":"karpenter.azure.com/sku-gpu-manufacturer","operator":"In","values":["nvidia"]}
                   - {"key":"nvidia.com/gpu.deploy.device-plugin","operator":"NotIn","values":["paused-for-driver-upgrade","paused-for-mig-change"]}
                   - {"key":"nvidia.com/gpu.deploy.dcgm-exporter","operator":"NotIn","values":["paused-for-driver-upgrade","paused-for-mig-change"]}
+                  - {"key":"nvidia.com/gpu.deploy.dcgm-exporter-dra","operator":"NotIn","values":["paused-for-driver-upgrade","paused-for-mig-change"]}
+                  - {"key":"nvidia.com/gpu.deploy.dra-validator","operator":"NotIn","values":["paused-for-driver-upgrade","paused-for-mig-change"]}
+                  - {"key":"nvidia.com/gpu.workload.config","operator":"NotIn","values":["vm-passthrough","vm-vgpu"]}
+              - matchExpressions:
+                  - {"key":"doks.digitalocean.com/gpu-brand","operator":"In","values":["nvidia"]}
+                  - {"key":"nvidia.com/gpu.deploy.device-plugin","operator":"NotIn","values":["paused-for-driver-upgrade","paused-for-mig-change"]}
+                  - {"key":"nvidia.com/gpu.deploy.dcgm-exporter","operator":"NotIn","values":["paused-for-driver-upgrade","paused-for-mig-change"]}
+                  - {"key":"nvidia.com/gpu.deploy.dcgm-exporter-dra","operator":"NotIn","values":["paused-for-driver-upgrade","paused-for-mig-change"]}
+                  - {"key":"nvidia.com/gpu.deploy.dra-validator","operator":"NotIn","values":["paused-for-driver-upgrade","paused-for-mig-change"]}
                   - {"key":"nvidia.com/gpu.workload.config","operator":"NotIn","values":["vm-passthrough","vm-vgpu"]}
               - matchExpressions:
                   - {"key":"kubernetes.azure.com/accelerator","operator":"In","values":["nvidia"]}
                   - {"key":"nvidia.com/gpu.deploy.device-plugin","operator":"NotIn","values":["paused-for-driver-upgrade","paused-for-mig-change"]}
                   - {"key":"nvidia.com/gpu.deploy.dcgm-exporter","operator":"NotIn","values":["paused-for-driver-upgrade","paused-for-mig-change"]}
+                  - {"key":"nvidia.com/gpu.deploy.dcgm-exporter-dra","operator":"NotIn","values":["paused-for-driver-upgrade","paused-for-mig-change"]}
+                  - {"key":"nvidia.com/gpu.deploy.dra-validator","operator":"NotIn","values":["paused-for-driver-upgrade","paused-for-mig-change"]}
                   - {"key":"nvidia.com/gpu.workload.config","operator":"NotIn","values":["vm-passthrough","vm-vgpu"]}
               - matchExpressions:
-                  - {"key":"gpu","operator":"In","values":["true","on"]}
+                  - {"key":"accelerator","operator":"In","values":["nvidia"]}
                   - {"key":"nvidia.com/gpu.deploy.device-plugin","operator":"NotIn","values":["paused-for-driver-upgrade","paused-for-mig-change"]}
                   - {"key":"nvidia.com/gpu.deploy.dcgm-exporter","operator":"NotIn","values":["paused-for-driver-upgrade","paused-for-mig-change"]}
+                  - {"key":"nvidia.com/gpu.deploy.dcgm-exporter-dra","operator":"NotIn","values":["paused-for-driver-upgrade","paused-for-mig-change"]}
+                  - {"key":"nvidia.com/gpu.deploy.dra-validator","operator":"NotIn","values":["paused-for-driver-upgrade","paused-for-mig-change"]}
+                  - {"key":"nvidia.com/gpu.workload.config","operator":"NotIn","values":["vm-passthrough","vm-vgpu"]}
+              - matchExpressions:
+                  - {"key":"gpu-type","operator":"In","values":["nvidia"]}
+                  - {"key":"nvidia.com/gpu.deploy.device-plugin","operator":"NotIn","values":["paused-for-driver-upgrade","paused-for-mig-change"]}
+                  - {"key":"nvidia.com/gpu.deploy.dcgm-exporter","operator":"NotIn","values":["paused-for-driver-upgrade","paused-for-mig-change"]}
+                  - {"key":"nvidia.com/gpu.deploy.dcgm-exporter-dra","operator":"NotIn","values":["paused-for-driver-upgrade","paused-for-mig-change"]}
+                  - {"key":"nvidia.com/gpu.deploy.dra-validator","operator":"NotIn","values":["paused-for-driver-upgrade","paused-for-mig-change"]}
+                  - {"key":"nvidia.com/gpu.workload.config","operator":"NotIn","values":["vm-passthrough","vm-vgpu"]}
+              - matchExpressions:
+                  - {"key":"gpu","operator":"In","values":["true","on","yes","nvidia"]}
+                  - {"key":"nvidia.com/gpu.deploy.device-plugin","operator":"NotIn","values":["paused-for-driver-upgrade","paused-for-mig-change"]}
+                  - {"key":"nvidia.com/gpu.deploy.dcgm-exporter","operator":"NotIn","values":["paused-for-driver-upgrade","paused-for-mig-change"]}
+                  - {"key":"nvidia.com/gpu.deploy.dcgm-exporter-dra","operator":"NotIn","values":["paused-for-driver-upgrade","paused-for-mig-change"]}
+                  - {"key":"nvidia.com/gpu.deploy.dra-validator","operator":"NotIn","values":["paused-for-driver-upgrade","paused-for-mig-change"]}
                   - {"key":"nvidia.com/gpu.workload.config","operator":"NotIn","values":["vm-passthrough","vm-vgpu"]}
 ---
 apiVersion: apps/v1

@@ -39,6 +39,7 @@ spec:
           env:
             - name: GPUTOP_NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+            - {name: GPUTOP_RESTART_WITHOUT_DRIVER, value: "true"}
             - {name: NVIDIA_DRIVER_CAPABILITIES, value: utility}
             - {name: NVIDIA_VISIBLE_DEVICES, value: all}
           resources:

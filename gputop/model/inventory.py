@@ -15,7 +15,10 @@ from gputop.model.sharing.mode_table import SCHEMES, SharingMode
 from gputop.model.withdrawn import renamed_to
 from gputop.util.units import MIB, parse_count
 
+GPU_NODE_LABEL = "gputop.io/gpu-node"
+"""Set to `true` by users, on a GPU node that has no other mark. The chart's DaemonSet runs there."""
 _GPU_NODE_LABELS = (
+    GPU_NODE_LABEL,
     "nvidia.com/gpu.present",
     "nvidia.com/gpu.product",
     "nvidia.com/gpu.count",

@@ -135,6 +135,7 @@ class ExporterSettings(Record, frozen=True, kw_only=True):
     proc_root: str = "/proc"
     nvml_deadline: Duration = 10
     sys_root: str = "/sys"
+    restart_without_driver: bool = False
 
 
 class PrometheusSettings(Record, frozen=True, kw_only=True):

@@ -1,10 +1,14 @@
 """The ClusterRoles for users, tested with the real commands."""
 
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
 
+import yaml
+
+from tests.chart.helm import ROOT
 from tests.chart.node import exporter, shared_gpu
 from tests.chart.test_server import install
 from tests.lab.processes import wait_for
@@ -54,6 +58,20 @@ def test_port_forwards_are_allowed_on_request_and_only_where_the_proxy_is(api_se
     wait_for(lambda: may_forward("get", "gputop") and may_forward("create", "monitoring"))
     assert may(api_server, "ann", "get", "services", "-n", "monitoring")
     assert not may_forward("get", "default")
+
+
+def test_the_manuals_example_installs_although_one_of_its_namespaces_is_missing(api_server):
+    manual = (ROOT / "docs/install.md").read_text()
+    (example,) = re.findall(r"```yaml\n(people:.*?)```", manual, re.DOTALL)
+    # Other tests leave namespaces of the example's own names behind.
+    values = yaml.safe_load(example.replace("gpu-operator", "absent"))
+    api_server.add_namespace("monitoring")
+    notes = install(api_server, values=values)
+    assert "no role was bound in absent" in notes
+    member = "--as-group=gpu-users"
+    wait_for(lambda: may(api_server, "ann", "get", "pods", "--subresource=proxy", "-n", "monitoring", member))
+    assert not may(api_server, "ann", "patch", "nodes", member)
+    assert may(api_server, "bob", "patch", "nodes", "--as-group=gpu-oncall")
 
 
 def test_an_operator_rebalances_drains_and_uncordons(cluster):

@@ -1,5 +1,8 @@
 import json
+import os
+import re
 import shutil
+import subprocess
 
 import pytest
 import yaml
@@ -80,6 +83,45 @@ def test_cdi_takes_the_place_of_the_runtime_class():
     template = render("--set=node.cdi=true")["DaemonSet/node"]["spec"]["template"]
     assert "runtimeClassName" not in template["spec"]
     assert "nvidia.cdi.k8s.io/container.gputop-exporter" in template["metadata"]["annotations"]
+
+
+def test_in_cdi_mode_an_init_container_waits_for_the_toolkits_file_but_not_for_ever(tmp_path):
+    pod = node_pod("--set=node.cdi=true")
+    (init,) = pod["initContainers"]
+    (mount,) = init["volumeMounts"]
+    (volume,) = (volume for volume in pod["volumes"] if volume["name"] == mount["name"])
+    *command, file = init["command"]
+    assert file.replace(mount["mountPath"], volume["hostPath"]["path"], 1) == (
+        "/run/nvidia/validations/toolkit-ready"
+    )
+
+    def sleeps(sleep):
+        (tmp_path / "sleep").write_text(f'#!/bin/sh\necho "slept $1"\n{sleep}')
+        (tmp_path / "sleep").chmod(0o755)
+        env = {"PATH": f"{tmp_path}:{os.defpath}"}
+        printed = subprocess.check_output([*command, "ready"], cwd=tmp_path, env=env, text=True)
+        return sum(map(int, re.findall(r"slept (\d+)", printed)))
+
+    assert 590 <= sleeps("") <= 600
+    assert sleeps("touch ready") == 2
+    assert "initContainers" not in node_pod()
+    assert "initContainers" not in node_pod("--set=node.cdi=true,node.toolkitReadyFile=")
+
+
+def test_the_exporter_restarts_without_the_driver_unless_the_settings_say_otherwise():
+    def restarts(values):
+        (container,) = node_pod(values=values)["containers"]
+        variables = {each["name"]: each["value"] for each in container["env"] if "value" in each}
+        return load_settings(environ=variables).exporter.restart_without_driver
+
+    assert restarts(None)
+    assert not restarts({"settings": {"exporter": {"restart_without_driver": False}}})
+
+
+def test_values_from_before_a_key_was_added_still_render():
+    """`helm upgrade --reuse-values` brings no new default."""
+    absent = {"node": {"toolkitReadyFile": None, "dra": None, "extraGpuNodes": None, "cdi": True}}
+    assert node_pod(values=absent | {"image": {"digest": None}}) == node_pod("--set=node.cdi=true")
 
 
 def test_sidecar_reads_the_dcgm_exporter_of_its_own_pod():

@@ -18,6 +18,8 @@ VARIANTS = {
     "sidecar": {"node": {"mode": "sidecar", "mig": True, "cdi": True}, "networkPolicy": {"enabled": True}},
     "patch": {"node": {"mode": "patch"}, "cluster": {"enabled": False}},
     "vGPU hosts": {"vgpuHosts": {"enabled": True}, "node": {"mode": "sidecar", "cdi": True}},
+    "DRA": {"node": {"dra": True, "mode": "sidecar"}, "image": {"digest": "sha256:" + "0" * 64}},
+    "no node yet": {"node": {"gpuNodes": [{"resource": "^example"}]}},
     "any node": {"node": {"gpuNodes": [], "nodeSelector": None, "tolerations": None}, "settings": None},
     "everything": {
         "image": {"pullSecrets": [{"name": "pull"}]},
@@ -52,7 +54,7 @@ def with_kinds(api_server):
 
 def install(cluster, *flags, values=None, action="install"):
     cluster.add_namespace("gputop")
-    helm(action, "gputop", CHART, "-n", "gputop", *flags, values=values, kubeconfig=cluster.kubeconfig)
+    return helm(action, "gputop", CHART, "-n", "gputop", *flags, values=values, kubeconfig=cluster.kubeconfig)
 
 
 def try_strictly(cluster, objects):
@@ -84,7 +86,10 @@ def discovered(cluster, search):
 
 
 def test_the_server_strictly_accepts_every_variant_and_the_plain_manifests(with_kinds):
-    with_kinds.add_namespace("gputop")
+    labels = {"resource.kubernetes.io/admin-access": "true"}
+    with_kinds.apply(
+        {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "gputop", "labels": labels}}
+    )
     complaints = {name: try_strictly(with_kinds, render(values=v).values()) for name, v in VARIANTS.items()}
     for name in ("gputop.yaml", "gputop-with-dcgm.yaml", "podmonitors.yaml"):
         objects = yaml.safe_load_all((MANIFESTS / name).read_text())
@@ -202,6 +207,10 @@ def test_the_patch_adds_the_sidecar_to_what_the_daemonset_had_and_can_be_undone(
     account = "--as=system:serviceaccount:gputop:dcgm-exporter"
     assert api_server.kubectl("auth", "can-i", "watch", "pods", "-A", account).strip() == "yes"
 
+    with_more = render("--set=node.mode=patch,node.cdi=true,node.dra=true")["ConfigMap/sidecar"]["data"][
+        "patch"
+    ]
+    api_server.kubectl("-n", "gputop", "patch", "daemonset", "dcgm-exporter", "-p", with_more)
     undo = api_server.kubectl("-n", "gputop", "get", "cm", "gputop-sidecar", "-o", "jsonpath={.data.unpatch}")
     left = api_server.kubectl("-n", "gputop", "patch", "ds", "dcgm-exporter", "-p", undo, "-o", "json")
     assert "gputop" not in json.dumps(json.loads(left)["spec"])

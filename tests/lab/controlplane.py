@@ -159,13 +159,14 @@ class ControlPlane(Servers):
         wait_for(lambda: self.request("POST", path, review)["status"]["allowed"])
 
     def add_node(self, name, gpus=8, cpu=16, *, labels=None, taints=(), resource=GPU, memory="64Gi"):
-        """A Ready node. `taints` are dicts, as in a node's spec."""
+        """A Ready node. `taints` are dicts, as in a node's spec. A label of None is left out."""
         size = {"cpu": str(cpu), "memory": memory, "pods": "110"} | ({resource: str(gpus)} if gpus else {})
         usual = {"kubernetes.io/hostname": name, "kubernetes.io/os": "linux"}
         usual |= {"nvidia.com/gpu.present": "true"} if gpus else {}
+        labels = {key: value for key, value in (usual | (labels or {})).items() if value is not None}
         ready = {"type": "Ready", "status": "True", "lastHeartbeatTime": now(), "lastTransitionTime": now()}
         node = {
-            "metadata": {"name": name, "labels": usual | (labels or {})},
+            "metadata": {"name": name, "labels": labels},
             "spec": {"taints": list(taints)},
             "status": {
                 "capacity": size,

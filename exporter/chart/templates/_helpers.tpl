@@ -3,7 +3,7 @@
 {{- end }}
 
 {{- define "gputop.image" -}}
-{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
+{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}{{ with .Values.image.digest }}@{{ . }}{{ end }}
 {{- end }}
 
 {{/* An object's metadata. Takes (list $ SUFFIX [LABELS [NAMESPACE]]). NAMESPACE is "" if it is cluster-scoped. */}}
@@ -101,4 +101,18 @@ terminationMessagePolicy: FallbackToLogsOnError
 {{- $enabled := toString (index . 1) -}}
 {{- $present := (first .).Capabilities.APIVersions.Has (print "monitoring.coreos.com/v1/" (last .)) -}}
 {{- if or (eq $enabled "true") (and (eq $enabled "auto") $present) }}yes{{ end -}}
+{{- end }}
+
+{{/* "yes" if Helm can read the cluster. `lookup` finds nothing under `helm template`, as with Argo CD. */}}
+{{- define "gputop.seesCluster" -}}
+{{- if lookup "v1" "Namespace" "" "kube-system" }}yes{{ end -}}
+{{- end }}
+
+{{/* A JSON list of those `people.proxyNamespaces` that are known not to exist. */}}
+{{- define "gputop.missingNamespaces" -}}
+{{- $missing := list -}}
+{{- range without (.Values.people.proxyNamespaces | default list) .Release.Namespace -}}
+{{- if and (include "gputop.seesCluster" $) (not (lookup "v1" "Namespace" "" .)) }}{{ $missing = append $missing . }}{{ end -}}
+{{- end -}}
+{{ toJson $missing }}
 {{- end }}

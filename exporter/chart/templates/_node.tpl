@@ -1,12 +1,9 @@
-{{/*
-The node exporter's runtimeClassName, or empty for none.
-`lookup` finds nothing under `helm template`, so looking up kube-system tells whether there is a cluster.
-*/}}
+{{/* The node exporter's runtimeClassName, or empty for none. */}}
 {{- define "gputop.runtimeClass" -}}
 {{- if ne .Values.node.runtimeClassName "auto" -}}
 {{ .Values.node.runtimeClassName }}
-{{- else if .Values.node.cdi -}}
-{{- else if or (not (lookup "v1" "Namespace" "" "kube-system")) (lookup "node.k8s.io/v1" "RuntimeClass" "" "nvidia") -}}
+{{- else if or .Values.node.cdi .Values.node.dra -}}
+{{- else if or (not (include "gputop.seesCluster" .)) (lookup "node.k8s.io/v1" "RuntimeClass" "" "nvidia") -}}
 nvidia
 {{- end -}}
 {{- end }}
@@ -48,12 +45,60 @@ capabilities:
 {{- end }}
 {{- end }}
 
+{{/* A container's resources, with the DRA claim if there is one. Takes (list $ RESOURCES). */}}
+{{- define "gputop.nodeResources" -}}
+{{- $resources := deepCopy (last . | default dict) -}}
+{{- if (first .).Values.node.dra }}{{ $_ := set $resources "claims" (list (dict "name" "gputop-admin")) }}{{ end -}}
+{{ toYaml $resources }}
+{{- end }}
+
+{{/*
+An init container that waits for NVIDIA's container toolkit, whose NRI plugin adds the driver only when a
+container is created. It gives up in the end, so that the exporter can report a driver that never came up.
+*/}}
+{{- define "gputop.waitForToolkit" -}}
+name: gputop-wait-for-toolkit
+image: {{ include "gputop.image" . | quote }}
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+command:
+  - sh
+  - -c
+  - |
+    echo "Waiting for NVIDIA's container toolkit."
+    tries=300
+    until [ -e "$1" ]; do
+      [ $((tries -= 1)) -gt 0 ] || { echo "It is not ready after 10 minutes. Starting anyway."; break; }
+      sleep 2
+    done
+  - sh
+  - {{ print "/toolkit/" (include "gputop.toolkitReadyFile" . | base) | quote }}
+resources: {{- toYaml .Values.node.resources | nindent 2 }}
+securityContext:
+  readOnlyRootFilesystem: true
+  {{- include "gputop.nodeSecurity" (list . list) | nindent 2 }}
+volumeMounts:
+  - {name: gputop-toolkit, mountPath: /toolkit, readOnly: true}
+{{- end }}
+
+{{/* The file to wait for, or empty. After `--reuse-values`, a release may lack the value. */}}
+{{- define "gputop.toolkitReadyFile" -}}
+{{- if .Values.node.cdi }}{{ dig "toolkitReadyFile" "/run/nvidia/validations/toolkit-ready" .Values.node }}{{ end -}}
+{{- end }}
+
 {{/* The part of a pod's spec that the DaemonSet and the patch share. */}}
 {{- define "gputop.nodePod" -}}
 {{- $node := .Values.node -}}
 {{ include "gputop.pod" . }}
 # Without it the driver hides the processes of every other container.
 hostPID: true
+{{- if $node.dra }}
+resourceClaims:
+  - {name: gputop-admin, resourceClaimTemplateName: {{ include "gputop.name" . }}-admin}
+{{- end }}
+{{- if include "gputop.toolkitReadyFile" . }}
+initContainers:
+  - {{ include "gputop.waitForToolkit" . | indent 4 | trim }}
+{{- end }}
 containers:
   - {{ include "gputop.container" . | indent 4 | trim }}
     args:
@@ -67,10 +112,13 @@ containers:
     env:
       - name: GPUTOP_NODE_NAME
         valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+      {{- if not (hasKey (dig "exporter" dict (.Values.settings | default dict)) "restart_without_driver") }}
+      - {name: GPUTOP_RESTART_WITHOUT_DRIVER, value: "true"}
+      {{- end }}
       - {name: NVIDIA_DRIVER_CAPABILITIES, value: utility}
       {{- include "gputop.driverEnv" . | nindent 6 }}
       {{- with $node.extraEnv }}{{ toYaml . | nindent 6 }}{{ end }}
-    resources: {{- toYaml $node.resources | nindent 6 }}
+    resources: {{- include "gputop.nodeResources" (list . $node.resources) | nindent 6 }}
     securityContext:
       readOnlyRootFilesystem: true
       {{- include "gputop.nodeSecurity" (list . ($node.mig | ternary (list "SYS_ADMIN") list)) | nindent 6 }}
@@ -94,7 +142,7 @@ containers:
       {{- include "gputop.driverEnv" . | nindent 6 }}
     ports:
       - {name: metrics, containerPort: 9400}
-    resources: {{- toYaml $node.dcgmExporter.resources | nindent 6 }}
+    resources: {{- include "gputop.nodeResources" (list . $node.dcgmExporter.resources) | nindent 6 }}
     # DCGM's profiling counters need SYS_ADMIN.
     securityContext: {{- include "gputop.nodeSecurity" (list . (list "SYS_ADMIN")) | nindent 6 }}
     volumeMounts: {{- include "gputop.hostMounts" . | nindent 6 }}
@@ -107,6 +155,10 @@ volumes:
   {{- with $node.driverRoot }}
   - name: gputop-driver
     hostPath: {path: {{ quote . }}}
+  {{- end }}
+  {{- with include "gputop.toolkitReadyFile" . }}
+  - name: gputop-toolkit
+    hostPath: {path: {{ dir . | quote }}, type: DirectoryOrCreate}
   {{- end }}
   {{- with $node.extraVolumes }}{{ toYaml . | nindent 2 }}{{ end }}
 {{- end }}
@@ -150,11 +202,6 @@ spec:
         nodeAffinity:
           requiredDuringSchedulingIgnoredDuringExecution:
             nodeSelectorTerms:
-              {{- range $anyOf | default (list nil) }}
-              - matchExpressions:
-                  {{- range prepend $allOf . | compact }}
-                  - {{ toJson . }}
-                  {{- end }}
-              {{- end }}
+              {{- include "gputop.nodeTerms" (list $anyOf $allOf) | trim | nindent 14 }}
       {{- end }}
 {{- end }}

@@ -74,7 +74,9 @@ rules:
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [gputop], verbs: [get, update]}
 {{- include "gputop.binding" (list . "viewer" "ClusterRole" "" $everyone) }}
-{{- range append (.Values.people.proxyNamespaces | default list) .Release.Namespace | uniq }}
+{{- $namespaces := append (.Values.people.proxyNamespaces | default list) .Release.Namespace | uniq }}
+{{- range include "gputop.missingNamespaces" . | fromJsonArray }}{{ $namespaces = without $namespaces . }}{{ end }}
+{{- range $namespaces }}
 {{- include "gputop.binding" (list $ "proxy" "ClusterRole" . $everyone) }}
 {{- if $.Values.people.portForward }}
 {{- include "gputop.binding" (list $ "port-forward" "ClusterRole" . $everyone) }}

@@ -20,10 +20,10 @@
   {{- if $kept }}{{ $groups = append $groups (set . "rules" $kept) }}{{ end }}
 {{- end }}
 {{- else }}
-{{- fail "files/rules is empty. It is a symbolic link to alerts/rules: use a full clone of the repository, or a chart built by `helm package`." }}
+{{- fail "files/rules is empty. It is a symbolic link to alerts/rules: use the chart that `gputop bundle` writes." }}
 {{- end }}
 {{- with keys $changes }}
-{{- fail (printf "Unknown alert in alerts.rules: %s. docs/alerts.md lists the valid names." (join ", " (sortAlpha .))) }}
+{{- fail (printf "Unknown alert in alerts.rules: %s. The chart's files/rules has the valid names." (join ", " (sortAlpha .))) }}
 {{- end }}
 {{- if include "gputop.wanted" (list . $alerts.enabled "PrometheusRule") }}
 apiVersion: monitoring.coreos.com/v1

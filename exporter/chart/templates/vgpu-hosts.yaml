@@ -1,7 +1,7 @@
 {{- $hosts := .Values.vgpuHosts | default dict }}
 {{- if $hosts.enabled }}
 {{- $node := deepCopy .Values.node }}
-{{- range $key, $value := dict "mode" "beside" "runtimeClassName" "" "cdi" false "driverRoot" "" "privileged" true }}
+{{- range $key, $value := dict "mode" "beside" "runtimeClassName" "" "cdi" false "dra" false "driverRoot" "" "privileged" true }}
 {{- $_ := set $node $key $value }}
 {{- end }}
 {{- $library := required "vgpuHosts has no defaults here. Upgrade with --reset-then-reuse-values." $hosts.library }}

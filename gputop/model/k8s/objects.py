@@ -36,8 +36,8 @@ MIRROR_ANNOTATION = "kubernetes.io/config.mirror"
 RESIZABLE = ("cpu", "memory")
 """The resources that an in-place resize can change."""
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
-GPU_MONITOR_NAME = re.compile(r"dcgm-exporter|nvidia-dcgm|nvidia-dra-validator")
-"""The GPU Operator's pods that claim every GPU with admin access under DRA."""
+GPU_MONITOR_NAME = re.compile(r"dcgm-exporter|nvidia-dcgm|nvidia-dra-validator|gputop-node-")
+"""The GPU Operator's pods, and gputop's own, that claim every GPU with admin access under DRA."""
 
 
 class OwnerReference(Wire, frozen=True):
@@ -200,6 +200,7 @@ class ContainerTerminated(Wire, frozen=True):
     exit_code: int = 0
     container_id: str = field(default="", name="containerID")
     finished_at: datetime | None = None
+    started_at: datetime | None = None
 
 
 class ContainerWaiting(Wire, frozen=True):

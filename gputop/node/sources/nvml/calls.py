@@ -5,6 +5,7 @@ from typing import Any
 
 import pynvml
 
+from gputop.node.sources.nvml.protocol import NO_LIBRARY, WRONG_LIBRARY
 from gputop.util.errors import GputopError
 
 _RETRY_UNSUPPORTED_SECONDS = 300
@@ -25,16 +26,10 @@ _LOST = {
 }
 _NOT_LOADED = "The NVIDIA driver is not loaded. Install it, or wait for the driver's pod to start."
 _DRIVER_FAULTS = {
-    pynvml.NVML_ERROR_LIBRARY_NOT_FOUND: (
-        "No NVIDIA driver found: libnvidia-ml.so.1 cannot be loaded. Install the driver; in a container, "
-        "use the NVIDIA runtime with NVIDIA_VISIBLE_DEVICES=all."
-    ),
+    pynvml.NVML_ERROR_LIBRARY_NOT_FOUND: NO_LIBRARY,
     pynvml.NVML_ERROR_DRIVER_NOT_LOADED: _NOT_LOADED,
     pynvml.NVML_ERROR_UNINITIALIZED: _NOT_LOADED,
-    pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH: (
-        "The NVML library and the NVIDIA kernel module differ in version, as after a driver upgrade. "
-        "Recreate this container, or reboot the node."
-    ),
+    pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH: WRONG_LIBRARY,
 }
 NO_ACCESS = (
     "NVML fails with 'Unknown Error' on every GPU, as when a container has lost access to its devices. "
