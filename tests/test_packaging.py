@@ -11,6 +11,8 @@ from pathlib import Path
 
 import pytest
 
+from gputop.install.bundle import write_bundle
+from tests.chart.helm import OPERATOR_KINDS, render
 from tests.lab.processes import wait_for
 from tests.lab.tools import skip_if_quick
 
@@ -19,19 +21,33 @@ QUIET = {"check": True, "capture_output": True}
 
 
 def sources(tmp_path):
+    """A copy of what a clone has, without the tests."""
     folder = tmp_path / "sources"
-    for name in ("gputop", "exporter/gputop_exporter"):
-        shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("pyproject.toml", "README.md", ".gitignore"):
+    for name in ("gputop", "exporter", "alerts", "grafana", "docs"):
+        shutil.copytree(
+            ROOT / name, folder / name, symlinks=True, ignore=shutil.ignore_patterns("__pycache__")
+        )
+    for name in ("pyproject.toml", "README.md", "constraints.txt", ".gitignore"):
         shutil.copy(ROOT / name, folder)
     return folder
 
 
+def built(tmp_path, target):
+    subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", target], cwd=sources(tmp_path), **QUIET)
+    return next((tmp_path / "sources/dist").iterdir())
+
+
 def wheel(tmp_path):
-    subprocess.run(
-        [sys.executable, "-m", "hatchling", "build", "-t", "wheel"], cwd=sources(tmp_path), **QUIET
-    )
-    return next((tmp_path / "sources/dist").glob("*.whl"))
+    return built(tmp_path, "wheel")
+
+
+def sdist(tmp_path):
+    return built(tmp_path, "sdist")
+
+
+def contents(folder):
+    assert not [path for path in folder.rglob("*") if path.is_symlink()]
+    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 def git_url(tmp_path):
@@ -45,8 +61,15 @@ def git_url(tmp_path):
     return f"git+{folder.as_uri()}"
 
 
-@pytest.mark.parametrize("source", [wheel, git_url])
-def test_an_install_runs_the_demo_outside_the_checkout(tmp_path, source):
+def test_the_chart_in_the_sdist_renders(tmp_path):
+    skip_if_quick("a package to be built")
+    shutil.unpack_archive(sdist(tmp_path), tmp_path / "unpacked")
+    (chart,) = tmp_path.glob("unpacked/*/exporter/chart")
+    assert render(*OPERATOR_KINDS, chart=chart) == render(*OPERATOR_KINDS)
+
+
+@pytest.mark.parametrize("source", [wheel, sdist, git_url])
+def test_an_install_writes_the_same_bundle_and_runs_the_demo_outside_the_checkout(tmp_path, source):
     skip_if_quick("a package to be built and installed")
     home = tmp_path / "venv"
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", home], **QUIET)
@@ -69,6 +92,10 @@ def test_an_install_runs_the_demo_outside_the_checkout(tmp_path, source):
         [home / "bin/python", "-c", "import gputop; print(gputop.__file__)"], cwd=home, **QUIET
     )
     assert where.stdout.decode().startswith(str(home))
+
+    subprocess.run([home / "bin/gputop", "bundle", tmp_path / "installed"], cwd=home, **QUIET)
+    write_bundle(tmp_path / "checkout")
+    assert contents(tmp_path / "installed") == contents(tmp_path / "checkout")
 
     page = subprocess.run([home / "bin/gputop-exporter", "--demo", "--once"], cwd=home, **QUIET).stdout
     assert b"gputop_pod_gpu_memory_used_bytes{" in page
