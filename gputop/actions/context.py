@@ -21,7 +21,6 @@ from gputop.model.severity import Severity
 from gputop.plan.caps import NO_CAPS, Caps
 from gputop.plan.steps import Plan
 from gputop.util.errors import GputopError
-from gputop.util.text import printable
 
 T = TypeVar("T")
 DryRun = Literal["none", "client", "server"]
@@ -95,7 +94,7 @@ class ActionContext:
     @property
     def place(self) -> str:
         """The cluster that the action changes, as a phrase for messages."""
-        return "the simulated DEMO cluster" if self.monitor.demo else f"context {printable(self.api.context)}"
+        return self.monitor.place
 
     @property
     def answer_seconds(self) -> float | None:

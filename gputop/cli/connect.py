@@ -60,6 +60,16 @@ def build_monitor(options: Options) -> Monitor:
     return Monitor(settings, cluster, _feeds(feed, api) or [DiscoveryFeed(cluster)])
 
 
+def build_cluster_monitor(options: Options) -> tuple[Monitor, ApiClient]:
+    """Return a Monitor of nodes and pods alone, for a command that needs a cluster but no readings."""
+    monitor = build_monitor(options)
+    if monitor.api is None:
+        raise InputError(f"There is no cluster. {k3s_hint() or 'Give one with --kubeconfig or $KUBECONFIG.'}")
+    if not monitor.demo:
+        monitor.feeds = ()
+    return monitor, monitor.api
+
+
 def _readonly(settings: Settings, readonly: bool) -> Settings:
     return replace(settings, readonly=settings.readonly or readonly)
 

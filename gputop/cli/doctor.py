@@ -12,6 +12,7 @@ from gputop.cli.options import Options, cluster_ref_of, common_options
 from gputop.cli.output import output_option, print_json
 from gputop.deviceplugin.check_file import check_file
 from gputop.feeds.monitor import Monitor
+from gputop.model.cluster_ref import ClusterRef
 from gputop.model.finding import error
 from gputop.render.blocks import with_cluster_flags
 from gputop.util.errors import GputopError
@@ -36,17 +37,26 @@ def doctor(options: Options, output: str, plugin_config: str | None) -> None:
       gputop doctor -o json --objects cluster.json
     """
     if plugin_config is None:
-        monitor = build_monitor(options)
-        ref = ref_for_advice(options, monitor)
-        report = asyncio.run(_check_cluster(monitor, options.namespace))
+        report = run_doctor(options, output)
     else:
-        ref = cluster_ref_of(options)
         report = DoctorReport(findings=by_severity(check_file(plugin_config)))
+        _print_report(report, cluster_ref_of(options), output)
+    sys.exit(1 if report.failed else 0)
+
+
+def run_doctor(options: Options, output: str = "table") -> DoctorReport:
+    """Check the cluster, and print and return the report."""
+    monitor = build_monitor(options)
+    report = asyncio.run(_check_cluster(monitor, options.namespace))
+    _print_report(report, ref_for_advice(options, monitor), output)
+    return report
+
+
+def _print_report(report: DoctorReport, ref: ClusterRef, output: str) -> None:
     if output == "json":
         print_json(report)
     else:
         print_blocks(with_cluster_flags(ref, show_doctor_report(report)))
-    sys.exit(1 if report.failed else 0)
 
 
 async def _check_cluster(monitor: Monitor, namespace: str | None) -> DoctorReport:

@@ -24,6 +24,7 @@ COMMANDS = {
     "advise": ("advise", "Estimate how many more sessions fit, and how many replicas to set."),
     "report": ("report", "Summarise past GPU use by namespace, workload or label."),
     **{spec.name: ("actions", spec.summary) for spec in ACTIONS.values()},
+    "install": ("install", "Install or upgrade the exporters, alerts and dashboards with Helm."),
     "bundle": ("bundle", "Write the chart, manifests, alerts, dashboards and the image's build context."),
     "completion": ("completion", "Print the shell completion script."),
 }

@@ -1,27 +1,22 @@
 """An action on the command line: the preview, the confirmation, the run with its signals, and the result."""
 
 import asyncio
-import os
 import signal
-import sys
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from typing import Any
-
-import click
 
 from gputop.actions.base import Action
 from gputop.actions.json_report import Outcome, action_report
 from gputop.actions.preview import CANCELLED, FAILED, Preview, Progress
 from gputop.actions.results import RunResult
+from gputop.cli.confirm import confirm
 from gputop.cli.connect import build_monitor
 from gputop.cli.options import Options
 from gputop.cli.output import print_json, say, warn
 from gputop.cli.signals import on_stop_signals, outlast_the_terminal
 from gputop.model.severity import Severity
 from gputop.plan.steps import Plan
-from gputop.util.errors import GputopError
-from gputop.util.threads import in_background
+from gputop.util.errors import GputopError, RefusedError
 
 
 def run_action(
@@ -94,12 +89,12 @@ class _Command:
             self._print_preview(preview)
         if preview.refusals:
             self._print_json(plan, "refused", FAILED)
-            raise GputopError("Refused, and nothing was changed:\n  " + "\n  ".join(preview.refusals))
+            raise RefusedError(preview.refusals)
         if not will_run:
             outcome: Outcome = "planned" if preview.writes else "nothing_to_do"
             self._print_json(plan, "stuck" if preview.code else outcome, preview.code)
             return preview.code
-        if will_ask and not await self._confirm():
+        if will_ask and not await confirm(action.place):
             self._print_json(plan, "declined", FAILED)
             warn("Nothing was changed.")
             return FAILED
@@ -143,13 +138,3 @@ class _Command:
     def _print_step(self, step: Progress) -> None:
         print_line = warn if step.severity in (Severity.WARNING, Severity.ERROR) else self._say
         print_line(step.line or f"{step.subject} {step.text}")
-
-    async def _confirm(self) -> bool:
-        """Ask the user to confirm. A thread reads the answer, so that the watches stay current meanwhile."""
-        if sys.stdin is None or not sys.stdin.isatty():
-            raise GputopError("Nothing was changed: there is no terminal to ask on. Add --yes, or --dry-run.")
-        click.echo(f"Go ahead in {self._action.place}? [y/N] ", nl=False, err=True)
-        with suppress(OSError):
-            answer = await in_background(os.read, sys.stdin.fileno(), 1024)
-            return answer.strip().lower() in (b"y", b"yes")
-        return False

@@ -16,7 +16,7 @@ from gputop.kube.lookup import OptionalList, list_optional
 from gputop.model.fleet import Fleet
 from gputop.model.k8s.objects import ObjectMeta
 
-_HELM_RELEASE = "meta.helm.sh/release-name"
+HELM_RELEASE = "meta.helm.sh/release-name"
 _NVIDIA_CHART = re.compile(r"nvidia-device-plugin-(v?\d.*)")
 _SHARING_CONFIG = re.compile(r"^[\s{\"]*sharing\"?\s*:[\s\S]*replicas", re.MULTILINE | re.IGNORECASE)
 
@@ -137,11 +137,11 @@ def install_of(daemonset: DaemonSet) -> PluginInstall | None:
         install = replace(
             install,
             kind="helm",
-            owner=meta.annotations.get(_HELM_RELEASE)
+            owner=meta.annotations.get(HELM_RELEASE)
             or meta.labels.get("app.kubernetes.io/instance", meta.name),
             chart_version=chart[1],
             release_namespace=meta.annotations.get("meta.helm.sh/release-namespace", ""),
-            managed_by=_gitops_owner(meta),
+            managed_by=gitops_owner(meta),
         )
     if not managers:
         name, key = _mounted(pod, plugin, _config_file(plugin))
@@ -169,7 +169,7 @@ def install_of(daemonset: DaemonSet) -> PluginInstall | None:
     )
 
 
-def _gitops_owner(meta: ObjectMeta) -> str:
+def gitops_owner(meta: ObjectMeta) -> str:
     """Return the Flux or Argo CD object that has marked this one as its own, if any."""
     for group, kind in (("helm", "HelmRelease"), ("kustomize", "Kustomization")):
         if name := meta.labels.get(f"{group}.toolkit.fluxcd.io/name"):
@@ -181,8 +181,8 @@ def _gitops_owner(meta: ObjectMeta) -> str:
 
 def _manager_of(meta: ObjectMeta) -> str:
     """Return the GitOps object or the Helm release that the object comes from, if any."""
-    release = meta.annotations.get(_HELM_RELEASE)
-    return _gitops_owner(meta) or (f"the values of Helm release {release}" if release else "")
+    release = meta.annotations.get(HELM_RELEASE)
+    return gitops_owner(meta) or (f"the values of Helm release {release}" if release else "")
 
 
 def _with_companions(install: PluginInstall, own: DaemonSet, others: Sequence[DaemonSet]) -> PluginInstall:
@@ -193,7 +193,7 @@ def _with_companions(install: PluginInstall, own: DaemonSet, others: Sequence[Da
             other.name
             for other in others
             if other.namespace == own.namespace
-            and other.metadata.annotations.get(_HELM_RELEASE) == own.metadata.annotations.get(_HELM_RELEASE)
+            and other.metadata.annotations.get(HELM_RELEASE) == own.metadata.annotations.get(HELM_RELEASE)
             and any(container.name.startswith(program) for container in other.spec.template.spec.containers)
         )
         return next(names, "")
@@ -256,7 +256,7 @@ async def _with_config_map(api: ApiClient, install: PluginInstall) -> PluginInst
         install,
         data=found.data,
         # Argo CD renders a chart without a release, so only the chart's label tells.
-        helm_owns_map=_HELM_RELEASE in meta.annotations or "helm.sh/chart" in meta.labels,
+        helm_owns_map=HELM_RELEASE in meta.annotations or "helm.sh/chart" in meta.labels,
         map_managed_by=_manager_of(meta),
     )
 

@@ -2,9 +2,11 @@
 
 from functools import cached_property
 
+from msgspec import field
+
 from gputop.model.base import Wire
-from gputop.model.k8s.objects import KubeObject, Node
-from gputop.model.k8s.pod_spec import Named
+from gputop.model.k8s.objects import KubeObject, Node, ObjectMeta
+from gputop.model.k8s.pod_spec import HostPath, Named
 from gputop.model.k8s.scheduling import Affinity, NodeSelector, NodeTerm, Toleration
 from gputop.model.k8s.selector import Requirement
 
@@ -50,8 +52,8 @@ class _Cdi(Wire, frozen=True):
     nri_plugin_enabled: bool = False
 
 
-class _DcgmExporter(Wire, frozen=True):
-    """A ClusterPolicy's `spec.dcgmExporter`."""
+class _Component(Wire, frozen=True):
+    """A ClusterPolicy's `spec.dcgmExporter` or `spec.toolkit`."""
 
     env: tuple[Variable, ...] | None = None
 
@@ -62,7 +64,8 @@ class _PolicySpec(Wire, frozen=True):
     device_plugin: _PluginSpec = _PluginSpec()
     mig: _MigSpec = _MigSpec()
     cdi: _Cdi = _Cdi()
-    dcgm_exporter: _DcgmExporter = _DcgmExporter()
+    dcgm_exporter: _Component = _Component()
+    toolkit: _Component = _Component()
 
 
 class _PolicyStatus(Wire, frozen=True):
@@ -117,9 +120,10 @@ class _ConfigMapSource(Named, frozen=True):
 
 
 class _Volume(Named, frozen=True):
-    """A pod's volume. Only ConfigMap sources are decoded."""
+    """A pod's volume. Only ConfigMap and hostPath sources are decoded."""
 
     config_map: _ConfigMapSource | None = None
+    host_path: HostPath | None = None
 
 
 class PodSpec(Wire, frozen=True):
@@ -131,12 +135,14 @@ class PodSpec(Wire, frozen=True):
     tolerations: tuple[Toleration, ...] = ()
     node_selector: dict[str, str] | None = None
     affinity: Affinity | None = None
+    runtime_class_name: str = ""
 
 
 class _PodTemplate(Wire, frozen=True):
     """A DaemonSet's `spec.template`."""
 
     spec: PodSpec = PodSpec()
+    metadata: ObjectMeta = field(default_factory=ObjectMeta)
 
 
 class _PodSelector(Wire, frozen=True):

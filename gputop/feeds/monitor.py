@@ -18,6 +18,7 @@ from gputop.model.settings import Settings
 from gputop.model.snapshot import Verdict
 from gputop.slo.gpu_targets import judge_sessions, judge_utilization
 from gputop.util.clock import SYSTEM_CLOCK, Clock
+from gputop.util.text import printable
 
 MAX_EVENTS = 1000
 
@@ -61,6 +62,13 @@ class Monitor:
         if self.demo:
             return ClusterRef(demo=True)
         return self.api.ref if self.api else ClusterRef()
+
+    @property
+    def place(self) -> str:
+        """The cluster, as a phrase for messages."""
+        if self.demo:
+            return "the simulated DEMO cluster"
+        return f"context {printable(self.api.context)}" if self.api else "no cluster"
 
     def start(self) -> Self:
         """Start the informer and the feeds as background tasks. `aclose` stops them."""

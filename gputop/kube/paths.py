@@ -46,7 +46,7 @@ def collection_path(version: str, resource: str, namespace: str = "") -> str:
 def plural_of(kind: str) -> str:
     """Return the resource name of a kind, by the rule that all built-in kinds follow."""
     word = kind.lower()
-    if word == "endpoints":
+    if word in ("endpoints", "securitycontextconstraints"):
         return word
     if word.endswith("y") and not word.endswith(("ay", "ey", "oy")):
         return word[:-1] + "ies"

@@ -78,6 +78,11 @@ def _gpu_label(node: Node) -> str:
     for key in (*_MANUFACTURER_LABELS, *_MODEL_LABELS):
         if node.metadata.labels.get(key, "").lower() not in ("", "false", "none"):
             return key
+    return nvidia_type_label(node)
+
+
+def nvidia_type_label(node: Node) -> str:
+    """Return the key of the node's instance type label, if every machine of that type has NVIDIA GPUs."""
     return _type_label(node) if _NVIDIA_TYPES.fullmatch(instance_type(node)) else ""
 
 

@@ -1,5 +1,7 @@
 """The base classes of every error that gputop shows to a user."""
 
+from collections.abc import Iterable
+
 
 class GputopError(Exception):
     """An expected failure. Its message is a line or two with the cause and the fix."""
@@ -7,6 +9,13 @@ class GputopError(Exception):
 
 class InputError(GputopError, ValueError):
     """A value, file or HTTP response that cannot be read or parsed."""
+
+
+class RefusedError(GputopError):
+    """A write that gputop will not begin, with every reason."""
+
+    def __init__(self, reasons: Iterable[str]) -> None:
+        super().__init__("\n  ".join(("Refused, and nothing was changed:", *reasons)))
 
 
 def cause_of(error: BaseException) -> str:

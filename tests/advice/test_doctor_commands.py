@@ -1,8 +1,5 @@
 """The commands that doctor's checks of nodes and pods print, run in a shell against a real API server."""
 
-import os
-import subprocess
-
 import pytest
 
 from gputop.model.k8s.pod_spec import DRIVER_CAPABILITIES
@@ -23,30 +20,20 @@ from tests.advice.objects import (
     thing,
     with_pod_spec,
 )
-from tests.chart.helm import CHART, ROOT, helm
+from tests.chart.helm import CHART, helm
+from tests.install.shell import Shell
 from tests.lab.controlplane import is_ready
 from tests.lab.exporter import GpuNode
 from tests.lab.processes import wait_for
-from tests.lab.tools import tool
 
 
 @pytest.fixture
 def shell(cluster, tmp_path):
-    """Run a line as a user would, in a folder that has the chart."""
-    (tmp_path / "bin").mkdir()
-    for name in ("kubectl", "helm"):
-        (tmp_path / "bin" / name).symlink_to(tool(name))
-    (tmp_path / "exporter").symlink_to(ROOT / "exporter")
-    env = {
-        "PATH": f"{tmp_path}/bin:{os.defpath}",
-        "HOME": str(tmp_path),
-        "KUBE_EDITOR": "true",
-        "KUBECONFIG": str(cluster.kubeconfig),
-    }
+    """Run a line as a user would. An install is confirmed, and not waited for."""
+    users = Shell(tmp_path, cluster.kubeconfig)
 
     def run(line, allowed_error=None):
-        assert line
-        done = subprocess.run(["sh", "-ec", line], cwd=tmp_path, env=env, capture_output=True, text=True)
+        done = users.run(line.replace(" install -n", " install --yes --no-wait -n"), check=False)
         assert done.returncode == 0 or (allowed_error and allowed_error in done.stderr), (line, done.stderr)
         return done.stdout
 

@@ -16,7 +16,7 @@ def exporter(labels):
     return {
         "apiVersion": "v1",
         "kind": "Pod",
-        "metadata": {"name": "exporter", "namespace": "gputop", "labels": labels},
+        "metadata": {"name": "exporter", "namespace": "watch", "labels": labels},
         "spec": {"nodeName": "vh", "hostPID": True, "containers": [container]},
     }
 
@@ -24,9 +24,13 @@ def exporter(labels):
 @pytest.mark.parametrize(
     ("labels", "pods", "words"),
     [
-        (LABELLED, [], ["--install gputop", "--reset-then-reuse-values --set vgpuHosts.enabled=true"]),
-        ({}, [exporter({})], ["label node vh", "upgrade mon", "vgpuHosts.enabled=true"]),
-        (LABELLED, [exporter({"gputop.io/daemonset": "vgpu-hosts"})], ["upgrade mon", "vgpuHosts.library="]),
+        (LABELLED, [], ["gputop install --set vgpuHosts.enabled=true"]),
+        ({}, [exporter({})], ["label node vh", "gputop install -n watch", "vgpuHosts.enabled=true"]),
+        (
+            LABELLED,
+            [exporter({"gputop.io/daemonset": "vgpu-hosts"})],
+            ["gputop install -n watch", "vgpuHosts.library="],
+        ),
     ],
 )
 def test_the_fix_is_the_charts_daemonset_for_vgpu_hosts(tmp_path, labels, pods, words):

@@ -4,71 +4,42 @@ import asyncio
 from collections.abc import Iterator, Mapping, Sequence
 from shlex import quote
 
+from gputop.advice.doctor.install_command import INSTALL
 from gputop.kube.client import ApiClient
 from gputop.kube.lookup import list_optional
-from gputop.model.base import Wire
 from gputop.model.finding import Finding, skipped, warning
 from gputop.model.k8s.objects import KubeObject
-from gputop.model.k8s.selector import Requirement, Selector
+from gputop.model.k8s.prometheus_operator import MONITORING_API, SELECTOR_PREFIXES, Prometheus, label_changes
+from gputop.model.k8s.selector import Selector
 
-_GROUP = "/apis/monitoring.coreos.com/v1"
-_KINDS = {"podmonitors": "podMonitor", "servicemonitors": "serviceMonitor", "prometheusrules": "rule"}
 _SUBJECT = "Prometheus's choice of monitors and rules"
 
 
-class _PrometheusSpec(Wire, frozen=True):
-    """The selectors in the spec of a Prometheus resource."""
-
-    pod_monitor_selector: Selector | None = None
-    pod_monitor_namespace_selector: Selector | None = None
-    service_monitor_selector: Selector | None = None
-    service_monitor_namespace_selector: Selector | None = None
-    rule_selector: Selector | None = None
-    rule_namespace_selector: Selector | None = None
-
-    def selectors(self, resource: str) -> tuple[Selector | None, Selector | None]:
-        """Return the object selector and the namespace selector for this resource.
-
-        An unset object selector matches nothing. An unset namespace selector matches only the Prometheus's
-        own namespace.
-        """
-        return {
-            "podmonitors": (self.pod_monitor_selector, self.pod_monitor_namespace_selector),
-            "servicemonitors": (self.service_monitor_selector, self.service_monitor_namespace_selector),
-            "prometheusrules": (self.rule_selector, self.rule_namespace_selector),
-        }[resource]
-
-
-class _Prometheus(KubeObject, frozen=True):
-    """A Prometheus resource of the Prometheus Operator."""
-
-    spec: _PrometheusSpec = _PrometheusSpec()
-
-
-async def check_monitoring(api: ApiClient | None) -> list[Finding]:
-    servers = await list_optional(api, f"{_GROUP}/prometheuses", _Prometheus)
+async def check_monitoring(api: ApiClient | None, install: str = INSTALL) -> list[Finding]:
+    """`install` is the command that installs gputop in this cluster, or upgrades it."""
+    servers = await list_optional(api, f"{MONITORING_API}/prometheuses", Prometheus)
     if not servers.items:
         why = "" if servers.absent else servers.missing
         return [skipped("prometheus", _SUBJECT, why or "no Prometheus Operator resources were found")]
     namespaces, *lists = await asyncio.gather(
         list_optional(api, "/api/v1/namespaces", KubeObject),
-        *(list_optional(api, f"{_GROUP}/{kind}", KubeObject) for kind in _KINDS),
+        *(list_optional(api, f"{MONITORING_API}/{kind}", KubeObject) for kind in SELECTOR_PREFIXES),
     )
     if errors := [found.missing for found in lists if found.missing and not found.absent]:
         return [skipped("prometheus", _SUBJECT, errors[0])]
     gputop_objects = [
         (resource, obj)
-        for resource, found in zip(_KINDS, lists, strict=True)
+        for resource, found in zip(SELECTOR_PREFIXES, lists, strict=True)
         for obj in found.items
         if "gputop" in obj.name + obj.metadata.labels.get("app.kubernetes.io/name", "")
     ]
     if not gputop_objects:
-        fix = (
-            "helm upgrade --install gputop exporter/chart -n gputop --create-namespace --reuse-values "
-            "--set monitors.enabled=true,alerts.enabled=true"
-        )
         message = "The cluster has no PodMonitor, ServiceMonitor or PrometheusRule for gputop."
-        return [warning("prometheus", _SUBJECT, message, fix)]
+        return [
+            warning(
+                "prometheus", _SUBJECT, message, f"{install} --set monitors.enabled=true,alerts.enabled=true"
+            )
+        ]
     labels = {namespace.name: namespace.metadata.labels for namespace in namespaces.items}
     return [
         finding
@@ -80,7 +51,7 @@ async def check_monitoring(api: ApiClient | None) -> list[Finding]:
 def _check_selected(
     resource: str,
     obj: KubeObject,
-    servers: Sequence[_Prometheus],
+    servers: Sequence[Prometheus],
     namespace_labels: Mapping[str, Mapping[str, str]],
 ) -> Iterator[Finding]:
     """Check that some Prometheus selects the object. If none does, report what the closest one requires."""
@@ -103,11 +74,11 @@ def _check_selected(
 
 
 def _unmet_selectors(
-    server: _Prometheus, resource: str, obj: KubeObject, namespace_labels: Mapping[str, Mapping[str, str]]
+    server: Prometheus, resource: str, obj: KubeObject, namespace_labels: Mapping[str, Mapping[str, str]]
 ) -> Iterator[tuple[str, str]]:
     """Yield each reason why this Prometheus does not select the object, with the command that fixes it."""
     selector, namespace_selector = server.spec.selectors(resource)
-    field, namespace = _KINDS[resource], quote(obj.namespace)
+    field, namespace = SELECTOR_PREFIXES[resource], quote(obj.namespace)
 
     def select_all(name: str) -> str:
         """Return the command that makes the selector `name` match everything."""
@@ -137,14 +108,5 @@ def _unmet_selectors(
 
 def _missing_labels(selector: Selector, labels: Mapping[str, str]) -> str:
     """Return the `kubectl label` arguments that satisfy the selector: `key=value` sets, `key-` removes."""
-    requirements = [Requirement(key, "In", (value,)) for key, value in selector.match_labels.items()]
-    arguments = []
-    for requirement in (*requirements, *selector.match_expressions):
-        if requirement.matches(labels):
-            continue
-        if requirement.operator in ("In", "Exists"):
-            value = requirement.values[0] if requirement.values else ""
-            arguments.append(f"{requirement.key}={value or 'true'}")
-        else:
-            arguments.append(f"{requirement.key}-")
-    return " ".join(map(quote, arguments))
+    changes = label_changes(selector, labels).items()
+    return " ".join(quote(f"{key}-" if value is None else f"{key}={value}") for key, value in changes)

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from gputop.advice.doctor.allocation import check_allocation_policy
 from gputop.advice.doctor.dcgm_names import check_dcgm_names
 from gputop.advice.doctor.gpu_resources import check_gpu_resources
+from gputop.advice.doctor.install_command import install_command
 from gputop.advice.doctor.monitoring import check_monitoring
 from gputop.advice.doctor.nodes import check_nodes
 from gputop.advice.doctor.plugin_coverage import PluginCoverage
@@ -56,7 +57,7 @@ async def run_checks(monitor: Monitor, fleet: Fleet, namespace: str | None) -> D
     objects, permissions, monitoring = await asyncio.gather(
         read_install_objects(monitor.api),
         check_permissions(monitor, fleet),
-        check_monitoring(monitor.api),
+        check_monitoring(monitor.api, install_command(fleet)),
     )
     installs, specs = await installs_in(objects, monitor.api, fleet), specs_of(objects)
     coverage = PluginCoverage(fleet, installs.found, specs)

@@ -1,15 +1,17 @@
 """Checks of gputop's own set-up: its feeds, its exporters and the user's RBAC permissions."""
 
 import asyncio
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from shlex import quote
 
 from gputop.actions.registry import ACTIONS
 from gputop.advice.doctor.components import logs_of, unhealthy_pods
-from gputop.advice.doctor.driver_access import driver_access_fix, upgrade_command
+from gputop.advice.doctor.driver_access import driver_access_fix
+from gputop.advice.doctor.exporter_coverage import explain_uncovered, node_exporters
+from gputop.advice.doctor.install_command import INSTALL, install_command, upgrade_command
 from gputop.advice.doctor.specs import NO_SPECS, ClusterSpecs
-from gputop.advice.doctor.vgpu_hosts import install_fix, library_fix
-from gputop.feeds.discovery import DiscoveryFeed, exporter_port, is_cluster_exporter
+from gputop.advice.doctor.vgpu_hosts import library_fix
+from gputop.feeds.discovery import DiscoveryFeed, exporter_port
 from gputop.feeds.monitor import Monitor
 from gputop.feeds.store import EMPTY_METRICS
 from gputop.kube.client import ApiClient
@@ -21,7 +23,6 @@ from gputop.model.operator_state import OPERANDS_LABEL
 from gputop.model.snapshot import BLIND
 from gputop.util.text import name_list
 
-INSTALL = "helm upgrade --install gputop exporter/chart -n gputop --create-namespace"
 _SOURCE_FAILURES = {
     "nvml": ("The exporter cannot read the driver", "{driver_access}"),
     "kubelet": (
@@ -74,30 +75,36 @@ def check_feeds(monitor: Monitor, fleet: Fleet, specs: ClusterSpecs = NO_SPECS) 
         yield warning(
             "feed", "nodes", "No GPU node was found.", "kubectl get nodes -L nvidia.com/gpu.present"
         )
-    unread: dict[tuple[str, str], list[str]] = {}
+    unread: dict[str, list[NodeView]] = {}
     for view in fleet.nodes:
         if view.foreign:
             message = "Its readings do not match this cluster's nodes and pods."
             yield error("feed", f"node {view.name}", message, "Choose the matching --context or selector.")
         elif not view.gpus and view.inventory.sharing.traits.has_host_driver and not _is_off(view):
             why = view.error or ("they are stale" if view.stale else "the feed has none")
-            unread.setdefault((why.rstrip("."), install_fix(view, INSTALL)), []).append(view.name)
+            unread.setdefault(why.rstrip("."), []).append(view)
         yield from _check_exporter(view, specs)
     if unread and not monitor.feeds:
         yield skipped("feed", "readings", "no feed is configured", "Add --exporter, --dcgm or --prometheus.")
         unread.clear()
-    for (why, fix), names in unread.items():
-        yield warning(
-            "feed",
-            f"node {name_list(names)}",
-            f"There are no readings, so GPU usage is unknown: {why}.",
-            fix,
-        )
-    if dcgm_only := [view.name for view in fleet.nodes if view.gpus and not view.capabilities.measures_pods]:
-        message = "The only source is dcgm-exporter, which reports little or no per-pod usage."
-        yield info("feed", f"node {name_list(dcgm_only)}", message, INSTALL)
+    yield from _check_coverage(fleet, unread, specs)
     for pod, reason in unhealthy_pods([pod for pod in fleet.all_pods() if exporter_port(pod)]):
         yield error("exporter", f"pod {pod.key}", f"It is unhealthy: {reason}.", logs_of(pod))
+
+
+def _check_coverage(
+    fleet: Fleet, unread: Mapping[str, Sequence[NodeView]], specs: ClusterSpecs
+) -> Iterator[Finding]:
+    """Report the nodes with no readings, which `unread` has by cause, or with dcgm-exporter's alone."""
+    install = install_command(fleet)
+    for why, views in unread.items():
+        for names, cause, fix in explain_uncovered(views, specs, install):
+            message = f"There are no readings, so GPU usage is unknown: {why}.{cause}"
+            yield warning("feed", f"node {name_list(names)}", message, fix)
+    dcgm_only = (view for view in fleet.nodes if view.gpus and not view.capabilities.measures_pods)
+    for names, cause, fix in explain_uncovered(dcgm_only, specs, install):
+        message = f"The only source is dcgm-exporter, which reports little or no per-pod usage.{cause}"
+        yield info("feed", f"node {name_list(names)}", message, fix)
 
 
 def _is_off(view: NodeView) -> bool:
@@ -108,9 +115,7 @@ def _is_off(view: NodeView) -> bool:
 def _check_exporter(view: NodeView, specs: ClusterSpecs) -> Iterator[Finding]:
     """Check that the node's exporter has hostPID and can read its sources, and report its problems."""
     subject = f"node {view.name}"
-    pods = [
-        pod for pod in view.pods if exporter_port(pod) and not is_cluster_exporter(pod) and not pod.finished
-    ]
+    pods = node_exporters(view)
     if pods and not pods[0].spec.host_pid:
         message = (
             f"The exporter {pods[0].key} lacks hostPID, so the driver hides other pods' processes from it."

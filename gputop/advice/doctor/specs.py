@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from gputop.deviceplugin.discover import InstallObjects
 from gputop.deviceplugin.install import PluginInstall
-from gputop.deviceplugin.objects import ClusterPolicy, DaemonSet
+from gputop.deviceplugin.objects import ClusterPolicy, DaemonSet, variables_of
 
 
 class ClusterSpecs(NamedTuple):
@@ -18,6 +18,16 @@ class ClusterSpecs(NamedTuple):
         """Return the DaemonSets of these device plugin installs."""
         keys = {(install.namespace, install.daemonset) for install in installs}
         return [daemonset for daemonset in self.daemonsets if (daemonset.namespace, daemonset.name) in keys]
+
+    def toolkit_daemonsets(self) -> list[DaemonSet]:
+        return [daemonset for daemonset in self.daemonsets if "nvidia-container-toolkit" in daemonset.name]
+
+    def toolkit_variable(self, name: str) -> str:
+        """Return an environment variable of NVIDIA's container toolkit. It is empty if it is not set."""
+        if self.policy and (value := variables_of(self.policy.spec.toolkit.env or ()).get(name)):
+            return value
+        containers = (container for each in self.toolkit_daemonsets() for container in each.containers)
+        return next(filter(None, (container.variable(name) for container in containers)), "")
 
 
 NO_SPECS = ClusterSpecs()

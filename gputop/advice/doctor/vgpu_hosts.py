@@ -2,7 +2,7 @@
 
 from shlex import quote
 
-from gputop.advice.doctor.driver_access import upgrade_command
+from gputop.advice.doctor.install_command import upgrade_command
 from gputop.feeds.discovery import exporter_port, is_cluster_exporter
 from gputop.model.fleet import NodeView
 from gputop.model.k8s.objects import Pod
@@ -10,7 +10,7 @@ from gputop.model.sharing.mode_table import SharingMode
 
 _CHART_LABELS = {"nvidia.com/gpu.workload.config": "vm-vgpu", "nvidia.com/gpu.deploy.vgpu-manager": "true"}
 """The default of `vgpuHosts.labels`."""
-_ENABLE = "--reset-then-reuse-values --set vgpuHosts.enabled=true"
+_ENABLE = "--set vgpuHosts.enabled=true"
 
 
 def install_fix(view: NodeView, install: str) -> str:
@@ -29,7 +29,7 @@ def library_fix(view: NodeView, exporter: Pod | None) -> str:
         return ""
     if exporter and exporter.metadata.labels.get("gputop.io/daemonset") == "vgpu-hosts":
         return f"{upgrade_command(exporter)} --set vgpuHosts.library=PATH  # of the node's libnvidia-ml.so.1"
-    return _labelled(view, upgrade_command(exporter).replace("--reuse-values", _ENABLE))
+    return _labelled(view, f"{upgrade_command(exporter)} {_ENABLE}")
 
 
 def _labelled(view: NodeView, command: str) -> str:

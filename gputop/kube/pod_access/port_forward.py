@@ -19,7 +19,7 @@ from typing import Any
 import httpx
 
 from gputop.kube.pod_access.messages import ForwardError, PodRequest, PodResponse
-from gputop.util.errors import cause_of
+from gputop.util.errors import cause_of, missing_module_message
 from gputop.util.threads import in_background
 
 _CHUNK_BYTES = 1 << 16
@@ -56,7 +56,11 @@ async def get_through(upgraded: httpx.Response, request: PodRequest) -> PodRespo
 
 
 def _get(thread_end: socket.socket, request: PodRequest) -> PodResponse:
-    from gputop.kube.pod_access.forward_thread import get
+    try:
+        from gputop.kube.pod_access.forward_thread import get
+    except ModuleNotFoundError as error:
+        thread_end.close()
+        raise ForwardError(missing_module_message(error)) from None
 
     try:
         return get(thread_end, request)

@@ -1,10 +1,11 @@
 """Recognises the taints that controllers set and remove, which nobody should tolerate or remove by hand."""
 
 import re
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from gputop.model.k8s.objects import Node
-from gputop.model.k8s.scheduling import STEERING_TAINT, Taint
+from gputop.model.k8s.scheduling import STEERING_TAINT, Taint, Toleration
 
 KARPENTER = "Karpenter"
 CLUSTER_AUTOSCALER = "the cluster autoscaler"
@@ -103,6 +104,11 @@ def lasting_taints(node: Node) -> list[Taint]:
         for taint in node.spec.taints
         if taint.effect != "PreferNoSchedule" and taint_owner(taint) is None
     ]
+
+
+def untolerated_taints(node: Node, tolerations: Sequence[Toleration]) -> list[Taint]:
+    """Return those of the node's lasting taints that none of the tolerations covers."""
+    return [taint for taint in lasting_taints(node) if not any(each.tolerates(taint) for each in tolerations)]
 
 
 def removed_by(node: Node) -> str:

@@ -1,7 +1,7 @@
 """dcgm-exporter as a source: find its pod, scrape it, and detect frozen metrics."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import httpx
@@ -22,11 +22,15 @@ FROZEN_SECONDS = 180
 """Six of dcgm-exporter's default collection intervals."""
 
 
+def is_dcgm_exporter(labels: Mapping[str, str]) -> bool:
+    """True for the labels of a dcgm-exporter pod from NVIDIA's chart or the GPU Operator."""
+    from_chart = labels.get("app.kubernetes.io/name") == "dcgm-exporter"
+    return from_chart or labels.get("app", "").startswith("nvidia-dcgm-exporter")
+
+
 def dcgm_port(pod: Pod) -> int | None:
     """The port of a dcgm-exporter pod, from NVIDIA's chart or the GPU Operator; None for any other pod."""
-    labels = pod.metadata.labels
-    from_chart = labels.get("app.kubernetes.io/name") == "dcgm-exporter"
-    if not from_chart and not labels.get("app", "").startswith("nvidia-dcgm-exporter"):
+    if not is_dcgm_exporter(pod.metadata.labels):
         return None
     ports = (port for container in pod.spec.containers for port in container.ports)
     return next((port.container_port for port in ports if port.name in ("metrics", "gpu-metrics")), 9400)
