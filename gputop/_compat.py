@@ -210,7 +210,8 @@ FORWARDS = {
     ),
     "gputop.advice.doctor.nodes": Forward("gputop.advice.doctor.nodes", {"troubled": "unhealthy_pods"}),
     "gputop.advice.doctor.own": Forward(
-        "gputop.advice.doctor.self_check", {"check_rights": "check_permissions"}
+        "gputop.advice.doctor.self_check",
+        {"check_rights": "gputop.advice.doctor.permissions:check_permissions"},
     ),
     "gputop.advice.doctor.run": Forward(
         "gputop.advice.doctor.run",

@@ -79,6 +79,8 @@ class DiscoveryFeed(Feed):
         self._local_node: str | None = None
         self._forbidden_at: dict[str, float] = {}
         """When the pod proxy last returned 403, by namespace."""
+        self.passed_over: dict[str, NodeSnapshot] = {}
+        """By node, the snapshot of an exporter that reads no GPU, so that the next source was tried."""
 
     async def run(self, store: ReadingStore) -> None:
         await store.objects_ready()
@@ -114,6 +116,8 @@ class DiscoveryFeed(Feed):
                 self._drop(name, store)
                 continue
             self._sources[name] = found
+            if "exporter" not in found:
+                self.passed_over.pop(name, None)
             may_have_gpus = node is None or is_gpu_node(node)
             if may_have_gpus and (found or name == self._local_node):
                 self._scheduler.add(name)
@@ -132,6 +136,7 @@ class DiscoveryFeed(Feed):
         self._scheduler.remove(name)
         self._sources.pop(name, None)
         self._failed_at.pop(name, None)
+        self.passed_over.pop(name, None)
         self._attributor.forget(name)
         store.forget(name)
 
@@ -177,7 +182,9 @@ class DiscoveryFeed(Feed):
         snapshot = parse_snapshot(data, "the response")
         if isinstance(snapshot, NodeSnapshot):
             if not last and not any(gpu.up and not gpu.silent for gpu in snapshot.gpus):
+                self.passed_over[name] = snapshot
                 raise GputopError("it cannot read any GPU.")
+            self.passed_over.pop(name, None)
             snapshot = replace(snapshot, node=name)
         store_snapshot(snapshot, store, expiry)
 

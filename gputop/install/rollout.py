@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import NamedTuple
 
-from gputop.advice.doctor.components import logs_of, unhealthy_pods
+from gputop.advice.doctor.components import STARTING_REASONS, logs_of, unhealthy_pods
 from gputop.advice.doctor.install_command import release_selector
 from gputop.feeds.monitor import Monitor
 from gputop.install.plan import InstallPlan
@@ -57,6 +57,12 @@ class Rollout(NamedTuple):
     def __str__(self) -> str:
         return f"{self.kind} {self.workload.name}: {self.ready} of {self.wanted} Ready"
 
+    @property
+    def progress(self) -> str:
+        """The counts, with the reason why a pod is not Ready unless it is just starting."""
+        troubles = (f" ({reason})" for _, reason in self.unhealthy if reason not in STARTING_REASONS)
+        return f"{self}{next(troubles, '')}"
+
 
 class RolloutWatch:
     """Follows one release. Make it before Helm runs, so that it can tell the new pods from the old."""
@@ -83,7 +89,7 @@ class RolloutWatch:
                     ) from None
             else:
                 for rollout in rollouts:
-                    line = f"{rollout}{f' ({rollout.unhealthy[0][1]})' if rollout.unhealthy else ''}"
+                    line = rollout.progress
                     if reported.get(rollout.workload.name) != line and (rollout.done or rollout.wanted):
                         reported[rollout.workload.name] = line
                         report(line)

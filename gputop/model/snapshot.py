@@ -220,6 +220,10 @@ class Gpu(GpuFacts, frozen=True, kw_only=True):
         return max(growing, key=lambda pod: pod.memory_growth_bytes_per_second or 0, default=None)
 
 
+NO_ANSWER_YET = "No answer yet."
+"""The error of a source whose first read is still under way."""
+
+
 class SourceState(Record, frozen=True, kw_only=True):
     """The health of one source that an exporter reads."""
 

@@ -3,12 +3,15 @@
 import asyncio
 from contextlib import ExitStack
 
+import msgspec
 import pytest
 
 from gputop.cli.connect import build_monitor
 from gputop.cli.options import Options
 from gputop.feeds import discovery
+from gputop.model.snapshot import NO_ANSWER_YET, NodeSnapshot, SourceState
 from gputop.util.units import MIB
+from tests.advice.objects import Doctor
 from tests.feeds.pages import dcgm_page, figures
 from tests.lab.exporter import GpuNode, status
 from tests.lab.mock import serve
@@ -109,6 +112,36 @@ def test_one_node_gives_the_same_values_through_every_feed(api_server, netns, tm
         assert through() == ("dcgm", wanted)
         announce(api_server, "a", GPUTOP, 10)
         assert through() == ("exporter", wanted)
+
+
+def test_doctor_reports_an_exporter_without_the_driver_although_dcgm_exporter_stands_in(
+    api_server, netns, tmp_path
+):
+    with ExitStack() as stack:
+        node = busy_node(stack, api_server, tmp_path, "a")
+        node.apply(state="absent")
+        node.start(host="192.0.2.10", port=9450)
+        stack.enter_context(serve(lambda _: dcgm_page(node), "192.0.2.11", 9400))
+        announce(api_server, "a", OPERATOR, 11)
+        announce(api_server, "a", GPUTOP, 10)
+        assert status("--kubeconfig", api_server.kubeconfig)["nodes"][0]["feed"] == "dcgm"
+        finding = Doctor("--kubeconfig", api_server.kubeconfig).only("nvml")
+    assert finding.startswith("error: node a: The exporter cannot read the driver.")
+    assert finding.endswith("gputop install -n monitoring --set node.runtimeClassName=nvidia")
+
+
+def test_doctor_waits_for_an_exporter_whose_driver_has_yet_to_answer(api_server):
+    api_server.add_node("a")
+    answers = iter([SourceState(name="nvml", up=False, error=NO_ANSWER_YET)] * 2)
+
+    def snapshot(_):
+        source = next(answers, SourceState(name="nvml", up=True))
+        return msgspec.json.encode(NodeSnapshot(node="a", sources=(source,)))
+
+    with serve(snapshot) as exporter:
+        findings = Doctor("--kubeconfig", api_server.kubeconfig, "--exporter", exporter.url).findings
+    assert "nvml" not in [finding["check"] for finding in findings]
+    assert next(answers, None) is None
 
 
 def test_a_private_cluster_is_read_through_port_forwards(api_server, netns, tmp_path):

@@ -19,7 +19,7 @@ _NVIDIA_COMPONENTS = re.compile(
     r"|gpu-feature-discovery|dcgm-exporter"
 )
 _FIRST_SHARING_PLUGIN = (0, 12)
-_STARTING_REASONS = ("Pending", "ContainerCreating", "PodInitializing", "not Ready")
+STARTING_REASONS = ("Pending", "ContainerCreating", "PodInitializing", "not Ready")
 _POD_START_SECONDS = 300
 
 
@@ -103,7 +103,7 @@ def _why_harmless(pod: Pod, reason: str, fleet: Fleet) -> str:
         return "Its node is being removed."
     if (is_plugin_pod(pod) or "dcgm" in pod.name) and _is_on_cpu_node(pod, fleet):
         return "That node has no NVIDIA GPU. Give the DaemonSet a nodeSelector that leaves it out."
-    if reason not in _STARTING_REASONS:
+    if reason not in STARTING_REASONS:
         return ""
     if view and view.node and startup_age(view.node, fleet.now) is not None:
         return "Its node is still starting."

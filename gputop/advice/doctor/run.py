@@ -12,10 +12,11 @@ from gputop.advice.doctor.gpu_resources import check_gpu_resources
 from gputop.advice.doctor.install_command import install_command
 from gputop.advice.doctor.monitoring import check_monitoring
 from gputop.advice.doctor.nodes import check_nodes
+from gputop.advice.doctor.permissions import check_permissions
 from gputop.advice.doctor.plugin_coverage import PluginCoverage
 from gputop.advice.doctor.pods import check_pods
 from gputop.advice.doctor.replica_config import ReplicaCounts, check_replica_config, replica_counts
-from gputop.advice.doctor.self_check import check_feeds, check_permissions
+from gputop.advice.doctor.self_check import await_first_answers, check_feeds
 from gputop.advice.doctor.specs import specs_of
 from gputop.deviceplugin.discover import installs_in, read_install_objects
 from gputop.deviceplugin.install import install_on
@@ -54,6 +55,7 @@ def by_severity(findings: Iterable[Finding]) -> tuple[Finding, ...]:
 
 async def run_checks(monitor: Monitor, fleet: Fleet, namespace: str | None) -> DoctorReport:
     """Run every check. `namespace` limits only the checks of pods that use GPUs."""
+    fleet = await await_first_answers(monitor, fleet)
     objects, permissions, monitoring = await asyncio.gather(
         read_install_objects(monitor.api),
         check_permissions(monitor, fleet),

@@ -1,10 +1,8 @@
-"""Checks of gputop's own set-up: its feeds, its exporters and the user's RBAC permissions."""
+"""Checks of gputop's own set-up: its feeds and its exporters."""
 
-import asyncio
 from collections.abc import Iterator, Mapping, Sequence
 from shlex import quote
 
-from gputop.actions.registry import ACTIONS
 from gputop.advice.doctor.components import logs_of, unhealthy_pods
 from gputop.advice.doctor.driver_access import driver_access_fix
 from gputop.advice.doctor.exporter_coverage import explain_uncovered, node_exporters
@@ -14,15 +12,14 @@ from gputop.advice.doctor.vgpu_hosts import library_fix
 from gputop.feeds.discovery import DiscoveryFeed, exporter_port
 from gputop.feeds.monitor import Monitor
 from gputop.feeds.store import EMPTY_METRICS
-from gputop.kube.client import ApiClient
-from gputop.kube.errors import ApiError
 from gputop.model.finding import Finding, error, info, skipped, warning
 from gputop.model.fleet import Fleet, NodeView
 from gputop.model.k8s.objects import Pod
 from gputop.model.operator_state import OPERANDS_LABEL
-from gputop.model.snapshot import BLIND
+from gputop.model.snapshot import BLIND, NO_ANSWER_YET, NodeSnapshot
 from gputop.util.text import name_list
 
+_FIRST_ANSWER_SECONDS = 30
 _SOURCE_FAILURES = {
     "nvml": ("The exporter cannot read the driver", "{driver_access}"),
     "kubelet": (
@@ -41,17 +38,25 @@ _PROBLEM_FIXES = {
     "skipped_lines": "Remove the fields with text values from dcgm-exporter's counters file.",
     "bad_budget": "kubectl annotate pod POD gputop.io/memory-budget=4Gi --overwrite",
 }
-# Verb, resource, subresource, and what needs it.
-_READS = (
-    ("list", "nodes", "", "slice counts"),
-    ("list", "pods", "", "slice counts"),
-    ("watch", "nodes", "", "live updates in the TUI"),
-    ("watch", "pods", "", "live updates in the TUI"),
-)
-_WRITES = tuple(
-    (*permission, name_list((spec.name for spec in ACTIONS.values() if need in spec.needs), len(ACTIONS)))
-    for need, permission in (("nodes", ("patch", "nodes", "")), ("eviction", ("create", "pods", "eviction")))
-)
+
+
+async def await_first_answers(monitor: Monitor, fleet: Fleet) -> Fleet:
+    """Give exporters that have only just started some time, and return the latest fleet.
+
+    An exporter is Ready before a slow driver has answered it, which is no failure yet.
+    """
+    deadline = monitor.clock.monotonic() + _FIRST_ANSWER_SECONDS
+    while monitor.clock.monotonic() < deadline:
+        snapshots = (*(view.snapshot for view in fleet.nodes), *_passed_over(monitor).values())
+        if all(source.error != NO_ANSWER_YET for each in snapshots if each for source in each.sources):
+            break
+        await monitor.clock.sleep(1)
+        fleet = monitor.fleet()
+    return fleet
+
+
+def _passed_over(monitor: Monitor) -> Mapping[str, NodeSnapshot]:
+    return next((feed.passed_over for feed in monitor.feeds if isinstance(feed, DiscoveryFeed)), {})
 
 
 def check_feeds(monitor: Monitor, fleet: Fleet, specs: ClusterSpecs = NO_SPECS) -> Iterator[Finding]:
@@ -75,7 +80,12 @@ def check_feeds(monitor: Monitor, fleet: Fleet, specs: ClusterSpecs = NO_SPECS) 
         yield warning(
             "feed", "nodes", "No GPU node was found.", "kubectl get nodes -L nvidia.com/gpu.present"
         )
+    yield from _check_readings(monitor, fleet, specs)
+
+
+def _check_readings(monitor: Monitor, fleet: Fleet, specs: ClusterSpecs) -> Iterator[Finding]:
     unread: dict[str, list[NodeView]] = {}
+    passed_over = _passed_over(monitor)
     for view in fleet.nodes:
         if view.foreign:
             message = "Its readings do not match this cluster's nodes and pods."
@@ -84,6 +94,9 @@ def check_feeds(monitor: Monitor, fleet: Fleet, specs: ClusterSpecs = NO_SPECS) 
             why = view.error or ("they are stale" if view.stale else "the feed has none")
             unread.setdefault(why.rstrip("."), []).append(view)
         yield from _check_exporter(view, specs)
+        # dcgm-exporter may stand in for an exporter without the driver, which would otherwise go unnoticed.
+        if view.name in passed_over and not _is_off(view):
+            yield from _check_sources(view, passed_over[view.name], specs, from_exporter=True)
     if unread and not monitor.feeds:
         yield skipped("feed", "readings", "no feed is configured", "Add --exporter, --dcgm or --prometheus.")
         unread.clear()
@@ -125,17 +138,7 @@ def _check_exporter(view: NodeView, specs: ClusterSpecs) -> Iterator[Finding]:
         yield error("hostpid", subject, BLIND.message, _host_pid_patch(pods[0]) if pods else INSTALL)
     if view.snapshot is None or view.stale or _is_off(view):
         return
-    released = any(problem.kind == "released" for problem in view.snapshot.problems)
-    for source in view.snapshot.sources:
-        if not source.up and source.name in _SOURCE_FAILURES and not released:
-            summary, fix = _SOURCE_FAILURES[source.name]
-            exporter = pods[0] if pods else None
-            driver_access = library_fix(view, exporter) or driver_access_fix(view, exporter, specs)
-            fix = fix.format(upgrade=upgrade_command(exporter), driver_access=driver_access)
-            report = (
-                error if source.name in ("nvml", "kubelet") and view.capabilities.from_exporter else warning
-            )
-            yield report(source.name, subject, f"{summary}. {source.error}".strip(), fix)
+    yield from _check_sources(view, view.snapshot, specs, from_exporter=view.capabilities.from_exporter)
     for problem in view.snapshot.problems:
         if problem.kind not in ("blind", "released"):
             yield warning(
@@ -154,52 +157,21 @@ def _check_exporter(view: NodeView, specs: ClusterSpecs) -> Iterator[Finding]:
         yield warning("dcgm-field", subject, message, "Add that field to dcgm-exporter's counters file.")
 
 
+def _check_sources(
+    view: NodeView, snapshot: NodeSnapshot, specs: ClusterSpecs, *, from_exporter: bool
+) -> Iterator[Finding]:
+    if any(problem.kind == "released" for problem in snapshot.problems):
+        return
+    exporter = next(iter(node_exporters(view)), None)
+    for source in snapshot.sources:
+        if not source.up and source.name in _SOURCE_FAILURES:
+            summary, fix = _SOURCE_FAILURES[source.name]
+            driver_access = library_fix(view, exporter) or driver_access_fix(view, exporter, specs)
+            fix = fix.format(upgrade=upgrade_command(exporter), driver_access=driver_access)
+            report = error if source.name in ("nvml", "kubelet") and from_exporter else warning
+            yield report(source.name, f"node {view.name}", f"{summary}. {source.error}".strip(), fix)
+
+
 def _host_pid_patch(pod: Pod) -> str:
     patch = '{"spec":{"template":{"spec":{"hostPID":true}}}}'
     return f"kubectl -n {quote(pod.namespace)} patch daemonset {quote(pod.workload[1])} -p {quote(patch)}"
-
-
-async def check_permissions(monitor: Monitor, fleet: Fleet) -> list[Finding]:
-    """Ask the API server which of the RBAC permissions that gputop needs are missing."""
-    api = monitor.api
-    if api is None:
-        return [skipped("rights", "rights", "there is no cluster to check RBAC permissions in")]
-    if not api.is_live:
-        return [skipped("rights", "rights", "RBAC permissions can only be checked in a live cluster")]
-    namespaces: Sequence[str] = ()
-    if any(isinstance(feed, DiscoveryFeed) for feed in monitor.feeds):
-        exporters = (pod for pod in fleet.all_pods() if exporter_port(pod) or "dcgm-exporter" in pod.name)
-        namespaces = sorted({pod.namespace for pod in exporters})
-    cluster_wide = _READS if monitor.settings.readonly else _READS + _WRITES
-    wanted = [(*permission, "") for permission in cluster_wide]
-    wanted += [("get", "pods", "proxy", "reading the exporters", namespace) for namespace in namespaces]
-    try:
-        found = await asyncio.gather(*(_check_permission(api, *permission) for permission in wanted))
-    except ApiError as problem:
-        return [skipped("rights", "rights", str(problem))]
-    return [finding for finding in found if finding]
-
-
-async def _check_permission(
-    api: ApiClient, verb: str, resource: str, subresource: str, purpose: str, namespace: str
-) -> Finding | None:
-    if await api.can(verb, resource, subresource=subresource, namespace=namespace):
-        return None
-    if subresource == "proxy" and await api.can(
-        verb, resource, subresource="portforward", namespace=namespace
-    ):
-        return None  # The exporters are read through port-forwards instead.
-    writes, name = verb in ("patch", "create"), "/".join(filter(None, (resource, subresource)))
-    user = quote(await api.whoami())
-    if namespace:
-        role = "proxy"
-    elif writes:
-        role = "operator"
-    else:
-        role = "viewer"
-    binding = f"-n {quote(namespace)} create rolebinding" if namespace else "create clusterrolebinding"
-    scope = f" in {namespace}" if namespace else ""
-    message = f"It is missing the RBAC permission to {verb} {name}{scope}, which is needed for {purpose}."
-    fix = f"kubectl {binding} gputop-{role}-{user} --clusterrole gputop-{role} --user {user}"
-    report = info if writes else warning
-    return report("rights", f"context {api.context}", message, fix)

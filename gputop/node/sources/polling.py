@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import Any, Generic, Protocol, TypeVar
 
 from gputop.kube.watch import Watch
-from gputop.model.snapshot import SourceState
+from gputop.model.snapshot import NO_ANSWER_YET, SourceState
 from gputop.util.errors import GputopError, cause_of
 from gputop.util.text import printable
 
@@ -32,7 +32,7 @@ class SourceHealth:
     """Tracks whether a source is up. It logs a change of state or of cause, not each attempt."""
 
     def __init__(self, name: str) -> None:
-        self.state = SourceState(name=name, up=False, error="No answer yet.")
+        self.state = SourceState(name=name, up=False, error=NO_ANSWER_YET)
         self._causes: set[str] = set()
 
     def succeeded(self, seconds: float | None = None) -> None:
