@@ -10,7 +10,7 @@ TRACE ?= $(wildcard ../shared/public/fgd-simulator)
 PLATFORM ?= linux/amd64
 IMAGE ?= localhost/gputop-exporter:$(shell sed -n 's/^__version__ = "\(.*\)"/\1/p' gputop/__init__.py)
 
-.PHONY: demo test test-quick lint compile test-gpu sweep bench soak screenshots image generate pins clean
+.PHONY: demo test test-quick lint compile test-e2e test-gpu sweep bench soak screenshots image generate pins clean
 
 demo: $(VENV)/.run  ## Open the screen on a simulated fleet
 	$(BIN)/gputop --demo
@@ -30,6 +30,9 @@ lint: $(VENV)/.dev  ## Run the static checks alone
 # As an install does. Where Python is told to write no bytecode, each command would compile gputop anew.
 compile: $(VENV)/.dev
 	$(BIN)/python -m compileall -q gputop exporter/gputop_exporter
+
+test-e2e: compile  ## Package, bundle, build the image, install on a real kubelet and uninstall; needs root
+	CI=true $(BIN)/pytest -m e2e tests/e2e --capture=no
 
 test-gpu: $(VENV)/.dev  ## Run the tests that need a physical card
 	$(BIN)/pytest -m gpu

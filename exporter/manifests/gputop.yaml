@@ -279,7 +279,7 @@ spec:
                   - {"key":"nvidia.com/gpu.deploy.dra-validator","operator":"NotIn","values":["paused-for-driver-upgrade","paused-for-mig-change"]}
                   - {"key":"nvidia.com/gpu.workload.config","operator":"NotIn","values":["vm-passthrough","vm-vgpu"]}
               - matchExpressions:
-                  - {"key":"nvidia.com/gpu","operator":"In","values":["true","present","on","yes"]}
+                  - {"key":"nvidia.com/gpu","operator":"In","values":["true","present","on","yes",""]}
                   - {"key":"nvidia.com/gpu.deploy.device-plugin","operator":"NotIn","values":["paused-for-driver-upgrade","paused-for-mig-change"]}
                   - {"key":"nvidia.com/gpu.deploy.dcgm-exporter","operator":"NotIn","values":["paused-for-driver-upgrade","paused-for-mig-change"]}
                   - {"key":"nvidia.com/gpu.deploy.dcgm-exporter-dra","operator":"NotIn","values":["paused-for-driver-upgrade","paused-for-mig-change"]}
@@ -377,7 +377,7 @@ spec:
                   - {"key":"nvidia.com/gpu.deploy.dra-validator","operator":"NotIn","values":["paused-for-driver-upgrade","paused-for-mig-change"]}
                   - {"key":"nvidia.com/gpu.workload.config","operator":"NotIn","values":["vm-passthrough","vm-vgpu"]}
               - matchExpressions:
-                  - {"key":"gpu","operator":"In","values":["true","on","yes","nvidia"]}
+                  - {"key":"gpu","operator":"In","values":["true","on","yes","nvidia",""]}
                   - {"key":"nvidia.com/gpu.deploy.device-plugin","operator":"NotIn","values":["paused-for-driver-upgrade","paused-for-mig-change"]}
                   - {"key":"nvidia.com/gpu.deploy.dcgm-exporter","operator":"NotIn","values":["paused-for-driver-upgrade","paused-for-mig-change"]}
                   - {"key":"nvidia.com/gpu.deploy.dcgm-exporter-dra","operator":"NotIn","values":["paused-for-driver-upgrade","paused-for-mig-change"]}

@@ -207,13 +207,14 @@ def test_the_patch_adds_the_sidecar_to_what_the_daemonset_had_and_can_be_undone(
     account = "--as=system:serviceaccount:gputop:dcgm-exporter"
     assert api_server.kubectl("auth", "can-i", "watch", "pods", "-A", account).strip() == "yes"
 
+    undo = api_server.kubectl("-n", "gputop", "get", "cm", "gputop-sidecar", "-o", "jsonpath={.data.unpatch}")
     with_more = render("--set=node.mode=patch,node.cdi=true,node.dra=true")["ConfigMap/sidecar"]["data"][
         "patch"
     ]
-    api_server.kubectl("-n", "gputop", "patch", "daemonset", "dcgm-exporter", "-p", with_more)
-    undo = api_server.kubectl("-n", "gputop", "get", "cm", "gputop-sidecar", "-o", "jsonpath={.data.unpatch}")
-    left = api_server.kubectl("-n", "gputop", "patch", "ds", "dcgm-exporter", "-p", undo, "-o", "json")
-    assert "gputop" not in json.dumps(json.loads(left)["spec"])
+    for done in (patch, with_more):
+        api_server.kubectl("-n", "gputop", "patch", "daemonset", "dcgm-exporter", "-p", done)
+        left = api_server.kubectl("-n", "gputop", "patch", "ds", "dcgm-exporter", "-p", undo, "-o", "json")
+        assert "gputop" not in json.dumps(json.loads(left)["spec"])
 
 
 def test_both_exporters_work_with_the_charts_rbac_and_arguments_and_its_scrape_config_finds_them(

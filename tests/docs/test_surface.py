@@ -12,7 +12,7 @@ from tests.lab.exporter import Exporter
 from tools.generate.doc_pages import DOCS
 from tools.generate.surface import offered, pinned
 
-PAGES = [DOCS.parent / "README.md", DOCS.parent / "CONTRIBUTING.md", *sorted(DOCS.glob("*.md"))]
+PAGES = [*sorted(DOCS.parent.glob("*.md")), *sorted(DOCS.glob("*.md"))]
 
 
 def test_no_public_name_is_removed_and_each_new_one_is_pinned():

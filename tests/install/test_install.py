@@ -94,6 +94,26 @@ def test_it_installs_on_every_gpu_node_and_an_upgrade_keeps_the_users_values_and
     assert ("port" in values, values["image"]["tag"]) == (False, "7")
 
 
+def test_prometheus_selects_what_it_installs_as_doctor_sees_it(cluster, shell, namespace):
+    kinds = {"Prometheus": "prometheuses", "PodMonitor": "podmonitors", "PrometheusRule": "prometheusrules"}
+    crds = [cluster.add_crd("monitoring.coreos.com", *names) for names in kinds.items()]
+    try:
+        release, monitored = {"matchLabels": {"release": "kps"}}, {"matchLabels": {"monitored": "true"}}
+        spec = {"podMonitorSelector": release, "podMonitorNamespaceSelector": monitored}
+        spec |= {"ruleSelector": release, "ruleNamespaceSelector": {}}
+        cluster.apply(thing("monitoring.coreos.com/v1", "Prometheus", "kps", "monitoring", spec=spec))
+
+        def findings():
+            found = Doctor("--kubeconfig", cluster.kubeconfig).findings
+            return [each for each in found if each["check"] == "prometheus"]
+
+        (missing,) = findings()
+        shell.run(f"{missing['fix']} -n {namespace} --image {IMAGE} -y --no-wait")
+        assert findings() == []
+    finally:
+        cluster.kubectl("delete", *crds)
+
+
 def test_the_wait_passes_over_a_node_that_is_down(cluster, shell, namespace):
     cluster.add_node("up")
     cluster.add_node("down", memory="1Mi")  # Its pod stays Pending.
