@@ -79,6 +79,22 @@ def load_settings(
     return settings
 
 
+def settings_from(values: object, location: str) -> Settings:
+    """Read settings that are already parsed, such as a chart's values. `location` names them in errors."""
+    settings: Settings = _convert(Settings, _from_builtins(values, location), "")
+    return settings
+
+
+def _from_builtins(value: object, location: str) -> _RawValue:
+    if isinstance(value, dict):
+        value = {key: _from_builtins(item, location) for key, item in value.items()}
+    elif isinstance(value, list):
+        value = [_from_builtins(item, location) for item in value]
+    elif value is not None:
+        value = str(value).lower() if isinstance(value, bool) else str(value)
+    return _RawValue(value, location, location)
+
+
 def _read_file(path: Path) -> _RawValue:
     data = read_bytes(path, f"The settings file {path}", MAX_FILE_BYTES)
     node = compose_document(decode_text(data, str(path)), str(path))

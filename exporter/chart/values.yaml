@@ -189,5 +189,5 @@ openshift:
   # A SecurityContextConstraints for the node exporter, and RBAC permissions for platform monitoring.
   enabled: false
 
-# `gputop install` records here which values it chose, to tell them from yours the next time. No template reads it.
+# `gputop install` records here which values it chose, to tell them from yours the next time.
 chosenByInstall: {}

@@ -3,13 +3,13 @@
 import asyncio
 import re
 import sys
+from collections.abc import Coroutine
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import click
 
-from gputop.advice.doctor.install_command import DEFAULT_NAMESPACE
 from gputop.cli.action_command import ActionCommand, confirmation_options, value_option
 from gputop.cli.advice_output import print_blocks
 from gputop.cli.confirm import confirm
@@ -17,12 +17,15 @@ from gputop.cli.connect import build_cluster_monitor
 from gputop.cli.doctor import run_doctor
 from gputop.cli.options import Options, common_options
 from gputop.cli.output import say, warn
+from gputop.cli.signals import on_stop_signals
 from gputop.install.installer import Installer, InstallRequest
+from gputop.install.own_values import ValueFlags
 from gputop.install.plan import InstallPlan
 from gputop.install.rollout import RolloutWatch
 from gputop.install.show import show_plan, values_file
 from gputop.install.values import image_values, read_values
 from gputop.kube.client import ApiClient
+from gputop.model.chart import DEFAULT_NAMESPACE
 from gputop.model.cluster_ref import ClusterRef
 from gputop.model.severity import Severity
 from gputop.render.blocks import demo_mark, heading
@@ -48,7 +51,11 @@ _EXPORTER_CHECKS = ("exporter", "hostpid", "kubelet", "nvml")
     help="A file of chart values. Repeatable.",
 )
 @click.option("--set", "assignments", multiple=True, metavar="KEY=VALUE", help="Chart values, as for Helm.")
-@click.option("--reset-values", is_flag=True, help="Forget the values that you gave earlier, but the image.")
+@click.option(
+    "--unset", "unset_keys", multiple=True, metavar="KEY", help="Forget a value that you gave earlier."
+)
+@click.option("--reset-values", is_flag=True, help="Forget all of those values, except the image.")
+@click.option("--move", is_flag=True, help="Move the release here from the namespace that it is in.")
 @click.option("--no-wait", is_flag=True, help="Do not wait for the pods, and do not run doctor.")
 @value_option("timeout", "DURATION", "How long to wait for the pods. Default: 5m. 0 is no limit.")
 @click.option(
@@ -65,7 +72,9 @@ def install(
     release: str | None,
     files: tuple[str, ...],
     assignments: tuple[str, ...],
+    unset_keys: tuple[str, ...],
     reset_values: bool,
+    move: bool,
     no_wait: bool,
     timeout: float | None,
     output: str,
@@ -89,21 +98,41 @@ def install(
     request = InstallRequest(
         namespace=options.namespace or DEFAULT_NAMESPACE,
         release=release or "",
-        image={} if image is None else image_values(image),
-        files=[read_values(file) for file in files],
-        assignments=assignments,
-        reset_values=reset_values,
+        values=ValueFlags(
+            image={} if image is None else image_values(image),
+            files=[read_values(file) for file in files],
+            assignments=assignments,
+            unset_keys=unset_keys,
+            reset=reset_values,
+        ),
+        move=move,
         values_only=output == "yaml",
     )
     seconds = _DEFAULT_TIMEOUT_SECONDS if timeout is None else timeout
     with TemporaryDirectory(prefix="gputop-install-") as folder:
         run = _install(options, request, Path(folder), dry_run, yes=yes, timeout=None if no_wait else seconds)
-        if not asyncio.run(run):
+        if not asyncio.run(_until_stopped(run)):
             return
     print_blocks(heading("gputop doctor"))
     findings = run_doctor(replace(options, namespace=None)).findings
     if any(each.severity == Severity.ERROR and each.check in _EXPORTER_CHECKS for each in findings):
         sys.exit(1)
+
+
+async def _until_stopped(work: Coroutine[None, None, bool]) -> bool:
+    """Cancel the work on a signal, so that Helm is stopped and the temporary files are removed."""
+    task = asyncio.create_task(work)
+
+    def stop(_: int) -> None:
+        if not task.cancelling():
+            task.cancel()
+
+    with on_stop_signals(stop):
+        try:
+            return await task
+        except asyncio.CancelledError:
+            warn("Stopped. It is safe to run this again.")
+            raise click.Abort from None
 
 
 async def _install(
@@ -122,13 +151,16 @@ async def _install(
         _print_warnings(monitor.ref, *plan.warnings)
         if plan.refusals:
             raise RefusedError(plan.refusals)
-        if dry_run == "client":
+        # Helm cannot try a move, since the old release still owns the ClusterRoles.
+        if dry_run == "client" or (dry_run == "server" and plan.moves_from):
             say("Dry run: nothing was changed.")
             return False
         _require_writable(api, is_dry_run=dry_run == "server")
         if dry_run == "server":
             await installer.apply(plan, dry_run=True)
-            say("Server dry run: Helm found no error, and nothing was changed.")
+            say(
+                "Helm rendered the chart against the cluster, but sent it no object, and nothing was changed."
+            )
             return False
         if not (yes or await confirm(monitor.place)):
             raise GputopError("Nothing was changed.")

@@ -15,6 +15,7 @@ from gputop.feeds.local import LocalFeed, this_node
 from gputop.feeds.poll_scheduler import PollScheduler
 from gputop.feeds.store import ReadingStore
 from gputop.kube.errors import ApiError
+from gputop.model.chart import is_from_chart
 from gputop.model.inventory import is_gpu_node
 from gputop.model.k8s.objects import Pod
 from gputop.model.snapshot import NodeSnapshot
@@ -32,8 +33,7 @@ _CLUSTER_EXPORTER = ""
 def exporter_port(pod: Pod) -> int | None:
     """Return the port of the gputop exporter in a pod, standalone or sidecar, or None if it has none."""
     named = (port for container in pod.all_containers() for port in container.ports if port.name == "gputop")
-    labelled = pod.metadata.labels.get("app.kubernetes.io/name") == "gputop-exporter"
-    return next((port.container_port for port in named), 9450 if labelled else None)
+    return next((port.container_port for port in named), 9450 if is_from_chart(pod) else None)
 
 
 def is_cluster_exporter(pod: Pod) -> bool:

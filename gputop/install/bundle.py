@@ -45,17 +45,19 @@ def write_chart(folder: Path) -> Path:
 
 
 def write_bundle(folder: Path, *, replace: bool = False) -> None:
-    """Write every part into the folder. A part that is there already is an error, unless `replace` is set."""
+    """Write every part into the folder. With `replace`, an earlier bundle there is replaced."""
     files = dict(_bundle_files())
     try:
         paths = (folder / part.name for part in PARTS)
         existing = [path for path in paths if path.exists() or path.is_symlink()]
         if any(source.is_relative_to(path.resolve()) for path in existing for source in files.values()):
             raise GputopError(f"{folder} holds gputop's own sources. Choose another folder.")
-        if existing and not replace:
+        is_bundle = (folder / "chart/files/dashboards/gputop-fleet.json").is_file()
+        if existing and not (replace and is_bundle):
+            or_force = ", or add --force to replace them with everything in them" if is_bundle else ""
             raise GputopError(
                 f"{folder} already has {', '.join(path.name for path in existing)}, and nothing was written. "
-                "Choose a new folder, or add --force to replace them with everything in them."
+                f"Choose a new folder{or_force}."
             )
         for path in existing:
             if path.is_dir() and not path.is_symlink():

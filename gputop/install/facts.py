@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from gputop.advice.doctor.install_command import CHART_LABEL, release_of
 from gputop.advice.doctor.specs import ClusterSpecs, specs_of
 from gputop.deviceplugin.discover import HELM_RELEASE, gitops_owner, read_install_objects
 from gputop.kube.client import ApiClient
 from gputop.kube.lookup import OptionalList, list_optional
 from gputop.model.base import Wire
+from gputop.model.chart import CHART_LABEL, release_of
 from gputop.model.fleet import Fleet
 from gputop.model.k8s.objects import KubeObject, Node, Pod
 from gputop.model.k8s.prometheus_operator import MONITORING_API, Prometheus

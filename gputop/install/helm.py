@@ -8,6 +8,7 @@ import shutil
 import subprocess
 from collections.abc import Sequence
 from pathlib import Path
+from subprocess import PIPE
 from typing import Any, NamedTuple
 
 from gputop.install.bundle import write_chart
@@ -33,6 +34,7 @@ class Release(NamedTuple):
 
     chart: str
     """Its name and version, such as `gputop-0.1.0`."""
+    app_version: str
     status: str
     revision: int
     values: Values
@@ -52,6 +54,7 @@ class Helm:
         self._release = release
         self._namespace = namespace
         self._folder = folder
+        self._process: subprocess.Popen[str] | None = None
 
     @staticmethod
     def is_present() -> bool:
@@ -67,22 +70,23 @@ class Helm:
             raise
         last = history[-1]
         values = self._json("get", "values", self._release) or {}
-        return Release(last["chart"], last["status"], last["revision"], values)
+        return Release(last["chart"], last["app_version"], last["status"], last["revision"], values)
 
     def effective_values(self) -> Values:
         """Return the release's values with the defaults of the chart that it was installed from."""
         values: Values = self._json("get", "values", self._release, "--all") or {}
         return values
 
-    def parse_assignments(self, assignments: Sequence[str]) -> Values:
-        """Return the values of `--set` flags. Helm reads them, by way of a chart that prints its values."""
+    def with_assignments(self, values: Values, assignments: Sequence[str]) -> Values:
+        """Apply `--set` flags to the values. Helm does it, by way of a chart that prints its values."""
         chart = self._folder / "echo"
         (chart / "templates").mkdir(parents=True, exist_ok=True)
         (chart / "Chart.yaml").write_text("{apiVersion: v2, name: echo, version: 0.0.0}")
         (chart / "templates/values.yaml").write_text('{{ toJson (dict "values" .Values) }}')
-        printed = self._run("template", str(chart), *(f"--set={each}" for each in assignments))
-        values: Values = json.loads(printed[printed.index("{") :])["values"]
-        return values
+        flags = (self._values_flag(values), *(f"--set={each}" for each in assignments))
+        printed = self._run("template", str(chart), *flags)
+        result: Values = json.loads(printed[printed.index("{") :])["values"]
+        return result
 
     def render(self, values: Values, api_versions: Sequence[str]) -> list[object]:
         """Return the chart's objects without asking the cluster. Wrong values are an error."""
@@ -93,13 +97,27 @@ class Helm:
     def upgrade(self, values: Values, *, dry_run: bool) -> tuple[int, str]:
         """Install or upgrade with exactly these values. Return the new revision and the chart's notes."""
         flags = ["--install", "--reset-values", *(["--dry-run=server"] if dry_run else [])]
+        if not self._run("version", "--short").startswith("v3."):
+            # Helm 4's server-side apply would stop for good at a field that someone has changed with kubectl.
+            flags.append("--server-side=false")
         done = self._json("upgrade", self._release, *self._chart_and(values), *flags)
         return done["version"], done["info"].get("notes", "").strip()
 
+    def uninstall(self, *, keep_history: bool) -> None:
+        self._run("uninstall", self._release, f"--keep-history={str(keep_history).lower()}")
+
+    def interrupt(self) -> None:
+        """Ask a running Helm to stop, from another thread. It then marks the release as failed."""
+        if self._process is not None:
+            self._process.terminate()
+
     def _chart_and(self, values: Values) -> tuple[str, str]:
+        return str(write_chart(self._folder / "chart")), self._values_flag(values)
+
+    def _values_flag(self, values: Values) -> str:
         file = self._folder / "values.json"
         file.write_text(json.dumps(values, ensure_ascii=False), encoding="utf-8")
-        return str(write_chart(self._folder / "chart")), f"--values={file}"
+        return f"--values={file}"
 
     def _json(self, *arguments: str) -> Any:
         printed = self._run(*arguments, "--output=json")
@@ -115,10 +133,13 @@ class Helm:
         # Variables such as HELM_KUBEAPISERVER would send Helm to another cluster than the one examined.
         env = {name: value for name, value in os.environ.items() if not name.startswith("HELM_KUBE")}
         try:
-            done = subprocess.run(command, env=env, capture_output=True, encoding="utf-8", errors="replace")
+            self._process = process = subprocess.Popen(
+                command, env=env, stdout=PIPE, stderr=PIPE, encoding="utf-8", errors="replace"
+            )
         except OSError as error:
             raise HelmError(f"Cannot run {shutil.which('helm')}: {error.strerror}.") from None
-        if done.returncode:
-            said = done.stderr.rpartition("Error: ")[2].strip()[:_MAX_ERROR_CHARS]
-            raise HelmError(f"helm {arguments[0]} failed: {said or f'exit status {done.returncode}'}")
-        return done.stdout
+        printed, complaint = process.communicate()
+        if process.returncode:
+            said = complaint.rpartition("Error: ")[2].strip()[:_MAX_ERROR_CHARS]
+            raise HelmError(f"helm {arguments[0]} failed: {said or f'exit status {process.returncode}'}")
+        return printed

@@ -1,31 +1,22 @@
 """One run of `gputop install`: gather the values, plan, check the plan, and carry it out."""
 
 import asyncio
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from gputop import __version__
 from gputop.actions.rbac import AccessReviewer, Permission
-from gputop.advice.doctor.install_command import DEFAULT_RELEASE
 from gputop.install.facts import ClusterFacts, read_facts
 from gputop.install.helm import NO_HELM, Helm, HelmError, Release
-from gputop.install.ownership import ownership_refusals
+from gputop.install.own_values import ValueFlags, gather_values
+from gputop.install.ownership import other_install_refusals, release_refusals
 from gputop.install.permissions import forbidden_message, missing_permissions, release_permissions
 from gputop.install.plan import InstallPlan, plan_install
-from gputop.install.values import Values, merged, own_values, section, without
 from gputop.kube.client import ApiClient
 from gputop.kube.paths import ResourcePath
+from gputop.model.chart import DEFAULT_RELEASE
 from gputop.model.fleet import Fleet
 from gputop.util.errors import GputopError, RefusedError
 
-_EXAMPLE_IMAGE = f"registry.example.com/gputop-exporter:{__version__}"
-NO_IMAGE = f"""\
-The first install needs --image. Build the image and push it to a registry that your nodes can reach:
-  gputop bundle gputop-bundle
-  docker build --tag {_EXAMPLE_IMAGE} gputop-bundle/image
-  docker push {_EXAMPLE_IMAGE}
-Then run this again with --image {_EXAMPLE_IMAGE}"""
 _OPERATOR_KINDS = tuple(f"monitoring.coreos.com/v1/{kind}" for kind in ("PodMonitor", "PrometheusRule"))
 _READS = [Permission("list", ResourcePath(resource=resource)) for resource in ("nodes", "pods")]
 
@@ -37,10 +28,9 @@ class InstallRequest:
     namespace: str
     release: str = ""
     """Empty for the one that the namespace has, or else the default."""
-    image: Values = field(default_factory=dict)
-    files: Sequence[Values] = ()
-    assignments: Sequence[str] = ()
-    reset_values: bool = False
+    values: ValueFlags = field(default_factory=ValueFlags)
+    move: bool = False
+    """Replace the release that is in another namespace."""
     values_only: bool = False
     """Nothing is installed, so neither Helm nor a permission to write is needed."""
 
@@ -52,9 +42,15 @@ class Installer:
         self._api = api
         self._facts = facts
         self._request = request
-        here = (each.release for each in facts.existing if each.namespace == request.namespace)
-        self._release = request.release or next(here, DEFAULT_RELEASE)
+        elsewhere = (each for each in facts.existing if request.move and each.namespace != request.namespace)
+        self._moved = moved = next(elsewhere, None)
+        known = (
+            each.release for each in facts.existing if each.namespace == request.namespace or each is moved
+        )
+        self._release = request.release or next(known, DEFAULT_RELEASE)
         self._helm = Helm(api.ref, self._release, request.namespace, folder)
+        self._old_helm = Helm(api.ref, moved.release, moved.namespace, folder) if moved else self._helm
+        """Aimed at the release whose values are kept."""
         self._will_use_helm = api.is_live and not request.values_only
 
     @classmethod
@@ -70,11 +66,12 @@ class Installer:
         """Return the plan, with every reason to refuse it that can be known before a write."""
         facts, namespace = self._facts, self._request.namespace
         previous, warnings = await asyncio.to_thread(self._previous_release)
-        not_ours = list(ownership_refusals(facts, self._release, namespace, previous))
-        if not_ours and not self._request.values_only:
+        if not self._request.values_only and (not_ours := await self._ownership_refusals(previous)):
             raise RefusedError(not_ours)
-        own = await asyncio.to_thread(self._own_values, previous if previous and previous.is_gputop else None)
+        previous = previous if previous and previous.is_gputop else None
+        own = await asyncio.to_thread(gather_values, self._request.values, self._old_helm, previous)
         plan = plan_install(facts, self._release, namespace, own, previous)
+        plan = replace(plan, moves_from=self._moved.namespace if self._moved else "")
         refusals = list(plan.refusals)
         if self._helm.is_present():
             kinds = () if facts.prometheuses.absent else _OPERATOR_KINDS
@@ -91,41 +88,56 @@ class Installer:
             await self._api.send("POST", "/api/v1/namespaces", body, params=params)
         elif plan.missing_labels:
             await self._api.send("PATCH", f"/api/v1/namespaces/{plan.namespace}", body, params=params)
+        if dry_run:
+            return await asyncio.to_thread(self._helm.upgrade, plan.release_values, dry_run=True)
+        running = asyncio.ensure_future(asyncio.to_thread(self._run_helm, plan))
         try:
-            return await asyncio.to_thread(self._helm.upgrade, plan.release_values, dry_run=dry_run)
-        except HelmError as error:
-            if dry_run:
+            try:
+                return await asyncio.shield(running)
+            except asyncio.CancelledError:
+                self._helm.interrupt()
+                await running
                 raise
-            status = f"helm status {plan.release} -n {plan.namespace}"
-            remedy = f"Some objects may have been written: see `{status}`. Fix the cause and run this again."
-            raise HelmError(f"{error}\n{remedy}") from None
+        except HelmError as error:
+            raise HelmError(f"{error}\n{self._state_after_failure(plan)}") from None
+
+    def _run_helm(self, plan: InstallPlan) -> tuple[int, str]:
+        if self._moved:
+            # The two would share ClusterRoles. The history keeps the values until the new one is in.
+            self._old_helm.uninstall(keep_history=True)
+        result = self._helm.upgrade(plan.release_values, dry_run=False)
+        if self._moved:
+            self._old_helm.uninstall(keep_history=False)
+        return result
+
+    def _state_after_failure(self, plan: InstallPlan) -> str:
+        status = f"helm status {plan.release} -n {plan.namespace}"
+        text = f"Some objects may have been written: see `{status}`. It is safe to run this again."
+        if moved := self._moved:
+            text += (
+                f" The old release's values are in `helm get values {moved.release} -n {moved.namespace}`."
+            )
+        return text
+
+    async def _ownership_refusals(self, previous: Release | None) -> list[str]:
+        releases = {(self._release, self._request.namespace): previous}
+        if (moved := self._moved) and self._api.is_live:
+            target = await asyncio.to_thread(self._helm.release)
+            releases = dict.fromkeys(releases, target) | {(moved.release, moved.namespace): previous}
+        return [
+            *(reason for names, release in releases.items() for reason in release_refusals(*names, release)),
+            *other_install_refusals(self._facts, releases),
+        ]
 
     def _previous_release(self) -> tuple[Release | None, list[str]]:
         """Return the release to upgrade, and a warning if its values should be printed but cannot be read."""
         if self._will_use_helm:
-            return self._helm.release(), []
+            return self._old_helm.release(), []
         if not self._api.is_live:
             return None, []
         try:
-            return self._helm.release(), []
+            return self._old_helm.release(), []
         except HelmError as error:
             why = "Helm is not on the PATH." if str(error) == NO_HELM else str(error)
             may_exist = self._facts.unread or any(each.by_helm for each in self._facts.existing)
             return None, [f"The values of an installed release are left out. {why}"] if may_exist else []
-
-    def _own_values(self, previous: Release | None) -> Values:
-        request = self._request
-        kept = own_values(previous.values) if previous and not request.reset_values else {}
-        assigned = self._helm.parse_assignments(request.assignments) if request.assignments else {}
-        own = merged(kept, *map(own_values, request.files), assigned)
-        if request.image:
-            # An earlier digest would pin the earlier image, whatever the new tag.
-            return merged(without(own, {"image": {"digest": None}}), request.image)
-        if section(own, "image").get("repository"):
-            return own
-        if previous is None:
-            raise GputopError(NO_IMAGE)
-        # The release may come from a chart with another default image, such as a published one.
-        running = section(self._helm.effective_values(), "image")
-        keys = ("repository", "tag", "digest")
-        return merged({"image": {key: running[key] for key in keys if running.get(key)}}, own)

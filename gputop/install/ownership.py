@@ -1,20 +1,18 @@
 """Whether a release is gputop's to install or upgrade, or belongs to another chart or tool."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from shlex import quote
 
-from gputop.advice.doctor.install_command import move_commands, release_selector
-from gputop.install.facts import ClusterFacts, ExistingInstall
+from gputop.install.facts import ClusterFacts
 from gputop.install.helm import Release
+from gputop.model.chart import release_selector
 
 _KINDS = "daemonset,deployment,configmap,serviceaccount,role,rolebinding,clusterrole,clusterrolebinding"
 _SET_THERE = "set the values there: -o yaml prints them"
 
 
-def ownership_refusals(
-    facts: ClusterFacts, release: str, namespace: str, previous: Release | None
-) -> Iterator[str]:
-    """Yield each reason not to run Helm on this release, with what to do instead."""
+def release_refusals(release: str, namespace: str, previous: Release | None) -> Iterator[str]:
+    """Yield the reason not to run Helm on this release, with what to do instead."""
     if previous and not previous.is_gputop:
         yield (
             f"Helm release {release} in {namespace} is of the chart {previous.chart}, which an upgrade would "
@@ -27,6 +25,10 @@ def ownership_refusals(
             f"Helm release {release} is {previous.status}: another Helm is running, or one was interrupted. "
             f"If none is running, run `helm {undo} {quote(release)} -n {namespace}` first."
         )
+
+
+def other_install_refusals(facts: ClusterFacts, ours: Collection[tuple[str, str]]) -> Iterator[str]:
+    """Yield a reason for each install in the way. `ours` has each release to change, and its namespace."""
     for each in facts.existing:
         where = f"gputop is already installed in namespace {each.namespace}"
         if each.gitops_owner:
@@ -38,13 +40,12 @@ def ownership_refusals(
                 "settings of yours from its ConfigMap, and remove it with "
                 f"`kubectl delete {kinds} --all-namespaces -l {quote(release_selector(each.release))}`."
             )
-        elif not previous and (each.release, each.namespace) != (release, namespace):
-            second = f"{where} as release {each.release}, and a second would count everything twice."
-            yield f"{second} {_use_instead(each, namespace, facts)}"
-
-
-def _use_instead(existing: ExistingInstall, namespace: str, facts: ClusterFacts) -> str:
-    if existing.namespace == namespace:
-        return "To upgrade that one, leave out --release."
-    move = move_commands(existing.release, existing.namespace, namespace, facts.specs)
-    return f"To upgrade that one, add -n {existing.namespace}. To move it, run `{move}`."
+        elif (each.release, each.namespace) not in ours:
+            is_elsewhere = all(namespace != each.namespace for _, namespace in ours)
+            remedy = (
+                f"add -n {each.namespace}. To move it, add --move" if is_elsewhere else "leave out --release"
+            )
+            yield (
+                f"{where} as release {each.release}, and a second would count everything twice. "
+                f"To upgrade that one, {remedy}."
+            )

@@ -55,7 +55,8 @@ async def missing_permissions(api: ApiClient, plan: InstallPlan, rendered: Seque
         return []
     objects, reviewer = msgspec.convert(rendered, list[_Rendered]), AccessReviewer(api)
     needed = [*_namespace_permissions(plan), *release_permissions(plan.namespace)]
-    needed += [Permission(verb, obj.target) for obj in objects for verb in ("create", "get", "patch")]
+    verbs = ("create", "get", "patch", *(["delete"] if plan.moves_from else []))
+    needed += [Permission(verb, obj.target) for obj in objects for verb in verbs]
     for role in (obj for obj in objects if obj.rules):
         # Without these two verbs, Kubernetes lets a user grant only what they hold.
         if await reviewer.missing(Permission(verb, role.target) for verb in ("escalate", "bind")):

@@ -32,6 +32,8 @@ class InstallPlan:
     missing_labels: Mapping[str, str]
     warnings: Sequence[str]
     refusals: Sequence[str]
+    moves_from: str = ""
+    """The namespace of a release that is uninstalled first."""
 
     @property
     def values(self) -> Values:

@@ -4,7 +4,6 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from gputop.advice.doctor.components import STARTING_REASONS, logs_of, unhealthy_pods
-from gputop.advice.doctor.install_command import release_selector
 from gputop.feeds.monitor import Monitor
 from gputop.install.plan import InstallPlan
 from gputop.kube.client import ApiClient
@@ -12,6 +11,7 @@ from gputop.kube.errors import ApiError
 from gputop.kube.lookup import list_optional
 from gputop.kube.paths import collection_path, plural_of
 from gputop.model.base import Wire
+from gputop.model.chart import release_selector
 from gputop.model.k8s.events import Event
 from gputop.model.k8s.objects import KubeObject, Pod
 from gputop.util.errors import GputopError

@@ -28,9 +28,14 @@ def show_plan(plan: InstallPlan, place: str) -> Iterator[Block]:
             yield Paragraph(f"{key}: {textwrap.shorten(json.dumps(value), _MAX_VALUE_CHARS)}", indent=4)
     state = "which will be created" if plan.creates_namespace else "which exists"
     yield Paragraph(f"Namespace: {plan.namespace}, {state}", "heading")
-    if plan.missing_labels:
-        yield Paragraph("It gets these labels. The node exporter needs hostPID and a hostPath.", indent=2)
-        yield from (Paragraph(label, indent=4) for label in _labels(plan.missing_labels))
+    if plan.moves_from:
+        yield Paragraph(
+            f"The release in {plan.moves_from} is uninstalled first, and its values are kept.", indent=2
+        )
+    topics = {key: choice.topic for choice in plan.choices for key in choice.namespace_labels}
+    for key, value in plan.missing_labels.items():
+        purpose = f"the choice of {topics[key]}" if key in topics else "hostPID and a hostPath"
+        yield Paragraph(f"It gets the label {key}={value}, for {purpose}.", indent=2)
     image_keys = {"image": dict.fromkeys(("repository", "tag", "digest"))}
     if own := [key for key, _ in leaves(without(plan.own, image_keys))]:
         yield Paragraph("Your values, which override those above:", "heading")

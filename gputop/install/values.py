@@ -41,8 +41,8 @@ def read_values(path: str | Path) -> Values:
         raise InputError(
             f"{what} has a key that is not text ({cause_of(error)}). Put it in quotes."
         ) from None
-    values.pop("USER-SUPPLIED VALUES", None)  # The first line of `helm get values`.
-    return values
+    # A section whose lines are all commented out is null, and so is the heading of `helm get values`.
+    return {key: value for key, value in values.items() if value is not None}
 
 
 def chart_defaults() -> Values:
@@ -98,8 +98,20 @@ def own_values(stored: Values) -> Values:
     return without(rest, chosen if isinstance(chosen, dict) else {}, only_equal=True)
 
 
+def without_idle_nulls(values: Values, defaults: Values) -> Values:
+    """Drop each null that removes no default. Helm would pass it on, into the exporters' settings too."""
+    result: Values = {}
+    for key, value in values.items():
+        if isinstance(value, dict) and value:
+            if rest := without_idle_nulls(value, section(defaults, key)):
+                result[key] = rest
+        elif value is not None or key in defaults:
+            result[key] = value
+    return result
+
+
 def section(values: Values, name: str) -> Values:
-    """Return a top-level mapping, or an empty one if it is missing or is not a mapping."""
+    """Return the mapping under a key, or an empty one if it is missing or is not a mapping."""
     found = values.get(name)
     return found if isinstance(found, dict) else {}
 

@@ -41,6 +41,14 @@ def test_it_replaces_nothing_unless_forced_and_then_only_its_own_parts(bundle):
     assert [path.name for path in bundle.rglob("*.*") if path.read_bytes() == b"mine"] == ["notes.txt"]
 
 
+def test_force_does_not_replace_what_was_never_a_bundle(tmp_path):
+    (tmp_path / "manifests").mkdir()
+    (tmp_path / "manifests/prod.yaml").touch()
+    done = run_here("gputop", "bundle", tmp_path, "--force")
+    assert (done.returncode, "--force" in done.stderr) == (1, False)
+    assert (tmp_path / "manifests/prod.yaml").exists()
+
+
 def test_it_does_not_write_over_its_own_sources(tmp_path):
     (tmp_path / "alerts").symlink_to(ROOT / "alerts")
     done = run_here("gputop", "bundle", tmp_path, "--force")

@@ -191,6 +191,22 @@ def test_a_lasting_noexecute_taint_is_tolerated_but_one_that_names_a_fault_is_no
     assert "No exporter will run on broken" in chosen.warnings
 
 
+def test_a_node_whose_driver_is_being_upgraded_is_not_counted_as_covered(choose):
+    chosen = choose(node("a", labels={f"{GPU}.deploy.device-plugin": "paused-for-driver-upgrade"}))
+    assert "No exporter will run on a: node.onlyWhile" in chosen.warnings
+
+
+def test_a_daemonset_that_runs_on_no_gpu_node_does_not_set_the_kubelets_directory(choose):
+    volumes = [{"name": "p", "hostPath": {"path": "/data/pod-resources"}}]
+    elsewhere = with_pod_spec(dcgm_exporter(), volumes=volumes, nodeSelector={"pool": "other"})
+    assert "kubeletRoot" not in choose(node("a"), elsewhere).node
+
+
+def test_a_tenants_prometheus_is_passed_over_for_one_that_needs_no_label_on_the_namespace(choose):
+    tenant = prometheus("a", "a-team", podMonitorNamespaceSelector={"matchLabels": {"team": "payments"}})
+    assert "payments" not in choose(node("a"), tenant, prometheus()).reasons
+
+
 def test_a_cluster_without_a_gpu_node_is_warned_of(choose):
     assert "label it gputop.io/gpu-node=true" in choose(bare_node("cpu")).warnings
 
@@ -230,6 +246,14 @@ def test_monitors_rules_and_the_namespace_get_the_labels_that_prometheus_selects
         (
             {"ruleNamespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": "x"}}},
             "no prometheusrules",
+        ),
+        (
+            {
+                "ruleSelector": {
+                    "matchExpressions": [{"key": "app.kubernetes.io/name", "operator": "DoesNotExist"}]
+                }
+            },
+            "excludes the chart's own labels",
         ),
         ({"overrideHonorLabels": True}, "replaces the workloads'"),
     ],

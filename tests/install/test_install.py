@@ -2,16 +2,19 @@
 
 import json
 import re
+import signal
 from concurrent.futures import ThreadPoolExecutor
 from uuid import uuid4
 
 import pytest
 import yaml
 
+from gputop import __version__
 from tests.advice.objects import Doctor, thing
 from tests.chart.helm import CHART, MANIFESTS, helm, render
 from tests.install.shell import Shell
-from tests.lab.processes import wait_for
+from tests.lab.processes import Process, wait_for
+from tests.lab.tools import tool
 
 IMAGE = "registry.example.com/gputop-exporter:7"
 UNLABELLED = {"nvidia.com/gpu.present": None}
@@ -134,11 +137,50 @@ def test_a_release_made_with_helm_alone_keeps_its_name_its_values_and_its_image(
     shell.run(f"gputop install -n {namespace} -y --no-wait")
     values = stored_values(cluster, namespace, "gpus")
     assert (values["node"]["runtimeClassName"], values["settings"]) == ("mine", own["settings"])
-    assert values["image"] == {"repository": "localhost/gputop-exporter"}
+    assert values["image"] == {"repository": "localhost/gputop-exporter", "tag": __version__}
 
-    (move,) = quoted_commands(elsewhere.stderr)
-    shell.run(f"{move} -y --no-wait")
+    # A move that is refused or not confirmed leaves the release where it is.
+    assert shell.run(f"gputop install -n {namespace}-2 --move", check=False).returncode == 1
+    assert cluster.kubectl("get", "daemonsets", "-A", "-o=jsonpath={..metadata.namespace}") == namespace
+    shell.run(f"gputop install -n {namespace}-2 --move -y --no-wait")
     assert stored_values(cluster, f"{namespace}-2", "gpus")["settings"] == own["settings"]
+    assert cluster.kubectl("get", "daemonsets,secrets", "-n", namespace, "-o=name") == ""
+
+
+def test_later_runs_change_one_value_at_a_time_whatever_else_has_happened(cluster, shell, namespace):
+    def values_after(flags):
+        shell.run(f"gputop install -n {namespace} -y --no-wait {flags}")
+        return stored_values(cluster, namespace)
+
+    variables = [{"name": "A", "value": "a"}, {"name": "B", "value": "b"}]
+    own = {"node": {"extraEnv": variables, "nodeSelector": None}, "port": 9999, "cluster": None}
+    (shell.folder / "own.yaml").write_text(yaml.safe_dump(own | {"settings": {"budgets": {"max": 2**34}}}))
+    assert "digest" in values_after(f"--image {IMAGE}@sha256:{'0' * 64} -f own.yaml")["image"]
+    shell.run(f"kubectl -n {namespace} set resources daemonset/gputop-node --limits=memory=1Gi")
+    values = values_after("--set 'node.extraEnv[1].value=c,image.tag=v8,settings.interval=5'")
+    assert values["node"]["extraEnv"] == [variables[0], {"name": "B", "value": "c"}]
+    assert values["image"] == {"repository": IMAGE.partition(":")[0], "tag": "v8"}
+    values = values_after("--unset port --set settings.interval=null")
+    assert ("port" in values, values["node"]["nodeSelector"]) == (False, None)
+    assert values["settings"] == {"budgets": {"max": 2**34}}
+
+    # The history of an uninstalled release does not excuse a second install.
+    helm("uninstall", "gputop", "-n", namespace, "--keep-history", kubeconfig=cluster.kubeconfig)
+    shell.run(f"gputop install -n {namespace}-2 --release two --image {IMAGE} -y --no-wait")
+    assert "count everything twice" in shell.run(f"gputop install -n {namespace} -y", check=False).stderr
+
+
+def test_a_signal_stops_helm_says_so_and_leaves_no_file(cluster, shell, namespace, tmp_path):
+    (shell.bin / "helm").unlink()
+    hangs = f'if [ "$1" = upgrade ]; then touch started; exec sleep 600; fi; exec {tool("helm")} "$@"'
+    (shell.bin / "helm").write_text(f"#!/bin/sh\n{hangs}\n")
+    (shell.bin / "helm").chmod(0o755)
+    command = [shell.bin / "gputop", "install", "-n", namespace, "--image", IMAGE, "-y"]
+    with Process(command, tmp_path / "log", env=shell.env | {"TMPDIR": tmp_path}, cwd=tmp_path) as process:
+        process.wait_until((tmp_path / "started").exists)
+        assert process.stop(signal.SIGTERM) == 1
+    assert "Some objects may have been written" in process.output()
+    assert not list(tmp_path.glob("gputop-install-*"))
 
 
 def test_nothing_is_written_without_consent_helm_an_image_or_valid_values(cluster, shell, namespace):
@@ -150,6 +192,9 @@ def test_nothing_is_written_without_consent_helm_an_image_or_valid_values(cluste
         f"{install} -y": "gputop bundle gputop-bundle\n  docker build",
         f"{install} --image {IMAGE} -y --set node.mode=both": "node/mode",
         f"{install} --image {IMAGE} -y --set nodes": '"nodes" has no value',
+        f"{install} --image {IMAGE} -y --set node=3": "must be a mapping",
+        f"{install} --image {IMAGE} -y --set settings.targets.utilisation.min=0.5": "Did you mean",
+        f"{install} --image {IMAGE} -y --set 'node.onlyWhile[0].operator=in'": "operator",
         f"PATH=/nowhere {shell.bin}/{install} --image {IMAGE} -y": "Helm is not on the PATH",
     }.items():
         done = shell.run(line, check=False)

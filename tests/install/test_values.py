@@ -37,7 +37,6 @@ def test_a_values_file_is_read_as_helm_reads_it_however_it_was_saved(tmp_path, e
     (file := tmp_path / "values.yaml").write_bytes(text.encode(encoding))
     assert read_values(file) == {
         "settings": {"xids": {"109": "warning"}, "since": "2026-01-01"},
-        "port": None,
     }
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from shlex import quote
 
-from gputop.advice.doctor.install_command import move_commands, release_of, upgrade_command
+from gputop.advice.doctor.install_command import move_command, upgrade_command
 from gputop.advice.doctor.specs import ClusterSpecs
 from gputop.deviceplugin.install import is_plugin_pod
 from gputop.feeds.discovery import exporter_port
@@ -34,7 +34,7 @@ def nri_namespaces(specs: ClusterSpecs, pods: Sequence[Pod]) -> list[str] | None
 def driver_access_fix(view: NodeView, exporter: Pod | None, specs: ClusterSpecs) -> str:
     """Return the next thing to try for an exporter that cannot read the driver."""
     if (namespaces := nri_namespaces(specs, view.pods)) is not None:
-        return _nri_fix(exporter, namespaces, specs)
+        return _nri_fix(exporter, namespaces)
     if any(pod.monitors_gpus and not exporter_port(pod) for pod in view.pods):
         if exporter and exporter.monitors_gpus:
             return f"kubectl -n {quote(exporter.namespace)} describe resourceclaims"
@@ -49,12 +49,12 @@ def driver_access_fix(view: NodeView, exporter: Pod | None, specs: ClusterSpecs)
     )
 
 
-def _nri_fix(exporter: Pod | None, namespaces: Sequence[str], specs: ClusterSpecs) -> str:
+def _nri_fix(exporter: Pod | None, namespaces: Sequence[str]) -> str:
     """In NRI mode, the GPU Operator has no RuntimeClass, and serves only pods in certain namespaces."""
     values = "--set node.cdi=true,node.runtimeClassName=auto"
     if exporter and namespaces and exporter.namespace not in namespaces:
         return (
-            f"{move_commands(release_of(exporter), exporter.namespace, namespaces[0], specs)} {values}"
+            f"{move_command(namespaces[0])} {values}"
             "  # the NRI plugin serves only the GPU Operator's namespace"
         )
     if exporter and _asks_nri(exporter):

@@ -5,12 +5,13 @@ from shlex import quote
 from typing import NamedTuple
 
 from gputop.advice.doctor.components import logs_of
-from gputop.advice.doctor.install_command import node_daemonset, upgrade_command
+from gputop.advice.doctor.install_command import upgrade_command
 from gputop.advice.doctor.node_terms import label_command
 from gputop.advice.doctor.specs import ClusterSpecs
 from gputop.advice.doctor.vgpu_hosts import install_fix
 from gputop.deviceplugin.objects import DaemonSet
 from gputop.feeds.discovery import exporter_port, is_cluster_exporter
+from gputop.model.chart import is_from_chart
 from gputop.model.fleet import NodeView
 from gputop.model.inventory import driver_paused
 from gputop.model.k8s.controller_taints import untolerated_taints
@@ -35,7 +36,8 @@ def node_exporters(view: NodeView) -> list[Pod]:
 
 def explain_uncovered(views: Iterable[NodeView], specs: ClusterSpecs, install: str) -> Iterator[Uncovered]:
     """Group the nodes by cause. `install` is the command that installs or upgrades gputop."""
-    daemonset = node_daemonset(specs)
+    ours = (each for each in specs.daemonsets if is_from_chart(each) and each.name.endswith("-node"))
+    daemonset = next(ours, None)
     groups: dict[tuple[str, str], list[NodeView]] = {}
     for view in views:
         groups.setdefault(_cause(view, daemonset, install), []).append(view)

@@ -1,7 +1,7 @@
 """Choose how the node exporter's container gets the driver: a RuntimeClass, CDI, a DRA claim or a mount."""
 
 from gputop.advice.doctor.driver_access import nri_namespaces
-from gputop.advice.doctor.install_command import move_commands
+from gputop.advice.doctor.install_command import move_command
 from gputop.deviceplugin.discover import install_of
 from gputop.deviceplugin.install import is_plugin_pod
 from gputop.feeds.discovery import exporter_port
@@ -20,7 +20,7 @@ _UNPRIVILEGED_VARIABLE = "ACCEPT_NVIDIA_VISIBLE_DEVICES_ENVVAR_WHEN_UNPRIVILEGED
 def choose_driver_access(situation: Situation) -> Choice:
     facts, own = situation.facts, section(situation.own, "node")
     nri = nri_namespaces(facts.specs, [pod for pod in facts.pods if not exporter_port(pod)])
-    # The methods exclude each other, so a user who names one gets no part of another.
+    # The methods exclude each other, so no other is chosen for a user who names one.
     if named := [key for key in _METHOD_KEYS if own.get(key) not in (None, False, "auto")]:
         reason = f"You set {', '.join(f'node.{key}' for key in named)}."
         choice = Choice(_TOPIC, "as in your values", reason, _node(runtimeClassName="auto"))
@@ -51,10 +51,11 @@ def _unserved_by_nri(situation: Situation, served: list[str] | None) -> str:
     facts, namespace = situation.facts, situation.namespace
     if not served or namespace in served:
         return ""
-    remedy = f"Add -n {served[0]}"
-    if existing := next((each for each in facts.existing if each.namespace == namespace), None):
-        move = move_commands(existing.release, namespace, served[0], facts.specs)
-        remedy = f"To move the release, run `{move}`"
+    remedy = (
+        f"To move the release there, run `{move_command(served[0])}`"
+        if facts.existing
+        else f"Add -n {served[0]}"
+    )
     only = " and ".join(served)
     return f"The NRI plugin gives the driver only to pods in {only}, and not in {namespace}. {remedy}."
 

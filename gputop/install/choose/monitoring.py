@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 
-from gputop.advice.doctor.install_command import CHART_LABEL, is_from_chart
 from gputop.install.choose.choice import Choice, Situation
 from gputop.install.values import Values, section
+from gputop.model.chart import CHART_LABEL, is_from_chart
 from gputop.model.k8s.prometheus_operator import SELECTOR_PREFIXES, Prometheus, label_changes
 from gputop.node.sources.dcgm import is_dcgm_exporter
 
@@ -29,7 +29,8 @@ def choose_prometheus(situation: Situation) -> Choice:
     choices = [
         _for_server(server, situation) for server in sorted(found.items, key=lambda server: server.key)
     ]
-    best = min(choices, key=lambda choice: len(choice.warnings))
+    # One that needs a label on the namespace may be a tenant's, and that label may grant other things.
+    best = min(choices, key=lambda choice: (len(choice.warnings), len(choice.namespace_labels)))
     if len(choices) > 1:
         return best._replace(reason=f"{best.reason} Of the cluster's {len(choices)}, none fits better.")
     return best
@@ -49,6 +50,8 @@ def _for_server(server: Prometheus, situation: Situation) -> Choice:
             problems.append(f"has no {field}Selector, so it reads no {resource}")
         elif labels := _to_set(label_changes(selector, dict([CHART_LABEL]))):
             values[name]["labels"] = labels
+        if selector and not selector.matches(dict([CHART_LABEL]) | values[name].get("labels", {})):
+            problems.append(f"has a {field}Selector that excludes the chart's own labels")
         if namespace_selector is None:
             is_selected = server.namespace == situation.namespace
         else:

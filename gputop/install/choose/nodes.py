@@ -55,6 +55,7 @@ class _Placement(Wire, frozen=True):
 
     gpu_nodes: tuple[_Entry, ...] | None = None
     extra_gpu_nodes: tuple[_Entry, ...] | None = None
+    only_while: tuple[Requirement, ...] | None = None
     node_selector: dict[str, str | None] | None = None
     tolerations: tuple[Toleration, ...] | None = None
 
@@ -153,6 +154,9 @@ def _why_left_out(node: Node, placement: _Placement) -> str:
         return "node.nodeSelector does not match"
     if not placement.selects(node):
         return "neither node.gpuNodes nor node.extraGpuNodes matches"
+    for condition in placement.only_while or ():
+        if not condition.matches(node.metadata.labels):
+            return f"node.onlyWhile keeps it away for now, by the label {condition.key}"
     if taints := placement.blocking(node):
         return f"node.tolerations does not cover the taint {taints[0]}"
     return ""

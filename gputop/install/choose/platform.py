@@ -3,11 +3,11 @@
 import posixpath
 from collections.abc import Iterator, Sequence
 
-from gputop.advice.doctor.install_command import is_from_chart
 from gputop.deviceplugin.install import on_openshift
 from gputop.install.choose.choice import Choice, Situation
 from gputop.install.facts import ClusterFacts
 from gputop.install.values import preset, section
+from gputop.model.chart import is_from_chart
 from gputop.model.fleet import NodeView
 from gputop.model.sharing.mode_table import SharingMode
 from gputop.util.text import name_list
@@ -79,9 +79,11 @@ def _vgpu_hosts(hosts: Sequence[NodeView], situation: Situation) -> Choice:
 
 
 def _kubelet_root(facts: ClusterFacts) -> Iterator[Choice]:
-    """Follow another DaemonSet that mounts the kubelet's pod-resources directory from an unusual place."""
+    """Follow another DaemonSet on the GPU nodes that mounts pod-resources from an unusual place."""
     for daemonset in facts.specs.daemonsets:
-        for volume in () if is_from_chart(daemonset) else daemonset.spec.template.spec.volumes:
+        if is_from_chart(daemonset) or not any(map(daemonset.selects, facts.gpu_nodes)):
+            continue
+        for volume in daemonset.spec.template.spec.volumes:
             root, name = posixpath.split(volume.host_path.path.rstrip("/") if volume.host_path else "")
             if name == "pod-resources" and root.startswith("/") and root != _DEFAULT_KUBELET_ROOT:
                 reason = f"DaemonSet {daemonset.key} mounts the pod-resources socket from there."
