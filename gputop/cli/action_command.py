@@ -57,8 +57,10 @@ def value_option(field: str, metavar: str, help: str, *short: str) -> Decorator:
     return click.option(*short, flag_name(field), metavar=metavar, callback=read, help=help)
 
 
-def confirmation_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Add `--yes` and `--dry-run` to a command."""
+def confirmation_options(
+    command: Callable[..., Any], *, on_server: str = "the API server tries each write too"
+) -> Callable[..., Any]:
+    """Add `--yes` and `--dry-run` to a command. `on_server` says what `--dry-run=server` does."""
     command = click.option(
         "-y", "--yes", is_flag=True, help="Do not ask for confirmation, even if there are warnings."
     )(command)
@@ -67,7 +69,7 @@ def confirmation_options(command: Callable[..., Any]) -> Callable[..., Any]:
         type=click.Choice(["none", "client", "server"]),
         default="none",
         metavar="[=client|server]",
-        help="Show the plan and change nothing. With =server, the API server tries each write too.",
+        help=f"Show the plan and change nothing. With =server, {on_server}.",
     )(command)
 
 

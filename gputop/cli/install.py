@@ -5,6 +5,7 @@ import re
 import sys
 from collections.abc import Coroutine
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -65,7 +66,7 @@ _EXPORTER_CHECKS = ("exporter", "hostpid", "kubelet", "nvml")
     default="table",
     help="With yaml, print the values for GitOps and change nothing.",
 )
-@confirmation_options
+@partial(confirmation_options, on_server="Helm renders the chart against the cluster too")
 def install(
     options: Options,
     image: str | None,

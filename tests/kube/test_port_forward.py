@@ -4,6 +4,7 @@ import asyncio
 import gzip
 import itertools
 import ssl
+import sys
 import threading
 
 import pytest
@@ -66,6 +67,13 @@ def fetch(api, path=f"{POD}/metrics", params=None):
 
 def forward_threads():
     return [thread for thread in threading.enumerate() if "port forward" in thread.name]
+
+
+async def test_without_its_modules_as_in_the_image_a_port_forward_fails_like_any_read(api, monkeypatch):
+    monkeypatch.delitem(sys.modules, "gputop.kube.pod_access.forward_thread", raising=False)
+    monkeypatch.setitem(sys.modules, "kubernetes.stream.ws_client", None)
+    with pytest.raises(ApiError, match="image leaves out"):
+        await fetch(api)
 
 
 async def test_a_refused_proxy_gives_way_and_the_pod_sees_no_credentials(api, server):
