@@ -1,5 +1,7 @@
 """Each test makes a prediction, evicts, and sees what the real controllers and the scheduler do."""
 
+import asyncio
+
 import pytest
 
 from gputop.actions.plan_inputs import read_plan_inputs
@@ -148,7 +150,7 @@ async def test_an_infeasible_resize_leaves_room_for_a_replacement(cluster):
 
 async def test_a_pending_pod_takes_the_freed_slice(cluster):
     add_nodes(cluster, "n", gpus=1)
-    # With a higher priority, the order does not depend on the scheduler's back-off.
+    # Of two pods that are both due, the scheduler takes the one with the higher priority.
     first = {"value": 1, "preemptionPolicy": "Never", "metadata": {"name": "first"}}
     cluster.apply({"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass"} | first)
     name = name_of(cluster.add_statefulset("desk")[0])
@@ -156,6 +158,7 @@ async def test_a_pending_pod_takes_the_freed_slice(cluster):
     wait_for(lambda: unschedulable(cluster.pod("waiting")))
     outcome = await predict(cluster, name)
     assert (outcome.kind, "default/waiting takes the slice" in outcome.text) == ("pending", True)
+    await asyncio.sleep(3)  # Until its back-off of a second or two ends, any new pod would pass it.
     assert node_of_replacement(cluster, name) == ""
     wait_for(lambda: cluster.pod("waiting")["spec"].get("nodeName") == "n")
 
