@@ -186,6 +186,7 @@ def test_a_signal_stops_helm_says_so_and_leaves_no_file(cluster, shell, namespac
 def test_nothing_is_written_without_consent_helm_an_image_or_valid_values(cluster, shell, namespace):
     cluster.add_node("a")
     install = f"gputop install -n {namespace}"
+    (shell.folder / "lower-case.yaml").write_text("node: {onlyWhile: [{key: a, operator: in}]}")
     for line, said in {
         f"{install} --image {IMAGE}": "Add --yes",
         f"{install} --image {IMAGE} -y --readonly": "read-only",
@@ -194,7 +195,7 @@ def test_nothing_is_written_without_consent_helm_an_image_or_valid_values(cluste
         f"{install} --image {IMAGE} -y --set nodes": '"nodes" has no value',
         f"{install} --image {IMAGE} -y --set node=3": "must be a mapping",
         f"{install} --image {IMAGE} -y --set settings.targets.utilisation.min=0.5": "Did you mean",
-        f"{install} --image {IMAGE} -y --set 'node.onlyWhile[0].operator=in'": "operator",
+        f"{install} --image {IMAGE} -y -f lower-case.yaml": "NotIn",
         f"PATH=/nowhere {shell.bin}/{install} --image {IMAGE} -y": "Helm is not on the PATH",
     }.items():
         done = shell.run(line, check=False)
