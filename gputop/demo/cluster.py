@@ -191,11 +191,7 @@ class DemoCluster(InMemoryApiServer):
 
     def _untolerated_taints(self, pod: Pod, machine: Machine, effect: str) -> list[Taint]:
         taints = (taint for taint in self.nodes[machine.name].spec.taints if taint.effect == effect)
-        return [
-            taint
-            for taint in taints
-            if not any(toleration.tolerates(taint) for toleration in pod.spec.tolerations)
-        ]
+        return [taint for taint in taints if not taint.is_tolerated_by(pod.spec.tolerations)]
 
     def _fits(self, pod: Pod, machine: Machine) -> bool:
         node, neighbours = self.nodes[machine.name], self.on(machine.name)

@@ -26,7 +26,7 @@ def anti_affinity_terms(pod: Pod) -> tuple[PodTerm, ...]:
 
 
 def tolerates(pod: Pod, taint: Taint) -> bool:
-    return any(toleration.tolerates(taint) for toleration in pod.spec.tolerations)
+    return taint.is_tolerated_by(pod.spec.tolerations)
 
 
 def untolerated_taints(pod: Pod, node: Node) -> list[Taint]:

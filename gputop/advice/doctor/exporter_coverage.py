@@ -14,7 +14,7 @@ from gputop.feeds.discovery import exporter_port, is_cluster_exporter
 from gputop.model.chart import is_from_chart
 from gputop.model.fleet import NodeView
 from gputop.model.inventory import driver_paused
-from gputop.model.k8s.controller_taints import untolerated_taints
+from gputop.model.k8s.controller_taints import untolerated_lasting_taints
 from gputop.model.k8s.objects import Pod
 from gputop.model.sharing.mode_table import SharingMode
 
@@ -60,7 +60,7 @@ def _cause(view: NodeView, daemonset: DaemonSet | None, install: str) -> tuple[s
         return cause, f"kubectl get node {quote(view.name)} --show-labels"
     if not daemonset.selects(view.node):
         return f"gputop is installed, but its DaemonSet {daemonset.key} does not select the node.", ""
-    if taints := untolerated_taints(view.node, daemonset.spec.template.spec.tolerations):
+    if taints := untolerated_lasting_taints(view.node, daemonset.spec.template.spec.tolerations):
         cause = f"gputop is installed, but its DaemonSet does not tolerate the taint {taints[0]}."
         return cause, f"{upgrade_command(daemonset)}  # adds the toleration, or says why not"
     cause = f"DaemonSet {daemonset.key} selects the node, but has no pod there."

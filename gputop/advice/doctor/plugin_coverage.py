@@ -31,7 +31,7 @@ def _has_slices(view: NodeView) -> bool:
 def _untolerated(install: PluginInstall, taints: Sequence[Taint]) -> list[Taint]:
     if install.tolerations is None:
         return []
-    return [taint for taint in taints if not any(each.tolerates(taint) for each in install.tolerations)]
+    return [taint for taint in taints if not taint.is_tolerated_by(install.tolerations)]
 
 
 class PluginCoverage:

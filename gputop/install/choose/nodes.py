@@ -11,7 +11,7 @@ from gputop.install.values import Values, merged, section
 from gputop.model.base import Wire
 from gputop.model.gpu_marks import nvidia_type_label
 from gputop.model.inventory import GPU_NODE_LABEL
-from gputop.model.k8s.controller_taints import names_a_state, untolerated_taints
+from gputop.model.k8s.controller_taints import names_a_state, untolerated_lasting_taints
 from gputop.model.k8s.objects import Node
 from gputop.model.k8s.scheduling import Taint, Toleration
 from gputop.model.k8s.selector import Requirement
@@ -69,7 +69,7 @@ class _Placement(Wire, frozen=True):
         return not self.gpu_nodes or any(entry.matches(node, by_lookup=by_lookup) for entry in entries)
 
     def blocking(self, node: Node) -> list[Taint]:
-        return untolerated_taints(node, self.tolerations or ())
+        return untolerated_lasting_taints(node, self.tolerations or ())
 
 
 def _placement(values: Values, name: str) -> _Placement:

@@ -106,9 +106,9 @@ def lasting_taints(node: Node) -> list[Taint]:
     ]
 
 
-def untolerated_taints(node: Node, tolerations: Sequence[Toleration]) -> list[Taint]:
+def untolerated_lasting_taints(node: Node, tolerations: Sequence[Toleration]) -> list[Taint]:
     """Return those of the node's lasting taints that none of the tolerations covers."""
-    return [taint for taint in lasting_taints(node) if not any(each.tolerates(taint) for each in tolerations)]
+    return [taint for taint in lasting_taints(node) if not taint.is_tolerated_by(tolerations)]
 
 
 def removed_by(node: Node) -> str:

@@ -1,7 +1,7 @@
 """Taints, tolerations, affinities and spread constraints, in the API's own shape."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 
 from msgspec import field
@@ -43,6 +43,9 @@ class Taint(Wire, frozen=True):
         """True for a steering taint whose expiry time has passed or cannot be read."""
         expires = self.value.rpartition(".")[2]
         return self.is_steering and not (expires.isdecimal() and int(expires) > now)
+
+    def is_tolerated_by(self, tolerations: Iterable["Toleration"]) -> bool:
+        return any(toleration.tolerates(self) for toleration in tolerations)
 
     def __str__(self) -> str:
         return f"{self.key}={self.value}:{self.effect}" if self.value else f"{self.key}:{self.effect}"
