@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from gputop.advice.doctor.specs import ClusterSpecs, specs_of
@@ -10,7 +11,7 @@ from gputop.deviceplugin.discover import HELM_RELEASE, gitops_owner, read_instal
 from gputop.kube.client import ApiClient
 from gputop.kube.lookup import OptionalList, list_optional
 from gputop.model.base import Wire
-from gputop.model.chart import CHART_LABEL, release_of
+from gputop.model.chart import CHART_LABEL, DEFAULT_RELEASE, RELEASE_LABEL
 from gputop.model.fleet import Fleet
 from gputop.model.k8s.objects import KubeObject, Node, Pod
 from gputop.model.k8s.prometheus_operator import MONITORING_API, Prometheus
@@ -52,15 +53,15 @@ class ClusterFacts:
     unread: Sequence[str]
     """Why each list that failed did."""
 
-    @property
+    @cached_property
     def nodes(self) -> list[Node]:
         return [view.node for view in self.fleet.by_name.values() if view.node]
 
-    @property
+    @cached_property
     def gpu_nodes(self) -> list[Node]:
         return [view.node for view in self.fleet.nodes if view.node]
 
-    @property
+    @cached_property
     def pods(self) -> list[Pod]:
         return [pod for pod in self.fleet.all_pods() if not pod.finished]
 
@@ -85,7 +86,7 @@ async def read_facts(api: ApiClient, fleet: Fleet) -> ClusterFacts:
         namespaces={namespace.name: namespace for namespace in namespaces.items},
         existing=[
             ExistingInstall(
-                release_of(binding),
+                binding.metadata.labels.get(RELEASE_LABEL, DEFAULT_RELEASE),
                 binding.subjects[0].namespace,
                 HELM_RELEASE in binding.metadata.annotations,
                 gitops_owner(binding.metadata),

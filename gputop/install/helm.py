@@ -7,6 +7,7 @@ import shlex
 import shutil
 import subprocess
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 from subprocess import PIPE
 from typing import Any, NamedTuple
@@ -17,7 +18,7 @@ from gputop.model.cluster_ref import ClusterRef
 from gputop.util.errors import GputopError, cause_of
 from gputop.util.yamlsafe import load_documents
 
-NO_HELM = (
+_NO_HELM = (
     "Helm is not on the PATH. Install version 3.13 or later (https://helm.sh/docs/intro/install/), and run "
     "this again. Without Helm, `gputop bundle DIR` writes plain manifests, and -o yaml prints the values for "
     "Argo CD or Flux."
@@ -91,7 +92,7 @@ class Helm:
     def render(self, values: Values, api_versions: Sequence[str]) -> list[object]:
         """Return the chart's objects without asking the cluster. Wrong values are an error."""
         flags = (f"--api-versions={version}" for version in api_versions)
-        printed = self._run("template", self._release, *self._chart_and(values), *flags)
+        printed = self._run("template", self._release, self._chart, self._values_flag(values), *flags)
         return load_documents(printed, "Helm's output")
 
     def upgrade(self, values: Values, *, dry_run: bool) -> tuple[int, str]:
@@ -100,7 +101,7 @@ class Helm:
         if not self._run("version", "--short").startswith("v3."):
             # Helm 4's server-side apply would stop for good at a field that someone has changed with kubectl.
             flags.append("--server-side=false")
-        done = self._json("upgrade", self._release, *self._chart_and(values), *flags)
+        done = self._json("upgrade", self._release, self._chart, self._values_flag(values), *flags)
         return done["version"], done["info"].get("notes", "").strip()
 
     def uninstall(self, *, keep_history: bool) -> None:
@@ -111,8 +112,9 @@ class Helm:
         if self._process is not None:
             self._process.terminate()
 
-    def _chart_and(self, values: Values) -> tuple[str, str]:
-        return str(write_chart(self._folder / "chart")), self._values_flag(values)
+    @cached_property
+    def _chart(self) -> str:
+        return str(write_chart(self._folder / "chart"))
 
     def _values_flag(self, values: Values) -> str:
         file = self._folder / "values.json"
@@ -128,7 +130,7 @@ class Helm:
 
     def _run(self, *arguments: str) -> str:
         if not self.is_present():
-            raise HelmError(NO_HELM)
+            raise HelmError(_NO_HELM)
         command = shlex.split(self._ref.join("helm", *arguments, f"--namespace={self._namespace}"))
         # Variables such as HELM_KUBEAPISERVER would send Helm to another cluster than the one examined.
         env = {name: value for name, value in os.environ.items() if not name.startswith("HELM_KUBE")}

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from gputop.actions.rbac import AccessReviewer, Permission
 from gputop.install.facts import ClusterFacts, read_facts
-from gputop.install.helm import NO_HELM, Helm, HelmError, Release
+from gputop.install.helm import Helm, HelmError, Release
 from gputop.install.own_values import ValueFlags, gather_values
 from gputop.install.ownership import other_install_refusals, release_refusals
 from gputop.install.permissions import forbidden_message, missing_permissions, release_permissions
@@ -131,13 +131,13 @@ class Installer:
 
     def _previous_release(self) -> tuple[Release | None, list[str]]:
         """Return the release to upgrade, and a warning if its values should be printed but cannot be read."""
-        if self._will_use_helm:
-            return self._old_helm.release(), []
         if not self._api.is_live:
             return None, []
         try:
             return self._old_helm.release(), []
         except HelmError as error:
-            why = "Helm is not on the PATH." if str(error) == NO_HELM else str(error)
+            if self._will_use_helm:
+                raise
+            why = str(error) if Helm.is_present() else "Helm is not on the PATH."
             may_exist = self._facts.unread or any(each.by_helm for each in self._facts.existing)
             return None, [f"The values of an installed release are left out. {why}"] if may_exist else []

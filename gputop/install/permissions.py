@@ -50,11 +50,11 @@ def release_permissions(namespace: str) -> list[Permission]:
 
 
 async def missing_permissions(api: ApiClient, plan: InstallPlan, rendered: Sequence[object]) -> list[str]:
-    """Describe each permission that the install needs and the user lacks."""
+    """Describe each missing permission for the namespace and the objects, beyond `release_permissions`."""
     if await api.can("*", "*", group="*"):
         return []
     objects, reviewer = msgspec.convert(rendered, list[_Rendered]), AccessReviewer(api)
-    needed = [*_namespace_permissions(plan), *release_permissions(plan.namespace)]
+    needed = list(_namespace_permissions(plan))
     verbs = ("create", "get", "patch", *(["delete"] if plan.moves_from else []))
     needed += [Permission(verb, obj.target) for obj in objects for verb in verbs]
     for role in (obj for obj in objects if obj.rules):

@@ -16,8 +16,3 @@ def is_from_chart(obj: KubeObject) -> bool:
 def release_selector(release: str) -> str:
     """Return the label selector for the objects of one release."""
     return f"{'='.join(CHART_LABEL)},{RELEASE_LABEL}={release}"
-
-
-def release_of(obj: KubeObject) -> str:
-    """Return an object's Helm release. As a sidecar by patch, the exporter is in another release's pod."""
-    return obj.metadata.labels.get(RELEASE_LABEL, DEFAULT_RELEASE) if is_from_chart(obj) else DEFAULT_RELEASE

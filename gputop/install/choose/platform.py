@@ -51,10 +51,7 @@ def choose_extras(situation: Situation) -> Iterator[Choice]:
     """Yield the choices that only some clusters need."""
     facts = situation.facts
     yield from _kubelet_root(facts)
-    modes = {view.name: view.inventory.sharing for view in facts.fleet.nodes}
-    if mig := [
-        name for name, mode in modes.items() if mode in (SharingMode.MIG, SharingMode.MIG_TIME_SLICING)
-    ]:
+    if mig := [view.name for view in facts.fleet.nodes if view.inventory.sharing.traits.uses_mig]:
         reason = f"MIG is on in {name_list(mig)}. To see every instance, the exporter gets CAP_SYS_ADMIN."
         yield Choice("MIG", "the preset mig", reason, preset("mig"))
     if hosts := [view for view in facts.fleet.nodes if view.inventory.sharing == SharingMode.VGPU]:
