@@ -64,9 +64,7 @@ def _for_server(server: Prometheus, situation: Situation) -> Choice:
             problems.append(f"reads no {resource} in namespace {situation.namespace}")
     if server.spec.override_honor_labels or server.spec.enforced_namespace_label == "namespace":
         problems.append("replaces the workloads' `namespace` label with the exporter's")
-    warning = (
-        f"Prometheus {server.key} {', and '.join(problems)}. After the install, `gputop doctor` says more."
-    )
+    warning = f"Prometheus {server.key} {', and '.join(problems)}. Change that in its spec."
     has_labels = namespace_labels or any("labels" in part for part in values.values())
     reason = "Its selectors need these labels." if has_labels else "Its selectors need no label."
     answer = f"PodMonitors and a PrometheusRule for {server.key}"
