@@ -21,10 +21,10 @@ from tests.advice.objects import (
     with_pod_spec,
 )
 from tests.chart.helm import CHART, helm
-from tests.install.shell import Shell
 from tests.lab.controlplane import is_ready
 from tests.lab.exporter import GpuNode
 from tests.lab.processes import wait_for
+from tests.lab.shell import Shell
 
 
 @pytest.fixture

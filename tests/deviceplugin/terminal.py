@@ -1,39 +1,25 @@
 """Someone who types in what gputop prints, with the real helm and kubectl, against the lab's API server."""
 
-import os
 import re
 import shlex
 import shutil
-import subprocess
 
 import yaml
 
 from tests.advice.objects import GPU, answer, invoke, node
 from tests.cases import CASES
-from tests.lab.tools import tool
+from tests.lab.shell import Shell
 
 CHART = CASES.parent / "plugin-chart"
 
 
-class Terminal:
+class Terminal(Shell):
     def __init__(self, server, folder, chart=CHART):
-        self.server, self.folder = server, folder
+        super().__init__(folder, server.kubeconfig)
+        self.server = server
         self.flags = "--kubeconfig", server.kubeconfig
         # Helm takes `nvdp/nvidia-device-plugin` for a folder if there is one, so no repository is needed.
         shutil.copytree(chart, folder / "nvdp/nvidia-device-plugin")
-        path = [str(tool(name).parent) for name in ("helm", "kubectl")]
-        self.environment = {
-            "PATH": os.pathsep.join([*path, os.defpath]),
-            "HOME": str(folder),
-            "KUBECONFIG": str(server.kubeconfig),
-        }
-
-    def run(self, command):
-        done = subprocess.run(
-            ["sh", "-ec", command], cwd=self.folder, env=self.environment, capture_output=True, text=True
-        )
-        assert done.returncode == 0, f"{command}: {done.stderr}"
-        return done.stdout
 
     def install(self, **values):
         (self.folder / "values.yaml").write_text(yaml.safe_dump(values))

@@ -10,7 +10,7 @@ import pytest
 from tests.chart.helm import ROOT
 from tests.e2e.lab.images import Builder, Image
 from tests.e2e.lab.lab import Lab, require_suitable_machine
-from tests.install.shell import Shell
+from tests.lab.shell import Shell
 
 
 class Package(NamedTuple):

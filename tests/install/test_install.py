@@ -12,8 +12,8 @@ import yaml
 from gputop import __version__
 from tests.advice.objects import Doctor, thing
 from tests.chart.helm import CHART, MANIFESTS, helm, render
-from tests.install.shell import Shell
 from tests.lab.processes import Process, wait_for
+from tests.lab.shell import Shell
 from tests.lab.tools import tool
 
 IMAGE = "registry.example.com/gputop-exporter:7"

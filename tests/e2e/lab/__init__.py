@@ -2,10 +2,8 @@
 
     image = builder.build(bundle / "image")                    # the `builder` fixture; see image.added_bytes
     lab.node.load_image(image, "localhost/gputop-exporter:1")
-    lab.node.label({"nvidia.com/gpu.present": "true"})         # it starts with no NVIDIA label
     lab.add_runtime_class()                                    # `nvidia`; there is none at the start
-    lab.helm("install", "gputop", bundle / "chart", values={...})
-    subprocess.run(["gputop", "doctor"], env=lab.env)          # its kubeconfig, and helm and kubectl on PATH
+    shell.run("gputop doctor")                                 # the `shell` fixture; also helm and kubectl
     lab.cluster.kubectl("logs", "train")                       # a `ControlPlane`, as in the other tests
 
     lab.run_pod("train", gpus=1)                               # busybox, Ready when this returns

@@ -4,7 +4,6 @@ import os
 from contextlib import ExitStack
 from pathlib import Path
 
-from tests.chart.helm import helm
 from tests.e2e.lab.cgroups import own_cgroups
 from tests.e2e.lab.cluster import Cluster
 from tests.e2e.lab.images import BUSYBOX
@@ -53,13 +52,8 @@ class Lab:
     def __exit__(self, *_):
         self._stack.close()
 
-    @property
-    def env(self):
-        """The environment for a command that is to use this cluster."""
-        return os.environ | self.variables()
-
     def variables(self):
-        """What `env` adds to our own environment."""
+        """The environment variables for a command that is to use this cluster."""
         programs = self.folder / "bin"
         if not programs.exists():
             programs.mkdir()
@@ -70,9 +64,6 @@ class Lab:
             "KUBECONFIG": self.cluster.kubeconfig,
             "PATH": f"{programs}{os.pathsep}{os.environ['PATH']}",
         } | {name: str(self.folder / name.lower()) for name in folders}
-
-    def helm(self, *args, values=None):
-        return helm(*args, values=values, kubeconfig=self.cluster.kubeconfig)
 
     def add_runtime_class(self):
         kind = {"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass"}

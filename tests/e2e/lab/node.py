@@ -65,10 +65,6 @@ class Node:
         self._ctr("images", "import", image.archive)
         self._ctr("images", "tag", "--force", image.name, reference)
 
-    def label(self, labels):
-        """A value of None removes one."""
-        self._cluster.request("PATCH", f"/api/v1/nodes/{NODE}", {"metadata": {"labels": labels}})
-
     def set_nri_plugin(self, on):
         """It affects only the containers that are created from now on."""
         _set_file(nri_switch(self.folder), on)
