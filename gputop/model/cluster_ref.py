@@ -5,7 +5,7 @@ import shlex
 from typing import NamedTuple
 
 _TOOLS = "(gputop|kubectl|oc|helm)(?= )"
-_AT_START_OF_COMMAND = re.compile(rf"(?:^|(?<=; )){_TOOLS}")
+_AT_START_OF_COMMAND = re.compile(rf"(?:^|(?<=; )|(?<=\$\()){_TOOLS}")
 _IN_BACKTICKS = re.compile(rf"(?<=`){_TOOLS}(?! --demo| bundle)")
 _HELM_FLAGS = {"--context": "--kube-context", "--as": "--kube-as-user"}
 

@@ -87,6 +87,12 @@ def test_an_action_on_a_file_names_the_file_and_no_cluster():
     assert shlex.split(command) == ["gputop", "cordon", "a", f"--objects={OBJECTS}"]
 
 
+def test_a_command_inside_another_gets_the_flags_too():
+    assert ClusterRef(context="prod").command('kubectl patch x -p "$(kubectl get y)"') == (
+        'kubectl --context prod patch x -p "$(kubectl --context prod get y)"'
+    )
+
+
 def test_helm_gets_its_own_spelling_of_the_flags():
     assert ClusterRef("file", "prod", as_user="ops").command("helm upgrade x") == (
         "helm --kubeconfig file --kube-context prod --kube-as-user ops upgrade x"
