@@ -795,6 +795,7 @@ FORWARDS = {
             "WaitingPage": "PendingPage",
             "WaitingPage.rows(picture)": "view_context",
             "WaitingPage.details(picture)": "view_context",
+            "EventsPage": "gputop.tui.pages.events:EventsPage",
             "EventsPage.rows(picture)": "view_context",
             "EventsPage.details(picture)": "view_context",
         },

@@ -4,6 +4,7 @@ import asyncio
 from collections import Counter
 from functools import partial
 
+from gputop.feeds.action_events import ActionWatch
 from gputop.feeds.informer import ClusterInformer
 from gputop.model.inventory import EXPECTED_ANNOTATION as EXPECTED_ANNOTATION
 from gputop.model.inventory import count_slices, driver_changing, is_gpu_node, read_inventory, stated_gpus
@@ -16,6 +17,7 @@ from gputop.slo.pod_targets import MAX_OFFENDERS
 from gputop_exporter.collectors import wait_for
 from gputop_exporter.exit_logs import ExitLogReader
 from gputop_exporter.metrics_writer import MetricsWriter, labels
+from gputop_exporter.object_metrics import write_actions, write_node_identity, write_pods
 
 _OUTAGE_SECONDS = 30
 """How long the last known nodes and pods are still exported while the API server is unreachable."""
@@ -40,6 +42,7 @@ class ClusterCollector:
         self._kills = {kind: Counter[tuple[str, str]]() for kind in self._trackers}
         self._pod_seen_at: dict[tuple[str, str], float] = {}
         self._max_gpus_seen: dict[str, int] = {}
+        self._actions = ActionWatch(cluster.api, cluster.clock)
         self._log_reader = ExitLogReader(cluster) if read_logs else None
         cluster.on_kill, cluster.on_vram_kill = partial(self._on_kill, "oom"), partial(self._on_kill, "vram")
         cluster.on_bound = self._on_bound
@@ -66,7 +69,8 @@ class ClusterCollector:
             self._latencies[seconds] += 1
 
     async def watch(self) -> None:
-        await asyncio.gather(self._cluster.run(), *([self._log_reader.run()] if self._log_reader else []))
+        log_reading = [self._log_reader.run()] if self._log_reader else []
+        await asyncio.gather(self._cluster.run(), self._actions.run(), *log_reading)
 
     async def round(self, timeout: float | None) -> Snapshot:
         cluster, now = self._cluster, self._cluster.clock.monotonic()
@@ -115,10 +119,14 @@ class ClusterCollector:
             page.add("cluster_threshold", labels(name=verdict.name, bound="max"), verdict.max)
             page.add("cluster_threshold", labels(name=verdict.name, bound="window"), verdict.window_seconds)
         self._write_counters(page)
+        write_actions(page, self._actions.actions)
         if self._cluster.clock.monotonic() - self._last_synced_at <= _OUTAGE_SECONDS + self._interval:
             self._write_pending(page)
             for node in filter(is_gpu_node, self._cluster.nodes.values()):
                 self._write_node(page, node)
+            now = self._cluster.clock.time()
+            for pods in self._cluster.pods_on.values():
+                write_pods(page, pods.values(), now)
 
     def _write_counters(self, writer: MetricsWriter) -> None:
         name, latencies = "scheduling_latency_seconds", self._latencies
@@ -157,6 +165,7 @@ class ClusterCollector:
         inventory = read_inventory(node)
         pods = self._cluster.pods_of(node.name)
         writer.add("node_info", labels(node_labels, model=inventory.model, sharing=inventory.sharing), 1)
+        write_node_identity(writer, node, inventory)
         writer.add("node_ready", node_labels, node.ready)
         writer.add("node_unschedulable", node_labels, node.spec.unschedulable)
         writer.add("node_driver_changing", node_labels, driver_changing(node))

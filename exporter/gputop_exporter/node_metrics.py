@@ -83,6 +83,8 @@ def _write_health(writer: MetricsWriter, gpu_labels: str, gpu: Gpu) -> None:
         writer.add("gpu_xid_info", series, 1)
         writer.add("gpu_xid_errors_total", series, xid.count)
         writer.add("gpu_xid_last_timestamp_seconds", series, xid.last_seen)
+        for namespace, _, pod in (key.partition("/") for key in xid.pods):
+            writer.add("gpu_xid_pod_info", labels(series, namespace=namespace, pod=pod), 1)
 
 
 def _write_targets(writer: MetricsWriter, gpu_labels: str, gpu: Gpu, thresholds: dict[str, float]) -> None:

@@ -15,9 +15,9 @@ from gputop.kube.errors import ApiError
 from gputop.kube.lease import Lease
 from gputop.kube.read_back import Retry
 from gputop.kube.writes import create_event
-from gputop.model.fleet import Fleet, FleetEvent
+from gputop.model.fleet import Fleet
+from gputop.model.fleet_events import BY, action_event, node_of
 from gputop.model.k8s.controllers import Controller
-from gputop.model.k8s.objects import Pod
 from gputop.model.severity import Severity
 from gputop.plan.caps import NO_CAPS, Caps
 from gputop.plan.steps import Plan, Target
@@ -142,14 +142,9 @@ class ActionContext:
         """Create a Kubernetes Event about a write. If that fails, it is only a warning."""
         if self.is_dry_run:
             return
-        if isinstance(about, Controller):
-            subject, node = about.full_name, ""
-        else:
-            subject, node = about.key, about.spec.node_name if isinstance(about, Pod) else about.name
-        message = f"{what}, by {self.user}"
-        self.monitor.record(
-            FleetEvent(at=self.clock.time(), kind="action", subject=subject, message=message, node=node)
-        )
+        subject = about.full_name if isinstance(about, Controller) else about.key
+        message = f"{what}{BY}{self.user}"
+        self.monitor.record(action_event(self.clock.time(), reason, subject, node_of(about), message))
         try:
             async with asyncio.timeout(EVENT_SECONDS):
                 await create_event(self.api, about, reason, message, clock=self.clock)

@@ -49,4 +49,5 @@ def read_period(text: str) -> float:
 
 def ref_for_advice(options: Options, monitor: Monitor) -> ClusterRef:
     """The cluster that suggested commands are for: the one examined, or else the one that the flags name."""
-    return monitor.ref if monitor.api and monitor.api.is_live else cluster_ref_of(options)
+    is_resolved = options.is_past or (monitor.api and monitor.api.is_live)
+    return monitor.ref if is_resolved else cluster_ref_of(options)

@@ -37,7 +37,7 @@ from gputop.util.errors import GputopError
 def advise(
     options: Options, output: str, replicas: int | None, workload: str, selector: str, since: str
 ) -> None:
-    """Estimate how many more sessions fit, and how many replicas to set. Nothing is changed.
+    """Estimate how many more sessions fit, and how many replicas and GPUs to have. Nothing is changed.
 
     \b
     Examples:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from gputop.cli.options import Options
+from gputop.cli.options import Options, cluster_ref_of
 from gputop.cli.output import warn
 from gputop.feeds.base import Feed
 from gputop.feeds.dcgm import DcgmFeed, DcgmFileFeed, is_file
@@ -26,10 +26,22 @@ from gputop.util.text import excerpt
 
 def build_monitor(options: Options) -> Monitor:
     """Return a Monitor, not yet started, for the cluster and feeds that the flags and settings select."""
+    monitor = _monitor(options)
+    monitor.past_flags = cluster_ref_of(options).past_flags
+    return monitor
+
+
+def _monitor(options: Options) -> Monitor:
     settings = load_settings(options.config, warn=lambda message: warn(f"warning: {message}"))
     if options.namespace and not re.fullmatch(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?", options.namespace):
         raise InputError(f"{excerpt(options.namespace)} is not the name of a namespace.")
     has_feed_flag = bool(options.exporter or options.dcgm or options.prometheus or options.local)
+    if options.replay is not None:
+        if has_feed_flag or options.objects or options.demo:
+            raise InputError("--replay brings its own cluster and readings. Leave out the other feed.")
+        from gputop.history.recording.reader import RecordingFeed
+
+        return Monitor(settings, None, [RecordingFeed(options.replay, settings.targets)])
     if options.demo:
         if has_feed_flag or options.objects:
             raise InputError("--demo brings its own cluster and readings. Leave out the other feed.")

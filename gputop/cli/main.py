@@ -12,7 +12,7 @@ import click
 
 from gputop import __version__
 from gputop.actions.registry import ACTIONS
-from gputop.cli.options import Options, common_options
+from gputop.cli.options import Options, past_options
 from gputop.cli.output import warn
 from gputop.util.errors import GputopError, missing_module_message
 
@@ -21,8 +21,11 @@ COMMANDS = {
     "status": ("status", "Print GPU, node and pod status."),
     "doctor": ("doctor", "Check the GPU set-up, and say how to fix it."),
     "why": ("why", "Explain why a pod is Pending, or what slows it down."),
-    "advise": ("advise", "Estimate how many more sessions fit, and how many replicas to set."),
-    "report": ("report", "Summarise past GPU use by namespace, workload or label."),
+    "advise": ("advise", "Estimate how many more sessions fit, and how many replicas and GPUs to have."),
+    "report": ("report", "Summarise past GPU use by namespace, workload, label, GPU model, node or pool."),
+    "events": ("events", "List what happened: XIDs, kills, full GPUs, alerts and actions."),
+    "incident": ("incident", "Write the evidence about a node around a past time."),
+    "record": ("record", "Save the fleet over time in one file, for --replay."),
     **{spec.name: ("actions", spec.summary) for spec in ACTIONS.values()},
     "install": ("install", "Install or upgrade the exporters, alerts and dashboards with Helm."),
     "bundle": ("bundle", "Write the chart, manifests, alerts, dashboards and the image's build context."),
@@ -36,6 +39,7 @@ Examples:
   gputop --prometheus monitoring/prometheus-operated:9090
   gputop status -o json             print the status once, for a script
   gputop why vdi/desk-9             explain why a pod is Pending or slow
+  gputop --demo --at 03:12          see the simulated fleet as it was last night
   gputop drain gpu-1 --ignore-daemonsets --dry-run
 """
 
@@ -67,7 +71,7 @@ class _LazyCommands(click.Group):
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(__version__, message="gputop %(version)s")
-@common_options
+@past_options
 def gputop(options: Options) -> None:
     """See who uses each slice of each GPU. With no command, open the TUI.
 

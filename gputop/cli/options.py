@@ -1,13 +1,14 @@
 """The flags that every command takes, before or after its name."""
 
 import functools
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from gputop.util.errors import GputopError
+from gputop.util.errors import GputopError, InputError
 
 if TYPE_CHECKING:
     from gputop.model.cluster_ref import ClusterRef
@@ -33,13 +34,33 @@ class Options:
     local: bool = False
     objects: str | None = None
     demo: bool = False
+    at: str | None = None
+    replay: str | None = None
+
+    @property
+    def is_past(self) -> bool:
+        return self.at is not None or self.replay is not None
 
 
 def cluster_ref_of(options: Options) -> "ClusterRef":
     """Return the cluster flags given on the command line, to repeat in the commands that gputop suggests."""
     from gputop.model.cluster_ref import ClusterRef  # Imported here to keep `--help` quick.
 
-    return ClusterRef(options.kubeconfig, options.context, options.demo, options.impersonate)
+    past_flags = {
+        "--replay": options.replay,
+        "--prometheus": re.sub(r"(?<=//).*@", "", options.prometheus or ""),  # Without a password.
+        "--prometheus-selector": options.prometheus_selector,
+        "--prometheus-token-file": options.prometheus_token_file,
+        "--prometheus-ca-file": options.prometheus_ca_file,
+    }
+    return ClusterRef(
+        options.kubeconfig,
+        options.context,
+        options.demo,
+        options.impersonate,
+        past_flags=tuple((flag, value) for flag, value in past_flags.items() if value),
+        at=options.at or "",
+    )
 
 
 def _complete_context(context: click.Context, _: click.Parameter, prefix: str) -> list[str]:
@@ -118,7 +139,30 @@ _FLAGS = (
 )
 
 
-def common_options(command: Callable[..., Any]) -> Callable[..., Any]:
+def _past_flags(*, hidden: bool) -> tuple[Callable[..., Any], ...]:
+    return (
+        click.option(
+            "--at",
+            metavar="TIME",
+            hidden=hidden,
+            help="Show a past time, read-only: 2026-03-01T03:12:00Z, 03:12 or 20m (ago).",
+        ),
+        click.option(
+            "--replay",
+            type=_FILE,
+            metavar="FILE",
+            hidden=hidden,
+            help="Read a recording instead of a cluster. Its last moment is now.",
+        ),
+    )
+
+
+def past_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Like `common_options`, for a command that can also show the past."""
+    return common_options(command, shows_past=True)
+
+
+def common_options(command: Callable[..., Any], *, shows_past: bool = False) -> Callable[..., Any]:
     """Add the shared flags to a command, and pass their values as `options`.
 
     Flags after the command's name are merged with those before it.
@@ -129,12 +173,18 @@ def common_options(command: Callable[..., Any]) -> Callable[..., Any]:
         context = click.get_current_context()
         options = context.obj or Options()
         for field in fields(Options):
-            if value := arguments.pop(field.name):
+            # An empty --at, as from an unset variable, must not stand for the present.
+            if (value := arguments.pop(field.name)) or (value == "" and field.name in ("at", "replay")):
                 earlier = getattr(options, field.name)
                 options = replace(
                     options, **{field.name: earlier + value if isinstance(value, tuple) else value}
                 )
         context.obj = options
+        if options.is_past and not shows_past:
+            raise InputError(
+                f"{context.info_name} works on the present, and nothing was done. The past is read-only: "
+                "--at and --replay go with the TUI, status, why, events and incident."
+            )
         try:
             return command(options=options, **arguments)
         except GputopError as error:
@@ -142,7 +192,7 @@ def common_options(command: Callable[..., Any]) -> Callable[..., Any]:
             raise
 
     with_options.__dict__["__click_params__"] = []
-    for flag in reversed(_FLAGS):
+    for flag in reversed((*_FLAGS, *_past_flags(hidden=not shows_past))):
         flag(with_options)
     # click reverses this list, and a command's own flags belong at the top of its help.
     with_options.__dict__["__click_params__"] += getattr(command, "__click_params__", [])

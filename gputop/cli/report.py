@@ -3,7 +3,7 @@
 import asyncio
 import math
 import re
-from datetime import UTC, datetime
+from collections.abc import Sequence
 
 import click
 from msgspec.structs import astuple
@@ -19,6 +19,7 @@ from gputop.cli.output import output_option, print_csv, print_json, warn
 from gputop.util.clock import SYSTEM_CLOCK
 from gputop.util.errors import InputError
 from gputop.util.text import excerpt
+from gputop.util.times import parse_time
 
 
 @click.command()
@@ -34,10 +35,13 @@ from gputop.util.text import excerpt
     "--by",
     default="namespace",
     metavar="GROUP",
-    help="Group by namespace (default), workload, pod or label:KEY.",
+    help="Group by namespace (default), workload, pod, label:KEY, model, node or pool.",
 )
 @click.option(
-    "--price", type=float, metavar="AMOUNT", help="Add a cost column at this price, in any currency."
+    "--price",
+    multiple=True,
+    metavar="[MODEL=]AMOUNT",
+    help="Add a cost column at this price, in any currency. Repeat it for GPU models, as in A10=1.20.",
 )
 @click.option(
     "--per",
@@ -46,7 +50,13 @@ from gputop.util.text import excerpt
     help="The unit that the price is for. Default: card-hour, an hour of one physical GPU.",
 )
 def report(
-    options: Options, output: str, since: str, until: str | None, by: str, price: float | None, per: PriceUnit
+    options: Options,
+    output: str,
+    since: str,
+    until: str | None,
+    by: str,
+    price: Sequence[str],
+    per: PriceUnit,
 ) -> None:
     """Summarise past GPU use from Prometheus: who held slices, who used them, and what that cost.
 
@@ -54,34 +64,39 @@ def report(
     Examples:
       gputop report --prometheus monitoring/prometheus-operated:9090
       gputop report --since 30d --by label:team --price 1.20 -o csv
+      gputop report --since 30d --by pool --price A10=1.20 --price H100=4.50
       gputop report --by workload -o html > week.html
     """
-    if not re.fullmatch(r"namespace|workload|pod|label[:=][\w./-]+", by, re.ASCII):
-        raise InputError(f"Cannot group by {excerpt(by)}. Write namespace, workload, pod or label:KEY.")
-    if price is not None and not (math.isfinite(price) and 0 <= price < 1e15):
-        raise InputError("--price takes an amount of 0 or more, such as 1.20.")
+    if not re.fullmatch(r"namespace|workload|pod|model|node|pool|label[:=][\w./-]+", by, re.ASCII):
+        raise InputError(
+            f"Cannot group by {excerpt(by)}. Write namespace, workload, pod, label:KEY, model, node or pool."
+        )
     query = ReportQuery(
         seconds=read_period(since),
-        until=None if until is None else _read_time(until),
+        until=None if until is None else parse_time(until, SYSTEM_CLOCK.time()),
         by=by.replace("=", ":"),
         namespace=options.namespace,
-        price=None if price is None else Price(amount=price, per=per),
+        price=_read_price(price, per) if price else None,
     )
     _print(asyncio.run(_ask(options, query)), output)
 
 
-def _read_time(text: str) -> float:
-    """Parse the value of `--until` into a Unix time. A time without a zone is UTC."""
-    try:
-        when = datetime.fromisoformat(text)
-        at = (when if when.tzinfo else when.replace(tzinfo=UTC)).timestamp()
-    except ValueError:
-        raise InputError(
-            f"{excerpt(text)} is not a time. Write it like 2026-03-01 or 2026-03-01T12:00Z."
-        ) from None
-    if when.year < 2000 or at > SYSTEM_CLOCK.time() + 60:
-        raise InputError(f"--until {excerpt(text)} is not in the recent past. Leave it out to end now.")
-    return at
+def _read_price(values: Sequence[str], per: PriceUnit) -> Price:
+    amounts: dict[str, float] = {}
+    for value in values:
+        # A comma parts two models' prices, but in `1,20` it is a decimal comma, which is refused.
+        for entry in re.split(r",(?=[^,]*=)", value):
+            model, _, text = entry.rpartition("=")
+            try:
+                amount = float(text)
+            except ValueError:
+                amount = math.nan
+            if not 0 <= amount < 1e15:
+                raise InputError(
+                    f"--price {excerpt(value)}: write an amount of 0 or more, such as 1.20 or A10=1.20."
+                )
+            amounts[model.strip()] = amount
+    return Price(amount=amounts.pop("", None), per=per, models=amounts)
 
 
 async def _ask(options: Options, query: ReportQuery) -> Report:

@@ -7,20 +7,20 @@ from collections.abc import Sequence
 import click
 
 from gputop.cli.advice_output import print_blocks, ref_for_advice
-from gputop.cli.connect import build_monitor
 from gputop.cli.node_options import node_options
-from gputop.cli.options import Options, common_options
+from gputop.cli.options import Options, past_options
 from gputop.cli.output import warn
+from gputop.cli.past import open_monitor
 from gputop.cli.status_formats import StatusPrinter
 from gputop.feeds.node_selection import choose_nodes, narrowed
 from gputop.model.fleet import Fleet
-from gputop.render.blocks import with_cluster_flags
+from gputop.render.blocks import past_banner, with_cluster_flags
 from gputop.render.missed_targets import show_events_and_misses
 from gputop.util.errors import GputopError
 
 
 @click.command()
-@common_options
+@past_options
 @click.option(
     "-o",
     "--output",
@@ -42,6 +42,7 @@ def status(options: Options, output: str, check: bool, nodes: Sequence[str] = ()
     Examples:
       gputop status -n vdi
       gputop status desk-01 -o wide
+      gputop status --at 03:12 --prometheus monitoring/prometheus-operated:9090
       gputop status -l pool=vdi --check
       gputop status -o json --dcgm metrics.prom --objects cluster.json
       gputop status --check || echo check failed
@@ -63,7 +64,7 @@ def status(options: Options, output: str, check: bool, nodes: Sequence[str] = ()
 
 async def print_status(options: Options, output: str, nodes: Sequence[str] = (), selector: str = "") -> Fleet:
     """Print the status in the format `output`, and return the fleet that was printed."""
-    async with build_monitor(options) as monitor:
+    async with open_monitor(options) as monitor:
         fleet = await monitor.settled()
     if chosen := choose_nodes(fleet, nodes, selector):
         fleet = narrowed(fleet, chosen, monitor.settings.targets)
@@ -78,6 +79,8 @@ async def print_status(options: Options, output: str, nodes: Sequence[str] = (),
         print_blocks(with_cluster_flags(ref_for_advice(options, monitor), blocks))
     if fleet.demo and output == "csv":
         warn("DEMO: this is simulated data.")
+    if fleet.past and output == "csv":
+        warn(past_banner(fleet.now, fleet.past))
     if not fleet.nodes and not fleet.notices:
         warn("warning: No GPU node was found.")
     for notice in fleet.notices:

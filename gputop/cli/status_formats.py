@@ -12,6 +12,7 @@ from gputop.model.k8s.crashes import last_exit, restarts
 from gputop.model.k8s.objects import Pod
 from gputop.model.settings import Thresholds
 from gputop.model.snapshot import Gpu
+from gputop.render.blocks import past_banner
 from gputop.render.notes import gpu_models, node_notes, node_state, other_memory
 from gputop.render.pod_rows import PodRow, pod_rows
 from gputop.slo.gpu_targets import TITLES, goal_of
@@ -74,6 +75,8 @@ class StatusPrinter:
                 "version": STATUS_VERSION,
                 "context": fleet.context or None,
                 "demo": fleet.demo,
+                "at": fleet.now,
+                "past": fleet.past,
                 "feed": fleet.feed,
                 "notices": fleet.notices,
                 "targets": fleet.targets,
@@ -158,6 +161,8 @@ class StatusPrinter:
 
     def table(self, *, wide: bool) -> None:
         fleet = self._fleet
+        if fleet.past:
+            say(past_banner(fleet.now, fleet.past))
         say(
             "  ".join(filter(None, ("DEMO (simulated data)" if fleet.demo else fleet.context, fleet.feed)))
             + "\n"

@@ -9,6 +9,7 @@ from gputop.actions.preview import CANCELLED
 from gputop.cli.connect import build_monitor
 from gputop.cli.options import Options
 from gputop.cli.output import warn
+from gputop.cli.past import require_past, time_in
 from gputop.cli.signals import on_stop_signals, outlast_the_terminal
 from gputop.feeds.local import LocalFeed
 from gputop.kube.auth.kubeconfig import list_contexts
@@ -40,6 +41,7 @@ async def _run(options: Options) -> int:
     if monitor.api is not None:
         await monitor.api.bearer_token()
     async with monitor:
+        at = await time_in(require_past(monitor), options.at) if options.is_past else None
         if monitor.api is None and all(isinstance(feed, LocalFeed) for feed in monitor.feeds):
             await monitor.settled()  # With no cluster and no GPU there is nothing to wait for.
         from gputop.tui.app import GputopApp
@@ -52,6 +54,7 @@ async def _run(options: Options) -> int:
             lambda context: build_monitor(
                 _for_context(options, context, monitor.api.context if monitor.api else "")
             ),
+            at,
         )
         signals: list[int] = []
 

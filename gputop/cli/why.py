@@ -7,15 +7,15 @@ import click
 from gputop.advice.why.answer import Explanation, ask_why
 from gputop.advice.why.show import show_why
 from gputop.cli.advice_output import print_blocks, print_notices, ref_for_advice
-from gputop.cli.connect import build_monitor
-from gputop.cli.options import Options, common_options
+from gputop.cli.options import Options, past_options
 from gputop.cli.output import output_option, print_json
-from gputop.feeds.monitor import Monitor
+from gputop.cli.past import open_monitor
+from gputop.model.cluster_ref import ClusterRef
 from gputop.render.blocks import with_cluster_flags
 
 
 @click.command()
-@common_options
+@past_options
 @output_option()
 @click.argument("pod", metavar="NAME")
 def why(options: Options, output: str, pod: str) -> None:
@@ -29,19 +29,19 @@ def why(options: Options, output: str, pod: str) -> None:
       gputop why vdi/desk-9
       gputop why node/desk-01
       gputop why desk-9 -n vdi -o json
+      gputop why ml/embed-x7k2p --at 03:12 --replay night.gputop
       gputop why job/train -n ml
       gputop --demo why lab/notebook-new
     """
-    monitor = build_monitor(options)
-    answer = asyncio.run(_ask(monitor, pod, options.namespace))
+    answer, ref = asyncio.run(_ask(options, pod))
     if output == "json":
         print_json(answer)
     else:
-        print_blocks(with_cluster_flags(ref_for_advice(options, monitor), show_why(answer)))
+        print_blocks(with_cluster_flags(ref, show_why(answer)))
 
 
-async def _ask(monitor: Monitor, pod: str, namespace: str | None) -> Explanation:
-    async with monitor:
+async def _ask(options: Options, pod: str) -> tuple[Explanation, ClusterRef]:
+    async with open_monitor(options) as monitor:
         fleet = await monitor.settled()
         print_notices(fleet)
-        return await ask_why(monitor, fleet, pod, namespace)
+        return await ask_why(monitor, fleet, pod, options.namespace), ref_for_advice(options, monitor)

@@ -4,11 +4,11 @@ Only the rules for the scenario's main faults are simulated. Each follows its ru
 without the wait of `for`.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
-from gputop.feeds.store import ReadingStore
 from gputop.model.alert_texts import ALERT_PREFIX, build_alert, worst_first
 from gputop.model.alerts import Alert
+from gputop.model.fleet import Fleet
 from gputop.model.k8s.crashes import crash_loop
 from gputop.model.snapshot import Gpu, NodeSnapshot
 
@@ -16,18 +16,18 @@ _QUARTER_HOUR = 900
 """How long the rules remember an event, look ahead for a full GPU, and let a pod wait."""
 
 
-def simulated_alerts(store: ReadingStore, previous: tuple[Alert, ...]) -> tuple[Alert, ...]:
-    """Return the alerts for the store's state, worst first. One that is in `previous` keeps its start."""
-    now = store.clock.time()
+def simulated_alerts(fleet: Fleet, previous: Iterable[Alert]) -> tuple[Alert, ...]:
+    """Return the alerts for a moment, worst first. One that is in `previous` keeps its start."""
     alerts = [
         alert
-        for reading in store.readings.values()
-        for gpu in reading.snapshot.gpus
-        for alert in _gpu_alerts(reading.snapshot, gpu, now)
+        for view in fleet.nodes
+        if view.snapshot
+        for gpu in view.gpus
+        for alert in _gpu_alerts(view.snapshot, gpu, fleet.now)
     ]
     known = {(alert.name, alert.summary): alert for alert in previous}
     return worst_first(
-        known.get((alert.name, alert.summary), alert) for alert in (*alerts, *_pod_alerts(store, now))
+        known.get((alert.name, alert.summary), alert) for alert in (*alerts, *_pod_alerts(fleet))
     )
 
 
@@ -49,18 +49,14 @@ def _gpu_alerts(snapshot: NodeSnapshot, gpu: Gpu, now: float) -> Iterator[Alert]
         yield _alert("EncoderSaturated", "warning", now, **where)
 
 
-def _pod_alerts(store: ReadingStore, now: float) -> Iterator[Alert]:
-    if store.cluster is None:
-        return
-    for node, pods in store.cluster.pods_on.items():
-        for pod in pods.values():
-            if (crash := crash_loop(pod, now)) and crash.out_of_vram:
-                names = {"namespace": pod.namespace, "pod": pod.name, "container": crash.status.name}
-                yield _alert("PodVramKilled", "warning", crash.at, node=node, **names)
-    longest_waits = {pod.namespace: pod for pod in reversed(store.cluster.scheduling.waiting(now))}
-    for waiting in longest_waits.values():
-        overdue = (waiting.waiting_seconds or 0) - max(_QUARTER_HOUR, store.settings.targets.scheduling.max)
-        if overdue > 0:
+def _pod_alerts(fleet: Fleet) -> Iterator[Alert]:
+    for pod in fleet.all_pods():
+        if (crash := crash_loop(pod, fleet.now)) and crash.out_of_vram:
+            names = {"namespace": pod.namespace, "pod": pod.name, "container": crash.status.name}
+            yield _alert("PodVramKilled", "warning", crash.at, node=pod.spec.node_name, **names)
+    allowed_seconds = max(_QUARTER_HOUR, fleet.target("scheduling").max or 0)
+    for waiting in {pod.namespace: pod for pod in reversed(fleet.pending)}.values():
+        if (overdue := (waiting.waiting_seconds or 0) - allowed_seconds) > 0:
             yield _alert(
-                "PodWaiting", "warning", now - overdue, namespace=waiting.namespace, pod=waiting.name
+                "PodWaiting", "warning", fleet.now - overdue, namespace=waiting.namespace, pod=waiting.name
             )

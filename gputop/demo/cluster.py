@@ -9,7 +9,16 @@ import msgspec
 from gputop.demo import fractions, manifests, virtual_machines
 from gputop.demo.operator import install_operator
 from gputop.demo.patches import merge_patch
-from gputop.demo.scenario import MACHINES, RESERVATION, WORKLOADS, DemoWorkload, Machine
+from gputop.demo.scenario import AGE_SECONDS as AGE_SECONDS
+from gputop.demo.scenario import (
+    MACHINES,
+    OOM_KILL_AGE_SECONDS,
+    PAST_SECONDS,
+    RESERVATION,
+    WORKLOADS,
+    DemoWorkload,
+    Machine,
+)
 from gputop.kube.in_memory_server import InMemoryApiServer, Json, status_response
 from gputop.kube.paths import ResourcePath, parse_path
 from gputop.model.k8s.controllers import KINDS, Controller
@@ -19,9 +28,6 @@ from gputop.model.k8s.scheduling import Taint
 from gputop.model.k8s.suspension import setting_of
 from gputop.model.sharing.kai import sharers_of
 from gputop.util.clock import SYSTEM_CLOCK, Clock
-
-AGE_SECONDS = 3000
-"""The age of the pods that are running at the start."""
 
 
 @dataclass
@@ -53,7 +59,7 @@ class DemoCluster(InMemoryApiServer):
         self.serve("apps/v1", "DaemonSet")
         for machine in MACHINES:
             self.put(manifests.node_manifest(machine))
-        install_operator(self, start - AGE_SECONDS)
+        install_operator(self, start - PAST_SECONDS)
         self.put({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": RESERVATION.namespace}})
         for workload in WORKLOADS:
             self.put({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": workload.namespace}})
@@ -61,10 +67,15 @@ class DemoCluster(InMemoryApiServer):
                 self.put(owner)
             node_names = [node for node, count in workload.placed for _ in range(count)]
             for number, node in enumerate(node_names):
-                age = AGE_SECONDS + 1 + number % 2 if node else workload.pending_seconds
+                age = workload.age_seconds + 1 + number % 2 if node else workload.pending_seconds
                 simulated = self._create(workload, number, start - age)
                 if node:
-                    self._bind(simulated, manifests.BY_NAME[node], start - AGE_SECONDS, start - 1260)
+                    self._bind(
+                        simulated,
+                        manifests.BY_NAME[node],
+                        start - workload.age_seconds,
+                        start - OOM_KILL_AGE_SECONDS,
+                    )
         self._has_started = True
         self._schedule()
 

@@ -2,19 +2,21 @@
 
 import hashlib
 import uuid
-from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any
 
 from gputop.demo import fractions, virtual_machines
 from gputop.demo.scenario import MACHINES, RESERVATION, DemoWorkload, Machine
 from gputop.node.attribution.vram_budget import BUDGET_ANNOTATION
+from gputop.util import times
 
 Json = dict[str, Any]
 
 BY_NAME = {machine.name: machine for machine in MACHINES}
 DRIVER = "580.105.08"
 CUDA_ERROR = "RuntimeError: CUDA error: out of memory"
+CRASH_AGE_SECONDS = 40
+CRASH_EVERY_SECONDS = 300
 _TEMPLATE_HASH = "6d5f7c9b8"
 _API_VERSIONS = {"Job": "batch/v1", virtual_machines.KIND: virtual_machines.API_VERSION}
 _OWNER_KINDS = {"Pod": (), "Deployment": ("Deployment", "ReplicaSet")}
@@ -28,7 +30,7 @@ def stable_id(*parts: object) -> str:
 
 def stamp(wall: float) -> str:
     """Format a Unix time as a Kubernetes timestamp."""
-    return datetime.fromtimestamp(wall, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    return times.stamp(wall)
 
 
 def gpu_uuid(machine: Machine, card: int) -> str:
@@ -288,12 +290,12 @@ def crash_loop_status(uid: str, bound: float, now: float) -> Json:
         "reason": "Error",
         "exitCode": 1,
         "containerID": uid,
-        "startedAt": stamp(now - 46),
-        "finishedAt": stamp(now - 40),
+        "startedAt": stamp(now - CRASH_AGE_SECONDS - 6),
+        "finishedAt": stamp(now - CRASH_AGE_SECONDS),
         "message": CUDA_ERROR,
     }
     status["containerStatuses"][0] |= {
-        "restartCount": 1 + int(now - bound) // 300,
+        "restartCount": 1 + int(now - bound) // CRASH_EVERY_SECONDS,
         "state": {"waiting": {"reason": "CrashLoopBackOff"}},
         "lastState": {"terminated": terminated},
     }

@@ -2,6 +2,13 @@
 
 from typing import NamedTuple
 
+AGE_SECONDS = 3000
+"""The age at the start of the pods whose trouble goes on."""
+PAST_SECONDS = 26 * 3600
+"""How far back the demo's past goes. The other pods have run for all of it."""
+XID_AGE_SECONDS = 200
+OOM_KILL_AGE_SECONDS = 1260
+
 
 class GpuModel(NamedTuple):
     """The specifications of one GPU model."""
@@ -79,6 +86,11 @@ class DemoWorkload(NamedTuple):
     """How long its Pending pods have waited at the start."""
     cpu_bound_pod: int | None = None
     """The number of a pod that is at its CPU limit, and so streams at a quarter of the others' frame rate."""
+
+    @property
+    def age_seconds(self) -> int:
+        """How long its running pods have run at the start."""
+        return AGE_SECONDS if self.budget or self.needs_all_its_vram else PAST_SECONDS
 
 
 _HALVES = (("3g.40gb", 40192),) * 2

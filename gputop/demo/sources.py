@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from gputop.demo import manifests
-from gputop.demo.cluster import AGE_SECONDS, SimulatedPod
-from gputop.demo.scenario import Machine
+from gputop.demo.cluster import SimulatedPod
+from gputop.demo.scenario import AGE_SECONDS, Machine
 from gputop.model.k8s.crashes import crash_loop
 from gputop.model.k8s.objects import Node
 from gputop.model.readings import (

@@ -14,6 +14,8 @@ class Feed:
     """The name shown in the header."""
     has_alerts = False
     """Whether the feed can tell which alerts are firing."""
+    has_present = True
+    """False for a recording."""
 
     def __init__(self) -> None:
         self.tried = asyncio.Event()

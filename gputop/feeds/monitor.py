@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Awaitable, Iterable, Sequence
 from typing import Any, Self
 
+from gputop.feeds.action_events import ActionWatch
 from gputop.feeds.base import Feed
 from gputop.feeds.informer import ClusterInformer
 from gputop.feeds.node_views import NodeViews
@@ -14,6 +15,7 @@ from gputop.feeds.summary import cluster_verdicts, describe_feed, fleet_events, 
 from gputop.kube.errors import ApiError
 from gputop.model.cluster_ref import ClusterRef
 from gputop.model.fleet import Fleet, FleetEvent, NodeView
+from gputop.model.fleet_events import newest_first
 from gputop.model.graph_history import GraphHistory
 from gputop.model.settings import Settings
 from gputop.model.snapshot import Verdict
@@ -46,11 +48,15 @@ class Monitor:
         self.feeds = tuple(feeds)
         self.demo = demo
         self.clock = clock
+        self.past_flags: tuple[tuple[str, str], ...] = ()
+        """As in `ClusterRef`."""
         self.store = ReadingStore(settings, cluster, clock)
         self._cluster = cluster
         self._views = NodeViews(self.store)
         self._alerts = AlertPoller(self.feeds, self.store)
         self._pod_loads = PodLoadPoller(self.store)
+        self.action_watch = ActionWatch(cluster.api, clock) if cluster else None
+        """The actions of every gputop on this cluster. It is run by `start_pollers`."""
         self._action_events: deque[FleetEvent] = deque(maxlen=MAX_EVENTS)
         self._tasks: list[asyncio.Future[Any]] = []
         self._cached_verdicts: tuple[tuple[NodeView, ...], tuple[Verdict, Verdict]] | None = None
@@ -64,7 +70,7 @@ class Monitor:
         """The flags that point a printed command at this monitor's cluster."""
         if self.demo:
             return ClusterRef(demo=True)
-        return self.api.ref if self.api else ClusterRef()
+        return (self.api.ref if self.api else ClusterRef())._replace(past_flags=self.past_flags)
 
     @property
     def place(self) -> str:
@@ -82,8 +88,9 @@ class Monitor:
         return self
 
     def start_pollers(self) -> None:
-        """Also keep `Fleet.alerts` and `Fleet.pod_loads` current. A command that runs once has no need to."""
-        self._tasks += [asyncio.create_task(poller.run()) for poller in (self._alerts, self._pod_loads)]
+        """Also follow the alerts, the pods' loads and others' actions. A short command has no need to."""
+        pollers = (self._alerts, self._pod_loads, self.action_watch)
+        self._tasks += [asyncio.create_task(poller.run()) for poller in pollers if poller]
 
     async def __aenter__(self) -> Self:
         return self.start()
@@ -136,10 +143,7 @@ class Monitor:
         monotonic, now = self.clock.monotonic(), (cluster.clock if cluster else self.clock).time()
         nodes, others = self._views.current(monotonic)
         error = cluster.error if cluster else None
-        events = sorted(
-            [*self._action_events, *fleet_events(store, nodes, now)],
-            key=lambda event: (-(event.at or 0), event.subject),
-        )
+        events = newest_first([*self._actions(), *fleet_events(store, nodes, now)])
         notices = [str(error)] if error else []
         if cluster:
             notices += cluster.refusals.values()
@@ -170,6 +174,20 @@ class Monitor:
             alerts_error=self._alerts.error,
             pod_loads=self._pod_loads.loads,
         )
+
+    def _actions(self) -> list[FleetEvent]:
+        """Return this process's actions, and those that only their Kubernetes Events tell of."""
+        own = {(event.subject, event.message, int(event.at or 0)) for event in self._action_events}
+        return [
+            *self._action_events,
+            *(
+                event
+                for event in (self.action_watch.actions if self.action_watch else ())
+                if not any(
+                    (event.subject, event.message, int(event.at or 0) - late) in own for late in (0, 1)
+                )
+            ),
+        ]
 
     def _gpu_verdicts(self, nodes: tuple[NodeView, ...]) -> tuple[Verdict, Verdict]:
         """Return the utilisation and sessions verdicts, cached until the node views change."""

@@ -2,25 +2,17 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import Literal
 
 from msgspec.structs import replace
 
 from gputop.feeds.informer import unknown_verdict
 from gputop.feeds.store import ReadingStore
 from gputop.model.fleet import FleetEvent, NodeView
-from gputop.model.snapshot import SNAPSHOT_VERSION, ClusterSnapshot, OomKill, Verdict
-from gputop.model.xids import xid_meaning
+from gputop.model.fleet_events import kill_event, xid_events
+from gputop.model.snapshot import SNAPSHOT_VERSION, ClusterSnapshot, Verdict
 from gputop.util.text import plural
 
 NEWER = "its exporter is newer than this gputop, so some metrics may be missing. Upgrade gputop."
-
-_XID_KINDS = {
-    "application": "application fault",
-    "hardware": "hardware fault",
-    "warning": "look into it",
-    "info": "no action",
-}
 
 
 def describe_feed(nodes: Sequence[NodeView], chosen: Sequence[str]) -> str:
@@ -106,17 +98,6 @@ def _choose_verdict(local: Verdict, remote: Verdict | None) -> Verdict:
     return remote
 
 
-def _kill_event(kill: OomKill, kind: Literal["oom", "vram"], what: str) -> FleetEvent:
-    return FleetEvent(
-        at=kill.at,
-        kind=kind,
-        subject=f"{kill.namespace}/{kill.pod}",
-        message=f"container {kill.container} {what}",
-        node=kill.node,
-        serious=True,
-    )
-
-
 def fleet_events(store: ReadingStore, nodes: Sequence[NodeView], wall: float) -> Iterator[FleetEvent]:
     """Yield an event for each OOM kill, last VRAM kill and XID. `wall` is the current Unix time."""
     remote = cluster_exporter_snapshot(store)
@@ -124,28 +105,13 @@ def fleet_events(store: ReadingStore, nodes: Sequence[NodeView], wall: float) ->
         *(store.cluster.oom.kills(wall) if store.cluster else ()),
         *(remote.oom_kills if remote else ()),
     }:
-        yield _kill_event(kill, "oom", "was OOM killed (host memory, not VRAM)")
+        yield kill_event(kill, for_vram=False)
     vram_kills = (
         *(store.cluster.vram.kills(wall) if store.cluster else ()),
         *(remote.vram_kills if remote else ()),
     )
     oldest_first = sorted(vram_kills, key=lambda kill: kill.at)
     for kill in {(kill.namespace, kill.pod, kill.container): kill for kill in oldest_first}.values():
-        yield _kill_event(kill, "vram", "ran out of VRAM and exited")
+        yield kill_event(kill, for_vram=True)
     for view in nodes:
-        for gpu in view.last_gpus:
-            for xid in gpu.xids:
-                times = f", {xid.count} times" if (xid.count or 0) > 1 else ""
-                sharers = ", ".join(use.key for use in gpu.pods if xid.concerns(use.mig)) or "no known pod"
-                yield FleetEvent(
-                    at=xid.last_seen,
-                    kind="xid",
-                    subject=f"{view.name} {gpu.title}",
-                    message=(
-                        f"XID {xid.code}{times}: {xid_meaning(xid.code)} ({_XID_KINDS[xid.kind]}). On it: "
-                        f"{sharers}"
-                    ),
-                    node=view.name,
-                    card=gpu.uuid,
-                    serious=xid.kind == "hardware",
-                )
+        yield from xid_events(view, wall)

@@ -13,6 +13,7 @@ from gputop.kube.errors import ApiError
 from gputop.kube.lookup import get_if_exists
 from gputop.kube.paths import pod_path
 from gputop.kube.read_back import DEFAULT_RETRY, Retry, UnknownOutcomeError
+from gputop.model.fleet_events import ACTION_REPORTER, node_of
 from gputop.model.inventory import driver_changing
 from gputop.model.k8s.controllers import KINDS, Controller
 from gputop.model.k8s.cordon import CORDON_ANNOTATION, CORDON_MANAGER, CordonRecord, cordon_record
@@ -237,7 +238,7 @@ async def create_event(
         "type": "Normal",
         "reason": reason,
         "message": message[:MAX_EVENT_CHARS],
-        "source": {"component": "gputop"},
+        "source": {"component": ACTION_REPORTER, "host": node_of(about)},
         "firstTimestamp": now,
         "lastTimestamp": now,
         "count": 1,

@@ -31,3 +31,9 @@ class Alert(Record, frozen=True, kw_only=True):
         """The `namespace/name` of the pod that it is about, or an empty string."""
         namespace, name = self.labels.get("namespace"), self.labels.get("pod")
         return f"{namespace}/{name}" if namespace and name else ""
+
+    @property
+    def subject(self) -> str:
+        """The pod, the GPU, the node or the namespace that it is about."""
+        gpu = f" GPU {self.labels['gpu']}" if self.node and "gpu" in self.labels else ""
+        return self.pod or self.node + gpu or self.labels.get("namespace") or "the cluster"

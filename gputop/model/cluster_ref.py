@@ -7,6 +7,8 @@ from typing import NamedTuple
 _TOOLS = "(gputop|kubectl|oc|helm)(?= )"
 _AT_START_OF_COMMAND = re.compile(rf"(?:^|(?<=; )|(?<=\$\()){_TOOLS}")
 _IN_BACKTICKS = re.compile(rf"(?<=`){_TOOLS}(?! --demo| bundle)")
+_PAST_COMMAND = re.compile(r" (status|why|events|incident)\b[^`;]*")
+_ALWAYS_PAST = ("events", "incident")
 _HELM_FLAGS = {"--context": "--kube-context", "--as": "--kube-as-user"}
 
 
@@ -19,6 +21,10 @@ class ClusterRef(NamedTuple):
     as_user: str | None = None
     objects: str | None = None
     """The `--objects` file that is read in place of a cluster."""
+    past_flags: tuple[tuple[str, str], ...] = ()
+    """The flags that select a recording or a Prometheus. They go on a command that looks at the past."""
+    at: str = ""
+    """The past time that is being looked at."""
 
     def join(self, tool: str, *arguments: str) -> str:
         """Build a shell command that acts on the same cluster, or on the same `--objects` file."""
@@ -39,7 +45,13 @@ class ClusterRef(NamedTuple):
         return _IN_BACKTICKS.sub(self._with_flags, text)
 
     def _with_flags(self, tool: re.Match[str]) -> str:
-        return shlex.join([tool[1], *(word for pair in self._flags(tool[1]) for word in pair if word)])
+        flags = self._flags(tool[1])
+        if tool[1] == "gputop" and (past := _PAST_COMMAND.match(tool.string, tool.end())):
+            has_time = "--at" in past[0]
+            is_replay = any(flag == "--replay" for flag, _ in self.past_flags)
+            flags += self.past_flags if has_time or self.at or is_replay or past[1] in _ALWAYS_PAST else ()
+            flags += [("--at", self.at)] if self.at and not has_time else ()
+        return shlex.join([tool[1], *(word for pair in flags for word in pair if word)])
 
     def _flags(self, tool: str) -> list[tuple[str, str]]:
         if self.demo:

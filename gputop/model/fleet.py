@@ -27,19 +27,34 @@ from gputop.model.sharing.mode_table import SharingMode
 from gputop.model.snapshot import Gpu, NodeSnapshot, PodUse, TargetName, Verdict
 from gputop.util.time_windows import known_mean, known_sum
 
+EventKind = Literal["xid", "oom", "vram", "full", "saturation", "alert", "action"]
+
 
 class FleetEvent(Record, frozen=True, kw_only=True):
-    """An entry in the fleet's event list: an XID, an OOM kill, a VRAM kill or an action."""
+    """Something that happened in the fleet."""
 
     at: float | None
     """Unix seconds; unknown for DCGM's last XID."""
-    kind: Literal["xid", "oom", "vram", "action"]
+    kind: EventKind
+    """`oom` and `vram` are kills. `full` and `saturation` are a GPU's VRAM and its compute."""
     subject: str
     message: str
     node: str = ""
     card: str = ""
     """The GPU's UUID."""
     serious: bool = False
+    name: str = ""
+    """The XID's code, the container that was killed, the alert's name, or the action, such as `Evicted`."""
+    pod: str = ""
+    """The `namespace/name` of the pod that it is about, if it is about one."""
+    pods: tuple[str, ...] = ()
+    """The pods that were on its GPU at the time, or on its node if it has no GPU."""
+    pods_complete: bool = False
+    """False if there is no reading from the time. `pods` then lacks those that had gone by the next one."""
+    by: str | None = None
+    """Who made an action."""
+    repeated_until: float | None = None
+    """When it last happened, if it went on happening with pauses of under ten minutes."""
 
     @property
     def is_kill(self) -> bool:
@@ -97,6 +112,13 @@ class Utilization(NamedTuple):
     verdict: Verdict
 
 
+class RebuiltNode(NamedTuple):
+    """What the cluster exporter's series say of a node, in place of the labels and pods that they lack."""
+
+    inventory: Inventory
+    resources: dict[str, SliceCount]
+
+
 class NodeView(msgspec.Struct, frozen=True, kw_only=True, dict=True, eq=False):
     """A node's Kubernetes objects, joined with its GPU readings.
 
@@ -120,6 +142,8 @@ class NodeView(msgspec.Struct, frozen=True, kw_only=True, dict=True, eq=False):
     """The readings seem to come from another cluster. No action may be based on them."""
     error: str = ""
     """Why the feed has nothing, or nothing new, for this node."""
+    rebuilt: RebuiltNode | None = None
+    """Set if `node` and `pods` were rebuilt from metrics, and so have only a few of their fields."""
 
     def __post_init__(self) -> None:
         if self.node and (names := freely_named_gpus(self.node)):
@@ -176,6 +200,8 @@ class NodeView(msgspec.Struct, frozen=True, kw_only=True, dict=True, eq=False):
 
     @cached_property
     def inventory(self) -> Inventory:
+        if self.rebuilt:
+            return self.rebuilt.inventory
         return read_inventory(self.node) if self.node else Inventory()
 
     @cached_property
@@ -198,6 +224,8 @@ class NodeView(msgspec.Struct, frozen=True, kw_only=True, dict=True, eq=False):
     @cached_property
     def resources(self) -> dict[str, SliceCount]:
         """The slice counts by resource name."""
+        if self.rebuilt:
+            return self.rebuilt.resources
         return count_slices(self.node, self.gpu_pods if self.pods_complete else None) if self.node else {}
 
     @cached_property
@@ -279,6 +307,9 @@ class PendingPod(Record, frozen=True, kw_only=True):
         return f"{self.namespace}/{self.name}"
 
 
+PastSource = Literal["Prometheus", "a recording", "the simulated past"]
+
+
 class Fleet(msgspec.Struct, frozen=True, kw_only=True, dict=True, eq=False):
     """All the nodes with their pods and GPU readings, and the target verdicts, at one moment."""
 
@@ -314,6 +345,8 @@ class Fleet(msgspec.Struct, frozen=True, kw_only=True, dict=True, eq=False):
     """Why the alerts are unknown, and how to get them."""
     pod_loads: dict[str, PodLoad] = {}
     """CPU and RAM use by `namespace/name`, for the pods that the metrics API was asked about."""
+    past: PastSource | None = None
+    """Where this moment was read from, if it is not the present."""
 
     @cached_property
     def by_name(self) -> dict[str, NodeView]:

@@ -131,6 +131,11 @@ _GPUS = [
     _node("gpu_xid_errors_total", (*GPU_LABELS, "xid", "class"), "XID events since the exporter started."),
     _node("gpu_xid_last_timestamp_seconds", (*GPU_LABELS, "xid", "class"), "When this XID was last seen."),
     _node(
+        "gpu_xid_pod_info",
+        (*GPU_LABELS, "xid", "class", "namespace", "pod"),
+        "A pod that was on the GPU when this XID was last seen. Always 1.",
+    ),
+    _node(
         "gpu_target_met",
         (*GPU_LABELS, "target"),
         "1 if the GPU meets the target, 0 if not; absent if unknown.",
@@ -245,8 +250,23 @@ _PODS = [
 _RESOURCE = ("node", "resource")
 _CLUSTER = [
     _cluster("node_info", ("node", "model", "sharing"), "A GPU node, as its labels describe it. Always 1."),
+    _cluster(
+        "node_inventory_info",
+        ("node", "node_uid", "pool", "gpus", "replicas", "memory_total_bytes"),
+        "A GPU node's pool, and its GPUs as its labels describe them. Always 1.",
+    ),
     _cluster("node_ready", ("node",), "1 if the node is Ready."),
     _cluster("node_unschedulable", ("node",), "1 if the node is cordoned."),
+    _cluster(
+        "node_cordon_timestamp_seconds",
+        ("node", "user", "reason"),
+        "When gputop cordoned the node, for whom and why; absent without such a cordon.",
+    ),
+    _cluster(
+        "action_timestamp_seconds",
+        ("node", "subject", "action", "message", "user"),
+        "When a gputop command changed a node, a pod or a workload, for as long as its Event exists.",
+    ),
     _cluster(
         "node_driver_changing", ("node",), "1 while the GPU Operator upgrades the driver or reconfigures MIG."
     ),
@@ -269,6 +289,22 @@ _CLUSTER = [
         "node_steering_taints",
         ("node", "state"),
         "Steering taints that rebalance put on the node: active or expired.",
+    ),
+    _cluster(
+        "pod_requested_slices",
+        ("node", "namespace", "pod", "uid", "phase", "resource"),
+        "Slices that an unfinished pod requests.",
+    ),
+    _cluster("pod_restarts", ("namespace", "pod"), "Restarts of a GPU pod; absent before its first exit."),
+    _cluster(
+        "pod_crash_loop",
+        ("namespace", "pod"),
+        "1 for a GPU pod in a crash loop; absent before its first exit.",
+    ),
+    _cluster(
+        "pod_last_exit_timestamp_seconds",
+        ("namespace", "pod", "container", "reason", "exit_code"),
+        "When one of a GPU pod's containers last exited.",
     ),
     _cluster("pods_waiting", (), "Pending GPU pods that are not scheduled yet."),
     _cluster(

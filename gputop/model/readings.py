@@ -107,6 +107,8 @@ class Xid(Record, frozen=True, kw_only=True):
     last_seen: UnixTime | None = None
     migs: tuple[Count, ...] = ()
     """The MIG instances that it came from. Empty if it concerns the whole GPU, or the feed does not say."""
+    pods: tuple[str, ...] = ()
+    """The `namespace/name` of the pods that it concerned at `last_seen`. Empty if the feed does not say."""
 
     def concerns(self, mig: int | None) -> bool:
         """Whether it concerns the pods on a MIG instance. A hardware fault concerns the whole GPU."""

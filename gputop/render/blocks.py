@@ -8,6 +8,7 @@ from gputop.model.cluster_ref import ClusterRef
 from gputop.model.severity import Severity
 from gputop.render.table import Table
 from gputop.util.text import printable
+from gputop.util.times import local_time
 
 Style = Severity | Literal["heading", "command"]
 QUOTE = "> "
@@ -33,6 +34,11 @@ def heading(text: str) -> list[Block]:
 def demo_mark(demo: bool) -> list[Block]:
     """The banner that marks simulated data, or nothing for a real cluster."""
     return [Paragraph("DEMO (simulated data)", Severity.WARNING), Paragraph()] if demo else []
+
+
+def past_banner(at: float, source: str) -> str:
+    """The line that marks a view of the past."""
+    return f"PAST: as it was at {local_time(at)}, from {source}"
 
 
 def lay_out(

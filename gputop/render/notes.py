@@ -25,6 +25,8 @@ FAR_BELOW = 0.6
 LOWEST_STANDARD_FPS = 23
 """Streams are set to 24, 25, 30 or more frames a second, so a rate above this may well be intended."""
 SOON_SECONDS = 3600
+NO_DEVICES = ("", "void", "none")
+"""The values of NVIDIA_VISIBLE_DEVICES that give a container no GPU."""
 _GPU_TOOLS = ("nvidia-", "gpu-feature-discovery", "dcgm", "gputop", "hami-", "volcano-", "gpushare-")
 
 
@@ -83,7 +85,7 @@ def can_reach_gpu(pod: Pod) -> Literal["yes", "maybe", "no"]:
     if pod.wants_gpu or pod.finished or is_gpu_tool:
         return "no"
     values = [container.variable(VISIBLE_DEVICES) for container in pod.spec.containers]
-    if any(value not in (None, "", "void", "none") for value in values):
+    if any(value not in (None, *NO_DEVICES) for value in values):
         return "yes"
     return "maybe" if None in values and pod.spec.runtime_class_name.startswith("nvidia") else "no"
 

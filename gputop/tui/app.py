@@ -18,7 +18,7 @@ from textual.worker import Worker
 
 from gputop.actions.registry import ACTIONS
 from gputop.feeds.monitor import Monitor
-from gputop.model.fleet import Fleet, PendingPod
+from gputop.model.fleet import Fleet, FleetEvent, PendingPod
 from gputop.tui import header
 from gputop.tui.dialogs import TextDialog, notice_lines, notify_error
 from gputop.tui.keys import MAIN_KEYS, TABS, shown_keys
@@ -29,7 +29,9 @@ from gputop.tui.pages.switcher import PageSwitcher
 from gputop.tui.picker import Picker
 from gputop.tui.search_box import SearchBox
 from gputop.tui.themes import EXTRA_COLOURS, THEMES
-from gputop.tui.view_context import SELECT_AN_OBJECT, ObjectRef, Selection, ViewContext
+from gputop.tui.time_bar import time_line
+from gputop.tui.time_travel import TimeTravel
+from gputop.tui.view_context import PRESENT_ONLY, SELECT_AN_OBJECT, ObjectRef, Selection, ViewContext
 from gputop.util.errors import GputopError
 from gputop.util.text import printable_lines
 
@@ -43,7 +45,8 @@ _MAIN_ACTIONS = {binding.action.partition("(")[0] for binding in MAIN_KEYS.value
 class GputopApp(App[None]):
     """The Textual application: a header, one page at a time, a filter box and a line of key hints.
 
-    `monitor` must already be started. `connect` creates a monitor for another of the `contexts`.
+    `monitor` must already be started. `connect` creates a monitor for another of the `contexts`. With `at`,
+    it opens at that past Unix time.
     """
 
     CSS_PATH = "app.tcss"
@@ -58,9 +61,12 @@ class GputopApp(App[None]):
         namespace: str | None = None,
         contexts: Sequence[str] = (),
         connect: Callable[[str], Monitor] | None = None,
+        at: float | None = None,
     ) -> None:
         super().__init__()
         self.monitor = monitor
+        self._first_time = at
+        self.travel = self._travel_in(monitor)
         self.namespace = namespace
         self.fleet = Fleet(loading=True)
         self.paused = False
@@ -79,6 +85,7 @@ class GputopApp(App[None]):
         self._filter = SearchBox(
             "Filter by words, or by label such as pool=vdi", self.on_input_submitted, id="filter"
         )
+        self._time_box = SearchBox("A time, such as 03:12, 20m or 2026-03-01T03:12Z", self._go_to_typed_time)
         for theme in THEMES.values():
             self.register_theme(theme)
         self.theme = THEMES[monitor.settings.theme].name
@@ -87,12 +94,14 @@ class GputopApp(App[None]):
         return EXTRA_COLOURS
 
     def compose(self) -> ComposeResult:
-        yield from (self._header, self._switcher, self._filter, self._key_hints)
+        yield from (self._header, self._switcher, self._filter, self._time_box, self._key_hints)
 
     def on_mount(self) -> None:
         self.set_keymap(self.keymap)
         self.page.focus_target.focus()
         self._use_monitor(self.monitor)
+        if self._first_time is not None:
+            self.travel.go_to(self._first_time)
         self._tick()
 
     async def on_unmount(self) -> None:
@@ -106,8 +115,28 @@ class GputopApp(App[None]):
         """Return the nodes and pods that an action would apply to."""
         return self.page.selection()
 
+    @property
+    def shown(self) -> Monitor:
+        """The monitor of what is on the screen: a past moment's, or else the live one."""
+        return self.travel.moment or self.monitor
+
+    def _travel_in(self, monitor: Monitor) -> TimeTravel:
+        return TimeTravel(monitor, self._show_moment, partial(notify_error, self))
+
+    def _show_moment(self) -> None:
+        """Draw the time that was moved to, at once and even while paused."""
+        if not self.is_running:
+            return
+        if bool(self.fleet.past) != bool(self.travel.moment):
+            self._switcher.clear_marks()  # What was marked in one time must not be acted on in another.
+        if self.travel.moment or (self.fleet.past and self.travel.has_present):
+            self.fleet = self.shown.fleet()
+        self._draw()
+        self._backfill()
+
     def _use_monitor(self, monitor: Monitor) -> None:
-        self.monitor, self.paused = monitor, False
+        self.monitor, self.paused, self.travel = monitor, False, self._travel_in(monitor)
+        self.run_worker(self.travel.run(), group="travel", exclusive=True)
         monitor.start_pollers()
         if monitor.api is not None:
             monitor.api.terminal = self.suspend
@@ -116,7 +145,8 @@ class GputopApp(App[None]):
         if not self.is_running:
             return
         self._free_closed_dialogs()
-        fleet = self.fleet if self.paused else self.monitor.fleet()
+        fleet = self.monitor.fleet()
+        self.travel.observe(fleet)
         draw = partial(self._show_fleet, self.monitor, fleet)
         if len(self.fleet.nodes) > _LARGE_FLEET_NODES:
             self.set_timer(_INPUT_PAUSE_SECONDS, draw)
@@ -139,27 +169,34 @@ class GputopApp(App[None]):
 
     def _show_fleet(self, monitor: Monitor, fleet: Fleet) -> None:
         if self.is_running and not self.paused and monitor is self.monitor:
-            self.fleet = fleet
+            if not self.travel.is_past:
+                self.fleet = fleet
             self._draw()
             self._backfill()
         awaiting_first_node = self.fleet.loading and not self.fleet.nodes
         self.set_timer(0.1 if awaiting_first_node else min(self.monitor.settings.interval, 1), self._tick)
 
     def _backfill(self) -> None:
-        """Fetch the history of the node under the cursor, the only node whose graphs are drawn."""
-        if (node := self.page.cursor_node()) and (
-            self._backfill_worker is None or self._backfill_worker.is_finished
-        ):
-            self._backfill_worker = self.run_worker(partial(self.monitor.backfill, node), group="history")
+        """Fetch the timeline if it is shown, and the graphs of the node under the cursor."""
+        if self._backfill_worker is None or self._backfill_worker.is_finished:
+            self._backfill_worker = self.run_worker(self._read_history, group="history")
+
+    async def _read_history(self) -> None:
+        if node := self.page.cursor_node():
+            await self.shown.backfill(node)
+        if self.travel.moment or self.page.id == "events":
+            await self.travel.read_timeline()
 
     def _view_context(self, page: Page) -> ViewContext:
         return ViewContext(
             self.fleet,
-            self.monitor.history,
+            self.shown.history,
             self.monitor.settings.thresholds,
             self.namespace,
             page.query_text,
-            self.monitor.ref,
+            self.shown.ref,
+            self.travel.events,
+            self.travel.timeline_note,
         )
 
     def _draw(self) -> None:
@@ -169,7 +206,8 @@ class GputopApp(App[None]):
     def _draw_frame(self) -> None:
         page = self.page
         self._header.show(self._header_lines)
-        self._key_hints.show(lambda width: [header.footer_line(page.KEYS, page.BINDINGS, self.keymap, width)])
+        keys = header.past_keys(page.KEYS) if self.fleet.past else page.KEYS
+        self._key_hints.show(lambda width: [header.footer_line(keys, page.BINDINGS, self.keymap, width)])
         self.monitor.set_visible_nodes(page.visible_nodes())
 
     async def action_page_key(self, action: str) -> None:
@@ -191,6 +229,8 @@ class GputopApp(App[None]):
             header.title_line(fleet, [flag for flag, on in flags.items() if on], width),
             header.targets_line(fleet, width),
         ]
+        if fleet.past:
+            lines.insert(1, time_line(self.travel, fleet.now, width))
         if fleet.notices:
             lines.append(header.notice_line(fleet, width, self.keymap))
         lines.append(
@@ -247,6 +287,38 @@ class GputopApp(App[None]):
         self.paused = not self.paused
         self._draw_frame()
 
+    def action_step(self, direction: int) -> None:
+        self.travel.step(direction)
+
+    def action_scrub(self, direction: int) -> None:
+        self.travel.scrub(direction)
+
+    def action_jump(self, direction: int) -> None:
+        """Go to the next or the previous event. Inside a node, only its own events count."""
+        is_in_node = self._switcher.current != self._switcher.tab
+        self.travel.jump_to_event(direction, self.page.cursor_node() if is_in_node else "")
+
+    def action_play(self) -> None:
+        self.travel.play_or_stop()
+        self._draw_frame()
+
+    def action_now(self) -> None:
+        self.travel.return_to_now()
+
+    def action_go_to(self, at: float) -> None:
+        self.travel.go_to(at)
+
+    def action_ask_time(self) -> None:
+        if isinstance(event := self.page.current_row, FleetEvent):
+            self.travel.go_to_event(event)
+        else:
+            self._time_box.open("")
+
+    def _go_to_typed_time(self, event: Input.Submitted) -> None:
+        self._show_page()
+        if event.value:
+            self.travel.go_to_text(event.value)
+
     def action_switch_theme(self) -> None:
         self.theme = THEMES["light" if self.current_theme.dark else "dark"].name
 
@@ -262,7 +334,14 @@ class GputopApp(App[None]):
         """Open the preview dialog of the action `kind`, such as `drain`."""
         from gputop.tui.actions.launch import start
 
-        start(self, self.monitor, kind, self.selection(), self.namespace)
+        if self._is_present():
+            start(self, self.monitor, kind, self.selection(), self.namespace)
+
+    def _is_present(self) -> bool:
+        """Return whether the present is shown. If it is not, say that the key does not work."""
+        if self.travel.is_past:
+            notify_error(self, GputopError(PRESENT_ONLY))
+        return not self.travel.is_past
 
     def action_answer(self, kind: str) -> None:
         """Show the output of the command `kind`: `why`, `doctor`, `advise` or `report`."""
@@ -270,15 +349,17 @@ class GputopApp(App[None]):
 
         if kind == "why":
             self._ask_why(self.page.cursor_object())
-            return
-        selection = self.selection()
-        nodes = selection.nodes if selection.marked and kind == "doctor" else ()
-        show(self, self.monitor, kind, None, self.namespace, nodes=nodes)
+        elif self._is_present():
+            selection = self.selection()
+            nodes = selection.nodes if selection.marked and kind == "doctor" else ()
+            show(self, self.monitor, kind, None, self.namespace, nodes=nodes)
 
     def action_fix(self) -> None:
         """Run the current alert's own command, or else preview the first action that `why` proposes."""
         from gputop.tui.advice.dialog import run_alert_command
 
+        if not self._is_present():
+            return
         row = self.page.current_row
         if not (isinstance(row, AlertRow) and run_alert_command(self, self.monitor, row.alert)):
             self._ask_why(self.page.cursor_object(), fix_at_once=True)
@@ -290,7 +371,7 @@ class GputopApp(App[None]):
         from gputop.tui.advice.dialog import show
 
         if target is not None:
-            show(self, self.monitor, "why", target.title, None, target=target, fix_at_once=fix_at_once)
+            show(self, self.shown, "why", target.title, None, target=target, fix_at_once=fix_at_once)
         elif isinstance(self.page.current_row, AlertRow):
             self.action_open()
         else:
@@ -300,7 +381,7 @@ class GputopApp(App[None]):
         """Show the `logs`, the `describe` output or the `yaml` of the object under the cursor."""
         from gputop.tui.inspect.launch import inspect
 
-        inspect(self, self.monitor, kind, self.page.cursor_object())
+        inspect(self, self.shown, kind, self.page.cursor_object())
 
     def action_command_palette(self) -> None:
         commands = {command.title: command for command in self.get_system_commands(self.screen)}
@@ -342,13 +423,14 @@ class GputopApp(App[None]):
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         """Disable the main keys under a dialog and in the filter box, where priority would run them."""
         return action not in _MAIN_ACTIONS or (
-            len(self.screen_stack) == 1 and self.focused is not self._filter
+            len(self.screen_stack) == 1 and self.focused not in (self._filter, self._time_box)
         )
 
     def get_system_commands(self, screen: Screen[Any]) -> Iterable[SystemCommand]:
         for binding in MAIN_KEYS.values():
             if binding.id not in ("open", "back", "commands"):
-                title = binding.tooltip if str(binding.id).startswith("view.") else binding.description
+                is_terse = str(binding.id).startswith(("view.", "time."))
+                title = binding.tooltip if is_terse else binding.description
                 text = f"{shown_keys(binding, self.keymap)[0]:<2} {binding.tooltip}"
                 yield SystemCommand(
                     title[0].upper() + title[1:], text, partial(self.run_action, binding.action)

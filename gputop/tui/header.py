@@ -26,6 +26,8 @@ def _feed_texts(fleet: Fleet) -> list[str]:
     if fleet.age_seconds is None:
         return [feed, fleet.feed, ""]
     age = format_duration(fleet.age_seconds)
+    if fleet.past:
+        return [f"{feed}, then {age} old", feed, fleet.feed, ""]
     return [f"{feed}, read {age} ago", f"{feed}, {age} old", feed, fleet.feed, ""]
 
 
@@ -48,6 +50,7 @@ def title_line(fleet: Fleet, flags: Sequence[str], width: int) -> Line:
     state = [
         [Span(" gputop", "key")],
         name,
+        [Span(" PAST ", "alarm", "now"), Span(f" from {fleet.past}", "warn")] if fleet.past else [],
         [] if fleet.connected else [Span(" DISCONNECTED ", "alarm")],
         *([Span(f" {flag} ", "badge")] for flag in flags),
     ]
@@ -161,6 +164,16 @@ def tabs_line(
         # The filter and the marks matter more than the other tabs.
         line = tabs[pages.index(current)]
     return spread(line, [Span(state + " ", "warn")], width)
+
+
+def past_keys(keys: Keys) -> Keys:
+    """Return a page's hints for the past: the keys that move the time, and its own that still work."""
+    moves = hints("time.back", "time.forward", "time.now", "time.play", "time.next_event", "time.go")
+    return (
+        *moves,
+        *(each for each in keys if each in hints("open", "why")),
+        *hints("time.previous_event", "time.rewind", "time.skip"),
+    )
 
 
 def footer_line(keys: Keys, bindings: Sequence[BindingType], keymap: Mapping[str, str], width: int) -> Line:

@@ -45,6 +45,29 @@ GROUPS = {
         key("R", "report", "answer('report')", "Summarise past GPU use"),
         key("exclamation_mark", "notices", "notices", "Show the problems with the data sources"),
     ],
+    "The past (read-only)": [
+        key("left_square_bracket", "time.back", "step(-1)", "Go back by one reading"),
+        key("right_square_bracket", "time.forward", "step(1)", "Go forward by one reading"),
+        key("left_curly_bracket", "time.rewind", "scrub(-1)", "Go back by 5 minutes; or click the bar"),
+        key("right_curly_bracket", "time.skip", "scrub(1)", "Go forward by 5 minutes"),
+        key(
+            "less_than_sign",
+            "time.previous_event",
+            "jump(-1)",
+            "Go to the previous event",
+            label="previous event",
+        ),
+        key("greater_than_sign", "time.next_event", "jump(1)", "Go to the next event", label="next event"),
+        key("P", "time.play", "play", "Play, or stop playing"),
+        key(
+            "at",
+            "time.go",
+            "ask_time",
+            "Go to a time, or in the events view to the event's",
+            label="go to time",
+        ),
+        key("n", "time.now", "now", "Return to now"),
+    ],
     "Actions (each shows a preview first)": [
         key(spec.key, spec.name, f"write('{spec.name}')", spec.summary.removesuffix("."))
         for spec in ACTIONS.values()

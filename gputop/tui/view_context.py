@@ -1,12 +1,12 @@
 """The data that pages render, the selection that actions apply to, and a per-node cache."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Generic, Literal, NamedTuple, TypeVar
 
 from gputop.model.cluster_ref import ClusterRef
-from gputop.model.fleet import Fleet, NodeView
+from gputop.model.fleet import Fleet, FleetEvent, NodeView
 from gputop.model.graph_history import GraphHistory
 from gputop.model.k8s.selector import Selector, parse_selector
 from gputop.model.settings import Thresholds
@@ -15,6 +15,7 @@ from gputop.util.errors import InputError
 T = TypeVar("T")
 
 SELECT_A_POD = "Select a pod first, in the pods view or in a node."
+PRESENT_ONLY = "That works only on the present: the past is read-only, and has no logs or objects."
 SELECT_AN_OBJECT = "Select a node or a pod first."
 
 
@@ -63,6 +64,9 @@ class ViewContext:
     query: str = ""
     ref: ClusterRef = field(default_factory=ClusterRef)
     """The cluster that the commands on a page are for."""
+    timeline: Sequence[FleetEvent] | None = None
+    """Oldest first. Without one, the events page has the fleet's own."""
+    timeline_note: str = ""
 
     def matches_filter(self, text: Callable[[], str], labels: Mapping[str, str] = {}) -> bool:
         """Whether a row matches the filter: by its `labels` for a label selector, or else by `text()`."""
@@ -79,6 +83,8 @@ class ViewContext:
             return "Loading…"
         if self.query:
             return f"Nothing matches {self.query}. Esc clears the filter."
+        if self.fleet.past and not self.fleet.nodes:
+            return "There is no data for this time."
         return otherwise if self.fleet.connected else "Waiting for the API server."
 
 

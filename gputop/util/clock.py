@@ -38,4 +38,17 @@ class OverriddenClock(Clock):
         return self._time_of_day()
 
 
+class StoppedClock(Clock):
+    """A clock that stands at one Unix time, on both of its scales."""
+
+    def __init__(self, at: float) -> None:
+        self._at = at
+
+    def time(self) -> float:
+        return self._at
+
+    def monotonic(self) -> float:
+        return self._at
+
+
 SYSTEM_CLOCK = Clock()

@@ -7,6 +7,7 @@ from textual.keys import key_to_character
 
 from gputop.cli.connect import build_monitor
 from gputop.cli.options import Options
+from gputop.cli.past import require_past, time_in
 from gputop.tui.app import GputopApp
 from tests.lab.processes import eventually
 
@@ -60,8 +61,10 @@ async def screen(size=(160, 45), app_options=None, **flags):
 
     Set GPUTOP_INTERVAL to make it follow changes faster.
     """
-    async with build_monitor(Options(**flags)) as monitor:
-        app = GputopApp(monitor, flags.get("namespace"), **(app_options or {}))
+    options = Options(**flags)
+    async with build_monitor(options) as monitor:
+        at = await time_in(require_past(monitor), options.at) if options.is_past else None
+        app = GputopApp(monitor, flags.get("namespace"), at=at, **(app_options or {}))
         async with app.run_test(size=size, notifications=True) as pilot:
             await eventually(lambda: not app.fleet.loading)
             await pilot.pause()

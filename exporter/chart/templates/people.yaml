@@ -40,7 +40,8 @@ rules:
     resources: [prometheuses, podmonitors, servicemonitors, prometheusrules]
     verbs: [get, list]
   # Read by `why`: what quotas, queues and autoscalers say about waiting pods. The TUI's describe reads Events too.
-  - {apiGroups: [""], resources: [events, resourcequotas], verbs: [get, list]}
+  - {apiGroups: [""], resources: [events], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [resourcequotas], verbs: [get, list]}
   - {apiGroups: [kueue.x-k8s.io], resources: [workloads, localqueues, clusterqueues], verbs: [get, list]}
   - {apiGroups: [scheduling.volcano.sh, scheduling.run.ai], resources: [podgroups], verbs: [get, list]}
   - {apiGroups: [karpenter.sh], resources: [nodeclaims], verbs: [get, list]}

@@ -28,6 +28,21 @@ subjects:
   {{- range $accounts }}
   - {kind: ServiceAccount, name: {{ quote . }}, namespace: {{ quote $.Release.Namespace }}}
   {{- end }}
+{{- if .Values.cluster.enabled }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+{{ include "gputop.metadata" (list . "event-reader" nil "") }}
+rules:
+  - {apiGroups: [""], resources: [events], verbs: [list, watch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+{{ include "gputop.metadata" (list . "event-reader" nil "") }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name }}-event-reader}
+subjects:
+  - {kind: ServiceAccount, name: {{ $name }}-cluster, namespace: {{ quote .Release.Namespace }}}
+{{- end }}
 {{- if and .Values.cluster.enabled .Values.cluster.readLogs }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

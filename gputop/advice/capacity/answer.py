@@ -5,9 +5,11 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
+from gputop.advice.capacity.gpu_count import GpuCountAdvice, advise_gpu_count
 from gputop.advice.capacity.headroom import NodeHeadroom, headroom_on
 from gputop.advice.capacity.replicas import ReplicaAdvice, advise_replicas
 from gputop.advice.capacity.session_size import SessionSize, present_sessions, size_of
+from gputop.advice.capacity.waits import may_run, waits_by_model
 from gputop.advice.history import WEEK, prometheus_of
 from gputop.deviceplugin.allocation import policies_of
 from gputop.deviceplugin.discover import PluginInstalls, find_installs
@@ -23,6 +25,7 @@ from gputop.feeds.monitor import Monitor
 from gputop.feeds.prometheus.query_groups import collect_warnings
 from gputop.feeds.prometheus.session_usage import SessionUsage, past_sessions
 from gputop.model.base import Record
+from gputop.model.demand import NO_DEMAND, Demand
 from gputop.model.fleet import Fleet, NodeView
 from gputop.model.hardware import short_model
 from gputop.model.k8s.objects import Pod
@@ -30,7 +33,6 @@ from gputop.model.k8s.pod_dependencies import PodDependencies
 from gputop.model.k8s.selector import parse_selector
 from gputop.model.settings import Settings
 from gputop.plan.fit import Placement
-from gputop.plan.topology import label_obstacles, untolerated_taints
 from gputop.util.errors import GputopError, InputError
 from gputop.util.text import excerpt, name_list, plural, suggestion
 from gputop.util.units import GIB
@@ -74,6 +76,8 @@ class ModelCapacity(Record, frozen=True, kw_only=True):
     without_largest: NodeLoss | None
     replicas: ReplicaAdvice
     nodes: tuple[NodeHeadroom, ...]
+    gpu_count: GpuCountAdvice | None = None
+    """None if the GPUs or their slices cannot be counted."""
 
 
 class CapacityAdvice(Record, frozen=True, kw_only=True):
@@ -93,21 +97,25 @@ class CapacityAdvice(Record, frozen=True, kw_only=True):
 async def ask_advice(monitor: Monitor, fleet: Fleet, question: CapacityQuery) -> CapacityAdvice:
     """Read the session history, if there is a Prometheus, and the plugin's installs, then call `advise`."""
     past: list[SessionUsage] = []
-    notes = []
+    demand, notes = NO_DEMAND, []
     if prometheus := prometheus_of(monitor):
+        from gputop.feeds.prometheus.demand import read_demand  # Its client is slow to import.
+
         try:
             with collect_warnings() as warnings:
                 past = await past_sessions(prometheus, question.seconds)
+                demand = await read_demand(prometheus, fleet.now, question.seconds)
             if warnings:
                 notes.append(f"The usage history may be partial, and lack some sessions: {min(warnings)}")
         except GputopError as error:
             notes.append(
                 f"The usage history could not be read, so this is based on current readings. {error}"
             )
-    advice = advise(fleet, monitor.settings, question, past, await find_installs(monitor.api, fleet), notes)
+    installs = await find_installs(monitor.api, fleet)
+    advice = advise(fleet, monitor.settings, question, past, installs, notes, demand)
     if prometheus or not any(capacity.session.pods for capacity in advice.models):
         return advice
-    hint = "Session sizes are based on a single reading. Add --prometheus to use their history."
+    hint = "This is based on a single reading, so no GPU is retired. Add --prometheus to use the history."
     return replace(advice, notes=(hint, *advice.notes))
 
 
@@ -118,6 +126,7 @@ def advise(
     past: Sequence[SessionUsage],
     installs: PluginInstalls,
     notes: list[str],
+    demand: Demand = NO_DEMAND,
 ) -> CapacityAdvice:
     """Compute the advice. Sessions are sized from `past` if it covers them, else from current readings."""
     example = _example_pod(fleet, question) if question.workload else None
@@ -133,6 +142,7 @@ def advise(
 
     everywhere = list(filter(in_scope, past)) or list(filter(in_scope, present_sessions(fleet.nodes)))
     unused_models = []
+    waits = waits_by_model(fleet, models, demand.waits, [*past, *present_sessions(fleet.nodes)])
     for model, views in sorted(models.items()):
         uuids = {gpu.uuid for view in views for gpu in view.last_gpus}
         sessions = [session for session in past if session.uuid in uuids and in_scope(session)]
@@ -143,9 +153,11 @@ def advise(
         # If the workload has not run on this model, assume the size that it has elsewhere.
         size = size_of(sessions or (everywhere if example else []))
         headrooms = [headroom_on(view, size, placement, example, settings.thresholds) for view in views]
-        capacities.append(
-            _model_capacity(model, size, headrooms, advise_replicas(model, views, size, settings))
-        )
+        replicas = advise_replicas(model, views, size, settings)
+        gpu_count = advise_gpu_count(views, replicas, demand, waits.get(model, ()), fleet.now)
+        capacities.append(replace(_model_capacity(model, size, headrooms, replicas), gpu_count=gpu_count))
+    if elsewhere := sorted({each.wait.pod for each in waits.get("", ())}):
+        notes.append(f"Some Pending pods count for none of these models: {name_list(elsewhere)}.")
     if unused_models:
         notes.append(
             f"Excluded because namespace {namespace} has no pod on them: {name_list(unused_models, 10)}."
@@ -246,7 +258,7 @@ def _by_model(
     models: dict[str, list[NodeView]] = {}
     excluded: dict[str, list[str]] = {}
     for view in fleet.nodes:
-        if not selector.matches(view.labels) or (example and not _may_run(example, view)):
+        if not selector.matches(view.labels) or (example and not may_run(example, view)):
             continue
         modes, manager = {view.inventory.sharing, *(gpu.sharing for gpu in view.gpus)}, other_manager(view)
         names = sorted({short_model(gpu.model) for gpu in view.last_gpus if gpu.model})
@@ -276,16 +288,6 @@ def _split_by_memory(models: dict[str, list[NodeView]]) -> Iterator[tuple[str, l
             yield model, views
         else:
             yield from ((f"{model} ({size or '?'} GiB)", group) for size, group in sizes.items())
-
-
-def _may_run(pod: Pod, view: NodeView) -> bool:
-    """True if the node's labels, taints and resource names allow the pod, however full the node is."""
-    node = view.node
-    return node is not None and not (
-        any(label_obstacles(pod, node))
-        or any(not taint.key.startswith("node.kubernetes.io/") for taint in untolerated_taints(pod, node))
-        or any(not node.capacity.get(name) for name in pod.gpu_requests)
-    )
 
 
 def _model_capacity(

@@ -12,6 +12,8 @@ from gputop.util.units import format_duration
 
 THIN_PODS = 5
 THIN_SECONDS = 86400
+_OUTLIER_FACTOR = 2
+_LEAST_PEERS = 2
 
 
 class SessionSize(Record, frozen=True, kw_only=True):
@@ -23,6 +25,8 @@ class SessionSize(Record, frozen=True, kw_only=True):
     pods: int = 0
     pod_seconds: float = 0
     longest_seconds: float = 0
+    outliers: tuple[str, ...] = ()
+    """The pods that are left out, since they leak or are far larger than all others."""
 
     @property
     def basis(self) -> str:
@@ -49,7 +53,28 @@ def p95(values: Iterable[float | None]) -> float | None:
     return ranked[math.ceil(0.95 * len(ranked)) - 1] if ranked else None
 
 
+def _outliers(sessions: Sequence[SessionUsage]) -> set[str]:
+    """Return the pods that would set the size by themselves. Among fewer than 20, the largest is the p95."""
+    sizes: dict[str, float] = {}
+    for session in sessions:
+        sizes[_key(session)] = max(sizes.get(_key(session), 0), session.memory_bytes)
+    runaways = {_key(session) for session in sessions if session.is_runaway}
+    others = sorted((size, key) for key, size in sizes.items() if key not in runaways and size)
+    if not others:
+        return set()
+    lone = set()
+    if len(others) > _LEAST_PEERS and others[-1][0] > _OUTLIER_FACTOR * others[-2][0]:
+        lone = {others.pop()[1]}
+    return lone | {key for key in runaways if sizes[key] > others[-1][0]}
+
+
+def _key(session: SessionUsage) -> str:
+    return f"{session.namespace}/{session.pod}"
+
+
 def size_of(sessions: Sequence[SessionUsage]) -> SessionSize:
+    outliers = _outliers(sessions)
+    sessions = [session for session in sessions if _key(session) not in outliers]
     streams = p95(session.encoder_sessions for session in sessions)
     return SessionSize(
         # Zero counts as unknown: pods that have not used the GPU yet do not show how much they will need.
@@ -59,6 +84,7 @@ def size_of(sessions: Sequence[SessionUsage]) -> SessionSize:
         pods=len({(session.namespace, session.pod) for session in sessions}),
         pod_seconds=sum(session.seconds for session in sessions),
         longest_seconds=max((session.seconds for session in sessions), default=0),
+        outliers=tuple(sorted(outliers)),
     )
 
 
@@ -71,4 +97,6 @@ def present_sessions(views: Iterable[NodeView]) -> Iterator[SessionUsage]:
             if gpu is not None and use.holds_slice and use.memory_used_bytes is not None:
                 workload = pod.workload[1] if pod else use.workload
                 usage = use.memory_used_bytes, use.encoder_utilization_ratio, use.encoder_sessions
-                yield SessionUsage(gpu.uuid, use.namespace, use.name, workload, *usage)
+                is_over = use.over_budget_bytes > 0 and use.budget_kind == "explicit"
+                is_runaway = is_over or bool(use.memory_growth_bytes_per_second)
+                yield SessionUsage(gpu.uuid, use.namespace, use.name, workload, *usage, is_runaway=is_runaway)

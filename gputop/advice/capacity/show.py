@@ -1,13 +1,13 @@
 """Formats the result of `advise` as text."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from gputop.advice.capacity.answer import CapacityAdvice, ModelCapacity, NodeLoss
 from gputop.model.severity import Severity
 from gputop.render.blocks import Block, Paragraph, demo_mark, heading
 from gputop.render.table import Table
 from gputop.util.text import name_list, plural
-from gputop.util.units import DASH, format_bytes, format_count, percent
+from gputop.util.units import DASH, format_bytes, format_count, format_duration, percent
 
 
 def headline(advice: CapacityAdvice) -> str:
@@ -65,6 +65,47 @@ def replica_remarks(advice: CapacityAdvice) -> Iterator[str]:
             )
 
 
+def _format_change(change: int) -> str:
+    return "keep" if not change else f"add {change}" if change > 0 else f"retire {-change}"
+
+
+def _show_gpu_counts(capacities: Sequence[ModelCapacity]) -> Iterator[Block]:
+    counts = {capacity.model: capacity.gpu_count for capacity in capacities if capacity.gpu_count}
+    if not counts:
+        return
+    yield from heading("GPUs to add or retire, for the busiest time")
+    yield Table(
+        (
+            "MODEL",
+            "GPUS",
+            "PEAK SLICES",
+            "PENDING",
+            "IDLE SLICE-h",
+            "ADVISED",
+            "IF IDLE PODS STOP",
+            "BASED ON",
+        ),
+        [
+            (
+                model,
+                str(count.gpus),
+                str(count.peak_slices),
+                format_duration(count.pending_seconds),
+                f"{count.idle_slice_seconds / 3600:.1f}" if count.seen_seconds else DASH,
+                _format_change(count.change),
+                _format_change(count.change_without_idle),
+                format_duration(count.seen_seconds) if count.seen_seconds else "one reading",
+            )
+            for model, count in counts.items()
+        ],
+    )
+    if waited := [model for model, count in counts.items() if count.pending_seconds and not count.change]:
+        yield Paragraph(
+            f"For {name_list(waited, 10)}, today's slices would have held the pods that waited. If one still "
+            "waits, `gputop why` tells what for."
+        )
+
+
 def show_advice(advice: CapacityAdvice) -> Iterator[Block]:
     capacities = advice.models
     yield from demo_mark(advice.demo)
@@ -112,7 +153,13 @@ def show_advice(advice: CapacityAdvice) -> Iterator[Block]:
                 for capacity in capacities
             ],
         )
+        yield from _show_gpu_counts(capacities)
     yield Paragraph()
+    if outliers := [pod for capacity in capacities for pod in capacity.session.outliers]:
+        yield Paragraph(
+            "Left out of the session size, for leaking, being over a VRAM budget or being over twice as "
+            f"large as all others: {name_list(outliers, 10)}."
+        )
     if has_little_data := [
         capacity.model
         for capacity in capacities

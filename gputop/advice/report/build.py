@@ -1,12 +1,15 @@
 """Builds the usage report for a period: its rows, idle pods, targets, timeline and data gaps."""
 
 from collections.abc import Iterator
-from datetime import UTC, datetime
 from itertools import pairwise
 
-from gputop.advice.history import WEEK, prometheus_of
+from msgspec.structs import replace
+
+from gputop.advice.history import WEEK
 from gputop.advice.report.totals import (
+    GPU_GROUPINGS,
     NO_POD,
+    UNLABELLED,
     Price,
     ReportRow,
     UsageTotals,
@@ -17,11 +20,17 @@ from gputop.advice.report.totals import (
 )
 from gputop.feeds.monitor import Monitor
 from gputop.feeds.prometheus.query_groups import collect_warnings
-from gputop.feeds.prometheus.usage_history import ByStep, Period, UsageHistory, UsageHistoryReader, label_name
+from gputop.feeds.prometheus.usage_history import ByStep, Period, UsageHistory, label_name
+from gputop.history.monitor import past_of
+from gputop.kube.lookup import list_optional
 from gputop.model.base import Record
+from gputop.model.hardware import model_matches
+from gputop.model.k8s.objects import Node
+from gputop.model.pools import pool_of
 from gputop.util.errors import GputopError
 from gputop.util.text import name_list, plural
 from gputop.util.time_windows import known_mean, known_sum
+from gputop.util.times import stamp as stamp
 from gputop.util.units import format_duration, percent
 
 MAX_IDLE_HOLDERS = 10
@@ -100,48 +109,65 @@ class Report(Record, frozen=True, kw_only=True):
     methods: dict[str, str]
 
 
-def stamp(at: float) -> str:
-    """Format Unix seconds as an RFC 3339 timestamp in UTC."""
-    return datetime.fromtimestamp(at, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-
-
 def moment(stamped: str) -> str:
     """Shorten a timestamp from `stamp` to `YYYY-MM-DD HH:MM`."""
     return stamped[:16].replace("T", " ")
 
 
 async def ask_report(monitor: Monitor, question: ReportQuery) -> Report:
-    """Read the usage history from the monitor's Prometheus and build the report."""
-    prometheus = prometheus_of(monitor)
-    if prometheus is None:
-        hint = (
-            "the demo has none. Omit --demo, and specify" if monitor.demo else "this feed has none. Specify"
-        )
+    """Read the usage history from the monitor's past and build the report."""
+    store = past_of(monitor)
+    if store is None:
         raise GputopError(
-            f"A report needs history, and {hint} the Prometheus that scrapes gputop's exporters: "
-            "--prometheus URL, or --prometheus NAMESPACE/SERVICE:PORT."
+            "A report needs history, and this feed has none. Specify the Prometheus that scrapes gputop's "
+            "exporters: --prometheus URL, or --prometheus NAMESPACE/SERVICE:PORT."
         )
     period = Period.ending(question.until or monitor.clock.time(), question.seconds)
     with collect_warnings() as warnings:
-        past = await UsageHistoryReader(prometheus, period).read()
+        past = await store.usage(period)
     if not (past.probes_with_data or past.slice_seconds or past.card_busy_seconds):
         if warnings:
             raise GputopError(
-                f"{prometheus.where} answered only in part, and with no gputop_ series: "
+                f"{store.where} answered only in part, and with no gputop_ series: "
                 f"{min(warnings).rstrip('.')}. Try again when all of its stores answer."
             )
         raise GputopError(
-            f"{prometheus.where} has no gputop_ series from {moment(stamp(period.start))} to "
+            f"{store.where} has no gputop_ series from {moment(stamp(period.start))} to "
             f"{moment(stamp(period.end))} UTC. A report needs gputop's exporter, since dcgm-exporter has "
             "no per-pod counters; `gputop doctor` checks that it is scraped."
         )
-    return build_report(past, question, sorted(warnings))
+    notes = await _fill_in_pools(monitor, past) if question.by == "pool" else []
+    report = build_report(past, question, sorted(warnings))
+    return replace(report, gaps=(*report.gaps, *notes))
+
+
+async def _fill_in_pools(monitor: Monitor, past: UsageHistory) -> list[str]:
+    """Take from today's labels the pools that an older cluster exporter did not publish, and say so."""
+    if not (unknown := {place.node for place in past.gpus.values()} - past.pools.keys()):
+        return []
+    nodes = (await list_optional(monitor.api, "/api/v1/nodes", Node)).items
+    today = {node.name: pool_of(node.metadata.labels) for node in nodes if node.name in unknown}
+    past.pools |= today
+    notes = {
+        "Their pools are taken from today's labels": today.keys(),
+        f"They are listed under {UNLABELLED}": unknown - today.keys(),
+    }
+    return [
+        f"Prometheus has no pool for some nodes: {name_list(sorted(names))}. {note}."
+        for note, names in notes.items()
+        if names
+    ]
 
 
 def build_report(past: UsageHistory, question: ReportQuery, warnings: list[str]) -> Report:
     """Build the report from the usage history. `warnings` are those that Prometheus returned."""
-    period, totals, price = past.period, sum_usage(past), question.price
-    probes = period.seconds // period.probe
+    period, price = past.asked or past.period, question.price
+    totals, probes = sum_usage(past, price), period.seconds // past.period.probe
+    available = (
+        [{"card_hours_available": sum(totals.available_hours.values())}]
+        if question.by in GPU_GROUPINGS
+        else []
+    )
     partial = [f"Prometheus may have returned partial data: {warning}" for warning in warnings[:MAX_WARNINGS]]
     if len(warnings) > MAX_WARNINGS:
         partial.append(f"It gave {plural(len(warnings) - MAX_WARNINGS, 'other warning')} too.")
@@ -156,7 +182,7 @@ def build_report(past: UsageHistory, question: ReportQuery, warnings: list[str])
         price=price,
         rows=tuple(rows_of(totals, past, question.by, question.namespace, price)),
         rest=row_of(NO_POD, [totals.rest], price, None),
-        total=row_of("total", [*totals.pods.values(), totals.rest], price, len(totals.pods)),
+        total=row_of("total", [*totals.pods.values(), totals.rest, *available], price, len(totals.pods)),
         idle_holders=_idle_holders(totals, past, question.namespace),
         targets=tuple(
             TargetAttainment(
@@ -165,7 +191,12 @@ def build_report(past: UsageHistory, question: ReportQuery, warnings: list[str])
             for name, verdicts in past.verdicts.items()
         ),
         timeline=tuple(_timeline(past)),
-        gaps=(*partial, *_data_gaps(past), *_caveats(past, totals, question.by)),
+        gaps=(
+            *partial,
+            *_data_gaps(past),
+            *_caveats(past, totals, question.by),
+            *_price_caveats(past, price),
+        ),
         methods=METHODS,
     )
 
@@ -211,12 +242,10 @@ def _timeline(past: UsageHistory) -> Iterator[TimelineStep]:
 
 def _data_gaps(past: UsageHistory) -> Iterator[str]:
     """Describe the times, and the nodes, for which Prometheus has no data."""
-    period = past.period
-    edges = [period.start, *sorted(past.probes_with_data), period.end + period.probe]
+    period, probe = past.asked or past.period, past.period.probe
+    edges = [period.start, *sorted(past.probes_with_data), period.end + probe]
     gaps = [
-        (earlier, min(later, period.end))
-        for earlier, later in pairwise(edges)
-        if later - earlier > 2 * period.probe
+        (earlier, min(later, period.end)) for earlier, later in pairwise(edges) if later - earlier > 2 * probe
     ]
     longest = sorted(gaps, key=lambda gap: gap[0] - gap[1])[:MAX_GAPS]
     for start, end in sorted(longest):
@@ -266,3 +295,15 @@ def _caveats(past: UsageHistory, totals: UsageTotals, by: str) -> Iterator[str]:
             f"This report combines the clusters {name_list(past.clusters)}. Choose one: "
             f"--prometheus-selector cluster={past.clusters[0]}"
         )
+
+
+def _price_caveats(past: UsageHistory, price: Price | None) -> Iterator[str]:
+    if price is None:
+        return
+    models = {place.model for place in past.gpus.values()}
+    if unpriced := sorted(
+        model or "GPUs of an unknown model" for model in models if price.of_model(model) is None
+    ):
+        yield f"The costs leave out {name_list(unpriced, 10)}: give a price for each, or one without a model."
+    if unused := [name for name in price.models if not any(model_matches(name, model) for model in models)]:
+        yield f"No GPU model matches {name_list(unused)}. There are {name_list(sorted(models), 10)}."

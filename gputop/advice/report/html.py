@@ -1,63 +1,31 @@
 """Renders the report as a self-contained HTML page, with no scripts or external resources."""
 
 import math
-from collections.abc import Iterable, Sequence
-from html import escape
 
 from gputop.advice.report.build import Report, moment
 from gputop.advice.report.show import PARTIAL, amount, idle_table, period_of, share, units_of, usage_table
-from gputop.render.table import Table
+from gputop.render.html_page import escaped, html_list, html_table, whole_page
 from gputop.slo.gpu_targets import TITLES
-from gputop.util.text import printable
 from gputop.util.units import format_count, percent
 
 MAX_BARS = 15
 _WIDTH, _HEIGHT, _LEFT, _TOP, _BOTTOM = 520, 200, 44, 10, 26
 
 _STYLE = """
-:root { color-scheme: light dark; --ink: #1c2330; --dim: #5b6575; --line: #d9dee6; --paper: #fff; --panel:
-  #f5f7fa; --active: #1f6fb5; --idle: #e08a1e; --unknown: #9aa3b0; --held: #b5d0e8 }
-@media (prefers-color-scheme: dark) { :root { --ink: #e4e8ee; --dim: #9aa3b0; --line: #343b47; --paper:
-  #14181f; --panel: #1d232d; --active: #5aa7e8; --held: #2d4a66; --unknown: #6b7482 } }
-body { font: 15px/1.45 system-ui, sans-serif; color: var(--ink); background: var(--paper); max-width: 70rem;
-  margin: 2rem auto; padding: 0 1rem }
-h1 { margin: 0; font-size: 1.6rem }
-h2 { font-size: 1.05rem; margin: 1.8rem 0 .5rem }
-p, li { color: var(--dim); overflow-wrap: anywhere }
-p { margin: .3rem 0 }
-ul { padding-left: 1.2rem }
-.demo, .partial { background: var(--idle); color: #000; padding: .3rem .8rem; font-weight: 600 }
 .tiles { display: flex; flex-wrap: wrap; gap: .7rem; margin-top: 1.2rem }
 .tiles div { flex: 1 1 8rem; background: var(--panel); border-radius: 6px; padding: .7rem 1rem; color:
   var(--dim) }
 .tiles b { display: block; font-size: 1.5rem; color: var(--ink) }
-.pair { display: grid; gap: 0 2rem; grid-template-columns: repeat(auto-fit, minmax(min(24rem, 100%), 1fr)) }
-.scroll { overflow-x: auto }
-table { border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nums }
-th, td { text-align: right; padding: .3rem .6rem; border-bottom: 1px solid var(--line); white-space: nowrap
-  }
-th { font-size: .75rem; color: var(--dim) }
-tr > :first-child { text-align: left; padding-left: 0 }
 .usage tr:last-child { font-weight: 700 }
 .bars { display: grid; grid-template-columns: fit-content(35%) 1fr auto; gap: .4rem .8rem; align-items:
   center }
 .bars span { overflow-wrap: anywhere }
 .bar { display: flex; height: 1rem; background: var(--panel) }
-.key i { display: inline-block; width: .7rem; height: .7rem; margin-right: .3rem }
-.key span { margin-right: 1rem }
 .active { background: var(--active); fill: var(--active) }
 .held { background: var(--held); fill: var(--held) }
 .idle { background: var(--idle) }
 .unknown { background: var(--unknown) }
-.gap { background: var(--unknown); fill: var(--unknown); opacity: .25 }
-svg { width: 100% }
-svg text { fill: var(--dim); font-size: 11px }
-svg line { stroke: var(--line) }
 """
-
-
-def _escaped(text: str) -> str:
-    return escape(printable(text))
 
 
 def html_page(report: Report) -> str:
@@ -69,14 +37,8 @@ def html_page(report: Report) -> str:
     }
     busy = [None if step.utilization_ratio is None else 100 * step.utilization_ratio for step in timeline]
     slices_chart = _column_chart(report, slices, "") + _legend("held", "active", "gap")
-    idle = _table(idle_table(report)) if report.idle_holders else "<p>No pod was seen idle.</p>"
-    page = f"""<!DOCTYPE html>
-<html lang="en"><head><meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
-<title>{_escaped(title)}</title><style>{_STYLE}</style></head><body>
-{'<p class="demo">DEMO (simulated data)</p>' if report.demo else ""}
-<h1>{_escaped(title)}</h1><p>{_escaped(period_of(report))}</p>
+    idle = html_table(idle_table(report)) if report.idle_holders else "<p>No pod was seen idle.</p>"
+    body = f"""<p>{escaped(period_of(report))}</p>
 {f'<p class="partial">{PARTIAL}</p>' if report.partial else ""}
 {_tiles(report)}
 <div class="pair">
@@ -84,34 +46,20 @@ def html_page(report: Report) -> str:
 <section><h2>Utilisation of all GPUs</h2>{_column_chart(report, {"active": busy}, "%")}</section>
 </div>
 <h2>Slice-hours held</h2>{_usage_bars(report)}{_legend("active", "idle", "unknown")}
-<h2>Totals</h2>{_table(usage_table(report), "usage")}<p>{_escaped(units_of(report))}</p>
+<h2>Totals</h2>{html_table(usage_table(report), "usage")}<p>{escaped(units_of(report))}</p>
 <div class="pair">
 <section><h2>Pods with the most idle slice-hours</h2>{idle}</section>
 <section><h2>Time in which each target was met</h2>{_target_bars(report)}</section>
 </div>
-<h2>Data gaps</h2>{_list(report.gaps or ["None found."])}
-<h2>Method</h2>{_list(report.methods.values())}
-</body></html>
+<h2>Data gaps</h2>{html_list(report.gaps or ["None found."])}
+<h2>Method</h2>{html_list(report.methods.values())}
 """
-    # A shell may save standard output in any encoding.
-    return page.encode("ascii", "xmlcharrefreplace").decode()
-
-
-def _list(items: Iterable[str]) -> str:
-    return "<ul>" + "".join(f"<li>{_escaped(item)}</li>" for item in items) + "</ul>"
+    return whole_page(title, body, _STYLE, demo=report.demo)
 
 
 def _legend(*names: str) -> str:
     entries = (f'<span><i class="{name}"></i>{"no data" if name == "gap" else name}</span>' for name in names)
     return f'<p class="key">{"".join(entries)}</p>'
-
-
-def _table(table: Table, style: str = "") -> str:
-    def row(tag: str, cells: Sequence[str]) -> str:
-        return "<tr>" + "".join(f"<{tag}>{_escaped(cell)}</{tag}>" for cell in cells) + "</tr>\n"
-
-    body = row("th", table.columns) + "".join(row("td", data_row.cells) for data_row in table.as_rows())
-    return f'<div class="scroll"><table class="{style}">{body}</table></div>'
 
 
 def _tiles(report: Report) -> str:
@@ -134,7 +82,7 @@ def _tiles(report: Report) -> str:
 
 def _bar(name: str, parts: dict[str, float], value: str) -> str:
     filled = "".join(f'<i class="{style}" style="width:{ratio:.2%}"></i>' for style, ratio in parts.items())
-    return f'<span>{_escaped(name)}</span><div class="bar">{filled}</div><span>{value}</span>\n'
+    return f'<span>{escaped(name)}</span><div class="bar">{filled}</div><span>{value}</span>\n'
 
 
 def _usage_bars(report: Report) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from gputop.advice.report.build import Report, moment
+from gputop.advice.report.totals import GPU_GROUPINGS
 from gputop.model.severity import Severity
 from gputop.render.blocks import Block, Paragraph, demo_mark, heading
 from gputop.render.table import Table
@@ -27,13 +28,21 @@ def period_of(report: Report) -> str:
 
 def units_of(report: Report) -> str:
     """Explain the units of the usage table, and the price if there is one."""
-    price = f" The price is {report.price.amount:g} per {report.price.per}." if report.price else ""
-    return f"Held, active and idle are slice-hours; GPU-h is GPU-hours used.{price}"
+    units = "Held, active and idle are slice-hours; GPU-h is GPU-hours used."
+    if report.by in GPU_GROUPINGS:
+        units += " CARD-h is the card-hours that pods held, of those AVAILABLE."
+    if (price := report.price) is None:
+        return units
+    amounts = [f"{amount:g} for {model}" for model, amount in price.models.items()]
+    if price.amount is not None:
+        amounts.append(f"{price.amount:g} for other models" if amounts else f"{price.amount:g}")
+    return f"{units} The price per {price.per} is {', '.join(amounts)}."
 
 
 def usage_table(report: Report) -> Table:
     header = [report.by.removeprefix("label:").upper(), "PODS", "HELD", "ACTIVE", "IDLE", "GPU-h", "CARD-h"]
-    header += ["PEAK VRAM", "kWh", "OOM"]
+    by_gpus = report.by in GPU_GROUPINGS
+    header += [*(["AVAILABLE"] if by_gpus else []), "PEAK VRAM", "kWh", "OOM"]
     if report.price:
         header.append("COST")
     rows = []
@@ -44,6 +53,7 @@ def usage_table(report: Report) -> Table:
             row.slice_hours_idle,
             row.gpu_hours_used,
             row.card_hours,
+            *([row.card_hours_available] if by_gpus else []),
         )
         cells = [row.name, format_count(row.pods), *map(amount, hours), format_bytes(row.peak_memory_bytes)]
         cells += [amount(row.energy_kwh), format_count(row.oom_kills)]
@@ -89,8 +99,9 @@ def show_report(report: Report) -> Iterator[Block]:
     if report.idle_holders:
         yield from heading("Pods with the most idle slice-hours")
         yield idle_table(report)
-    yield from heading("Targets")
-    yield target_table(report)
+    if report.targets:
+        yield from heading("Targets")
+        yield target_table(report)
     if report.gaps:
         yield from heading("Data gaps")
         yield from (Paragraph(gap, Severity.WARNING, 2) for gap in report.gaps)

@@ -10,9 +10,9 @@ from gputop.advice.why.explanation import Explanation, GpuSummary
 from gputop.advice.why.find_workload import Target, find_workload, read_workload
 from gputop.advice.why.fix_checks import find_unsuspendable, read_planner_inputs
 from gputop.advice.why.fixes import REBALANCE
-from gputop.advice.why.issues import ask_about_node
 from gputop.advice.why.next_step import next_step_of, proposed_commands
 from gputop.advice.why.node import explain_node
+from gputop.advice.why.past import as_past, explain_wait, raise_if_gone
 from gputop.advice.why.waiting_pod import explain_pending, read_evidence
 from gputop.advice.why.workloads import explain_workload, pods_of
 from gputop.feeds.monitor import Monitor
@@ -27,6 +27,7 @@ from gputop.model.k8s.pod_dependencies import PodDependencies, owner_key
 from gputop.util.errors import InputError
 from gputop.util.text import closest, excerpt, name_list
 from gputop.util.threads import in_background
+from gputop.util.times import local_time
 
 __all__ = ["Explanation", "GpuSummary", "ask_why", "explain_bound", "explain_pending", "find_pod"]
 
@@ -38,7 +39,8 @@ class _NoSuchPodError(InputError):
 async def ask_why(monitor: Monitor, fleet: Fleet, name: str, namespace: str | None) -> Explanation:
     """Find the pod, the node or the workload by name, in that order, and explain its state."""
     answer = await _ask_by_name(monitor, fleet, name, namespace)
-    return replace(answer, demo=fleet.demo, next_step=next_step_of(answer))
+    answer = replace(answer, demo=fleet.demo, next_step=next_step_of(answer))
+    return as_past(answer, fleet) if fleet.past else answer
 
 
 async def _ask_by_name(monitor: Monitor, fleet: Fleet, name: str, namespace: str | None) -> Explanation:
@@ -54,24 +56,16 @@ async def _ask_by_name(monitor: Monitor, fleet: Fleet, name: str, namespace: str
             return await _ask_about_workload(monitor, api, fleet, target)
         if node != name and not any(pod.namespace == name.partition("/")[0] for pod in fleet.all_pods()):
             return await _ask_about_node(monitor, fleet, find_node(fleet, name))
-        _raise_if_killed(monitor, fleet, name if "/" in name or not namespace else f"{namespace}/{name}")
+        await raise_if_gone(monitor, fleet, name, namespace)
         unseen = f" It may be a workload: {name_list(unread, 6)} cannot be read." if unread else ""
         raise InputError(f"{error}{unseen}") from None
     pod = next((pod for pod in fleet.all_pods() if pod.key == key), None)
+    if pod is None and (waiting := next((each for each in fleet.pending if each.key == key), None)):
+        return explain_wait(waiting)
     answer = await _ask_about_pod(monitor, fleet, key, pod)
     if api and pod and not pod.finished:
         answer = replace(answer, notes=(*answer.notes, *await _missing_siblings(api, fleet, pod)))
     return answer
-
-
-def _raise_if_killed(monitor: Monitor, fleet: Fleet, key: str) -> None:
-    """Say what is still known of a deleted pod. An alert about its kill outlasts it."""
-    for event in fleet.events:
-        if event.is_kill and event.subject == key and event.node:
-            raise InputError(
-                f"{excerpt(key)} no longer exists. On {event.node}, its {event.message}. "
-                f"To see that node, run `{monitor.ref.command(ask_about_node(event.node).command)}`."
-            )
 
 
 async def _ask_about_node(monitor: Monitor, fleet: Fleet, view: NodeView) -> Explanation:
@@ -91,6 +85,8 @@ async def _with_checked_fixes(
 ) -> Explanation:
     """Explain. If that proposes a rebalance or a suspend, read whether it would work, and explain again."""
     answer = await in_background(explain, evidence)
+    if fleet.past:
+        return answer
     if any(command.startswith(REBALANCE) for command in proposed_commands(answer)):
         evidence = evidence._replace(plan_inputs=await read_planner_inputs(monitor, fleet, view))
         answer = await in_background(explain, evidence)
@@ -151,7 +147,7 @@ def find_pod(fleet: Fleet, name: str, namespace: str | None, usual: str | None =
 
     A bare name is looked up in every namespace, and the `usual` namespace wins a tie.
     """
-    keys = {pod.key for pod in fleet.all_pods()}
+    keys = {pod.key for pod in fleet.all_pods()} | {pod.key for pod in fleet.pending}
     # Without a cluster, a pod is known from the readings alone.
     for view in fleet.nodes:
         keys |= {use.key for gpu in (view.gpus if view.node else view.last_gpus) for use in gpu.pods}
@@ -174,6 +170,8 @@ def find_pod(fleet: Fleet, name: str, namespace: str | None, usual: str | None =
         )
     where = f" in namespace {namespace}" if namespace and "/" not in bare else ""
     unseen = "" if fleet.pods_complete else " Not all of the cluster's pods are visible."
+    if fleet.past:
+        where, unseen = f"{where} at {local_time(fleet.now)}", " The past has only the GPU nodes' pods."
     nearest = found[0] if found else _nearest(bare, keys, fleet)
     hint = f"Did you mean '{nearest}'?" if nearest else "`gputop status` lists the GPU pods and nodes."
     raise _NoSuchPodError(f"There is no pod {excerpt(name)}{where}. {hint}{unseen}")

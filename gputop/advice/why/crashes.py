@@ -110,7 +110,9 @@ def _last_words(failure: ContainerExit, log: LogTail, telling: str | None) -> It
     lines = [line.strip() for line in text.splitlines() if line.strip()][-_LINES_QUOTED:]
     for line in lines:
         yield f"{QUOTE}{line[:_LINE_CHARS]}{'…' if len(line) > _LINE_CHARS else ''}"
-    if not lines:
+    if log.is_past:
+        yield "Its log and its termination message were not kept."
+    elif not lines:
         unread = f"its log was not read: {sentence(log.unread)}" if log.unread else "its log is empty."
         yield f"It left no termination message, and {unread}"
 

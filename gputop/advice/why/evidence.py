@@ -18,7 +18,7 @@ from gputop.kube.pod_metrics import read_pod_load
 from gputop.kube.waiting import read_events
 from gputop.model.fleet import Fleet, NodeView
 from gputop.model.graph_history import STEP_SECONDS, STEPS
-from gputop.model.k8s.crashes import ContainerExit, crash_loop, last_exit
+from gputop.model.k8s.crashes import CUDA_OOM, ContainerExit, crash_loop, last_exit
 from gputop.model.k8s.cuda_oom import LOG_TAIL_LINES
 from gputop.model.k8s.events import Event
 from gputop.model.k8s.objects import Pod
@@ -40,6 +40,8 @@ class LogTail(NamedTuple):
     unread: str = ""
     reported_as_vram_kill: bool = False
     """The cluster exporter, which may read logs that the user may not, has counted this exit."""
+    is_past: bool = False
+    """The exit's termination message is gone too."""
 
 
 class PastRate(NamedTuple):
@@ -60,6 +62,7 @@ class BoundEvidence(NamedTuple):
     plan_inputs: PlanInputs | None = None
     unsuspendable: frozenset[str] = frozenset()
     """The pods whose workload `suspend` would refuse."""
+    is_past: bool = False
 
     def fixes_for(self, view: NodeView, fleet: Fleet) -> Fixes:
         return Fixes(view, fleet, self.plan_inputs, Stopper(fleet, self.unsuspendable))
@@ -99,7 +102,7 @@ async def read_node_evidence(monitor: Monitor, fleet: Fleet, view: NodeView) -> 
         # A Node has no namespace, and its Events are filed under `default`.
         read_events(monitor.api, "default", "involvedObject.name", view.name),
     )
-    return BoundEvidence(logs, events)
+    return BoundEvidence(logs, events, is_past=bool(fleet.past))
 
 
 async def read_pod_evidence(
@@ -113,7 +116,7 @@ async def read_pod_evidence(
         _read_past_rate(monitor, fleet, view, key),
     )
     load = await read_pod_load(api, pod) if api and pod and pod.status.phase == "Running" else None
-    return BoundEvidence(logs, events, load, past_rate)
+    return BoundEvidence(logs, events, load, past_rate, is_past=bool(fleet.past))
 
 
 async def _read_past_rate(monitor: Monitor, fleet: Fleet, view: NodeView, key: str) -> PastRate | None:
@@ -128,6 +131,8 @@ async def _read_past_rate(monitor: Monitor, fleet: Fleet, view: NodeView, key: s
         with suppress(GputopError):  # The peers can still be compared.
             if (fps := await past_frame_rate(prometheus, namespace, name, _PAST_SECONDS, 0.75)) is not None:
                 return PastRate(fps, _PAST_SECONDS)
+    if fleet.past:
+        await monitor.backfill(view.name)
     series = monitor.history.pod_series(view.name, key, "fps", fleet.monotonic, STEPS)
     rates = [rate for rate in series if rate is not None]
     if len(rates) < _LEAST_PAST_STEPS:
@@ -139,7 +144,7 @@ async def _read_logs(
     api: ApiClient | None, view: NodeView, asked: Pod | None, fleet: Fleet
 ) -> dict[str, LogTail]:
     """Read the logs of the pod that was asked about and of the node's GPU pods, if they have failed."""
-    if api is None:
+    if api is None and not fleet.past:
         return {}
     now = fleet.now
     pods = {pod.key: pod for pod in (*filter(None, [asked]), *failed_gpu_pods(view, now))}
@@ -147,12 +152,14 @@ async def _read_logs(
     tails = await asyncio.gather(*(_read_log(api, pod, ended) for pod, ended in failed))
     kills = {(event.subject, event.at) for event in fleet.events if event.kind == "vram"}
     return {
-        pod.key: tail._replace(reported_as_vram_kill=(pod.key, ended.at) in kills)
+        pod.key: tail._replace(reported_as_vram_kill=(pod.key, ended.at) in kills or ended.reason == CUDA_OOM)
         for (pod, ended), tail in zip(failed, tails, strict=True)
     }
 
 
-async def _read_log(api: ApiClient, pod: Pod, ended: ContainerExit) -> LogTail:
+async def _read_log(api: ApiClient | None, pod: Pod, ended: ContainerExit) -> LogTail:
+    if api is None:
+        return LogTail(unread="the past has no logs", is_past=True)
     try:
         name, previous = ended.status.name, ended.is_previous
         return LogTail(await read_log_tail(api, pod, name, previous=previous, lines=LOG_TAIL_LINES))

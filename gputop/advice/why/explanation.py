@@ -10,6 +10,7 @@ from gputop.advice.why.pending import NodeFit
 from gputop.advice.why.remedies import Remedy
 from gputop.advice.why.running import Bottleneck, GpuDiagnosis
 from gputop.model.base import Record
+from gputop.model.fleet import PastSource
 from gputop.model.snapshot import PodUse
 from gputop.render.notes import other_memory
 
@@ -46,6 +47,9 @@ class Explanation(Record, frozen=True, kw_only=True):
 
     version: int = 1
     demo: bool = False
+    at: float | None = None
+    """The past time that it is about, in Unix seconds. It then proposes no fix."""
+    past: PastSource | None = None
     pod: str
     """The `namespace/name` of the pod, or of the workload. Empty for a node."""
     kind: str = "Pod"

@@ -23,6 +23,7 @@ from gputop.advice.why.overload import diagnose_gpus, overload_issues
 from gputop.advice.why.surroundings import node_pressure, warning_events
 from gputop.model.finding import Finding
 from gputop.model.fleet import Fleet, NodeView
+from gputop.model.fleet_events import pods_phrase, with_pods, xid_event
 from gputop.model.inventory import driver_changing
 from gputop.model.k8s.controller_taints import removed_by, updated_by
 from gputop.model.k8s.cordon import cordon_note
@@ -30,7 +31,7 @@ from gputop.model.operator_state import turned_off_by
 from gputop.model.settings import Thresholds
 from gputop.model.severity import Severity, rank
 from gputop.render.notes import gpu_models
-from gputop.util.text import name_list, plural
+from gputop.util.text import plural
 from gputop.util.units import format_duration
 
 
@@ -163,7 +164,7 @@ def _xid_issues(view: NodeView, now: float) -> Iterator[Issue]:
     """Yield the XIDs of the GPUs that are still fit for work."""
     for gpu in view.gpus:
         for xid in () if gpu.faulty else gpu.xids:
-            pods = tuple(use.key for use in gpu.pods if xid.concerns(use.mig))
+            event = with_pods(xid_event(view.name, gpu, xid), view, now)
             text = "The kernel log names the process. " + (
                 "Tell its owner: the GPU itself is fine."
                 if xid.kind == "application"
@@ -173,8 +174,8 @@ def _xid_issues(view: NodeView, now: float) -> Iterator[Issue]:
                 kind="xid",
                 severity=Severity.INFO if xid.kind == "info" else Severity.WARNING,
                 message=describe_xid(gpu, xid, now),
-                details=(f"Pods on it now: {name_list(pods, 6)}.",) if pods else (),
-                affects=pods,
+                details=(f"Pods on it then: {pods_phrase(event)}.",),
+                affects=event.pods,
                 steps=(NextStep(text=text, command=f"dmesg -T | grep 'NVRM: Xid'  # on {view.name}"),),
             )
 

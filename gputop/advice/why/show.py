@@ -8,7 +8,7 @@ from gputop.advice.why.issues import NextStep, single_commands
 from gputop.advice.why.next_step import leading_steps, next_step_of
 from gputop.advice.why.pending import NodeFit
 from gputop.model.severity import Severity
-from gputop.render.blocks import Block, Paragraph, demo_mark, heading
+from gputop.render.blocks import Block, Paragraph, demo_mark, heading, past_banner
 from gputop.render.table import Table
 from gputop.util.text import name_list
 from gputop.util.units import DASH, MIB, format_bytes, format_count, percent
@@ -16,12 +16,14 @@ from gputop.util.units import DASH, MIB, format_bytes, format_count, percent
 
 def show_why(why: Explanation) -> Iterator[Block]:
     """Show the findings with their steps, then the evidence, and last the best step."""
+    if why.past and why.at:
+        yield Paragraph(past_banner(why.at, why.past), Severity.WARNING)
     blocks = list(_show_findings(why))
     yield from blocks
     leading = [block for step in leading_steps(why) for block in _show_step(step, 4)]
     if not leading or blocks[-len(leading) :] != leading:
         yield from heading("Next step")
-        yield from _show_step(next_step_of(why), 2)
+        yield from _show_step(why.next_step or next_step_of(why), 2)
 
 
 def _show_commands(line: str) -> list[Block]:
@@ -52,7 +54,7 @@ def _show_findings(why: Explanation) -> Iterator[Block]:
 
     def new_steps(*steps: NextStep) -> Iterator[Block]:
         for step in steps:
-            if step in shown:
+            if step in shown or not step.text:
                 continue
             shown.add(step)
             if has_fix or not parse_action(step.command):

@@ -115,16 +115,20 @@ def what_was_checked(pod: Pod, view: NodeView, evidence: BoundEvidence, found: s
         fine["cpu"] = f"CPU ({_cores(load.cpu_millicores)}{f' of {_cores(cpu)}' if cpu else ''} cores)"
         fine["ram"] = f"RAM ({format_bytes(load.memory_bytes)}{f' of {format_bytes(ram)}' if ram else ''})"
     else:
-        unseen.append("CPU and RAM use (no answer from the metrics API)")
+        unseen.append("CPU and RAM use" + ("" if evidence.is_past else " (no answer from the metrics API)"))
     if not restarts(pod):
         fine["restarts"] = "restarts"
     if pod.ready:
         fine["not_ready"] = "readiness"
-    if view.node:
+    if view.rebuilt:
+        unseen += ["readiness", "node pressure"]
+    elif view.node:
         fine["node_pressure"] = "node pressure"
     else:
         unseen.append("node pressure (the Node is not visible)")
-    if evidence.events.missing:
+    if evidence.is_past:
+        unseen.append("Events")
+    elif evidence.events.missing:
         unseen.append(f"Events ({evidence.events.missing.rstrip('.')})")
     else:
         fine["event"] = "Warning Events"

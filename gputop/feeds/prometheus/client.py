@@ -2,12 +2,13 @@
 
 import asyncio
 import contextlib
+import copy
 import re
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from os.path import expanduser
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 from urllib.parse import urlsplit
 
 import msgspec
@@ -73,6 +74,7 @@ class Prometheus:
         """Warnings from the server, such as for a partial response. The caller clears the set."""
         self._api = api
         self._clock_skew: float | None = None
+        self._stopped_at: float | None = None
         self._instant_params: dict[str, float] = {}
         # The library's `timeout` only covers its socket. This one stops the server's work on the query too.
         self._timeout_param = {"timeout": settings.timeout + 1.0}
@@ -118,6 +120,12 @@ class Prometheus:
         """Return a PromQL selector for a metric, with the configured selector's matchers added."""
         return f"{name}{{{','.join(filter(None, (*matchers, self._matchers)))}}}"
 
+    def stopped_at(self, at: float) -> Self:
+        """Return a client on the same connections for which the Unix time `at` is the present."""
+        stopped = copy.copy(self)
+        stopped._stopped_at, stopped.warnings = at, set()
+        return stopped
+
     async def read_clock(self) -> None:
         """Learn the server's time for `now`, and make sure that later queries see its newest samples.
 
@@ -134,17 +142,27 @@ class Prometheus:
 
     def now(self) -> float | None:
         """Return the Unix time by the server's clock, or None before `read_clock`."""
+        if self._stopped_at is not None:
+            return self._stopped_at
         return None if self._clock_skew is None else round(SYSTEM_CLOCK.time() + self._clock_skew, 3)
 
     async def query(self, promql: str, at: float | None = None) -> list[Sample]:
         """Run an instant query at the Unix time `at`, or else at the current time."""
-        params = self._timeout_param | self._instant_params | ({} if at is None else {"time": at})
-        rows = await self._call(lambda client: client.custom_query(promql, params))
+        rows = await self._instant_rows(promql, at)
         with self._parsing_response():
             return [
                 Sample(row["metric"].pop("__name__", ""), row["metric"], float(row["value"][1]))
                 for row in rows
             ]
+
+    async def query_samples(self, selector: str, seconds: int, at: float) -> list[Series]:
+        """Return the stored samples of the `seconds` before the Unix time `at`, with their own times."""
+        return self._as_series(await self._instant_rows(f"{selector}[{seconds}s]", at))
+
+    async def _instant_rows(self, promql: str, at: float | None) -> Any:
+        at = self._stopped_at if at is None else at
+        params = self._timeout_param | self._instant_params | ({} if at is None else {"time": at})
+        return await self._call(lambda client: client.custom_query(promql, params))
 
     async def query_range(self, promql: str, start: float, end: float, step: int) -> list[Series]:
         """Run a range query. `start` and `end` are Unix times, and `step` is in seconds."""
@@ -152,6 +170,9 @@ class Prometheus:
         rows = await self._call(
             lambda client: client.custom_query_range(promql, first, last, str(step), self._timeout_param)
         )
+        return self._as_series(rows)
+
+    def _as_series(self, rows: Any) -> list[Series]:
         with self._parsing_response():
             return [
                 Series(row["metric"], [(float(at), float(value)) for at, value in row["values"]])

@@ -26,7 +26,7 @@ _OTHER_NODE_SERIES = (
     *("gpu_info", "gpu_mode_info", "gpu_suspect", "gpu_other_memory_bytes", "gpu_slices", "gpu_throttled"),
     *("gpu_ecc_errors_total", "gpu_xid_info", "gpu_xid_errors_total", "gpu_xid_last_timestamp_seconds"),
     *("gpu_target_met", "gpu_target_value", "gpu_target_covered_seconds", "gpu_threshold", "mig_info"),
-    *("gpu_recovery_action_info", "slice_info"),
+    *("gpu_recovery_action_info", "gpu_xid_pod_info", "slice_info"),
     *("pod_gpu_idle", "pod_gpu_allowed_without_slice", "pod_gpu_memory_budget_bytes"),
 )
 NODE_SERIES = (*_FIELDS, *_OTHER_NODE_SERIES)
@@ -156,9 +156,16 @@ class NodeSnapshotBuilder:
                 gpu[f"ecc_{labels['kind']}_errors"] = value
             case "gpu_recovery_action_info":
                 gpu["recovery_action"] = labels["action"]
-            case "gpu_xid_info" | "gpu_xid_errors_total" | "gpu_xid_last_timestamp_seconds":
-                xid = _entry(gpu["xids"], labels["xid"], code=labels["xid"], kind=labels["class"])
-                if name != "gpu_xid_info":
+            case (
+                "gpu_xid_info"
+                | "gpu_xid_errors_total"
+                | "gpu_xid_last_timestamp_seconds"
+                | "gpu_xid_pod_info"
+            ):
+                xid = _entry(gpu["xids"], labels["xid"], code=labels["xid"], kind=labels["class"], pods=[])
+                if name == "gpu_xid_pod_info":
+                    xid["pods"] = sorted([*xid["pods"], f"{labels['namespace']}/{labels['pod']}"])
+                elif name != "gpu_xid_info":
                     xid["count" if name == "gpu_xid_errors_total" else "last_seen"] = value
 
     def _add_to_pod(self, gpu: Tree, name: str, labels: Labels, value: float) -> None:
@@ -217,12 +224,11 @@ def build_cluster(samples: Iterable[Sample], now: float) -> ClusterSnapshot | No
     """Rebuild the cluster exporter's snapshot from its samples. Return None if they hold no verdict."""
     verdicts: Tree = {}
     oom_kills, vram_kills = set[OomKill](), set[OomKill]()
-    for name, labels, value in samples:
-        if name.endswith("_timestamp_seconds"):
-            identity = {key: labels.get(key, "") for key in ("namespace", "pod", "container", "node")}
-            (vram_kills if "_vram_kill_" in name else oom_kills).add(OomKill(**identity, at=value))
+    for sample in samples:
+        if sample.name.endswith("_timestamp_seconds"):
+            (vram_kills if "_vram_kill_" in sample.name else oom_kills).add(kill_of(sample))
         else:
-            _add_to_verdict(verdicts, name, labels, value)
+            _add_to_verdict(verdicts, *sample)
     newest_first = _newest_first(oom_kills)
     targets = []
     for tree in verdicts.values():
@@ -240,6 +246,12 @@ def build_cluster(samples: Iterable[Sample], now: float) -> ClusterSnapshot | No
     return ClusterSnapshot(
         targets=tuple(targets), oom_kills=newest_first, vram_kills=_newest_first(vram_kills)
     )
+
+
+def kill_of(sample: Sample) -> OomKill:
+    """Return the kill whose time is the sample's value."""
+    identity = {key: sample.labels.get(key, "") for key in ("namespace", "pod", "container", "node")}
+    return OomKill(**identity, at=sample.value)
 
 
 def _newest_first(kills: Iterable[OomKill]) -> tuple[OomKill, ...]:

@@ -42,6 +42,11 @@ class PrometheusFeed(Feed):
         self._read_at: dict[str, float] = {}
         self._backfilled: set[str] = set()
 
+    @property
+    def clusters(self) -> list[str]:
+        """The values of the `cluster` label on the exporters of the last round."""
+        return sorted({target.cluster for targets in self._targets.values() for target in targets} - {""})
+
     def interval(self, store: ReadingStore) -> float:
         return self.prometheus.settings.interval
 
@@ -121,7 +126,7 @@ class PrometheusFeed(Feed):
     def _update_notices(self, store: ReadingStore, warnings: Sequence[str]) -> None:
         where = self.prometheus.where
         found = [target for targets in self._targets.values() for target in targets]
-        clusters = sorted({target.cluster for target in found} - {""})
+        clusters = self.clusters
         choose = f"Choose one: --prometheus-selector cluster={''.join(clusters[:1])}"
         store.note(
             "clusters", f"{where} holds {len(clusters)} clusters. {choose}" if len(clusters) > 1 else None

@@ -1,7 +1,7 @@
 """Read gputop's firing alerts from the `ALERTS` series, which every Prometheus-compatible store has."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from gputop.feeds.prometheus.alert_scope import AlertScope, Labels, alert_scope, is_replica_label
 from gputop.feeds.prometheus.client import Prometheus
@@ -10,6 +10,7 @@ from gputop.feeds.prometheus.query_groups import collect_warnings, gather_querie
 from gputop.feeds.store import ReadingStore
 from gputop.model.alert_texts import ALERT_PREFIX, build_alert, worst_first
 from gputop.model.alerts import Alert
+from gputop.model.k8s.objects import Node
 from gputop.util.errors import GputopError
 from gputop.util.exposition import Sample
 from gputop.util.text import name_list
@@ -32,11 +33,7 @@ async def read_alerts(
     cluster = store.cluster
     nodes = cluster.nodes if cluster and cluster.nodes_complete else None
     with collect_warnings() as warnings:
-        found = await prometheus.query(f"count without (resource) ({_RULE_OUTPUT})", prometheus.now())
-        evaluators = [sample.labels for sample in found]
-        scope = alert_scope(exporters, evaluators, nodes, prometheus.matchers)
-        replica_labels = {name for labels in evaluators for name in labels if is_replica_label(name)}
-        starts = _starts_expression(scope, sorted(replica_labels.union(_REPLICA_LABELS)))
+        starts, scope = await alert_starts(prometheus, exporters, nodes)
         samples, counts = await gather_queries(
             prometheus.query(f"bottomk by (alertname) ({MAX_ALERTS_PER_RULE}, {starts})", prometheus.now()),
             prometheus.query(f"count by (alertname) ({starts})", prometheus.now()),
@@ -48,7 +45,7 @@ async def read_alerts(
             f"{prometheus.where} does not evaluate gputop's rules for this cluster. "
             "`gputop install` installs them, and `gputop bundle` writes them out."
         )
-    alerts = worst_first(_alert_of(sample, own_pods) for sample in samples)
+    alerts = worst_first(alert_of(sample, own_pods) for sample in samples)
     _check_one_cluster(alerts, scope, prometheus.where)
     cut = [
         f"{count.value:.0f} {count.labels.get('alertname')}"
@@ -65,6 +62,17 @@ async def read_alerts(
     return alerts
 
 
+async def alert_starts(
+    prometheus: Prometheus, exporters: Sequence[Labels], nodes: Mapping[str, Node] | None
+) -> tuple[str, AlertScope]:
+    """Return PromQL for the start of each of this cluster's firing alerts, and how it selects them."""
+    found = await prometheus.query(f"count without (resource) ({_RULE_OUTPUT})", prometheus.now())
+    evaluators = [sample.labels for sample in found]
+    scope = alert_scope(exporters, evaluators, nodes, prometheus.matchers)
+    replica_labels = {name for labels in evaluators for name in labels if is_replica_label(name)}
+    return _starts_expression(scope, sorted(replica_labels.union(_REPLICA_LABELS))), scope
+
+
 def _starts_expression(scope: AlertScope, replica_labels: Sequence[str]) -> str:
     """Return PromQL for when each firing alert became active, or 0 where the evaluator does not record it."""
     matchers = ",".join((f'alertname=~"{ALERT_PREFIX}.+"', *scope.matchers))
@@ -73,7 +81,7 @@ def _starts_expression(scope: AlertScope, replica_labels: Sequence[str]) -> str:
     return f"({merged} (ALERTS_FOR_STATE{{{matchers}}}) and {firing}) or 0 * {firing}"
 
 
-def _alert_of(sample: Sample, own_pods: set[tuple[str, str]]) -> Alert:
+def alert_of(sample: Sample, own_pods: set[tuple[str, str]]) -> Alert:
     labels = dict(as_exported(sample).labels)
     # Without honor_labels, the rules see the exporter's pod in place of the workload's.
     if (labels.get("namespace"), labels.get("pod")) in own_pods:

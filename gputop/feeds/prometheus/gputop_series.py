@@ -1,7 +1,7 @@
 """Read the gputop exporters' series from Prometheus, a few nodes at a time."""
 
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -20,7 +20,9 @@ from gputop.feeds.prometheus.many_metrics import query_expressions, query_metric
 from gputop.feeds.prometheus.query_groups import collect_warnings, gather_queries
 from gputop.feeds.store import ReadingStore
 from gputop.model.feed_capabilities import EXPORTER_IN_PROMETHEUS, FeedCapabilities
+from gputop.model.k8s.objects import Node
 from gputop.model.metrics import METRICS, PREFIX
+from gputop.model.snapshot import NodeSnapshot
 from gputop.util.exposition import Sample
 
 _EXPORTER_LABELS = frozenset(("node", "node_uid", "pod", "namespace", "container", "exported_node"))
@@ -42,19 +44,30 @@ class _Origin(NamedTuple):
             for key, value in self.labels.items()
         )
 
+    def snapshot(self, node: str, samples: Iterable[Sample], *, demo: bool = False) -> NodeSnapshot:
+        """Build the node's snapshot from those of the samples that came from this origin."""
+        builder = NodeSnapshotBuilder(node)
+        for sample in samples:
+            try:
+                if self.produced(sample):
+                    builder.add(as_exported(sample))
+            except (KeyError, ValueError):
+                continue  # A label was dropped, or comes from a newer exporter.
+        return builder.build(self.age_seconds, demo)
+
 
 def _node_of(sample: Sample) -> str:
     return sample.labels.get("exported_node") or sample.labels.get("node", "")
 
 
-def _origins(ages: Sequence[Sample], store: ReadingStore) -> dict[str, _Origin]:
+def choose_origins(ages: Sequence[Sample], nodes: Mapping[str, Node]) -> dict[str, _Origin]:
     """Choose one origin for each node: one with the cluster's node UID if possible, then the freshest.
 
     Replicas and rollouts duplicate a node's series, and mixing them would break attribution.
     """
 
     def preference(sample: Sample) -> tuple[bool, float]:
-        node = store.cluster.nodes.get(_node_of(sample)) if store.cluster else None
+        node = nodes.get(_node_of(sample))
         return node is not None and node.uid == sample.labels.get("node_uid"), -sample.value
 
     return {
@@ -125,7 +138,8 @@ class GputopSeries:
         capabilities = EXPORTER_IN_PROMETHEUS._replace(may_be_partial=bool(warnings))
         waited = store.clock.monotonic() - asked  # This can be long, if the server asked for a pause.
         ages = [sample._replace(value=sample.value + waited) for sample in times if sample.name == "age"]
-        return self._store_snapshots(current, _origins(ages, store), store, expiry_seconds, capabilities)
+        origins = choose_origins(ages, store.cluster.nodes if store.cluster else {})
+        return self._store_snapshots(current, origins, store, expiry_seconds, capabilities)
 
     def _store_snapshots(
         self,
@@ -142,15 +156,8 @@ class GputopSeries:
             yield
             if node not in by_node:
                 continue  # The answer was partial, or the exporter has just gone. That is not "no GPUs".
-            builder = NodeSnapshotBuilder(node)
-            for sample in by_node[node]:
-                try:
-                    if origin.produced(sample):
-                        builder.add(as_exported(sample))
-                except (KeyError, ValueError):
-                    continue  # A label was dropped, or comes from a newer exporter.
             try:
-                snapshot = builder.build(origin.age_seconds, self._demo)
+                snapshot = origin.snapshot(node, by_node[node], demo=self._demo)
                 store.put(snapshot, "prometheus", expiry_seconds, capabilities=capabilities)
             except (msgspec.ValidationError, ValueError) as error:
                 store.fail(node, f"its series in Prometheus cannot be read: {error}")

@@ -5,11 +5,13 @@ ignores names: it drops a series of its right side if the left has one with the 
 selector's series get a label that tells them apart, which is taken off again here.
 """
 
+import asyncio
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 from urllib.parse import quote_plus
 
 from gputop.feeds.prometheus.client import Prometheus
+from gputop.feeds.prometheus.exact_range import query_at_times
 from gputop.feeds.prometheus.query_groups import gather_queries
 from gputop.util.exposition import Sample
 
@@ -44,6 +46,27 @@ async def query_expressions(
         labels = dict(sample.labels)
         if name := by_tag.get(labels.pop(_TAG, "")):
             found.append(Sample(name, labels, sample.value))
+    return found
+
+
+async def query_expression_ranges(
+    prometheus: Prometheus, expressions: Mapping[str, str], times: range, slots: asyncio.Semaphore
+) -> dict[int, list[Sample]]:
+    """Like `query_expressions`, at each of `times`, which must be multiples of their step."""
+    terms = (tagged(promql, number) for number, promql in enumerate(expressions.values()))
+    answers = await gather_queries(
+        *(
+            query_at_times(prometheus, union, times, len(times), slots)
+            for union in _unions(terms, MAX_QUERY_BYTES)
+        )
+    )
+    by_tag = {str(number): name for number, name in enumerate(expressions)}
+    found: dict[int, list[Sample]] = {at: [] for at in times}
+    for labels, points in chain.from_iterable(answers):
+        labels.pop("__name__", None)
+        if name := by_tag.get(labels.pop(_TAG, "")):
+            for at, value in points:
+                found[round(at)].append(Sample(name, labels, value))
     return found
 
 

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 POD_GROUPING = "namespace, pod, exported_namespace, exported_pod"
 _SAMPLES = 500
+_LEAKING_SHARE = 0.25
+"""A pod leaks if its VRAM grows steadily for more than this share of its time."""
 
 
 class SessionUsage(NamedTuple):
@@ -27,6 +29,8 @@ class SessionUsage(NamedTuple):
     encoder_sessions: float | None
     seconds: float = 0
     """How long it was measured; 0 for a single reading."""
+    is_runaway: bool = False
+    """It leaks, or is over an explicit VRAM budget."""
 
 
 def exported_label(labels: Mapping[str, str], name: str) -> str:
@@ -47,8 +51,8 @@ async def past_sessions(prometheus: "Prometheus", seconds: float) -> list[Sessio
     step = math.ceil(seconds / _SAMPLES)
     window = f"[{max(math.ceil(seconds), step)}s:{step}s]"
 
-    def per_pod(name: str) -> str:
-        return f"max by (uuid, {POD_GROUPING}) ({prometheus.select(PREFIX + name)})"
+    def per_pod(name: str, *matchers: str) -> str:
+        return f"max by (uuid, {POD_GROUPING}) ({prometheus.select(PREFIX + name, *matchers)})"
 
     def while_holding_slice(name: str) -> str:
         return f"({per_pod('pod_gpu_' + name)} and {per_pod('pod_gpu_slices')} > 0){window}"
@@ -57,15 +61,20 @@ async def past_sessions(prometheus: "Prometheus", seconds: float) -> list[Sessio
         return {(sample.labels.get("uuid", ""), *pod_key(sample.labels)): sample.value for sample in samples}
 
     info = f"group by (workload, {POD_GROUPING}) ({prometheus.select(PREFIX + 'pod_info')})"
+    growing = f"{per_pod('pod_gpu_memory_growth_bytes_per_second')} > bool 0"
+    leaking = f"avg_over_time(({growing}){window}) > {_LEAKING_SHARE}"
+    budget = per_pod("pod_gpu_memory_budget_bytes", 'kind="explicit"')
+    over_budget = f"{per_pod('pod_gpu_memory_used_bytes')} > {budget}"
     pod_infos, *results = await gather_queries(
         prometheus.query(f"max_over_time(({info}){window})"),
         prometheus.query(f"quantile_over_time(0.95, {while_holding_slice('memory_used_bytes')})"),
         prometheus.query(f"quantile_over_time(0.95, {while_holding_slice('encoder_utilization_ratio')})"),
         prometheus.query(f"max_over_time({while_holding_slice('encoder_sessions')})"),
         prometheus.query(f"count_over_time({while_holding_slice('memory_used_bytes')})"),
+        prometheus.query(f"{leaking} or count_over_time(({over_budget}){window})"),
     )
     workloads = {pod_key(sample.labels): sample.labels.get("workload", "") for sample in pod_infos}
-    memory, encoder, streams, counts = map(by_pod_and_gpu, results)
+    memory, encoder, streams, counts, runaways = map(by_pod_and_gpu, results)
     return [
         SessionUsage(
             uuid=series_key[0],
@@ -76,6 +85,7 @@ async def past_sessions(prometheus: "Prometheus", seconds: float) -> list[Sessio
             encoder_ratio=encoder.get(series_key),
             encoder_sessions=streams.get(series_key),
             seconds=counts.get(series_key, 0) * step,
+            is_runaway=series_key in runaways,
         )
         for series_key, used in memory.items()
         if math.isfinite(used)

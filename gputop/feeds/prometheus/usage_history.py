@@ -5,7 +5,7 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from gputop.feeds.prometheus.client import Prometheus, Series
@@ -14,6 +14,7 @@ from gputop.feeds.prometheus.increase import CounterRange, increase_by_step
 from gputop.feeds.prometheus.query_groups import gather_queries
 from gputop.feeds.prometheus.session_usage import POD_GROUPING, exported_label, pod_key
 from gputop.model.metrics import PREFIX
+from gputop.util.times import aligned_times
 
 MAX_STEPS = 42
 STEPS_PER_QUERY = 7
@@ -41,6 +42,18 @@ class Period:
         count = next(n for n in range(most, 0, -1) if whole % n == 0)
         return cls(int(end), whole // count, count)
 
+    def around(self, first: float, last: float) -> "Period":
+        """Return the part of this period from `first` to `last`, widened to whole minutes."""
+        if first <= self.start:
+            minutes = math.ceil((min(last, self.end) - self.start) / 60)
+            return Period.ending(self.start + 60 * max(minutes, 1), 60 * max(minutes, 1))
+        end = min(last, self.end)
+        return Period.ending(end, max(end - first, 60))
+
+    @property
+    def step_ends(self) -> range:
+        return range(self.start + self.step, self.end + 1, self.step)
+
     @property
     def seconds(self) -> int:
         return self.step * self.count
@@ -63,6 +76,13 @@ class SeriesKey(NamedTuple):
     pod: str = ""
     mig: str = ""
     state: str = ""
+
+
+class GpuPlace(NamedTuple):
+    """What a GPU is and where it is. Each is empty if it is unknown."""
+
+    node: str = ""
+    model: str = ""
 
 
 @dataclass
@@ -93,11 +113,53 @@ class UsageHistory:
     """By node, the number of probes with readings. It is 0 if only the cluster exporter knows the node."""
     clusters: list[str]
     demo: bool
+    gpus: dict[str, GpuPlace] = field(default_factory=dict)
+    """By UUID."""
+    pools: dict[str, str] = field(default_factory=dict)
+    """By node, for the nodes whose pool is known. It is empty for one that is in none."""
+    peak_memory_by_gpu: dict[SeriesKey, float] = field(default_factory=dict)
+    asked: Period | None = None
+    """The period that was asked for, if `period` is only the part of it that has data."""
 
 
 def label_name(key: str) -> str:
     """Return the Prometheus label name under which the exporter publishes a pod label."""
     return "label_" + re.sub(r"\W", "_", key, flags=re.ASCII)
+
+
+async def period_with_data(prometheus: Prometheus, period: Period) -> Period:
+    """Cut a period down to the minutes from its first sample to its last.
+
+    Totals depend a little on where the steps fall. Cut like this, every period that holds the same data has
+    the same steps.
+    """
+    slots = asyncio.Semaphore(4)
+
+    async def times_with_data(times: range) -> list[float]:
+        terms = (
+            f"group(last_over_time({prometheus.select(PREFIX + name)}[{times.step}s]{OFFSET}))"
+            for name in ("gpu_info", "node_info")
+        )
+        found = (
+            await query_at_times(prometheus, " or ".join(terms), times, MAX_PROBES, slots) if times else []
+        )
+        return [at for series in found for at, _ in series.points]
+
+    async def minutes_before(step_end: float) -> list[float]:
+        return await times_with_data(aligned_times(step_end - period.step, step_end + 59, 60))
+
+    if not (steps := await times_with_data(period.step_ends)):
+        return period
+    early, late = await gather_queries(minutes_before(min(steps)), minutes_before(max(steps)))
+    return period.around(min(early, default=period.start) - 60, max(late, default=period.end))
+
+
+async def read_usage(prometheus: Prometheus, asked: Period) -> UsageHistory:
+    """Read the usage in the part of a period that has data."""
+    await prometheus.read_clock()
+    usage = await UsageHistoryReader(prometheus, await period_with_data(prometheus, asked)).read()
+    usage.asked = asked
+    return usage
 
 
 class UsageHistoryReader:
@@ -115,7 +177,7 @@ class UsageHistoryReader:
     async def read(self) -> UsageHistory:
         period, select, span, grid = self._period, self._select, self._span, self._grid
         await self._prometheus.read_clock()
-        gpus = await self._by_gpu(f"group by (uuid) (last_over_time({select('gpu_info')}{span}))")
+        places, gpus = await self._gpus()
         held, pod_busy, busy, observed, joules = await gather_queries(
             self._counter("pod_gpu_slice_seconds_total", gpus),
             self._counter("pod_gpu_busy_seconds_total", gpus),
@@ -123,7 +185,8 @@ class UsageHistoryReader:
             self._counter("gpu_observed_seconds_total", {}),
             self._counter("gpu_energy_joules_total", {}),
         )
-        slices = f"sum by (uuid) (max by (uuid, state) ({select('gpu_slices')}))"
+        # From every sample, since a GPU that is there for minutes may fall between two probes.
+        replicas = f"avg by (uuid) (sum without (state) (avg_over_time({select('gpu_slices')}{span})) > 0)"
         seen = f"group by (uuid) ({select('gpu_info')})"
         builds = await self._query_steps(
             f"group by (cluster, demo) (max_over_time({select('build_info')}{span}))"
@@ -132,6 +195,7 @@ class UsageHistoryReader:
             f"count_over_time(({seen}){grid}) / scalar(count_over_time(vector(1){grid}))"
         )
         info = await self._query_steps(f"max_over_time({select('pod_info')}{span})")
+        peak_memory = await self._peak("pod_gpu_memory_used_bytes")
         return UsageHistory(
             period,
             slice_seconds=held,
@@ -143,15 +207,15 @@ class UsageHistoryReader:
                 uuid: {number: share * period.step for number, share in shares.items()}
                 for uuid, shares in present.items()
             },
-            replicas=await self._by_gpu(f"avg_over_time(({slices} > 0){grid})"),
+            replicas=await self._by_gpu(replicas),
             slices_held=await self._mean_slices("active|idle|unknown"),
             slices_active=await self._mean_slices("active"),
             pods={
                 pod_key(series.labels): series.labels
                 for series in sorted(info, key=lambda series: series.points[-1][0])
             },
-            peak_memory_bytes=await self._peak("pod_gpu_memory_used_bytes"),
-            longest_quiet_seconds=await self._peak("pod_gpu_quiet_seconds"),
+            peak_memory_bytes=highest_by_pod(peak_memory),
+            longest_quiet_seconds=highest_by_pod(await self._peak("pod_gpu_quiet_seconds")),
             oom_kills=await self._oom_kills(),
             verdicts=await self._verdicts(),
             probes_with_data={
@@ -162,15 +226,41 @@ class UsageHistoryReader:
             node_probes=await self._node_probes(),
             clusters=sorted({series.labels.get("cluster", "") for series in builds} - {""}),
             demo=any(series.labels.get("demo") == "true" for series in builds),
+            gpus=places,
+            pools=await self._pools(),
+            peak_memory_by_gpu=peak_memory,
         )
+
+    async def _latest_last(self, name: str, labels: str) -> list[Series]:
+        """Return the values of some labels of an info metric. The ones that it had last come last."""
+        promql = (
+            f"group by (node, exported_node, {labels}) (last_over_time({self._select(name)}{self._span}))"
+        )
+        return sorted(await self._query_steps(promql), key=lambda series: series.points[-1][0])
+
+    async def _gpus(self) -> tuple[dict[str, GpuPlace], dict[str, ByStep]]:
+        """Return each GPU's node and model, and the steps in which it was scraped."""
+        places: dict[str, GpuPlace] = {}
+        steps: dict[str, ByStep] = defaultdict(dict)
+        for series in await self._latest_last("gpu_info", "uuid, model"):
+            uuid = series.labels.get("uuid", "")
+            model = series.labels.get("model") or places.get(uuid, GpuPlace()).model  # A lost GPU has none.
+            places[uuid] = GpuPlace(exported_label(series.labels, "node"), model)
+            steps[uuid].update(self._numbered(series))
+        return places, dict(steps)
+
+    async def _pools(self) -> dict[str, str]:
+        return {
+            exported_label(series.labels, "node"): exported_label(series.labels, "pool")
+            for series in await self._latest_last("node_inventory_info", "pool, exported_pool")
+        }
 
     def _select(self, name: str, *matchers: str) -> str:
         return self._prometheus.select(PREFIX + name, *matchers)
 
     async def _query_steps(self, promql: str) -> list[Series]:
         """Evaluate a query at the end of each step. A series may be returned in several pieces."""
-        period = self._period
-        times = range(period.start + period.step, period.end + 1, period.step)
+        times = self._period.step_ends
         return await query_at_times(self._prometheus, promql, times, STEPS_PER_QUERY, self._query_slots)
 
     def _numbered(self, series: Series) -> Iterator[tuple[int, float]]:
@@ -234,11 +324,11 @@ class UsageHistoryReader:
             found[series.labels.get("uuid", "")].update(self._numbered(series))
         return dict(found)
 
-    async def _peak(self, name: str) -> dict[PodKey, float]:
-        promql = f"max by ({POD_GROUPING}) (max_over_time({self._select(name)}{self._span}))"
-        peaks: dict[PodKey, float] = {}
+    async def _peak(self, name: str) -> dict[SeriesKey, float]:
+        promql = f"max by (uuid, {POD_GROUPING}) (max_over_time({self._select(name)}{self._span}))"
+        peaks: dict[SeriesKey, float] = {}
         for series in await self._query_steps(promql):
-            key = pod_key(series.labels)
+            key = _series_key(series.labels)
             for _, value in self._numbered(series):
                 peaks[key] = max(peaks.get(key, 0), value)
         return peaks
@@ -297,3 +387,9 @@ class UsageHistoryReader:
 
 def _series_key(labels: dict[str, str]) -> SeriesKey:
     return SeriesKey(labels.get("uuid", ""), *pod_key(labels), labels.get("mig", ""), labels.get("state", ""))
+
+
+def highest_by_pod(values: dict[SeriesKey, float]) -> dict[PodKey, float]:
+    return {
+        (key.namespace, key.pod): value for key, value in sorted(values.items(), key=lambda item: item[1])
+    }

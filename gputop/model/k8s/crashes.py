@@ -6,6 +6,8 @@ from typing import NamedTuple
 from gputop.model.k8s.cuda_oom import fatal_cuda_oom_line
 from gputop.model.k8s.objects import ContainerStatus, ContainerTerminated, ContainerWaiting, Pod
 
+CUDA_OOM = "CUDA OOM"
+"""The reason that gputop gives for an exit for lack of VRAM."""
 _BACKOFF_RESET_SECONDS = 600
 """The kubelet forgets a container's crashes once it has run for this long."""
 _SIGKILL_EXIT_CODE = 137
@@ -56,7 +58,7 @@ class ContainerExit(NamedTuple):
     def reason(self) -> str:
         """A word or two for a table, such as `OOMKilled`, `CUDA OOM` or `Error 1`."""
         if self.out_of_vram:
-            return "CUDA OOM"
+            return CUDA_OOM
         reason = self.ended.reason or "Error"
         return f"{reason} {self.ended.exit_code}" if reason == "Error" else reason
 

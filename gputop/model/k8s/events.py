@@ -18,6 +18,7 @@ class EventSource(Wire, frozen=True):
     """An Event's `source`."""
 
     component: str = ""
+    host: str = ""
 
 
 class EventSeries(Wire, frozen=True):

@@ -137,7 +137,9 @@ class UsageTracker:
             state.pods[key] = before.get(key) or _PodState(settings.pods.utilization_window)
             pods.append(self._track_pod(gpu, use, state.pods[key], sampled_seconds, encoder_unused, tick))
         self.counters.add_gpu(gpu, tick.seconds)
-        self._record_xids(state, gpu.xids, tick.wall if state.dcgm_seen else None)
+        # A fault can end its pod before the next reading, so the pods of the previous one count too.
+        placements = [(key, mig) for key, mig, _ in (*(before if tick.seconds else ()), *state.pods)]
+        self._record_xids(state, gpu.xids, tick.wall if state.dcgm_seen else None, placements)
         state.dcgm_seen = self._dcgm_seen
         xids = tuple(state.xids.values())
         growth, usable = state.growth.add(now, gpu.memory_used_bytes), gpu.memory_usable_bytes
@@ -210,24 +212,37 @@ class UsageTracker:
         self.counters.add_pod(gpu.uuid, tracked, now, tick.seconds, busy)
         return tracked
 
-    def _record_xids(self, state: _GpuState, xids: tuple[Xid, ...], wall: float | None) -> None:
-        """Add a reading's XIDs to those remembered.
+    def _record_xids(
+        self,
+        state: _GpuState,
+        xids: tuple[Xid, ...],
+        wall: float | None,
+        placements: list[tuple[str, int | None]],
+    ) -> None:
+        """Add a reading's XIDs to those remembered. `placements` has each pod's key and MIG instance.
 
         NVML reports events. DCGM repeats its last code, which gets a time only if we saw it appear.
         """
         for xid in xids:
             known = state.xids.get(xid.code)
             kind = xid_class(xid.code, self._settings.xids)
+            pods = tuple(sorted({key for key, mig in placements if replace(xid, kind=kind).concerns(mig)}))
             if known is None:
                 seen = xid.last_seen or wall
                 state.xids[xid.code] = replace(
-                    xid, kind=kind, first_seen=xid.first_seen or seen, last_seen=seen
+                    xid,
+                    kind=kind,
+                    first_seen=xid.first_seen or seen,
+                    last_seen=seen,
+                    pods=pods if seen else (),
                 )
             # A slow driver's reading is used more than once, and its events must count only once.
             elif xid.count and (xid.last_seen != known.last_seen):
                 count = (known.count or 0) + xid.count
                 migs = tuple(sorted({*known.migs, *xid.migs})) if known.migs and xid.migs else ()
-                state.xids[xid.code] = replace(known, count=count, last_seen=xid.last_seen, migs=migs)
+                state.xids[xid.code] = replace(
+                    known, count=count, last_seen=xid.last_seen, migs=migs, pods=pods
+                )
 
     def _session_limit(self, gpus: tuple[Gpu, ...]) -> int | None:
         """The node's limit on NVENC sessions: the configured one, or else the GeForce driver's cap."""

@@ -5,11 +5,12 @@ from typing import Any
 from textual.app import App
 
 from gputop.feeds.monitor import Monitor
+from gputop.history.monitor import PastMonitor
 from gputop.tui.dialogs import notify_error
 from gputop.tui.inspect.logs import LogsDialog, first_container
 from gputop.tui.inspect.object_dialog import ObjectDialog
 from gputop.tui.inspect.pager import PagerDialog
-from gputop.tui.view_context import SELECT_A_POD, SELECT_AN_OBJECT, ObjectRef
+from gputop.tui.view_context import PRESENT_ONLY, SELECT_A_POD, SELECT_AN_OBJECT, ObjectRef
 from gputop.util.errors import GputopError
 
 
@@ -22,6 +23,8 @@ def inspect(app: App[Any], monitor: Monitor, kind: str, target: ObjectRef | None
 
 
 def _dialog(monitor: Monitor, kind: str, target: ObjectRef | None) -> PagerDialog:
+    if isinstance(monitor, PastMonitor):
+        raise GputopError(PRESENT_ONLY)
     if monitor.api is None:
         raise GputopError("This needs a cluster. Give one with --kubeconfig.")
     if kind != "logs":

@@ -33,13 +33,6 @@ class AlertRow(NamedTuple):
     def key(self) -> str:
         return f"{self.alert.name}{sorted(self.alert.labels.items())}"
 
-    @property
-    def subject(self) -> str:
-        """The pod, the GPU, the node or the namespace that the alert is about."""
-        alert = self.alert
-        gpu = f" GPU {alert.labels['gpu']}" if alert.node and "gpu" in alert.labels else ""
-        return alert.pod or alert.node + gpu or alert.labels.get("namespace") or "the cluster"
-
 
 def _severity_cell(row: AlertRow, width: int) -> Line:
     severity = row.alert.severity
@@ -54,7 +47,7 @@ def _severity_cell(row: AlertRow, width: int) -> Line:
 _COLUMNS: list[Column[AlertRow]] = [
     Column("  SEVERITY", 10, _severity_cell, lambda row: -rank(row.alert.severity)),
     text_column("ALERT", 12, lambda row: row.alert.name.removeprefix(ALERT_PREFIX), most=24),
-    text_column("ABOUT", 14, lambda row: row.subject, most=44),
+    text_column("ABOUT", 14, lambda row: row.alert.subject, most=44),
     number_column("FOR", 7, lambda row: row.seconds, format_duration),
     text_column("SUMMARY", 24, lambda row: row.alert.summary, most=REST, drop=1),
 ]

@@ -1,11 +1,10 @@
-"""The three simple list pages: targets, Pending pods and events."""
+"""The two simple list pages: targets and Pending pods."""
 
 import re
 from collections.abc import Sequence
-from datetime import UTC, datetime
 from functools import partial
 
-from gputop.model.fleet import FleetEvent, PendingPod
+from gputop.model.fleet import PendingPod
 from gputop.model.snapshot import Offender, Verdict
 from gputop.slo.gpu_targets import TITLES, goal_of
 from gputop.tui.alert_marks import flagged_name
@@ -17,8 +16,8 @@ from gputop.tui.list_table import ListTable
 from gputop.tui.pages.base import TablePage, action_keys
 from gputop.tui.pages.shared_columns import wrapped
 from gputop.tui.pages.table_state import TableState
-from gputop.tui.view_context import ObjectRef, ViewContext
-from gputop.util.units import DASH, format_ago, format_count, format_duration
+from gputop.tui.view_context import ViewContext
+from gputop.util.units import DASH, format_count, format_duration
 
 _NO_NODE = re.compile(r"^0/\d+ nodes are available[:.] ")
 """How the scheduler starts every reason, which would fill a narrow column."""
@@ -129,63 +128,3 @@ class PendingPage(TablePage[PendingPod]):
             "dim",
         )
         return [rule(title, width), *wrapped(row.reason, width), *hint]
-
-
-def _format_time(at: float) -> str:
-    try:
-        return f"{datetime.fromtimestamp(at, UTC).astimezone():%b %d %H:%M:%S}"
-    except (OverflowError, ValueError, OSError):
-        return DASH
-
-
-def _kind_cell(event: FleetEvent, width: int) -> Line:
-    name = event.kind if event.kind == "action" else event.kind.upper()
-    return [Span(f"✗ {name}", "bad") if event.serious else Span(f"  {name}")]
-
-
-_EVENT_COLUMNS: list[Column[FleetEvent]] = [
-    number_column("TIME", 15, lambda event: event.at, _format_time),
-    Column("  KIND", 8, _kind_cell, lambda event: event.kind),
-    text_column("SUBJECT", 16, lambda event: event.subject, most=40),
-    text_column("MESSAGE", 20, lambda event: event.message, most=REST),
-]
-
-
-class EventsPage(TablePage[FleetEvent]):
-    """Recent XIDs, OOM kills, VRAM kills and gputop actions."""
-
-    KEYS = (*hints("open", "why", "fix", "describe"), *action_keys("nodes"))
-    EMPTY = "No XID, OOM kill, VRAM kill or action has been seen."
-
-    def __init__(self) -> None:
-        super().__init__(
-            "events",
-            ListTable(_EVENT_COLUMNS, lambda event: f"{event.at}/{event.subject}/{event.message[:12]}"),
-        )
-
-    def rows(self, view_context: ViewContext) -> Sequence[FleetEvent]:
-        return [
-            event
-            for event in view_context.fleet.events
-            if (not event.is_kill or view_context.namespace in (None, event.subject.partition("/")[0]))
-            and view_context.matches_filter(
-                partial(str, f"{event.kind} {event.subject} {event.node} {event.message}")
-            )
-        ]
-
-    def node_of(self, row: FleetEvent) -> str:
-        return row.node
-
-    def cursor_object(self) -> ObjectRef | None:
-        if (event := self.table.current) and event.is_kill:
-            namespace, _, name = event.subject.partition("/")
-            return ObjectRef("pod", name, namespace)
-        return super().cursor_object()
-
-    def details(self, row: FleetEvent, view_context: ViewContext, width: int) -> Sequence[Line]:
-        when = "at an unknown time" if row.at is None else format_ago(row.at, view_context.fleet.now)
-        where = f" · on {row.node}" if row.node and row.node not in row.subject else ""
-        return [
-            rule([Span(row.subject, "strong"), Span(f"{where} · {when}", "dim")], width),
-            *wrapped(row.message, width),
-        ]

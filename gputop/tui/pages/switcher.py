@@ -9,7 +9,8 @@ from gputop.render.pod_rows import NamespaceRow, pod_rows
 from gputop.tui.keys import TABS
 from gputop.tui.pages.alerts import AlertRow, AlertsPage
 from gputop.tui.pages.base import Page
-from gputop.tui.pages.lists import EventsPage, PendingPage, TargetsPage
+from gputop.tui.pages.events import EventsPage
+from gputop.tui.pages.lists import PendingPage, TargetsPage
 from gputop.tui.pages.map import MapPage
 from gputop.tui.pages.node import NodePage
 from gputop.tui.pages.nodes import NodesPage

@@ -1,0 +1,69 @@
+"""The cluster exporter's metrics about objects that do not last. Views of the past are rebuilt from them."""
+
+from collections.abc import Iterable
+
+from gputop.model.fleet import FleetEvent
+from gputop.model.fleet_events import BY
+from gputop.model.inventory import Inventory
+from gputop.model.k8s.cordon import cordon_record
+from gputop.model.k8s.crashes import crash_loop, last_exit, restarts
+from gputop.model.k8s.objects import Node, Pod
+from gputop.model.pools import pool_of
+from gputop_exporter.metrics_writer import MetricsWriter, labels
+
+_MAX_LABEL_CHARS = 200
+"""Some stores refuse a whole scrape for one long label."""
+
+
+def write_node_identity(page: MetricsWriter, node: Node, inventory: Inventory) -> None:
+    """Write a node's pool, its GPUs by its labels, and the record of its cordon."""
+    series = labels(
+        node=node.name,
+        node_uid=node.uid,
+        pool=pool_of(node.metadata.labels),
+        gpus=inventory.cards,
+        replicas=inventory.replicas,
+        memory_total_bytes=inventory.memory_total_bytes,
+    )
+    page.add("node_inventory_info", series, 1)
+    if cordon := cordon_record(node):
+        series = labels(node=node.name, user=_cut(cordon.by), reason=_cut(cordon.reason))
+        page.add("node_cordon_timestamp_seconds", series, cordon.at.timestamp())
+
+
+def write_pods(page: MetricsWriter, pods: Iterable[Pod], now: float) -> None:
+    """Write the requests and the exits of the unfinished pods that request a GPU resource."""
+    for pod in pods:
+        if pod.finished or not pod.gpu_requests:
+            continue
+        named = labels(namespace=pod.namespace, pod=pod.name)
+        placed = labels(named, node=pod.spec.node_name, uid=pod.uid, phase=pod.status.phase)
+        for resource, count in pod.gpu_requests.items():
+            page.add("pod_requested_slices", labels(placed, resource=resource), count)
+        if last := last_exit(pod):
+            page.add("pod_restarts", named, restarts(pod))
+            page.add("pod_crash_loop", named, crash_loop(pod, now) is not None)
+            ended = labels(
+                named, container=last.status.name, reason=_cut(last.reason), exit_code=last.ended.exit_code
+            )
+            page.add("pod_last_exit_timestamp_seconds", ended, last.at)
+
+
+def write_actions(page: MetricsWriter, newest_first: list[FleetEvent]) -> None:
+    """Write the time of each action. One that was repeated word for word has the latest."""
+    latest = {
+        labels(
+            node=action.node,
+            subject=action.subject,
+            action=_cut(action.name),
+            message=_cut(action.message.removesuffix(f"{BY}{action.by}")),
+            user=_cut(action.by or ""),
+        ): action.at
+        for action in reversed(newest_first)
+    }
+    for series, at in latest.items():
+        page.add("action_timestamp_seconds", series, at)
+
+
+def _cut(text: str) -> str:
+    return text[:_MAX_LABEL_CHARS]

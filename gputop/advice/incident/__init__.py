@@ -1,0 +1,1 @@
+"""`gputop incident`: the evidence about one node around a past time."""

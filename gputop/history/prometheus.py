@@ -1,0 +1,170 @@
+"""The past as Prometheus, or a compatible store, has it."""
+
+import asyncio
+import math
+
+from msgspec.structs import replace
+
+from gputop.feeds.informer import unknown_verdict
+from gputop.feeds.node_views import NodeViews
+from gputop.feeds.prometheus.client import Prometheus
+from gputop.feeds.prometheus.feed import PrometheusFeed
+from gputop.feeds.prometheus.past_events import EventSearch
+from gputop.feeds.prometheus.past_objects import PastObjects, read_past_objects
+from gputop.feeds.prometheus.past_readings import read_last_seen, read_node_readings, read_scrape_interval
+from gputop.feeds.prometheus.query_groups import collect_warnings, gather_queries
+from gputop.feeds.prometheus.usage_history import Period, UsageHistory, read_usage
+from gputop.feeds.store import ReadingStore
+from gputop.feeds.summary import cluster_verdicts, fleet_events, node_notices
+from gputop.history.past import Past, Sighting, Span, Timeline, describe_gaps, past_fleet
+from gputop.history.timeline import select_events
+from gputop.model.fleet import Fleet, FleetEvent, NodeView
+from gputop.model.fleet_events import newest_first, pressure_events, with_pods
+from gputop.model.settings import Settings
+from gputop.model.snapshot import NodeSnapshot
+from gputop.util.clock import StoppedClock
+from gputop.util.errors import GputopError
+from gputop.util.text import plural
+from gputop.util.times import local_time
+
+MAX_LOOKUPS = 200
+"""How many events get their pods. Each takes a query."""
+_LONGEST_SCRAPE_SECONDS = 60
+
+
+class PrometheusPast(Past):
+    """The past in the series of gputop's exporters, or of dcgm-exporter. Nothing is read from the cluster."""
+
+    source = "Prometheus"
+
+    def __init__(self, prometheus: Prometheus, settings: Settings, context: str) -> None:
+        self._prometheus, self._settings, self._context = prometheus, settings, context
+        self.where = prometheus.where
+        self._slots = asyncio.Semaphore(4)
+
+    async def span(self) -> Span:
+        if self._prometheus.now() is None:
+            await self._prometheus.read_clock()
+        if (now := self._prometheus.now()) is None:
+            raise GputopError(f"{self.where} does not tell its time. Check the address.")
+        return Span(None, now)
+
+    async def reading_interval(self, at: float) -> float:
+        return await read_scrape_interval(self._prometheus, at) or await super().reading_interval(at)
+
+    async def usage(self, period: Period) -> UsageHistory:
+        return await read_usage(self._prometheus, period)
+
+    def _store_at(self, at: float) -> ReadingStore:
+        return ReadingStore(self._settings, None, StoppedClock(at))
+
+    async def fleet_at(self, at: float) -> Fleet:
+        store, feed = self._store_at(at), PrometheusFeed(self._prometheus.stopped_at(at))
+        await feed.read(store)
+        self._check_one_cluster(feed.clusters)
+        objects = await read_past_objects(feed.prometheus, at)
+        try:
+            alerts, alerts_error = await feed.alerts(store), ""
+        except GputopError as error:
+            alerts, alerts_error = None, f"The alerts of that time cannot be read. {error}"
+        views = objects.nodes | {
+            view.name: _with_objects(view, objects.nodes.get(view.name))
+            for view in NodeViews(store).current(at)[0]
+        }
+        nodes, verdicts = list(views.values()), cluster_verdicts(store)
+        if not objects.nodes:  # The cluster exporter's last verdicts are too old, if it has any.
+            verdicts = [
+                unknown_verdict(each, "the cluster exporter was not scraped then") for each in verdicts
+            ]
+        store.note("nothing", self._what_is_missing(at, objects, has_nodes=bool(nodes)))
+        snapshots = (store.cluster_snapshot, *(view.snapshot for view in nodes))
+        moment = Fleet(
+            now=at,
+            past=self.source,
+            context=self._context,
+            demo=any(snapshot and snapshot.demo for snapshot in snapshots),
+            pods_complete=False,
+            pending=objects.pending,
+            targets=tuple(verdicts),
+            events=tuple(newest_first(fleet_events(store, nodes, at))),
+            notices=(*store.notices.values(), *node_notices(nodes)),
+            alerts=alerts,
+            alerts_error=alerts_error,
+        )
+        return past_fleet(moment, nodes, self._settings.targets)
+
+    def _check_one_cluster(self, clusters: list[str]) -> None:
+        """The present tells clusters apart by their nodes' UIDs. The past has no nodes to compare with."""
+        if len(clusters) > 1:
+            raise GputopError(
+                f"{self.where} holds {len(clusters)} clusters. "
+                f"Choose one: --prometheus-selector cluster={clusters[0]}"
+            )
+
+    def _what_is_missing(self, at: float, objects: PastObjects, *, has_nodes: bool) -> str:
+        if not has_nodes:
+            return f"{self.where} has no gputop_ or DCGM_ series for {local_time(at)}."
+        if not objects.nodes:
+            return "Node state and Pending pods are unknown: the cluster exporter was not scraped then."
+        return "" if objects.has_pods else "Restarts are unknown: the cluster exporter was an older one."
+
+    async def readings(self, node: str, times: range) -> list[NodeSnapshot | None]:
+        return await read_node_readings(self._prometheus, node, times, self._slots) if times else []
+
+    async def last_seen(self, name: str, before: float) -> list[Sighting]:
+        found = await read_last_seen(self._prometheus, name, before)
+        return [Sighting(pod, math.ceil(at)) for pod, at in found.items()]
+
+    async def events(self, start: float, end: float, node: str = "") -> Timeline:
+        search = EventSearch(self._prometheus, start, end, self._slots)
+        with collect_warnings() as warnings:
+            coverage = await search.coverage()
+            self._check_one_cluster(coverage.clusters)
+            found = [*await search.dated_events(), *await search.alerts(self._store_at(end))]
+            events = newest_first(select_events(found, start, end, node))
+            sightings = sorted(
+                (each for each in await search.pressure_sightings() if node in ("", each[0])),
+                key=lambda sighting: -sighting[1],
+            )
+            events[:MAX_LOOKUPS] = await gather_queries(*map(self._with_pods, events[:MAX_LOOKUPS]))
+            spells = await gather_queries(*(self._pressure(*each) for each in sightings[:MAX_LOOKUPS]))
+        gaps = describe_gaps(coverage.times, start, end, 2 * max(coverage.step, _LONGEST_SCRAPE_SECONDS))
+        caveats = [f"{self.where} may have answered in part: {min(warnings)}"] if warnings else []
+        if len(events) > MAX_LOOKUPS:
+            caveats.append(
+                f"Only the newest {MAX_LOOKUPS} events have their pods. Ask about a shorter period."
+            )
+        if (left_out := len(sightings) - MAX_LOOKUPS) > 0:
+            caveats.append(f"Left out: {plural(left_out, 'older spell')} of a full or saturated GPU.")
+        events += (event for each in spells for event in each)
+        return Timeline(select_events(events, start, end, node), gaps, coverage.demo, caveats)
+
+    async def _view_at(self, node: str, at: int) -> tuple[NodeView, float | None]:
+        """Return the node's last reading before `at`, and the time of that reading."""
+        [snapshot] = await self.readings(node, range(at, at + 1))
+        return NodeView(name=node, snapshot=snapshot), at - snapshot.age_seconds if snapshot else None
+
+    async def _with_pods(self, event: FleetEvent) -> FleetEvent:
+        if event.pods_complete or not event.node or event.at is None:
+            return with_pods(event, None, None)
+        return with_pods(event, *await self._view_at(event.node, int(event.at)))
+
+    async def _pressure(self, node: str, at: int) -> list[FleetEvent]:
+        view, read_at = await self._view_at(node, at)
+        return [
+            with_pods(event, view, read_at)
+            for gpu in view.gpus
+            for event in pressure_events(node, gpu, read_at or at)
+        ]
+
+
+def _with_objects(reading: NodeView, objects: NodeView | None) -> NodeView:
+    if objects is None:
+        return reading
+    return replace(
+        reading,
+        node=objects.node,
+        pods=objects.pods,
+        pods_complete=objects.pods_complete,
+        rebuilt=objects.rebuilt,
+    )
