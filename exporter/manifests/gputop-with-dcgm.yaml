@@ -51,6 +51,17 @@ rules:
   - {apiGroups: [""], resources: [nodes, pods], verbs: [list, watch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: gputop-event-reader
+  labels:
+    app.kubernetes.io/instance: gputop
+    app.kubernetes.io/name: gputop-exporter
+    app.kubernetes.io/version: 0.1.0
+rules:
+  - {apiGroups: [""], resources: [events], verbs: [list, watch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
   name: gputop-exporter
@@ -62,6 +73,18 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: gputop-e
 subjects:
   - {kind: ServiceAccount, name: "gputop-node", namespace: "gputop"}
   - {kind: ServiceAccount, name: "gputop-cluster", namespace: "gputop"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: gputop-event-reader
+  labels:
+    app.kubernetes.io/instance: gputop
+    app.kubernetes.io/name: gputop-exporter
+    app.kubernetes.io/version: 0.1.0
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: gputop-event-reader}
+subjects:
+  - {kind: ServiceAccount, name: gputop-cluster, namespace: "gputop"}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -93,7 +116,8 @@ rules:
     resources: [prometheuses, podmonitors, servicemonitors, prometheusrules]
     verbs: [get, list]
   # Read by `why`: what quotas, queues and autoscalers say about waiting pods. The TUI's describe reads Events too.
-  - {apiGroups: [""], resources: [events, resourcequotas], verbs: [get, list]}
+  - {apiGroups: [""], resources: [events], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [resourcequotas], verbs: [get, list]}
   - {apiGroups: [kueue.x-k8s.io], resources: [workloads, localqueues, clusterqueues], verbs: [get, list]}
   - {apiGroups: [scheduling.volcano.sh, scheduling.run.ai], resources: [podgroups], verbs: [get, list]}
   - {apiGroups: [karpenter.sh], resources: [nodeclaims], verbs: [get, list]}

@@ -24,7 +24,6 @@ from gputop.model.settings import Settings
 from gputop.model.snapshot import NodeSnapshot
 from gputop.util.clock import StoppedClock
 from gputop.util.errors import GputopError
-from gputop.util.text import plural
 from gputop.util.times import local_time
 
 MAX_LOOKUPS = 200
@@ -122,10 +121,7 @@ class PrometheusPast(Past):
             self._check_one_cluster(coverage.clusters)
             found = [*await search.dated_events(), *await search.alerts(self._store_at(end))]
             events = newest_first(select_events(found, start, end, node))
-            sightings = sorted(
-                (each for each in await search.pressure_sightings() if node in ("", each[0])),
-                key=lambda sighting: -sighting[1],
-            )
+            sightings = sorted(await search.pressure_sightings(node), key=lambda sighting: -sighting[1])
             events[:MAX_LOOKUPS] = await gather_queries(*map(self._with_pods, events[:MAX_LOOKUPS]))
             spells = await gather_queries(*(self._pressure(*each) for each in sightings[:MAX_LOOKUPS]))
         gaps = describe_gaps(coverage.times, start, end, 2 * max(coverage.step, _LONGEST_SCRAPE_SECONDS))
@@ -134,8 +130,10 @@ class PrometheusPast(Past):
             caveats.append(
                 f"Only the newest {MAX_LOOKUPS} events have their pods. Ask about a shorter period."
             )
-        if (left_out := len(sightings) - MAX_LOOKUPS) > 0:
-            caveats.append(f"Left out: {plural(left_out, 'older spell')} of a full or saturated GPU.")
+        if search.is_cut_short or len(sightings) > MAX_LOOKUPS:
+            caveats.append(
+                "Older cordons and full or saturated GPUs are left out. Ask about a shorter period."
+            )
         events += (event for each in spells for event in each)
         return Timeline(select_events(events, start, end, node), gaps, coverage.demo, caveats)
 

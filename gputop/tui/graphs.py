@@ -56,9 +56,9 @@ def _scale_label(amount: float, unit: str) -> str:
     return f"{amount:.0f}{unit}" if amount >= 10 else f"{amount:.2g}{unit}"
 
 
-def _time_axis(points: int, point_seconds: float) -> Line:
-    """Render the axis below the bars, with `now` at its end and round numbers of minutes before that."""
-    axis = "─" * max(points - 3, 0) + "now"
+def _time_axis(points: int, point_seconds: float, end: str) -> Line:
+    """Render the axis below the bars, with the word `end` and round numbers of minutes before that."""
+    axis = end.rjust(points, "─")
     every = next((each for each in _TICK_SECONDS if each / point_seconds >= _TICK_CELLS + 1), 3600)
     for age in range(every, int(points * point_seconds) + 1, every):
         label, start = f"-{age // 60}m", points - round(age / point_seconds)
@@ -66,7 +66,7 @@ def _time_axis(points: int, point_seconds: float) -> Line:
     return [Span("".join(run), "track" if is_line else "dim") for is_line, run in groupby(axis, "─".__eq__)]
 
 
-def graph_lines(graph: Graph, height: int, point_seconds: float) -> list[Line]:
+def graph_lines(graph: Graph, height: int, point_seconds: float, end: str = "now") -> list[Line]:
     """Render a graph's title, `height` rows of bars, and its time axis.
 
     The scale gives the amounts at the top, in the middle and at the dashed line.
@@ -87,7 +87,7 @@ def graph_lines(graph: Graph, height: int, point_seconds: float) -> list[Line]:
             [Span(label.rjust(SCALE_WIDTH - 1), "dim"), Span("┤" if label else "│", "track"), *cells]
         )
     origin = [Span("0".rjust(SCALE_WIDTH - 1), "dim"), Span("└", "track")]
-    return [*lines, [*origin, *_time_axis(len(columns), point_seconds)]]
+    return [*lines, [*origin, *_time_axis(len(columns), point_seconds, end)]]
 
 
 def points_for(graph_count: int, width: int) -> int:
@@ -95,10 +95,10 @@ def points_for(graph_count: int, width: int) -> int:
     return max((width - 1) // graph_count - SCALE_WIDTH - 1, 4)
 
 
-def side_by_side(graphs: Sequence[Graph], height: int, point_seconds: float) -> list[Line]:
+def side_by_side(graphs: Sequence[Graph], height: int, point_seconds: float, end: str = "now") -> list[Line]:
     """Render graphs next to each other."""
     panels = [
-        [fit(line, SCALE_WIDTH + len(graph.bars)) for line in graph_lines(graph, height, point_seconds)]
+        [fit(line, SCALE_WIDTH + len(graph.bars)) for line in graph_lines(graph, height, point_seconds, end)]
         for graph in graphs
     ]
     return [[Span(" "), *joined(row, " ")] for row in zip(*panels, strict=True)]

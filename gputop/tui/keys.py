@@ -66,7 +66,7 @@ GROUPS = {
             "Go to a time, or in the events view to the event's",
             label="go to time",
         ),
-        key("n", "time.now", "now", "Return to now"),
+        key("N", "time.now", "now", "Return to now"),
     ],
     "Actions (each shows a preview first)": [
         key(spec.key, spec.name, f"write('{spec.name}')", spec.summary.removesuffix("."))

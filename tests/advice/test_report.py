@@ -161,7 +161,7 @@ def test_the_real_exporters_series_make_a_report_and_size_sessions_marked_as_a_d
 @pytest.mark.parametrize(
     ("arguments", "expected"),
     [
-        (["--demo"], "needs history"),
+        (["--exporter", "http://127.0.0.1:1"], "needs history"),
         (["--since", "7"], "with a unit"),
         (["--by", "team"], "label:KEY"),
         (["--price", "nan"], "0 or more"),

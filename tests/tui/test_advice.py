@@ -19,7 +19,7 @@ async def test_each_advice_dialog_opens_by_its_key_scrolls_and_closes(size):
         await user.press("escape", "A")
         await user.sees("gputop advise", "slices free", "RTX 4090")
         await user.press("q", "R")
-        await user.sees("A report needs history", "--prometheus")
+        await user.sees("gputop report", "DEMO", "NAMESPACE", "HELD")
         await user.press("q", "5", "down", "w")
         await user.sees("gputop why lab/notebook-new", "request nvidia.com/gpu instead of")
         await user.press("r")

@@ -62,7 +62,7 @@ async def test_the_tui_survives_random_input(seed, monkeypatch):
                 if burst % (BURSTS // len(OPENERS)) == 0:
                     await eventually(is_back_on_the_main_screen)
                     page, opener = next(openers)
-                    await driver.press(page, "escape", opener)
+                    await driver.press("N", page, "escape", opener)
                     shown.add(type(app.screen).__name__)
                 if chance.random() < 0.08:
                     await driver.pilot.resize_terminal(*chance.choice(SIZES))
@@ -72,7 +72,7 @@ async def test_the_tui_survives_random_input(seed, monkeypatch):
                 assert app.return_code is None, "The TUI has crashed."
             await driver.pilot.resize_terminal(100, 30)
             await eventually(is_back_on_the_main_screen)
-        await driver.press("escape", "4")
+        await driver.press("escape", "N", "4")
         await driver.sees("TARGET", "4 targets")
         assert shown >= {"LogsDialog", "ObjectDialog", "AdviceDialog", "ActionDialog", "Picker", "TextDialog"}
 

@@ -14,6 +14,8 @@ THIN_PODS = 5
 THIN_SECONDS = 86400
 _OUTLIER_FACTOR = 2
 _LEAST_PEERS = 2
+_P95_SKIPS_ONE = 20
+"""Among fewer pods than this, the largest is the p95."""
 
 
 class SessionSize(Record, frozen=True, kw_only=True):
@@ -54,7 +56,7 @@ def p95(values: Iterable[float | None]) -> float | None:
 
 
 def _outliers(sessions: Sequence[SessionUsage]) -> set[str]:
-    """Return the pods that would set the size by themselves. Among fewer than 20, the largest is the p95."""
+    """Return the pods that would set the size by themselves."""
     sizes: dict[str, float] = {}
     for session in sessions:
         sizes[_key(session)] = max(sizes.get(_key(session), 0), session.memory_bytes)
@@ -63,7 +65,7 @@ def _outliers(sessions: Sequence[SessionUsage]) -> set[str]:
     if not others:
         return set()
     lone = set()
-    if len(others) > _LEAST_PEERS and others[-1][0] > _OUTLIER_FACTOR * others[-2][0]:
+    if _LEAST_PEERS < len(others) < _P95_SKIPS_ONE and others[-1][0] > _OUTLIER_FACTOR * others[-2][0]:
         lone = {others.pop()[1]}
     return lone | {key for key in runaways if sizes[key] > others[-1][0]}
 

@@ -35,6 +35,7 @@ CLUSTER_SERIES = (
     *("pod_last_oom_kill_timestamp_seconds", "pod_last_vram_kill_timestamp_seconds"),
 )
 _VERDICT_FIELDS = {"met": "state", "value": "value", "covered_seconds": "covered_seconds"}
+_ORDER = ("nvml", "dcgm", "kubelet", "kubernetes", "utilization", "sessions")
 _BOUNDS = {"min": "min", "max": "max", "window": "window_seconds"}
 
 
@@ -49,6 +50,11 @@ def as_exported(sample: Sample) -> Sample:
         if key.startswith("exported_")
     }
     return sample._replace(labels={**sample.labels, **renamed}) if renamed else sample
+
+
+def _as_the_exporter_lists(entry: Tree) -> int:
+    """The sort key of a source or of a GPU's verdict. A store returns series in any order."""
+    return _ORDER.index(entry["name"]) if entry["name"] in _ORDER else len(_ORDER)
 
 
 def _entry(table: Tree, key: Any, **start: object) -> Tree:
@@ -187,6 +193,7 @@ class NodeSnapshotBuilder:
         """Return the validated snapshot of the samples added so far."""
         gpus = sorted(map(self._finish_gpu, self._gpus.values()), key=lambda gpu: (gpu["index"], gpu["uuid"]))
         problems = [msgspec.to_builtins(BLIND)] if any(gpu.get("blind") for gpu in gpus) else []
+        self._node["sources"].sort(key=_as_the_exporter_lists)
         tree = self._node | {"gpus": gpus, "problems": problems, "age_seconds": age_seconds, "demo": demo}
         return convert_snapshot(tree, NodeSnapshot, strict=False)
 
@@ -214,7 +221,8 @@ class NodeSnapshotBuilder:
             gpu["targets"]["utilization"]["detail"] = MIG_MEASURE
         return (
             gpu
-            | {part: list(gpu[part].values()) for part in ("instances", "vgpus", "xids", "targets")}
+            | {part: list(gpu[part].values()) for part in ("instances", "vgpus", "xids")}
+            | {"targets": sorted(gpu["targets"].values(), key=_as_the_exporter_lists)}
             | {"pods": pods, "silent": "up" not in gpu, "mig_enabled": bool(gpu["instances"])}
             | {"replicas": sum(gpu["slices"].values()) or None}
         )

@@ -63,22 +63,29 @@ async def read_alerts(
 
 
 async def alert_starts(
-    prometheus: Prometheus, exporters: Sequence[Labels], nodes: Mapping[str, Node] | None
+    prometheus: Prometheus, exporters: Sequence[Labels], nodes: Mapping[str, Node] | None, seconds: int = 0
 ) -> tuple[str, AlertScope]:
-    """Return PromQL for the start of each of this cluster's firing alerts, and how it selects them."""
+    """Return PromQL for the start of each of this cluster's firing alerts, and how it selects them.
+
+    With `seconds`, it is for the alerts that fired at any time within the last `seconds`.
+    """
     found = await prometheus.query(f"count without (resource) ({_RULE_OUTPUT})", prometheus.now())
     evaluators = [sample.labels for sample in found]
     scope = alert_scope(exporters, evaluators, nodes, prometheus.matchers)
     replica_labels = {name for labels in evaluators for name in labels if is_replica_label(name)}
-    return _starts_expression(scope, sorted(replica_labels.union(_REPLICA_LABELS))), scope
+    return _starts_expression(scope, sorted(replica_labels.union(_REPLICA_LABELS)), seconds), scope
 
 
-def _starts_expression(scope: AlertScope, replica_labels: Sequence[str]) -> str:
+def _starts_expression(scope: AlertScope, replica_labels: Sequence[str], seconds: int) -> str:
     """Return PromQL for when each firing alert became active, or 0 where the evaluator does not record it."""
     matchers = ",".join((f'alertname=~"{ALERT_PREFIX}.+"', *scope.matchers))
     merged = f"max without ({', '.join(('alertstate', 'alertgroup', *replica_labels))})"
-    firing = f'{merged} (ALERTS{{alertstate="firing",{matchers}}})'
-    return f"({merged} (ALERTS_FOR_STATE{{{matchers}}}) and {firing}) or 0 * {firing}"
+    selectors = f'ALERTS{{alertstate="firing",{matchers}}}', f"ALERTS_FOR_STATE{{{matchers}}}"
+    firing, began = (
+        f"{merged} (max_over_time({each}[{seconds}s]))" if seconds else f"{merged} ({each})"
+        for each in selectors
+    )
+    return f"({began} and {firing}) or 0 * {firing}"
 
 
 def alert_of(sample: Sample, own_pods: set[tuple[str, str]]) -> Alert:

@@ -11,6 +11,7 @@ from textual.content import Content
 from gputop.actions.command_line import parse_action
 from gputop.advice.dispatch import answer
 from gputop.feeds.monitor import Monitor
+from gputop.history.monitor import PastMonitor
 from gputop.model.alerts import Alert
 from gputop.model.severity import Severity
 from gputop.render.blocks import Block, Paragraph, with_cluster_flags
@@ -129,7 +130,7 @@ class AdviceDialog(Dialog[None]):
         self._fix_at_once = False
 
     def _show_hints(self) -> None:
-        fixes, target = self._fixes or (), self._target
+        fixes, target = self._fixes or (), None if isinstance(self._monitor, PastMonitor) else self._target
         keys = [
             *([MAIN_KEYS["fix"]] if fixes else ()),
             *([_NEXT_FIX] if len(fixes) > 1 else ()),

@@ -27,6 +27,10 @@ def _stride(points: int) -> int:
     return max(round(STEPS / 2 / points), 1)
 
 
+def _axis_end(view_context: ViewContext) -> str:
+    return "then" if view_context.fleet.past else "now"
+
+
 def stacked_bars(totals: Series, parts: Sequence[tuple[Series, str]], plain_role: str) -> list[Bar]:
     """Divide each total among the parts, in percent. What no part accounts for goes on top, in grey.
 
@@ -68,7 +72,9 @@ def gpu_graphs(view: NodeView, gpu: Gpu, view_context: ViewContext, width: int, 
         plain_role = SEVERITY_ROLES[gpu_pressure(view, gpu, metric, own)] or METRIC_ROLES[metric]
         return Graph(gpu_figure(view, gpu, metric, own), stacked_bars(totals, parts, plain_role), 100, "%")
 
-    return side_by_side([graph(metric) for metric in metrics], height, stride * STEP_SECONDS)
+    return side_by_side(
+        [graph(metric) for metric in metrics], height, stride * STEP_SECONDS, _axis_end(view_context)
+    )
 
 
 def _top(values: Series, tops: Sequence[int], slack: float = 1.03) -> float:
@@ -135,4 +141,4 @@ def pod_graphs(row: PodRow, view_context: ViewContext, width: int, height: int) 
         graphs.append(
             plain("FPS", format_count(use.encoder_fps), series("fps", points, stride), _FPS_TOPS, "")
         )
-    return side_by_side(graphs, height, stride * STEP_SECONDS)
+    return side_by_side(graphs, height, stride * STEP_SECONDS, _axis_end(view_context))
