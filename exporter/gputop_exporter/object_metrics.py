@@ -8,6 +8,7 @@ from gputop.model.inventory import Inventory
 from gputop.model.k8s.cordon import cordon_record
 from gputop.model.k8s.crashes import crash_loop, last_exit, restarts
 from gputop.model.k8s.objects import Node, Pod
+from gputop.model.metrics import UNSCHEDULED
 from gputop.model.pools import pool_of
 from gputop_exporter.metrics_writer import MetricsWriter, labels
 
@@ -37,7 +38,9 @@ def write_pods(page: MetricsWriter, pods: Iterable[Pod], now: float) -> None:
         if pod.finished or not pod.gpu_requests:
             continue
         named = labels(namespace=pod.namespace, pod=pod.name)
-        placed = labels(named, node=pod.spec.node_name, uid=pod.uid, phase=pod.status.phase)
+        # Without honor_labels, a series that has no node gets that of the exporter, so its phase must tell.
+        phase = pod.status.phase if pod.spec.node_name else UNSCHEDULED
+        placed = labels(named, node=pod.spec.node_name, uid=pod.uid, phase=phase)
         for resource, count in pod.gpu_requests.items():
             page.add("pod_requested_slices", labels(placed, resource=resource), count)
         if last := last_exit(pod):

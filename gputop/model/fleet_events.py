@@ -49,7 +49,7 @@ def action_event(at: float | None, action: str, subject: str, node: str, message
         kind="action",
         subject=subject,
         message=message,
-        node=node,
+        node=node if subject.count("/") < 2 else "",
         name=action,
         pod=subject if subject.count("/") == 1 else "",
         by=user if has_user else None,

@@ -15,6 +15,7 @@ SLICE_LABELS = (*POD_LABELS, "slice", "container")
 
 LATENCY_BUCKETS = (1, 2, 3, 4, 5, 10, 30, 60, 300, 1800)
 MAX_REPLICAS_WITH_SLICE_SERIES = 64
+UNSCHEDULED = "Unscheduled"
 
 
 class Metric(NamedTuple):
@@ -293,7 +294,7 @@ _CLUSTER = [
     _cluster(
         "pod_requested_slices",
         ("node", "namespace", "pod", "uid", "phase", "resource"),
-        "Slices that an unfinished pod requests.",
+        "Slices that an unfinished pod requests. Its phase is Unscheduled until it has a node.",
     ),
     _cluster("pod_restarts", ("namespace", "pod"), "Restarts of a GPU pod; absent before its first exit."),
     _cluster(

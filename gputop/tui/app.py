@@ -5,7 +5,7 @@ The dialogs are imported when they are first opened, so that the first frame doe
 
 import gc
 import traceback
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Sequence
 from functools import partial
 from typing import Any
 
@@ -79,7 +79,7 @@ class GputopApp(App[None]):
         self._contexts = contexts
         self._connect = connect
         self._closed_dialogs = 0
-        self._backfill_worker: Worker[None] | None = None
+        self._fetchers: dict[str, Worker[None]] = {}
         self._switcher = PageSwitcher(self._view_context)
         self._header, self._key_hints = Lines(id="header"), Lines(id="keys")
         self._filter = SearchBox(
@@ -178,14 +178,14 @@ class GputopApp(App[None]):
 
     def _backfill(self) -> None:
         """Fetch the timeline if it is shown, and the graphs of the node under the cursor."""
-        if self._backfill_worker is None or self._backfill_worker.is_finished:
-            self._backfill_worker = self.run_worker(self._read_history, group="history")
-
-    async def _read_history(self) -> None:
         if node := self.page.cursor_node():
-            await self.shown.backfill(node)
+            self._fetch("graphs", partial(self.shown.backfill, node))
         if self.travel.moment or self.page.id == "events":
-            await self.travel.read_timeline()
+            self._fetch("timeline", self.travel.read_timeline)
+
+    def _fetch(self, what: str, read: Callable[[], Coroutine[None, None, None]]) -> None:
+        if what not in self._fetchers or self._fetchers[what].is_finished:
+            self._fetchers[what] = self.run_worker(read, group="history")
 
     def _view_context(self, page: Page) -> ViewContext:
         return ViewContext(

@@ -8,7 +8,7 @@ from functools import cached_property
 
 from gputop.feeds.monitor import MAX_EVENTS, Monitor
 from gputop.history.monitor import NO_PAST, PastMonitor, past_of
-from gputop.history.past import Past, Span, Timeline
+from gputop.history.past import Past, Span
 from gputop.history.timeline import EventTracker, merge_events
 from gputop.model.fleet import Fleet, FleetEvent
 from gputop.util.errors import GputopError
@@ -21,7 +21,7 @@ _SCRUBS_PER_SPAN = 20
 _PLAY_SECONDS = 0.5
 """How long each step is shown."""
 _TIMELINE_SECONDS = 60
-"""How long the events that were read from the past are kept before they are read again."""
+"""How often newer events are read from the past."""
 
 _Move = Callable[[float], Awaitable[float]]
 """Returns the time to go to, from the time that is shown."""
@@ -54,8 +54,10 @@ class TimeTravel:
         self._woken = asyncio.Event()
         self._tracker = EventTracker()
         self._seen: list[FleetEvent] = []
-        self._stored = Timeline()
-        self._stored_for: tuple[Span, float] | None = None
+        self._stored: list[FleetEvent] = []
+        self._stored_for: Span | None = None
+        self._timeline_due = -math.inf
+        self._timeline_lock = asyncio.Lock()
 
     @cached_property
     def _past(self) -> Past | None:
@@ -70,7 +72,7 @@ class TimeTravel:
         """Add the events of the present to the timeline."""
         if not present.loading and (new := self._tracker.observe(present)):
             self._seen = merge_events([*self._seen, *new])[-MAX_EVENTS:]
-            self.events = merge_events([*self._stored.events, *self._seen])
+            self.events = merge_events([*self._stored, *self._seen])
 
     def go_to(self, at: float) -> None:
         self._queue(lambda _: _returning(at))
@@ -192,29 +194,35 @@ class TimeTravel:
         return Span(end - (days_back + 1) * _DAY, end - days_back * _DAY)
 
     async def read_timeline(self) -> None:
-        """Read the events of the window from the past, unless that was done a moment ago."""
-        now, past = self._live.clock.monotonic(), self._past
-        if past is None:
+        """Read the events of the window from the past. Once they are read, only newer ones are added."""
+        if self._past is None:
             self.timeline_note = "Earlier events need --prometheus."
             return
-        if self._stored_for:
-            window, read_at = self._stored_for
-            if now - read_at < _TIMELINE_SECONDS and abs(window.end - self.window.end) < _DAY / 2:
+        async with self._timeline_lock:
+            now = self._live.clock.monotonic()
+            is_read = self._stored_for is not None and abs(self._stored_for.end - self.window.end) < _DAY / 2
+            if now < self._timeline_due and (is_read or self._stored_for is None):
                 return
-        try:
-            self._span = await past.span()
-            self.window = window = self._window_around(
-                self.moment.clock.time() if self.moment else self._span.end
-            )
-            self._stored = await past.events(
-                0 if self._span.start and not self.has_present else window.start or 0, window.end
-            )
-            self.timeline_note = " ".join(self._stored.caveats)
-        except GputopError as error:
-            self.timeline_note = f"Earlier events cannot be read. {error}"
-        self._stored_for = self.window, now
-        self.events = merge_events([*self._stored.events, *self._seen])
+            try:
+                await self._read_events(self._past, self._stored_for if is_read else None)
+            except GputopError as error:
+                self._stored_for, self.timeline_note = None, f"Earlier events cannot be read. {error}"
+            self._timeline_due = self._live.clock.monotonic() + _TIMELINE_SECONDS
+        self.events = merge_events([*self._stored, *self._seen])
         self._show()
+
+    async def _read_events(self, past: Past, read: Span | None) -> None:
+        self._span = await past.span()
+        self.window = self._window_around(self.moment.clock.time() if self.moment else self._span.end)
+        start, end = self.window
+        if read is None:
+            # A recording also tells of kills and XIDs from before its start.
+            timeline = await past.events((start or 0) - (0 if self.has_present else _DAY), end)
+            self._stored, self.timeline_note = list(timeline.events), " ".join(timeline.caveats)
+        elif end > read.end:
+            newer = await past.events(read.end - _TIMELINE_SECONDS, end)
+            self._stored = merge_events([*self._stored, *newer.events])
+        self._stored_for = Span(start, end)
 
 
 async def _returning(at: float) -> float:

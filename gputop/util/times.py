@@ -45,6 +45,12 @@ def _read(text: str, now: float) -> float:
         return at if at <= now else datetime.combine(today - timedelta(1), of_day).timestamp()
     if re.fullmatch(r"-?\d[\w. ]*[smhdw]( ago)?", text):
         return now - parse_duration(text.removeprefix("-").removesuffix(" ago").replace(" ", ""))
+    rest, _, zone = text.upper().rpartition(" ")
+    if zone.isalpha() and zone != "Z":  # As `local_time` prints it.
+        when = datetime.fromisoformat(rest)
+        if zone != "UTC" and zone != when.astimezone().tzname():
+            raise ValueError(zone)
+        return (when.replace(tzinfo=UTC) if zone == "UTC" else when).timestamp()
     when = datetime.fromisoformat(text.upper())
     return (when if when.tzinfo else when.replace(tzinfo=UTC)).timestamp()
 

@@ -98,6 +98,32 @@ def test_history_takes_precedence_over_current_readings_and_its_amount_is_stated
     assert (capacity.session.basis, capacity.session.has_little_data) == ("20 pods, 480 pod-hours", False)
 
 
+@pytest.mark.parametrize(
+    ("tenants", "replicas"),
+    [
+        ([pod("desk", 1000), pod("big", 4000, memory_growth_bytes_per_second=MIB)], 8),
+        ([pod("desk", 1000), pod("big", 4000, memory_budget_bytes=MIB, budget_kind="explicit")], 8),
+        ([*pods("desk", 1000, 1000), pod("big", 4000)], 8),
+        ([*pods("desk", 1000, 1000), *pods("big", 3500, 4000)], 2),
+        ([pod("big", 4000, memory_growth_bytes_per_second=MIB)], 2),
+    ],
+    ids=["leaking", "over its budget", "far above all others", "one of two large pods", "alone"],
+)
+def test_one_leaker_does_not_set_the_replicas(tenants, replicas):
+    [capacity] = advised(node("n", tenants)).models
+    assert (capacity.replicas.advised, capacity.session.outliers) == (replicas, ("ns/big",) * (replicas == 8))
+
+
+def test_a_pending_pod_adds_a_gpu_to_its_own_pool_and_one_reading_retires_none():
+    [lab] = [each for each in answer("--demo", "advise")["models"] if each["model"] == "T4"]
+    assert {count["pool"]: count["change"] for count in lab["gpu_counts"]} == {
+        "class": 1,
+        "gke": 0,
+        "lab": 0,
+        "ocr": 0,
+    }
+
+
 def test_a_workload_counts_its_own_size_requests_and_nodes():
     desk = pod("desk", 500, cpu="4", spec={"nodeSelector": {"pool": "vdi"}})
     views = node("vdi", [desk, pod("other", 4000)], labels={"pool": "vdi"}), node("elsewhere")

@@ -165,6 +165,8 @@ def test_the_real_exporters_series_make_a_report_and_size_sessions_marked_as_a_d
         (["--since", "7"], "with a unit"),
         (["--by", "team"], "label:KEY"),
         (["--price", "nan"], "0 or more"),
+        (["--price", "1,20"], "0 or more"),
+        (["--price", "A10=-1"], "A10=1.20"),
         (["--until", "yesterday"], "not a time"),
     ],
 )

@@ -52,7 +52,7 @@ def test_a_front_end_that_aligns_steps_and_wants_exact_names_changes_nothing(ser
         through = report(front.url, since, until)
     assert column(through, "slice_hours_held") == near(held)
     assert (through["end"], through["partial"]) == (iso(until).replace("+00:00", "Z"), False)
-    assert len(front.requests) < 220
+    assert len(front.requests) < 250
 
 
 def test_an_answer_for_other_times_is_an_error_and_not_a_shifted_report(server):

@@ -162,6 +162,14 @@ def test_dcgms_last_xid_has_a_time_only_if_it_appeared_while_we_watched():
     assert clock.run(3600, dcgm_inputs(xids=(Xid(code=79),))).suspect == ""
 
 
+def test_an_xid_keeps_the_pods_of_its_own_time_including_one_that_it_ended():
+    clock, xids = Clock(), (Xid(code=31, count=1, first_seen=1e9, last_seen=1e9),)
+    clock.run(4, one_pod())
+    clock.run(2, inputs([card(xids=xids)]))
+    later = inputs([card(process(1, 100, 0))], [pod("b")], [held("b", "GPU-a::0")], {1: owner("b")})
+    assert [xid.pods for xid in clock.run(900, later).xids] == [("ns/a",)]
+
+
 def test_xid_events_count_once_and_their_class_can_be_set():
     clock = Clock(xids={109: "application"})
     clock.run(6, inputs([card(xids=(Xid(code=109, count=2, first_seen=1e9, last_seen=1e9),))]))

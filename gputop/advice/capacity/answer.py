@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from gputop.advice.capacity.gpu_count import GpuCountAdvice, advise_gpu_count
+from gputop.advice.capacity.gpu_count import GpuCountAdvice, advise_gpu_count, pools_of
 from gputop.advice.capacity.headroom import NodeHeadroom, headroom_on
 from gputop.advice.capacity.replicas import ReplicaAdvice, advise_replicas
 from gputop.advice.capacity.session_size import SessionSize, present_sessions, size_of
-from gputop.advice.capacity.waits import may_run, waits_by_model
+from gputop.advice.capacity.waits import may_run, waits_by_group
 from gputop.advice.history import WEEK, prometheus_of
 from gputop.deviceplugin.allocation import policies_of
 from gputop.deviceplugin.discover import PluginInstalls, find_installs
@@ -76,8 +76,8 @@ class ModelCapacity(Record, frozen=True, kw_only=True):
     without_largest: NodeLoss | None
     replicas: ReplicaAdvice
     nodes: tuple[NodeHeadroom, ...]
-    gpu_count: GpuCountAdvice | None = None
-    """None if the GPUs or their slices cannot be counted."""
+    gpu_counts: tuple[GpuCountAdvice, ...] = ()
+    """The GPUs to add or retire in each pool."""
 
 
 class CapacityAdvice(Record, frozen=True, kw_only=True):
@@ -142,7 +142,12 @@ def advise(
 
     everywhere = list(filter(in_scope, past)) or list(filter(in_scope, present_sessions(fleet.nodes)))
     unused_models = []
-    waits = waits_by_model(fleet, models, demand.waits, [*past, *present_sessions(fleet.nodes)])
+    groups = {
+        (model, pool): nodes
+        for model, views in sorted(models.items())
+        for pool, nodes in pools_of(views).items()
+    }
+    waits = waits_by_group(fleet, groups, demand.waits, [*past, *present_sessions(fleet.nodes)])
     for model, views in sorted(models.items()):
         uuids = {gpu.uuid for view in views for gpu in view.last_gpus}
         sessions = [session for session in past if session.uuid in uuids and in_scope(session)]
@@ -154,10 +159,14 @@ def advise(
         size = size_of(sessions or (everywhere if example else []))
         headrooms = [headroom_on(view, size, placement, example, settings.thresholds) for view in views]
         replicas = advise_replicas(model, views, size, settings)
-        gpu_count = advise_gpu_count(views, replicas, demand, waits.get(model, ()), fleet.now)
-        capacities.append(replace(_model_capacity(model, size, headrooms, replicas), gpu_count=gpu_count))
-    if elsewhere := sorted({each.wait.pod for each in waits.get("", ())}):
-        notes.append(f"Some Pending pods count for none of these models: {name_list(elsewhere)}.")
+        gpu_counts = tuple(
+            advise_gpu_count(nodes, replicas, demand, waits.get(group, ()), fleet.now)
+            for group, nodes in groups.items()
+            if group[0] == model
+        )
+        capacities.append(replace(_model_capacity(model, size, headrooms, replicas), gpu_counts=gpu_counts))
+    if elsewhere := sorted({each.wait.pod for each in waits.get(None, ())}):
+        notes.append(f"Some pods waited, but not for these GPUs as far as is known: {name_list(elsewhere)}.")
     if unused_models:
         notes.append(
             f"Excluded because namespace {namespace} has no pod on them: {name_list(unused_models, 10)}."

@@ -1,4 +1,4 @@
-"""Advises how many GPUs of a model to add or retire, from the busiest time that was seen."""
+"""Advises how many GPUs of a model in a pool to add or retire, from the busiest time that was seen."""
 
 import math
 from collections import defaultdict
@@ -10,13 +10,16 @@ from gputop.advice.capacity.replicas import ReplicaAdvice
 from gputop.model.base import Record
 from gputop.model.demand import Demand, NodeDemand, Wait
 from gputop.model.fleet import NodeView
+from gputop.model.pools import pool_of
 
 _SIZE_LIMITS = ("VRAM", "encoder", "NVENC cap")
 
 
 class GpuCountAdvice(Record, frozen=True, kw_only=True):
-    """How many GPUs of one model would have served every pod at the busiest time, at today's replicas."""
+    """How many GPUs of one model a pool needed for every pod at its busiest time, at today's replicas."""
 
+    pool: str
+    """Empty for the nodes that are in none."""
     gpus: int
     change: int
     """GPUs to add or, if it is negative, to retire. Without history, none is ever retired."""
@@ -40,15 +43,26 @@ class PodWait(NamedTuple):
     slices: int
 
 
+def pools_of(views: Sequence[NodeView]) -> dict[str, list[NodeView]]:
+    """Group the nodes whose GPUs and slices can be counted. A pod can seldom change its pool."""
+    pools: dict[str, list[NodeView]] = defaultdict(list)
+    for view in views:
+        if _gpus_on(view) and view.slices and view.slices.capacity and view.slices.used is not None:
+            pools[pool_of(view.labels)].append(view)
+    return dict(sorted(pools.items()))
+
+
+def _gpus_on(view: NodeView) -> int:
+    return len(view.last_gpus) or view.inventory.cards or 0
+
+
 def advise_gpu_count(
     views: Sequence[NodeView], replicas: ReplicaAdvice, demand: Demand, waits: Sequence[PodWait], now: float
-) -> GpuCountAdvice | None:
-    """Return None if the GPUs or their slices cannot be counted."""
-    counts = [len(view.last_gpus) or view.inventory.cards or 0 for view in views]
-    slices = [view.slices for view in views if view.slices and view.slices.used is not None]
-    if not all(counts) or len(slices) < len(views) or not (capacity := sum(each.capacity for each in slices)):
-        return None
-    gpus, replicas_now = sum(counts), capacity / sum(counts)
+) -> GpuCountAdvice:
+    """`views` is one of the groups of `pools_of`."""
+    slices = [view.slices for view in views if view.slices]
+    gpus, capacity = sum(map(_gpus_on, views)), sum(each.capacity for each in slices)
+    replicas_now = capacity / gpus
     per_gpu = min(
         [replicas_now, *(replicas.limits[name] for name in _SIZE_LIMITS if name in replicas.limits)]
     )
@@ -71,6 +85,7 @@ def advise_gpu_count(
         return min(math.ceil(round(needed, 6)) - gpus, 0)
 
     return GpuCountAdvice(
+        pool=pool_of(views[0].labels),
         gpus=gpus,
         change=change("held_slices"),
         change_without_idle=change("needed_slices"),

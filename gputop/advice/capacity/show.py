@@ -70,13 +70,14 @@ def _format_change(change: int) -> str:
 
 
 def _show_gpu_counts(capacities: Sequence[ModelCapacity]) -> Iterator[Block]:
-    counts = {capacity.model: capacity.gpu_count for capacity in capacities if capacity.gpu_count}
+    counts = [(capacity.model, count) for capacity in capacities for count in capacity.gpu_counts]
     if not counts:
         return
     yield from heading("GPUs to add or retire, for the busiest time")
     yield Table(
         (
             "MODEL",
+            "POOL",
             "GPUS",
             "PEAK SLICES",
             "PENDING",
@@ -88,6 +89,7 @@ def _show_gpu_counts(capacities: Sequence[ModelCapacity]) -> Iterator[Block]:
         [
             (
                 model,
+                count.pool or DASH,
                 str(count.gpus),
                 str(count.peak_slices),
                 format_duration(count.pending_seconds),
@@ -96,14 +98,12 @@ def _show_gpu_counts(capacities: Sequence[ModelCapacity]) -> Iterator[Block]:
                 _format_change(count.change_without_idle),
                 format_duration(count.seen_seconds) if count.seen_seconds else "one reading",
             )
-            for model, count in counts.items()
+            for model, count in counts
         ],
     )
-    if waited := [model for model, count in counts.items() if count.pending_seconds and not count.change]:
-        yield Paragraph(
-            f"For {name_list(waited, 10)}, today's slices would have held the pods that waited. If one still "
-            "waits, `gputop why` tells what for."
-        )
+    if waited := [model for model, count in counts if count.pending_seconds and not count.change]:
+        models = name_list(dict.fromkeys(waited), 10)
+        yield Paragraph(f"For {models}, today's slices would have held the pods that waited.")
 
 
 def show_advice(advice: CapacityAdvice) -> Iterator[Block]:

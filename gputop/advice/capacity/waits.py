@@ -1,4 +1,4 @@
-"""Decides which GPU model each Pending pod waited for. No metric says so."""
+"""Decides which GPU model and pool each Pending pod waited for. No metric says so."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -9,6 +9,9 @@ from gputop.model.demand import Wait
 from gputop.model.fleet import Fleet, NodeView
 from gputop.model.k8s.objects import Pod
 from gputop.plan.topology import label_obstacles, untolerated_taints
+
+Group = tuple[str, str]
+"""A GPU model and a pool."""
 
 
 def may_run(pod: Pod, view: NodeView) -> bool:
@@ -21,42 +24,41 @@ def may_run(pod: Pod, view: NodeView) -> bool:
     )
 
 
-def waits_by_model(
+def waits_by_group(
     fleet: Fleet,
-    models: Mapping[str, Sequence[NodeView]],
+    groups: Mapping[Group, Sequence[NodeView]],
     past: Sequence[Wait],
     sessions: Sequence[SessionUsage],
-) -> dict[str, list[PodWait]]:
-    """Group the waits that missed the scheduling target. Those for none of `models` have an empty name.
+) -> dict[Group | None, list[PodWait]]:
+    """Divide the waits that missed the scheduling target among groups of nodes, or else under None.
 
-    A pod counts for the model that it later ran on or, while it is Pending, for the first that it may run
-    on. One that never ran counts for its namespace's model, or the fleet's, if there is only one.
+    A pod counts where it later ran or, while it is Pending, for the first group that it may run on. One that
+    never ran counts for its namespace's group, or for the fleet's, if there is only one.
     """
-    model_of_gpu = {
-        gpu.uuid: model for model, views in models.items() for view in views for gpu in view.last_gpus
+    group_of_gpu = {
+        gpu.uuid: group for group, views in groups.items() for view in views for gpu in view.last_gpus
     }
-    ran_on: dict[str, set[str]] = defaultdict(set)
+    ran_on: dict[str, set[Group | None]] = defaultdict(set)
+    last_ran_on: dict[str, Group | None] = {}
     for session in sessions:
-        for key in (session.namespace, f"{session.namespace}/{session.pod}"):
-            ran_on[key].add(model_of_gpu.get(session.uuid, ""))
-    others = [""] if sum(map(len, models.values())) < len(fleet.nodes) else []
+        last_ran_on[f"{session.namespace}/{session.pod}"] = group_of_gpu.get(session.uuid)
+        ran_on[session.namespace].add(group_of_gpu.get(session.uuid))
+    everywhere: set[Group | None] = {
+        *groups,
+        *([None] if sum(map(len, groups.values())) < len(fleet.nodes) else []),
+    }
     unbound = {pod.key: pod for pod in fleet.unbound}
     pods = {pod.key: pod for view in fleet.nodes for pod in view.gpu_pods} | unbound
 
-    def model_of(key: str) -> str:
+    def group_of(key: str) -> Group | None:
         if pod := unbound.get(key):
             return next(
-                (
-                    model
-                    for model, views in sorted(models.items())
-                    if any(may_run(pod, view) for view in views)
-                ),
-                "",
+                (group for group, views in groups.items() if any(may_run(pod, view) for view in views)), None
             )
-        if own := ran_on.get(key):
-            return min(own)
-        shared = ran_on.get(key.partition("/")[0]) or {*models, *others}
-        return min(shared) if len(shared) == 1 else ""
+        if key in last_ran_on:
+            return last_ran_on[key]
+        candidates = ran_on.get(key.partition("/")[0]) or everywhere
+        return next(iter(candidates)) if len(candidates) == 1 else None
 
     current = {
         pod.key: Wait(pod.key, fleet.now - (pod.waiting_seconds or 0), fleet.now)
@@ -64,9 +66,9 @@ def waits_by_model(
         if not pod.gated
     }
     earlier = (wait for wait in past if wait.pod not in current or wait.end < current[wait.pod].start)
-    grouped: dict[str, list[PodWait]] = defaultdict(list)
+    grouped: dict[Group | None, list[PodWait]] = defaultdict(list)
     for wait in (*earlier, *current.values()):
         if wait.end - wait.start > (fleet.target("scheduling").max or 0):
             slices = pods[wait.pod].slice_count if wait.pod in pods else 1
-            grouped[model_of(wait.pod)].append(PodWait(wait, slices or 1))
+            grouped[group_of(wait.pod)].append(PodWait(wait, slices or 1))
     return grouped

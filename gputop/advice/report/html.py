@@ -109,7 +109,7 @@ def _target_bars(report: Report) -> str:
         )
         for target in report.targets
     )
-    return f'<div class="bars">{"".join(bars)}</div>'
+    return f'<div class="bars">{"".join(bars)}</div>' if report.targets else "<p>This is unknown.</p>"
 
 
 def _round_up(peak: float) -> float:

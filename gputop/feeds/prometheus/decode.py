@@ -217,6 +217,8 @@ class NodeSnapshotBuilder:
         )
         if (recovery := recovery_for(gpu.get("recovery_action"))) and recovery.unfit and gpu.get("suspect"):
             gpu["suspect"] = recovery.message
+        if gpu.get("up") == 0 and gpu.get("suspect"):
+            gpu["suspect"] = "lost"
         if gpu["instances"] and "utilization" in gpu["targets"]:
             gpu["targets"]["utilization"]["detail"] = MIG_MEASURE
         return (

@@ -25,15 +25,20 @@ _DELIVERY_SECONDS = 10
 _WINDOW_SECONDS = 300
 
 
+def cutoff_expression(selector: str) -> str:
+    """Return PromQL for the time before which an exporter's series count as ended, from one it always has."""
+    margin = f"{_MISSED_SCRAPES * _WINDOW_SECONDS}/count_over_time({selector}[{_WINDOW_SECONDS}s])"
+    return f"timestamp({selector})-{margin}-{_DELIVERY_SECONDS}"
+
+
 def cutoffs_expression(prometheus: Prometheus, nodes: str) -> str:
     """Return PromQL for the time before which a series counts as ended, for each exporter that has one."""
     by, info = ",".join(_EXPORTER), prometheus.select(PREFIX + "node_exporter_info", nodes)
-    margin = f"{_MISSED_SCRAPES * _WINDOW_SECONDS}/count_over_time({info}[{_WINDOW_SECONDS}s])"
     stamps = " or ".join(
         tagged(f"timestamp({prometheus.select(PREFIX + name, nodes)})", number)
         for number, name in enumerate(_WATCHED)
     )
-    return f"min by({by})(timestamp({info})-{margin}-{_DELIVERY_SECONDS})>min by({by})({stamps})"
+    return f"min by({by})({cutoff_expression(info)})>min by({by})({stamps})"
 
 
 async def without_ended(

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from gputop.feeds.prometheus.client import Prometheus
 from gputop.feeds.prometheus.decode import as_exported
+from gputop.feeds.prometheus.ended_series import cutoff_expression
 from gputop.feeds.prometheus.feed import EXPIRY_SECONDS
 from gputop.feeds.prometheus.many_metrics import query_expressions
 from gputop.model.fleet import NodeView, PendingPod, RebuiltNode
@@ -30,7 +31,7 @@ from gputop.model.k8s.objects import (
     PodStatus,
 )
 from gputop.model.k8s.pod_spec import Container, PodSpec, Resources
-from gputop.model.metrics import PREFIX
+from gputop.model.metrics import PREFIX, UNSCHEDULED
 from gputop.model.sharing.mode_table import SharingMode
 from gputop.util.exposition import Sample
 from gputop.util.units import parse_count
@@ -64,10 +65,12 @@ class PastObjects(NamedTuple):
 
 
 async def read_past_objects(prometheus: Prometheus, at: float) -> PastObjects:
+    cutoffs = await prometheus.query(
+        f"max({cutoff_expression(prometheus.select(PREFIX + 'node_ready'))})", at
+    )
+    cutoff = max([at - EXPIRY_SECONDS, *(sample.value for sample in cutoffs)])
     selectors = {name: prometheus.select(PREFIX + name) for name in (*_NODE_SERIES, *_POD_SERIES)}
-    fresh = {
-        name: f"({each} and timestamp({each})>{at - EXPIRY_SECONDS})" for name, each in selectors.items()
-    }
+    fresh = {name: f"({each} and timestamp({each})>{cutoff})" for name, each in selectors.items()}
     samples = list(map(as_exported, await query_expressions(prometheus, fresh, at=at)))
     has_pods = any(sample.name == "node_inventory_info" for sample in samples)
     pods, pending = defaultdict[str, list[Pod]](list), []
@@ -155,9 +158,9 @@ def _view(name: str, series: _ByName, pods: list[Pod], has_pods: bool) -> NodeVi
 
 def _pod(series: _ByName) -> Pod:
     # A store without staleness markers still has the series from before the pod was scheduled.
-    labels = max(
-        (sample.labels for sample in series["pod_requested_slices"]), key=lambda each: each.get("phase", "")
-    )
+    phases = {sample.labels.get("phase", ""): sample.labels for sample in series["pod_requested_slices"]}
+    labels = phases.get("Running") or phases.get("Pending") or next(iter(phases.values()))
+    node = "" if labels.get("phase") == UNSCHEDULED else labels["node"]
     requests = _by_resource(series, "pod_requested_slices")
     statuses = (_container_status(series),) if "pod_last_exit_timestamp_seconds" in series else ()
     container = Container(
@@ -165,7 +168,7 @@ def _pod(series: _ByName) -> Pod:
     )
     return Pod(
         metadata=ObjectMeta(name=labels["pod"], namespace=labels["namespace"], uid=labels["uid"]),
-        spec=PodSpec(node_name=labels.get("node", ""), containers=(container,)),
+        spec=PodSpec(node_name=node, containers=(container,)),
         status=PodStatus(phase=labels.get("phase", ""), container_statuses=statuses),
         gpu_names=tuple(requests),
     )

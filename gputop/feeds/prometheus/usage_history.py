@@ -136,8 +136,9 @@ async def period_with_data(prometheus: Prometheus, period: Period) -> Period:
     slots = asyncio.Semaphore(4)
 
     async def times_with_data(times: range) -> list[float]:
+        window = f"[{times.step * 1000 - 1}ms]"  # Stores differ on whether a window has its first instant.
         terms = (
-            f"group(last_over_time({prometheus.select(PREFIX + name)}[{times.step}s]{OFFSET}))"
+            f"group(last_over_time({prometheus.select(PREFIX + name)}{window}{OFFSET}))"
             for name in ("gpu_info", "node_info")
         )
         found = (

@@ -12,15 +12,14 @@ from gputop.model.fleet import Fleet
 
 _LONGEST_FRAME_SECONDS = 4
 """With the time to write a frame, a crash then loses under 5 s."""
-_SMALL_FLEET_NODES = 25
-"""Up to this size a fleet is recorded as often as it is read. A larger one would take too much space."""
+_NODES_PER_SECOND = 25
+"""A large fleet's frames are spaced to this rate, to save space."""
 _LEAST_VALID_SECONDS = 10
 
 
 def frame_seconds(fleet: Fleet, interval: float) -> float:
     """Return the time between two frames of a fleet that is read every `interval` seconds."""
-    is_small = len(fleet.nodes) <= _SMALL_FLEET_NODES
-    return min(interval, _LONGEST_FRAME_SECONDS) if is_small else _LONGEST_FRAME_SECONDS
+    return min(max(interval, len(fleet.nodes) / _NODES_PER_SECOND), _LONGEST_FRAME_SECONDS)
 
 
 class LiveRecorder:
