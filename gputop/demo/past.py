@@ -32,7 +32,7 @@ _SEARCH_STEP_SECONDS = 30
 class SimulatedPast(Past):
     """The day before the demo's start, with the night's incident in it."""
 
-    source = "the simulated past"
+    source = "demo"
     where = "The demo"
 
     def __init__(self, settings: Settings, end: float) -> None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from msgspec.structs import replace
 
 from gputop.feeds.summary import describe_feed
-from gputop.model.fleet import Fleet, FleetEvent, NodeView, PastSource
+from gputop.model.fleet import PAST_SOURCE_NAMES, Fleet, FleetEvent, NodeView, PastSource
 from gputop.model.settings import Targets
 from gputop.model.snapshot import NodeSnapshot
 from gputop.slo.gpu_targets import judge_sessions, judge_utilization
@@ -82,7 +82,9 @@ class Past(ABC):
 
     async def usage(self, period: "Period") -> "UsageHistory":
         """Return the counters that a report is made from."""
-        raise GputopError(f"A report needs Prometheus, and cannot be made from {self.source}.")
+        raise GputopError(
+            f"A report needs Prometheus, and cannot be made from {PAST_SOURCE_NAMES[self.source]}."
+        )
 
 
 def past_fleet(moment: Fleet, nodes: Iterable[NodeView], targets: Targets) -> Fleet:

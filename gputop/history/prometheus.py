@@ -34,7 +34,7 @@ _LONGEST_SCRAPE_SECONDS = 60
 class PrometheusPast(Past):
     """The past in the series of gputop's exporters, or of dcgm-exporter. Nothing is read from the cluster."""
 
-    source = "Prometheus"
+    source = "prometheus"
 
     def __init__(self, prometheus: Prometheus, settings: Settings, context: str) -> None:
         self._prometheus, self._settings, self._context = prometheus, settings, context

@@ -307,7 +307,12 @@ class PendingPod(Record, frozen=True, kw_only=True):
         return f"{self.namespace}/{self.name}"
 
 
-PastSource = Literal["Prometheus", "a recording", "the simulated past"]
+PastSource = Literal["prometheus", "recording", "demo"]
+PAST_SOURCE_NAMES: dict[PastSource, str] = {
+    "prometheus": "Prometheus",
+    "recording": "a recording",
+    "demo": "the simulated past",
+}
 
 
 class Fleet(msgspec.Struct, frozen=True, kw_only=True, dict=True, eq=False):

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
 
 from gputop.model.cluster_ref import ClusterRef
+from gputop.model.fleet import PAST_SOURCE_NAMES, PastSource
 from gputop.model.severity import Severity
 from gputop.render.table import Table
 from gputop.util.text import printable
@@ -36,9 +37,9 @@ def demo_mark(demo: bool) -> list[Block]:
     return [Paragraph("DEMO (simulated data)", Severity.WARNING), Paragraph()] if demo else []
 
 
-def past_banner(at: float, source: str) -> str:
+def past_banner(at: float, source: PastSource) -> str:
     """The line that marks a view of the past."""
-    return f"PAST: as it was at {local_time(at)}, from {source}"
+    return f"PAST: as it was at {local_time(at)}, from {PAST_SOURCE_NAMES[source]}"
 
 
 def lay_out(

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from textual.binding import Binding, BindingType
 
-from gputop.model.fleet import Fleet
+from gputop.model.fleet import PAST_SOURCE_NAMES, Fleet
 from gputop.model.severity import Severity
 from gputop.model.snapshot import Verdict
 from gputop.slo.gpu_targets import goal_of
@@ -50,7 +50,9 @@ def title_line(fleet: Fleet, flags: Sequence[str], width: int) -> Line:
     state = [
         [Span(" gputop", "key")],
         name,
-        [Span(" PAST ", "alarm", "now"), Span(f" from {fleet.past}", "warn")] if fleet.past else [],
+        [Span(" PAST ", "alarm", "now"), Span(f" from {PAST_SOURCE_NAMES[fleet.past]}", "warn")]
+        if fleet.past
+        else [],
         [] if fleet.connected else [Span(" DISCONNECTED ", "alarm")],
         *([Span(f" {flag} ", "badge")] for flag in flags),
     ]

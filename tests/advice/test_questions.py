@@ -18,6 +18,7 @@ ANSWERS = {
     (7,): ("XID 31 (memory page fault; class application)",),
     (8,): ("will be Pending", "streaming now"),
     (9,): ("BEFORE", "is streaming"),
+    (10,): ("Pods with the most idle slice-hours", "lab/notebook-idle"),
     (11,): ("more sessions fit", "If desk-03 fails", "GUIDELINE"),
 }
 

@@ -66,6 +66,7 @@ class Script:
     def assert_the_past_equals(self, live):
         for source in (self.from_prometheus, self.from_recording):
             past = answer("status", *source, "--at", f"{live['at']:.6f}")
+            assert past["past"] == ("prometheus" if source is self.from_prometheus else "recording")
             found = differences(past, live, from_prometheus=source is self.from_prometheus)
             assert not found, f"{source[0]}: {found}"
 

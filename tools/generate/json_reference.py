@@ -13,13 +13,15 @@ from msgspec import inspect
 from gputop.actions.json_report import ActionReport
 from gputop.advice.capacity.answer import CapacityAdvice
 from gputop.advice.doctor.run import DoctorReport
+from gputop.advice.events import EventList
+from gputop.advice.incident.build import Incident
 from gputop.advice.report.build import Report
 from gputop.advice.report.totals import ReportRow
 from gputop.advice.why.answer import Explanation
 from gputop.cli.pod_health import PodHealth
 from gputop.cli.status_formats import _CSV
 from gputop.model import metrics
-from gputop.model.fleet import PendingPod
+from gputop.model.fleet import PastSource, PendingPod
 from gputop.model.inventory import Inventory, SliceCount
 from gputop.model.readings import MigInstance
 from gputop.model.severity import Severity
@@ -43,6 +45,8 @@ A name ends in its unit: `_bytes`, `_seconds`, or `_ratio` from 0 to 1. Commands
 | `gputop why -o json` | [Explanation](#explanation) |
 | `gputop advise -o json` | [CapacityAdvice](#capacityadvice) |
 | `gputop report -o json` | [Report](#report) |
+| `gputop events -o json` | [EventList](#eventlist) |
+| `gputop incident -o json` | [Incident](#incident) |
 | `-o json` of `cordon`, `uncordon`, `drain`, `evict`, `rebalance` and `enforce` | [ActionReport](#actionreport) |
 | `/snapshot` of a node exporter | [NodeSnapshot](#nodesnapshot) |
 | `/snapshot` of the cluster exporter | [ClusterSnapshot](#clustersnapshot) |
@@ -62,6 +66,8 @@ An unknown value is an empty cell. The columns mean the same as the JSON fields.
 | `version` | integer | |
 | `context` | string or null | The kubeconfig context |
 | `demo` | boolean | |
+| `at` | number | The time that is shown, in Unix seconds |
+| `past` | {past_sources} | Where a past time was read from; `null` for the present |
 | `feed` | string | The feeds in use, and how many nodes they cover |
 | `notices` | list of string | What is missing or wrong in the feeds |
 | `targets` | list of [Verdict](#verdict) | |
@@ -89,7 +95,7 @@ An unknown value is an empty cell. The columns mean the same as the JSON fields.
 """
 _ROOTS = (
     *(PendingPod, PodHealth, Inventory, SliceCount, NodeSnapshot, ClusterSnapshot),
-    *(DoctorReport, Explanation, CapacityAdvice, Report, ActionReport),
+    *(DoctorReport, Explanation, CapacityAdvice, Report, EventList, Incident, ActionReport),
 )
 _SCALARS = {
     inspect.StrType: "string",
@@ -172,5 +178,9 @@ def _section(struct: inspect.StructType) -> str:
 
 def files() -> dict[Path, str]:
     structs = {struct.cls: struct for root in _ROOTS for struct in _structs_in(inspect.type_info(root))}
-    head = _HEAD.format(status_columns=_quoted(_CSV), report_columns=_quoted(ReportRow.__struct_fields__[1:]))
+    head = _HEAD.format(
+        past_sources=_type_name(inspect.type_info(PastSource | None)),
+        status_columns=_quoted(_CSV),
+        report_columns=_quoted(ReportRow.__struct_fields__[1:]),
+    )
     return {PAGE: head + "".join(map(_section, structs.values()))}

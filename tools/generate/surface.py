@@ -11,6 +11,8 @@ from msgspec import inspect
 from gputop.actions.json_report import ActionReport
 from gputop.advice.capacity.answer import CapacityAdvice
 from gputop.advice.doctor.run import DoctorReport
+from gputop.advice.events import EventList
+from gputop.advice.incident.build import Incident
 from gputop.advice.report.build import Report
 from gputop.advice.why.answer import Explanation
 from gputop.cli import status_formats
@@ -33,6 +35,8 @@ _TYPED = {
     "json why .": Explanation,
     "json advise .": CapacityAdvice,
     "json report .": Report,
+    "json events .": EventList,
+    "json incident .": Incident,
     "json action .": ActionReport,
 }
 

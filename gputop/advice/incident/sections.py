@@ -6,6 +6,7 @@ from typing import NamedTuple
 from gputop.advice.incident.build import Incident
 from gputop.advice.incident.charts import Chart
 from gputop.advice.incident.roles import Grower
+from gputop.model.fleet import PAST_SOURCE_NAMES
 from gputop.render.events import event_table, event_time
 from gputop.render.table import Table
 from gputop.util.times import local_time
@@ -28,7 +29,7 @@ def title_of(incident: Incident) -> str:
 def scope_of(incident: Incident) -> str:
     context = f" of context {incident.context}" if incident.context and not incident.demo else ""
     period = f"{local_time(incident.start)} to {local_time(incident.end)}"
-    return f"The evidence from {period}, taken from {incident.past}{context}."
+    return f"The evidence from {period}, taken from {PAST_SOURCE_NAMES[incident.past]}{context}."
 
 
 def format_value(chart: Chart, value: float) -> str:

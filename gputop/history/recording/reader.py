@@ -55,7 +55,7 @@ class _Frame(NamedTuple):
 class RecordedPast(Past):
     """A recording, which may still be growing."""
 
-    source = "a recording"
+    source = "recording"
 
     def __init__(self, path: str, targets: Targets) -> None:
         self.where, self._targets = path, targets
