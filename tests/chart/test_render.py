@@ -236,6 +236,18 @@ def test_a_wrong_value_is_refused_by_name(flag, named):
         render("--set", flag)
 
 
+def test_only_the_cluster_exporter_may_read_events():
+    objects = render()
+    assert "events" not in json.dumps(objects["ClusterRole/exporter"])
+    assert objects["ClusterRole/event-reader"]["rules"] == [
+        {"apiGroups": [""], "resources": ["events"], "verbs": ["list", "watch"]}
+    ]
+    assert [subject["name"] for subject in objects["ClusterRoleBinding/event-reader"]["subjects"]] == [
+        pod_of(objects["Deployment/cluster"])["serviceAccountName"]
+    ]
+    assert "ClusterRole/event-reader" not in render("--set=cluster.enabled=false")
+
+
 def test_only_the_cluster_exporter_may_read_logs_and_only_when_asked():
     assert "pods/log" not in json.dumps(render()["ClusterRole/exporter"])
     assert "ClusterRole/log-reader" not in render()
