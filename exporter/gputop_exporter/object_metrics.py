@@ -12,8 +12,8 @@ from gputop.model.metrics import UNSCHEDULED
 from gputop.model.pools import pool_of
 from gputop_exporter.metrics_writer import MetricsWriter, labels
 
-_MAX_LABEL_CHARS = 200
-"""Some stores refuse a whole scrape for one long label."""
+_MAX_LABEL_CHARS = 320
+"""Some stores refuse a whole scrape for one long label. The longest `namespace/name` fits."""
 
 
 def write_node_identity(page: MetricsWriter, node: Node, inventory: Inventory) -> None:
@@ -56,8 +56,8 @@ def write_actions(page: MetricsWriter, newest_first: list[FleetEvent]) -> None:
     """Write the time of each action. One that was repeated word for word has the latest."""
     latest = {
         labels(
-            node=action.node,
-            subject=action.subject,
+            node=_cut(action.node),
+            subject=_cut(action.subject),
             action=_cut(action.name),
             message=_cut(action.message.removesuffix(f"{BY}{action.by}")),
             user=_cut(action.by or ""),

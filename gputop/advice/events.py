@@ -1,5 +1,6 @@
 """`gputop events`: the timeline of a period, from every source that has a part of it."""
 
+import math
 from collections.abc import Iterator
 from shlex import quote
 
@@ -7,8 +8,8 @@ from msgspec.structs import replace
 
 from gputop.feeds.monitor import Monitor
 from gputop.feeds.node_selection import find_node
-from gputop.history.monitor import past_of
-from gputop.history.past import Timeline
+from gputop.history.monitor import past_may_be_elsewhere, past_of
+from gputop.history.past import Past, Timeline
 from gputop.history.timeline import EventTracker, select_events
 from gputop.model.base import Record
 from gputop.model.fleet import Fleet, FleetEvent
@@ -16,12 +17,13 @@ from gputop.model.fleet_events import concerns_namespace
 from gputop.model.severity import Severity
 from gputop.render.blocks import Block, Paragraph, demo_mark, heading
 from gputop.render.events import event_table
-from gputop.util.times import local_time, stamp
+from gputop.util.times import aligned_times, local_time, stamp
 
 NO_HISTORY = (
     "Without Prometheus, this has only what the present still shows: the last XIDs and kills, the GPUs that "
     "are full or saturated now, and the last hour's actions. Add --prometheus for the rest."
 )
+_NODE_PROBES = 720
 
 
 class EventList(Record, frozen=True, kw_only=True):
@@ -38,13 +40,17 @@ class EventList(Record, frozen=True, kw_only=True):
     """What may be missing, a sentence each."""
     has_past: bool
     """Whether `--at` can show the times of these events."""
+    reading_seconds: float | None = None
+    """The usual time between two readings of the past. An event shows in the one that follows it."""
 
 
-async def read_timeline(monitor: Monitor, start: float, end: float, node: str = "") -> Timeline:
+async def read_timeline(
+    monitor: Monitor, start: float, end: float, node: str, *, with_cluster: bool
+) -> Timeline:
     """Return the events of the monitor's past, and the actions that the cluster still has Events about."""
     past, watch = past_of(monitor), monitor.action_watch
     timeline = await past.events(start, end, node) if past else Timeline(caveats=[NO_HISTORY])
-    if watch is None:
+    if watch is None or not with_cluster:
         return timeline
     if await watch.list_once():
         return timeline._replace(events=select_events([*timeline.events, *watch.actions], start, end, node))
@@ -61,15 +67,16 @@ async def ask_events(
     namespace: str | None,
 ) -> EventList:
     """List a period's events. `present` is the monitor's fleet, if the period ends now."""
-    timeline = await read_timeline(monitor, start, end, node)
+    with_cluster = present is not None or not past_may_be_elsewhere(monitor)
+    timeline = await read_timeline(monitor, start, end, node, with_cluster=with_cluster)
     events, gaps, past = list(timeline.events), [*timeline.gaps, *timeline.caveats], past_of(monitor)
     if present is not None:
         # The watch has now listed the actions, which get their pods here.
         current = EventTracker().observe(replace(present, events=monitor.fleet().events))
         events = select_events([*events, *current], start, end, node)
         gaps += present.notices
-    if node and not events and (fleet := present or (await past.fleet_at(end) if past else None)):
-        find_node(fleet, node)
+    if node and not events:
+        await _check_node_existed(node, present, past, start, end)
     return EventList(
         demo=timeline.demo or bool(present and present.demo),
         start=start,
@@ -77,7 +84,20 @@ async def ask_events(
         events=tuple(event for event in events if concerns_namespace(event, namespace)),
         gaps=tuple(gaps),
         has_past=past is not None,
+        reading_seconds=await past.reading_interval(end) if past else None,
     )
+
+
+async def _check_node_existed(
+    node: str, present: Fleet | None, past: Past | None, start: float, end: float
+) -> None:
+    """Refuse a mistyped name, but not a node that was deleted during the period."""
+    fleet = present or (await past.fleet_at(end) if past else None)
+    if fleet is None or node in fleet.by_name:
+        return
+    times = aligned_times(start, end, math.ceil((end - start) / _NODE_PROBES))
+    if not (past and any(await past.readings(node, times))):
+        find_node(fleet, node)
 
 
 def show_events(listed: EventList) -> Iterator[Block]:
@@ -91,6 +111,5 @@ def show_events(listed: EventList) -> Iterator[Block]:
     if serious and listed.has_past:
         yield from heading("Next step")
         yield Paragraph("Collect the evidence about the last serious event.", Severity.OK, 2)
-        yield Paragraph(
-            f"gputop incident {quote(serious[-1].node)} --at {stamp(serious[-1].at or 0)}", "command", 4
-        )
+        shown_at = min((serious[-1].at or 0) + 2 * (listed.reading_seconds or 0) + 1, listed.end)
+        yield Paragraph(f"gputop incident {quote(serious[-1].node)} --at {stamp(shown_at)}", "command", 4)

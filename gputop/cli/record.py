@@ -79,8 +79,8 @@ def _seconds(flag: str, text: str | None) -> float | None:
 
 
 def _size(text: str) -> int:
-    if (size := parse_quantity(text.replace(" ", "").removesuffix("B"))) < MIB // 10:
-        raise InputError("--max-size takes a size with a unit, such as 500Mi or 2G.")
+    if (size := parse_quantity(text.replace(" ", "").removesuffix("B"))) < MIB:
+        raise InputError("--max-size takes 1Mi or more, with a unit, such as 500Mi or 2G.")
     return size
 
 
@@ -96,6 +96,7 @@ async def _record(
         end = await time_in(past, until)
         start = period_start(since, end)
         with _new_recording(file, caps) as writer:
+            warn(f"Copying {local_time(start)} to {local_time(end)} ({format_duration(end - start)}).")
             await _until_stopped(copy_period(past, writer, start, end, _show_progress))
             if writer.last_at is None:
                 raise GputopError(f"{past.where} has no data from {local_time(start)} to {local_time(end)}.")

@@ -34,6 +34,12 @@ def prometheus_of(monitor: Monitor) -> "Prometheus | None":
     return next((client for feed in monitor.feeds if (client := getattr(feed, "prometheus", None))), None)
 
 
+def past_may_be_elsewhere(monitor: Monitor) -> bool:
+    """Return whether the past is from a URL, and so perhaps about another cluster than the kubeconfig's."""
+    prometheus = prometheus_of(monitor)
+    return prometheus is not None and not prometheus.is_in_cluster
+
+
 def past_of(monitor: Monitor) -> Past | None:
     """Return the past of the monitor's fleet, or None if none of its feeds has one."""
     if isinstance(monitor, PastMonitor):

@@ -2,16 +2,17 @@
 
 import asyncio
 import math
+from statistics import median
 
 from msgspec.structs import replace
 
 from gputop.feeds.informer import unknown_verdict
 from gputop.feeds.node_views import NodeViews
 from gputop.feeds.prometheus.client import Prometheus
-from gputop.feeds.prometheus.feed import PrometheusFeed
+from gputop.feeds.prometheus.feed import EXPIRY_SECONDS, PrometheusFeed
 from gputop.feeds.prometheus.past_events import EventSearch
 from gputop.feeds.prometheus.past_objects import PastObjects, read_past_objects
-from gputop.feeds.prometheus.past_readings import read_last_seen, read_node_readings, read_scrape_interval
+from gputop.feeds.prometheus.past_readings import read_last_seen, read_node_readings, read_scrape_intervals
 from gputop.feeds.prometheus.query_groups import collect_warnings, gather_queries
 from gputop.feeds.prometheus.usage_history import Period, UsageHistory, read_usage
 from gputop.feeds.store import ReadingStore
@@ -28,7 +29,12 @@ from gputop.util.times import local_time
 
 MAX_LOOKUPS = 200
 """How many events get their pods. Each takes a query."""
-_LONGEST_SCRAPE_SECONDS = 60
+_LEAST_MAX_AGE_SECONDS = 10
+
+
+def _max_age(interval: float | None) -> float:
+    """Return the age beyond which a reading no longer stands for a time: two scrapes were missed."""
+    return min(max(2.5 * interval, _LEAST_MAX_AGE_SECONDS), EXPIRY_SECONDS) if interval else EXPIRY_SECONDS
 
 
 class PrometheusPast(Past):
@@ -49,7 +55,15 @@ class PrometheusPast(Past):
         return Span(None, now)
 
     async def reading_interval(self, at: float) -> float:
-        return await read_scrape_interval(self._prometheus, at) or await super().reading_interval(at)
+        intervals = await read_scrape_intervals(self._prometheus, at)
+        return median(intervals.values()) if intervals else await super().reading_interval(at)
+
+    async def _max_age_in(self, start: float, end: float) -> float:
+        """Return `_max_age` for the node that is scraped least often."""
+        intervals = await read_scrape_intervals(self._prometheus, end) or await read_scrape_intervals(
+            self._prometheus, start
+        )
+        return _max_age(max(intervals.values(), default=None))
 
     async def usage(self, period: Period) -> UsageHistory:
         return await read_usage(self._prometheus, period)
@@ -61,14 +75,21 @@ class PrometheusPast(Past):
         store, feed = self._store_at(at), PrometheusFeed(self._prometheus.stopped_at(at))
         await feed.read(store)
         self._check_one_cluster(feed.clusters)
-        objects = await read_past_objects(feed.prometheus, at)
+        intervals = await read_scrape_intervals(self._prometheus, at)
+        readings = [
+            _judged_stale(view, at, intervals.get(view.name)) for view in NodeViews(store).current(at)[0]
+        ]
+        # If no node was scraped, Prometheus was probably down, and the cluster exporter's series are as old.
+        was_down = all(view.stale for view in readings)
+        objects = await read_past_objects(
+            feed.prometheus, at, _max_age(max(intervals.values(), default=None) if was_down else None)
+        )
         try:
             alerts, alerts_error = await feed.alerts(store), ""
         except GputopError as error:
             alerts, alerts_error = None, f"The alerts of that time cannot be read. {error}"
         views = objects.nodes | {
-            view.name: _with_objects(view, objects.nodes.get(view.name))
-            for view in NodeViews(store).current(at)[0]
+            view.name: _with_objects(view, objects.nodes.get(view.name)) for view in readings
         }
         nodes, verdicts = list(views.values()), cluster_verdicts(store)
         if not objects.nodes:  # The cluster exporter's last verdicts are too old, if it has any.
@@ -108,7 +129,11 @@ class PrometheusPast(Past):
         return "" if objects.has_pods else "Restarts are unknown: the cluster exporter was an older one."
 
     async def readings(self, node: str, times: range) -> list[NodeSnapshot | None]:
-        return await read_node_readings(self._prometheus, node, times, self._slots) if times else []
+        if not times:
+            return []
+        max_age = await self._max_age_in(times[0], times[-1])
+        readings = await read_node_readings(self._prometheus, node, times, self._slots)
+        return [each if each and each.age_seconds <= max_age else None for each in readings]
 
     async def last_seen(self, name: str, before: float) -> list[Sighting]:
         found = await read_last_seen(self._prometheus, name, before)
@@ -124,7 +149,8 @@ class PrometheusPast(Past):
             sightings = sorted(await search.pressure_sightings(node), key=lambda sighting: -sighting[1])
             events[:MAX_LOOKUPS] = await gather_queries(*map(self._with_pods, events[:MAX_LOOKUPS]))
             spells = await gather_queries(*(self._pressure(*each) for each in sightings[:MAX_LOOKUPS]))
-        gaps = describe_gaps(coverage.times, start, end, 2 * max(coverage.step, _LONGEST_SCRAPE_SECONDS))
+        covered = (edge for step_end in coverage.times for edge in (step_end - coverage.step, step_end))
+        gaps = describe_gaps(covered, start, end, max(coverage.step, await self._max_age_in(start, end)))
         caveats = [f"{self.where} may have answered in part: {min(warnings)}"] if warnings else []
         if len(events) > MAX_LOOKUPS:
             caveats.append(
@@ -139,7 +165,7 @@ class PrometheusPast(Past):
 
     async def _view_at(self, node: str, at: int) -> tuple[NodeView, float | None]:
         """Return the node's last reading before `at`, and the time of that reading."""
-        [snapshot] = await self.readings(node, range(at, at + 1))
+        [snapshot] = await read_node_readings(self._prometheus, node, range(at, at + 1), self._slots)
         return NodeView(name=node, snapshot=snapshot), at - snapshot.age_seconds if snapshot else None
 
     async def _with_pods(self, event: FleetEvent) -> FleetEvent:
@@ -154,6 +180,12 @@ class PrometheusPast(Past):
             for gpu in view.gpus
             for event in pressure_events(node, gpu, read_at or at)
         ]
+
+
+def _judged_stale(view: NodeView, at: float, interval: float | None) -> NodeView:
+    """A live view must allow for any scrape interval. A past one knows it, and can be stricter."""
+    is_old = view.read_at is not None and at - view.read_at > _max_age(interval)
+    return replace(view, stale=True) if is_old else view
 
 
 def _with_objects(reading: NodeView, objects: NodeView | None) -> NodeView:

@@ -5,7 +5,14 @@ from collections.abc import Hashable, Iterable, Iterator
 from msgspec.structs import replace
 
 from gputop.model.fleet import EventKind, Fleet, FleetEvent, NodeView
-from gputop.model.fleet_events import alert_event, cordon_event, pressure_events, schedulable_event, with_pods
+from gputop.model.fleet_events import (
+    REMOVING_KINDS,
+    alert_event,
+    cordon_event,
+    pressure_events,
+    schedulable_event,
+    with_pods,
+)
 from gputop.model.k8s.cordon import cordon_record
 
 REPEAT_SECONDS = 600
@@ -14,6 +21,13 @@ _SAME_SECONDS = 15
 """Two sources may time one event this differently."""
 _UNATTRIBUTED_SECONDS = 120
 """How long after a cordon's Event a node's state may first show it."""
+_OPPOSITES = {
+    "Cordoned": "Uncordoned",
+    "Uncordoned": "Cordoned",
+    "Suspended": "Resumed",
+    "Resumed": "Suspended",
+}
+"""Two actions with their opposite between them are never one."""
 
 
 class EventTracker:
@@ -41,10 +55,9 @@ class EventTracker:
                     changes += [*self._pressure(view), *_cordons(earlier, view, fleet.now)]
 
         def placed(event: FleetEvent) -> FleetEvent:
-            # A fault, a kill or an eviction may have removed pods by the reading that follows it.
             view, read_at = self._readings.get(event.node, (None, None))
             is_later = read_at is None or read_at > (event.at or 0)
-            if is_later and event.kind in ("xid", "oom", "vram", "action"):
+            if is_later and event.kind in REMOVING_KINDS:
                 view, read_at = before.get(event.node, (view, read_at))
             return with_pods(event, view, read_at)
 
@@ -102,7 +115,22 @@ def merge_events(events: Iterable[FleetEvent]) -> list[FleetEvent]:
         else:
             places[key] = len(merged)
             merged.append(event)
-    return sorted(merged, key=lambda event: event.at or 0)
+            if event.kind == "action" and event.name in _OPPOSITES:
+                places.pop((event.kind, event.subject, _OPPOSITES[event.name], ""), None)
+    return list(_with_pods_of_their_xids(sorted(merged, key=lambda event: event.at or 0)))
+
+
+def _with_pods_of_their_xids(oldest_first: Iterable[FleetEvent]) -> Iterator[FleetEvent]:
+    """Give an XID's alert the pods of that XID. By the time that it fires, there may be others."""
+    last_xids: dict[str, FleetEvent] = {}
+    for event in oldest_first:
+        if event.kind == "xid":
+            last_xids[event.card] = event
+        xid = last_xids.get(event.card) if event.name.startswith("GputopXid") else None
+        if xid and (event.at or 0) - (xid.repeated_until or xid.at or 0) <= REPEAT_SECONDS:
+            yield replace(event, pods=xid.pods, pods_complete=xid.pods_complete)
+        else:
+            yield event
 
 
 def _folded(first: FleetEvent, later: FleetEvent) -> FleetEvent | None:

@@ -47,7 +47,7 @@ class ClusterRef(NamedTuple):
     def _with_flags(self, tool: re.Match[str]) -> str:
         flags = self._flags(tool[1])
         if tool[1] == "gputop" and (past := _PAST_COMMAND.match(tool.string, tool.end())):
-            has_time = "--at" in past[0]
+            has_time = "--at" in past[0].split()
             is_replay = any(flag == "--replay" for flag, _ in self.past_flags)
             flags += self.past_flags if has_time or self.at or is_replay or past[1] in _ALWAYS_PAST else ()
             flags += [("--at", self.at)] if self.at and not has_time else ()

@@ -24,6 +24,9 @@ SATURATED_SECONDS = 60
 """How long a GPU must stay saturated for that to be an event."""
 NEAR_SECONDS = 90
 """A reading within this time of an event tells who was there. Prometheus may scrape only once a minute."""
+REMOVING_KINDS = ("xid", "oom", "vram", "action")
+"""The events that may remove pods by the reading that follows them."""
+_LEAVING_SECONDS = 5
 
 _MOST_NAMED = 8
 _XID_KINDS = {
@@ -154,7 +157,8 @@ def with_pods(event: FleetEvent, view: NodeView | None, read_at: float | None) -
             if (is_near if started is None else started <= at) and (xid is None or xid.concerns(use.mig)):
                 pods.add(use.key)
     card = event.card or (own[0].uuid if len(own) == 1 else "")
-    return replace(event, card=card, pods=tuple(sorted(pods)), pods_complete=is_near)
+    may_have_left = event.kind in REMOVING_KINDS and read_at > at + _LEAVING_SECONDS
+    return replace(event, card=card, pods=tuple(sorted(pods)), pods_complete=is_near and not may_have_left)
 
 
 def _has(uses: Iterable[PodUse], key: str) -> bool:
@@ -180,5 +184,7 @@ def newest_first(events: Iterable[FleetEvent]) -> list[FleetEvent]:
 
 
 def concerns_namespace(event: FleetEvent, namespace: str | None) -> bool:
-    """False for an event about another namespace's pod. One about a node or a GPU concerns everyone."""
-    return not event.pod or namespace in (None, event.pod.partition("/")[0])
+    """Return whether an event is about a pod of the namespace, or a node or GPU that may have had one."""
+    if namespace is None or not (event.pod or event.pods_complete):
+        return True
+    return any(pod.startswith(f"{namespace}/") for pod in ([event.pod] if event.pod else event.pods))

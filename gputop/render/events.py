@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from gputop.model.fleet import FleetEvent
 from gputop.model.fleet_events import pods_phrase
 from gputop.render.table import Table
-from gputop.util.times import local_time
+from gputop.util.times import DAY_AND_TIME, local_time
 from gputop.util.units import DASH
 
 _ACRONYMS = ("xid", "oom", "vram")
@@ -16,7 +16,7 @@ def kind_name(event: FleetEvent) -> str:
 
 
 def event_time(at: float | None) -> str:
-    return local_time(at, "%b %d %H:%M:%S")
+    return local_time(at, DAY_AND_TIME)
 
 
 def event_text(event: FleetEvent) -> str:

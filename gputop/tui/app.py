@@ -146,7 +146,7 @@ class GputopApp(App[None]):
             return
         self._free_closed_dialogs()
         fleet = self.monitor.fleet()
-        self.travel.observe(fleet)
+        self.travel.timeline.observe(fleet)
         draw = partial(self._show_fleet, self.monitor, fleet)
         if len(self.fleet.nodes) > _LARGE_FLEET_NODES:
             self.set_timer(_INPUT_PAUSE_SECONDS, draw)
@@ -195,8 +195,8 @@ class GputopApp(App[None]):
             self.namespace,
             page.query_text,
             self.shown.ref,
-            self.travel.events,
-            self.travel.timeline_note,
+            self.travel.timeline.events,
+            self.travel.timeline.note,
         )
 
     def _draw(self) -> None:
@@ -343,6 +343,12 @@ class GputopApp(App[None]):
             notify_error(self, GputopError(PRESENT_ONLY))
         return not self.travel.is_past
 
+    def _has_arrived(self) -> bool:
+        """Return False on the way to the past. A dialog that opened then would be live, and could write."""
+        if is_on_the_way := self.travel.is_past and self.travel.moment is None:
+            self.notify("That time is still being read. Try again when it is shown.")
+        return not is_on_the_way
+
     def action_answer(self, kind: str) -> None:
         """Show the output of the command `kind`: `why`, `doctor`, `advise` or `report`."""
         from gputop.tui.advice.dialog import show
@@ -370,6 +376,8 @@ class GputopApp(App[None]):
     def _ask_why(self, target: ObjectRef | None, *, fix_at_once: bool = False) -> None:
         from gputop.tui.advice.dialog import show
 
+        if not self._has_arrived():
+            return
         if target is not None:
             show(self, self.shown, "why", target.title, None, target=target, fix_at_once=fix_at_once)
         elif isinstance(self.page.current_row, AlertRow):
@@ -381,7 +389,8 @@ class GputopApp(App[None]):
         """Show the `logs`, the `describe` output or the `yaml` of the object under the cursor."""
         from gputop.tui.inspect.launch import inspect
 
-        inspect(self, self.shown, kind, self.page.cursor_object())
+        if self._has_arrived():
+            inspect(self, self.shown, kind, self.page.cursor_object())
 
     def action_command_palette(self) -> None:
         commands = {command.title: command for command in self.get_system_commands(self.screen)}

@@ -25,7 +25,7 @@ def time_line(travel: TimeTravel, at: float, width: int) -> Line:
 
     marks = {
         cell_of(event.at): ("▲", "bad" if event.serious else "dim")
-        for event in sorted(travel.events, key=lambda event: event.serious)
+        for event in sorted(travel.timeline.events, key=lambda event: event.serious)
         if event.at and start <= event.at <= end
     }
     marks[cell_of(at)] = "█", "key"

@@ -6,11 +6,11 @@ from collections import deque
 from collections.abc import Awaitable, Callable
 from functools import cached_property
 
-from gputop.feeds.monitor import MAX_EVENTS, Monitor
+from gputop.feeds.monitor import Monitor
 from gputop.history.monitor import NO_PAST, PastMonitor, past_of
 from gputop.history.past import Past, Span
-from gputop.history.timeline import EventTracker, merge_events
 from gputop.model.fleet import Fleet, FleetEvent
+from gputop.tui.timeline_cache import TimelineCache
 from gputop.util.errors import GputopError
 from gputop.util.times import parse_time
 
@@ -20,8 +20,6 @@ _SCRUBS_PER_SPAN = 20
 """A short recording is scrubbed in this many jumps."""
 _PLAY_SECONDS = 0.5
 """How long each step is shown."""
-_TIMELINE_SECONDS = 60
-"""How often newer events are read from the past."""
 
 _Move = Callable[[float], Awaitable[float]]
 """Returns the time to go to, from the time that is shown."""
@@ -41,10 +39,7 @@ class TimeTravel:
         self.playing = False
         self.window = Span(None, 0)
         """The period of the timeline and of the bar."""
-        self.events: list[FleetEvent] = []
-        """Oldest first."""
-        self.timeline_note = ""
-        """What the timeline may lack."""
+        self.timeline = TimelineCache(live.clock)
         self._span = Span(None, 0)
         self._step = 0
         self._moves: deque[_Move] = deque()
@@ -52,11 +47,6 @@ class TimeTravel:
         self._trips = 0
         """Counts the returns to the present, so that a moment that was on its way is dropped."""
         self._woken = asyncio.Event()
-        self._tracker = EventTracker()
-        self._seen: list[FleetEvent] = []
-        self._stored: list[FleetEvent] = []
-        self._stored_for: Span | None = None
-        self._timeline_due = -math.inf
         self._timeline_lock = asyncio.Lock()
 
     @cached_property
@@ -67,12 +57,6 @@ class TimeTravel:
     def is_past(self) -> bool:
         """True also on the way to the past, so that a key that follows at once cannot write."""
         return bool(self.moment or self._moves or self._is_moving or not self.has_present)
-
-    def observe(self, present: Fleet) -> None:
-        """Add the events of the present to the timeline."""
-        if not present.loading and (new := self._tracker.observe(present)):
-            self._seen = merge_events([*self._seen, *new])[-MAX_EVENTS:]
-            self.events = merge_events([*self._stored, *self._seen])
 
     def go_to(self, at: float) -> None:
         self._queue(lambda _: _returning(at))
@@ -101,7 +85,9 @@ class TimeTravel:
         async def move(at: float) -> float:
             await self.read_timeline()
             times = (
-                self._first_showing(event) for event in self.events if event.at and node in ("", event.node)
+                self._first_showing(event)
+                for event in self.timeline.events
+                if event.at and node in ("", event.node)
             )
             if beyond := [each for each in times if (each - at) * direction > 0]:
                 return min(beyond, key=lambda each: abs(each - at))
@@ -139,9 +125,8 @@ class TimeTravel:
         """Return a time by which a reading has shown the event."""
         if event.at is None:
             raise GputopError("The time of that event is unknown.")
-        return min(
-            max(math.ceil(event.at) + self._step, self._span.start or 0), self._span.end - self.has_present
-        )
+        last_past_time = self._span.end - 1 if self.has_present else self._span.end
+        return min(max(math.ceil(event.at) + self._step, self._span.start or 0), last_past_time)
 
     def _queue(self, move: _Move) -> None:
         if self._past is None:
@@ -194,35 +179,22 @@ class TimeTravel:
         return Span(end - (days_back + 1) * _DAY, end - days_back * _DAY)
 
     async def read_timeline(self) -> None:
-        """Read the events of the window from the past. Once they are read, only newer ones are added."""
+        """Bring the timeline up to date for the window around the time that is shown."""
         if self._past is None:
-            self.timeline_note = "Earlier events need --prometheus."
+            self.timeline.note = "Earlier events need --prometheus."
             return
         async with self._timeline_lock:
-            now = self._live.clock.monotonic()
-            is_read = self._stored_for is not None and abs(self._stored_for.end - self.window.end) < _DAY / 2
-            if now < self._timeline_due and (is_read or self._stored_for is None):
+            if not self.timeline.is_due(self.window.end):
                 return
             try:
-                await self._read_events(self._past, self._stored_for if is_read else None)
+                self._span = await self._past.span()
+                self.window = self._window_around(self.moment.clock.time() if self.moment else self._span.end)
+                # A recording also tells of kills and XIDs from before its start.
+                start = (self.window.start or 0) - (0 if self.has_present else _DAY)
+                await self.timeline.read(self._past, start, self.window.end)
             except GputopError as error:
-                self._stored_for, self.timeline_note = None, f"Earlier events cannot be read. {error}"
-            self._timeline_due = self._live.clock.monotonic() + _TIMELINE_SECONDS
-        self.events = merge_events([*self._stored, *self._seen])
+                self.timeline.fail(error)
         self._show()
-
-    async def _read_events(self, past: Past, read: Span | None) -> None:
-        self._span = await past.span()
-        self.window = self._window_around(self.moment.clock.time() if self.moment else self._span.end)
-        start, end = self.window
-        if read is None:
-            # A recording also tells of kills and XIDs from before its start.
-            timeline = await past.events((start or 0) - (0 if self.has_present else _DAY), end)
-            self._stored, self.timeline_note = list(timeline.events), " ".join(timeline.caveats)
-        elif end > read.end:
-            newer = await past.events(read.end - _TIMELINE_SECONDS, end)
-            self._stored = merge_events([*self._stored, *newer.events])
-        self._stored_for = Span(start, end)
 
 
 async def _returning(at: float) -> float:

@@ -11,6 +11,9 @@ from gputop.util.units import DASH, parse_duration
 _EARLIEST = datetime(2000, 1, 1, tzinfo=UTC).timestamp()
 _CLOCK_SKEW_SECONDS = 60
 _TIME_OF_DAY = re.compile(r"\d{1,2}:\d\d.*", re.ASCII)
+DAY_AND_TIME = "%b %d %H:%M:%S"
+"""How a timeline prints a time, on this machine's clock."""
+_DAY_AND_TIME = re.compile(r"[A-Za-z]{3} \d{1,2} \d\d:\d\d:\d\d", re.ASCII)
 _UNIX_TIME = re.compile(r"\d{10}(\.\d*)?", re.ASCII)
 
 
@@ -29,7 +32,10 @@ def parse_time(text: str, now: float) -> float:
     if at < _EARLIEST:
         raise InputError(f"{excerpt(text)} is not in the recent past.")
     if at > now + _CLOCK_SKEW_SECONDS:
-        raise InputError(f"{excerpt(text)} is after {local_time(now)}, the latest time that can be shown.")
+        raise InputError(
+            f"{excerpt(text)} is read as {local_time(at)}. That is after {local_time(now)}, the latest time "
+            "that can be shown."
+        )
     return at
 
 
@@ -45,12 +51,18 @@ def _read(text: str, now: float) -> float:
         return at if at <= now else datetime.combine(today - timedelta(1), of_day).timestamp()
     if re.fullmatch(r"-?\d[\w. ]*[smhdw]( ago)?", text):
         return now - parse_duration(text.removeprefix("-").removesuffix(" ago").replace(" ", ""))
+    if _DAY_AND_TIME.fullmatch(text):
+        year = datetime.fromtimestamp(now, UTC).astimezone().year
+        when = datetime.strptime(f"{year} {text}", f"%Y {DAY_AND_TIME}")  # noqa: DTZ007 (it is local)
+        return (when if when.timestamp() <= now else when.replace(year=year - 1)).timestamp()
     rest, _, zone = text.upper().rpartition(" ")
     if zone.isalpha() and zone != "Z":  # As `local_time` prints it.
         when = datetime.fromisoformat(rest)
-        if zone != "UTC" and zone != when.astimezone().tzname():
+        # When summer time ends, an hour comes twice, and the zone tells which.
+        readings = when.replace(tzinfo=UTC), when.astimezone(), when.replace(fold=1).astimezone()
+        if (in_zone := next((each for each in readings if each.tzname() == zone), None)) is None:
             raise ValueError(zone)
-        return (when.replace(tzinfo=UTC) if zone == "UTC" else when).timestamp()
+        return in_zone.timestamp()
     when = datetime.fromisoformat(text.upper())
     return (when if when.tzinfo else when.replace(tzinfo=UTC)).timestamp()
 

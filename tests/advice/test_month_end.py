@@ -71,6 +71,44 @@ def store(tmp_path_factory):
         yield "--prometheus", server.url
 
 
+def test_advise_counts_a_pod_that_waited_and_then_ran_once_and_a_gone_job_with_its_slices(tmp_path):
+    skip_if_quick("Prometheus")
+    rows, length = {}, 6 * 3600
+    start = int(time.time()) - length
+
+    def at(seconds):
+        for name, model, waiter, slices in (("roomy", "A10", "late", 1), ("full", "L4", "job", 8)):
+            gpu = f'node="{name}",gpu="0",uuid="GPU-{name}"'
+            pods = ["a", "b", "c", *(["late"] if name == "roomy" and seconds > 1360 else [])]
+            yield "node_exporter_info", f'node="{name}"', 1
+            yield "gpu_info", f'{gpu},model="NVIDIA {model}",sharing="time-slicing"', 1
+            yield "gpu_up", gpu, 1
+            yield "gpu_memory_total_bytes", gpu, 23 * GIB
+            yield "gpu_sessions", gpu, len(pods)
+            for state, count in {
+                "active": len(pods),
+                "idle": 0,
+                "free": 4 - len(pods),
+                "unhealthy": 0,
+            }.items():
+                yield "gpu_slices", f'{gpu},state="{state}"', count
+            for pod in pods:
+                yield "pod_gpu_slices", f'{gpu},namespace="{name}",pod="{pod}"', 1
+                yield "pod_gpu_memory_used_bytes", f'{gpu},namespace="{name}",pod="{pod}"', GIB
+            if 1300 < seconds <= 1360:
+                named = f'namespace="{name}",pod="{waiter}"'
+                yield "pod_waiting_seconds", named, seconds - 1300
+                yield "pod_requested_slices", f'{named},phase="Unscheduled"', slices
+
+    for seconds in range(0, int(time.time()) - start - 5, 20):
+        for name, labels, value in at(seconds):
+            rows.setdefault(name, []).append(f"gputop_{name}{{{labels}}} {value} {start + seconds}\n")
+    with loaded_prometheus(tmp_path, [row for each in rows.values() for row in each]) as server:
+        models = answer("advise", "--prometheus", server.url)["models"]
+    counts = [(each["peak_slices"], each["change"]) for model in models for each in model["gpu_counts"]]
+    assert counts == [(4, 0), (11, 2)]
+
+
 def test_every_period_that_holds_the_data_has_the_same_totals(store):
     until = "--until", int(time.time())
     reports = [
@@ -115,4 +153,6 @@ def test_advise_adds_gpus_for_the_waits_retires_the_unused_and_ignores_the_leake
     assert (added["change"], added["peak_slices"], added["pending_seconds"]) == (2, 9, approx(600, abs=10))
     assert (retired["change"], retired["change_without_idle"]) == (-1, -2)
     assert retired["idle_slice_seconds"] == approx(2 * LENGTH, rel=0.1)
-    assert "add 2" in invoke("advise", *store).stdout
+    assert (desk["session"]["pods"], desk["session"]["pod_seconds"]) == (3, approx(3 * LENGTH, rel=0.1))
+    printed = invoke("advise", *store).stdout
+    assert ("add 2" in printed, "Check again before you retire" in printed) == (True, True)

@@ -2,7 +2,9 @@ import re
 
 from msgspec.structs import replace
 
+from gputop.model.cluster_ref import ClusterRef
 from gputop.model.fleet_events import action_event
+from gputop.util.times import local_time
 from tests.advice.objects import answer, invoke
 from tests.history.moments import START, moment, record, view
 
@@ -59,3 +61,25 @@ def test_many_pods_share_one_layer_and_outside_text_stays_text(tmp_path):
     ]
     assert (page.isascii(), page.count("<polygon"), page.count("<svg")) == (True, 9, 1)
     assert not re.search(r"<script|<link|<img|<b>|href=|url\(", page)
+
+
+def test_a_gpu_that_was_full_before_the_period_is_listed_and_a_pod_that_came_later_suffers(tmp_path):
+    def at(seconds):
+        pods = {"hog": 22, "desk": 1} | ({"late": 0.1} if seconds >= 500 else {})
+        return moment(START + seconds, view("a", START + seconds, pods, nearly_full_seconds=seconds + 1))
+
+    flags = "--at", START + 500, "--before", "1m"
+    incident = answer(*incident_of(tmp_path, map(at, range(0, 600, 10)), *flags))
+    assert [(event["kind"], event["at"]) for event in incident["events"]] == [("full", START - 1)]
+    harms = {harm["pod"]: harm["at"] - START for harm in incident["suffered"]}
+    assert (harms["ns/desk"], harms["ns/late"]) == (440, 500)
+
+
+def test_a_time_before_the_recording_is_told_when_it_starts(tmp_path):
+    moments = [moment(START + n, view("a", START + n, {"desk": 1})) for n in range(3)]
+    gaps = answer(*incident_of(tmp_path, moments, "--at", START - 600))["gaps"]
+    assert f"The data starts at {local_time(START)}." in gaps
+
+
+def test_a_printed_command_keeps_its_time_whatever_the_pod_is_called():
+    assert ClusterRef(at="03:12").command("gputop why ml/llm--attn") == "gputop --at 03:12 why ml/llm--attn"

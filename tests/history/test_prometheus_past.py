@@ -5,6 +5,7 @@ new from minute 25. There is an XID at minute 10, the GPU is full for one scrape
 cordons the node at minute 30.
 """
 
+import json
 import shlex
 import time
 from contextlib import suppress
@@ -101,6 +102,23 @@ def test_a_gap_is_stale_or_empty_and_never_the_moment_before_it(store):
         assert (stale["stale"], stale["gpus"], stale["schedulable"]) == (True, [], None)
 
 
+def test_a_short_outage_is_stale_once_two_scrapes_are_missed(store):
+    assert not node_at(store, 40.9)[1]["stale"]
+    with suppress(GputopError):  # VictoriaMetrics looks back less far.
+        _, stale = node_at(store, 41.5)
+        assert (stale["stale"], stale["schedulable"]) == (True, None)
+    incident = answer("incident", "a", *store, "--at", minute(40), "--before", "3m", "--after", "3m")
+    drawn = [at for at, total in zip(incident["times"], incident["charts"][0]["total"], strict=True) if total]
+    assert minute(40) <= max(drawn) <= minute(41.25)
+
+
+def test_a_node_that_went_during_the_period_is_known_and_a_mistyped_one_is_not(store):
+    period = "--since", minute(55), "--at", minute(80)
+    assert answer("events", "a", *store, *period)["events"] == []
+    with pytest.raises(GputopError, match="There is no node 'b'"):
+        answer("events", "b", *store, *period)
+
+
 def test_events_have_the_pods_of_their_own_time_however_long_the_period(store):
     for since in ("1h", "30d"):
         listed = answer("events", *store, "--at", minute(60), "--since", since)
@@ -123,3 +141,17 @@ def test_the_incident_names_the_gap_and_a_gone_pod_is_found(store):
     with pytest.raises(GputopError, match="was gone by then") as gone:
         invoke("why", "old", *store, "--at", minute(35))
     assert "ns/old runs on a" in invoke(*shlex.split(str(gone.value).split("`")[1])[1:]).stdout
+
+
+def test_a_url_may_be_about_another_cluster_so_the_kubeconfigs_is_not_asked(store, tmp_path):
+    with serve(lambda _: {"items": []}) as cluster:
+        kubeconfig = {
+            "current-context": "staging",
+            "contexts": [{"name": "staging", "context": {"cluster": "c"}}],
+            "clusters": [{"name": "c", "cluster": {"server": cluster.url}}],
+        }
+        (tmp_path / "config").write_text(json.dumps(kubeconfig))
+        flags = *store, "--at", minute(30), "--kubeconfig", tmp_path / "config"
+        assert answer("incident", "a", *flags)["context"] == ""
+        assert answer("events", *flags)["events"]
+    assert cluster.requests == []

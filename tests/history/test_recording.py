@@ -1,4 +1,5 @@
 import hashlib
+import json
 import random
 import re
 import resource
@@ -11,6 +12,7 @@ import sys
 from contextlib import closing
 from pathlib import Path
 
+import msgspec
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -25,6 +27,7 @@ from tests.history.moments import START, ask, moment, record, sizes, view
 from tests.history.views import differences, unpacked
 from tests.lab.exporter import BIN, run
 from tests.lab.in_process import run_here
+from tests.lab.mock import serve
 from tests.lab.processes import Process, free_port, wait_for
 from tests.lab.tools import repeats
 
@@ -47,6 +50,15 @@ def test_each_moment_comes_back_as_it_was_across_segments_and_departures(tmp_pat
     assert ask(file, "last_seen", "job", START + 500) == [("ns/job", START + 90)]
     readings = ask(file, "readings", "b", range(START + 40, START + 110, 10))
     assert [each is not None for each in readings] == [False, *[True] * 5, False]
+
+
+def test_numbers_stay_with_their_keys_when_a_store_lists_them_in_another_order(tmp_path):
+    states = {"active": 3, "free": 1}, {"free": 2, "active": 5}
+    file = record(
+        tmp_path / "r",
+        [moment(START + n, view("a", START + n, {"desk": 1}, slices=each)) for n, each in enumerate(states)],
+    )
+    assert tuple(ask(file, "fleet_at", START + n).nodes[0].gpus[0].slices for n in (0, 1)) == states
 
 
 def test_a_pause_is_a_gap_and_not_the_moment_before_it(tmp_path):
@@ -98,9 +110,7 @@ def test_the_demo_replays_as_it_was_and_stays_marked_as_simulated(tmp_path):
     assert "PAST: " in replayed.stdout
     assert "DEMO (simulated data)" in replayed.stdout
     found = differences(answer("status", "--replay", file), answer("status", "--demo"))
-    moving = re.compile(
-        r"_ratio|_bytes|_watts|_celsius|_seconds|fps|_seen|throttles|/at$|/notes/|/offenders/"
-    )
+    moving = re.compile(r"_ratio|_bytes|_watts|_celsius|_seconds|fps|_seen|throttles|/at$|/notes/|/targets/")
     assert {path: pair for path, pair in found.items() if not moving.search(path)} == {}
     assert answer("events", "--replay", file)["demo"]
     assert answer("why", "lab/notebook-new", "--replay", file)["changes"][0]["kind"] == "rename"
@@ -173,6 +183,28 @@ def test_it_never_overwrites_a_file(tmp_path, existing):
         invoke("record", tmp_path / "r", "--demo", "--for", "1s")
     assert sorted(tmp_path.iterdir()) == before
     assert existing == "link" or (tmp_path / existing).read_text() == "mine"
+
+
+def test_it_does_not_hold_what_a_credential_plugin_printed(tmp_path):
+    plugin = {
+        "apiVersion": "client.authentication.k8s.io/v1",
+        "command": "sh",
+        "args": ["-c", "echo bad login for hunter2 >&2; exit 1"],
+        "interactiveMode": "Never",
+    }
+    kubeconfig = {
+        "current-context": "c",
+        "contexts": [{"name": "c", "context": {"cluster": "c", "user": "u"}}],
+        "clusters": [{"name": "c", "cluster": {"server": f"https://127.0.0.1:{free_port()}"}}],
+        "users": [{"name": "u", "user": {"exec": plugin}}],
+    }
+    (tmp_path / "config").write_text(json.dumps(kubeconfig))
+    snapshot = msgspec.json.encode(view("a", START, {"desk": 1}).snapshot)
+    with serve(lambda _: snapshot) as exporter:
+        flags = "--kubeconfig", tmp_path / "config", "--exporter", exporter.url
+        assert "hunter2" in run("gputop", "record", tmp_path / "r", "--for", "1s", *flags).stderr
+    assert "failed with exit code 1." in " ".join(answer("status", "--replay", tmp_path / "r")["notices"])
+    assert "hunter2" not in str(unpacked(tmp_path / "r"))
 
 
 def test_a_recording_that_gets_no_reading_leaves_no_file(tmp_path):
@@ -278,12 +310,21 @@ def changed(tmp_path, statement):
         ("UPDATE parts SET data = 'text'", "is damaged"),
         ("UPDATE parts SET base = id - 1", "is damaged"),
         ("UPDATE frames SET valid_seconds = NULL", "is damaged"),
+        ("UPDATE frames SET at = at * 1e200", "is damaged"),
     ],
 )
 def test_a_newer_or_damaged_file_gets_one_line(tmp_path, statement, expected):
     done = run_here("gputop", "status", "--replay", changed(tmp_path, statement))
     assert (done.returncode, done.stdout, len(done.stderr.splitlines())) == (1, "", 1)
     assert expected in done.stderr
+
+
+def test_a_damaged_list_of_tables_gets_one_line(tmp_path):
+    (tmp_path / "r").write_bytes(
+        VERSION_1.read_bytes().replace(b"CREATE TABLE parts", b"CREATE \xffABLE parts")
+    )
+    with pytest.raises(GputopError, match="is damaged"):
+        answer("status", "--replay", tmp_path / "r")
 
 
 @pytest.mark.parametrize("seed", repeats(range(12)))

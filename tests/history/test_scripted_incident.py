@@ -182,8 +182,8 @@ def check_events(source):
         for each in events
         if each["kind"] != "alert"
     }
-    # No Event tells when kubectl uncordoned it, and the Pending pod came at once.
-    assert set(found.pop(("action", "gpu-1", "Uncordoned", None))) - {"ml/late"} == {
+    # No Event tells when kubectl uncordoned it. The leaker had just left, and the Pending pod came at once.
+    assert set(found.pop(("action", "gpu-1", "Uncordoned", None))) - {"ml/late", "ml/leaker"} == {
         "lab/notebook",
         "vdi/desk-0",
     }

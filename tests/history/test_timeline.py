@@ -2,7 +2,15 @@ from msgspec.structs import replace
 
 from gputop.history.timeline import EventTracker, merge_events, select_events
 from gputop.model.alert_texts import build_alert
-from gputop.model.fleet_events import action_event, kill_event, pods_phrase, schedulable_event, xid_events
+from gputop.model.fleet import FleetEvent
+from gputop.model.fleet_events import (
+    action_event,
+    concerns_namespace,
+    kill_event,
+    pods_phrase,
+    schedulable_event,
+    xid_events,
+)
 from gputop.model.readings import Xid
 from gputop.model.snapshot import OomKill
 from tests.history.moments import START, moment, view
@@ -112,3 +120,30 @@ def test_a_repeated_xid_is_listed_again_if_other_pods_were_there():
         (("ns/a",), START + 100),
         (("ns/b",), None),
     ]
+
+
+def test_a_cordon_soon_after_an_uncordon_is_listed():
+    states = {0: False, 5: True, 35: False, 65: True}
+    seen = observed(*(moment(START + n, view("a", START + n, BOTH, cordoned=on)) for n, on in states.items()))
+    assert [event.name for event in merge_events(seen)] == ["Cordoned", "Uncordoned", "Cordoned"]
+
+
+def test_an_xids_alert_names_the_pods_of_the_xid():
+    xid = FleetEvent(
+        at=START, kind="xid", subject="a", message="", card="GPU-a", pods=("ns/crashed",), pods_complete=True
+    )
+    alert = replace(xid, at=START + 20, kind="alert", name="GputopXidApplication", pods=("ns/innocent",))
+    assert [event.pods for event in merge_events([alert, xid])] == [("ns/crashed",)] * 2
+
+
+def test_a_reading_from_after_a_drain_does_not_say_that_the_node_was_empty():
+    drained = action_event(START, "Drained", "a", "a", "Drained of 3 pods, by ann")
+    [event] = observed(moment(START + 30, view("a", START + 30, {}), events=(drained,)))
+    assert pods_phrase(event) == "unknown"
+
+
+def test_a_namespace_has_the_events_of_the_nodes_that_may_have_had_its_pods():
+    unknown = action_event(START, "Cordoned", "a", "a", "Cordoned")
+    known = replace(unknown, pods=("ml/train",), pods_complete=True)
+    assert [concerns_namespace(each, "vdi") for each in (unknown, known)] == [True, False]
+    assert concerns_namespace(known, "ml")

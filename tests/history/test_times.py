@@ -1,5 +1,6 @@
 import pytest
 
+from gputop.render.events import event_time
 from gputop.util.errors import InputError
 from gputop.util.times import local_time, parse_time, stamp
 
@@ -38,7 +39,7 @@ def test_a_time_is_read_as_people_type_it(zone, text, expected):
 @pytest.mark.parametrize("at", [NOW - 86400, NOW - 60])
 def test_a_time_that_gputop_prints_can_be_typed_back(zone, name, at):
     zone(name)
-    assert parse_time(local_time(at), NOW) == at
+    assert parse_time(local_time(at), NOW) == parse_time(event_time(at), NOW) == at
 
 
 @pytest.mark.parametrize(
@@ -57,3 +58,10 @@ def test_a_bad_time_names_the_cause(zone, text, expected):
     zone(BERLIN)
     with pytest.raises(InputError, match=expected):
         parse_time(text, NOW)
+
+
+@pytest.mark.parametrize("at", [1_761_438_600, 1_761_442_200])
+def test_the_hour_that_comes_twice_can_be_typed_back(zone, at):
+    zone(BERLIN)
+    assert "2025-10-26 02:30:00" in local_time(at)
+    assert parse_time(local_time(at), NOW) == at

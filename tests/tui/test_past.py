@@ -82,6 +82,13 @@ async def test_the_past_takes_no_write_even_from_a_key_that_follows_at_once():
         await user.sees("Cordon")
 
 
+async def test_no_dialog_of_the_present_opens_on_the_way_to_the_past():
+    async with screen(demo=True) as user:
+        send_keys(user.app, "left_curly_bracket", "w", "d")
+        await user.sees("PAST")
+        assert not [each for each in user.app.screen_stack[1:] if each._monitor is user.app.monitor]
+
+
 async def test_a_moment_that_cannot_be_read_is_empty_and_one_on_its_way_is_dropped(recording, monkeypatch):
     async with screen(replay=recording) as user:
 

@@ -99,12 +99,17 @@ async def ask_advice(monitor: Monitor, fleet: Fleet, question: CapacityQuery) ->
     past: list[SessionUsage] = []
     demand, notes = NO_DEMAND, []
     if prometheus := prometheus_of(monitor):
-        from gputop.feeds.prometheus.demand import read_demand  # Its client is slow to import.
+        # Its client is slow to import.
+        from gputop.feeds.prometheus.demand import read_demand
+        from gputop.feeds.prometheus.usage_history import Period, period_with_data
 
         try:
             with collect_warnings() as warnings:
-                past = await past_sessions(prometheus, question.seconds)
-                demand = await read_demand(prometheus, fleet.now, question.seconds)
+                period = await period_with_data(prometheus, Period.ending(fleet.now, question.seconds))
+                past = await past_sessions(
+                    prometheus, min(max(fleet.now - period.start, 1), question.seconds)
+                )
+                demand = await read_demand(prometheus, period)
             if warnings:
                 notes.append(f"The usage history may be partial, and lack some sessions: {min(warnings)}")
         except GputopError as error:
@@ -165,7 +170,7 @@ def advise(
             if group[0] == model
         )
         capacities.append(replace(_model_capacity(model, size, headrooms, replicas), gpu_counts=gpu_counts))
-    if elsewhere := sorted({each.wait.pod for each in waits.get(None, ())}):
+    if elsewhere := sorted({wait.pod for wait in waits.get(None, ())}):
         notes.append(f"Some pods waited, but not for these GPUs as far as is known: {name_list(elsewhere)}.")
     if unused_models:
         notes.append(

@@ -2,9 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from itertools import accumulate
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
 
 from gputop.advice.capacity.replicas import ReplicaAdvice
 from gputop.model.base import Record
@@ -13,6 +11,8 @@ from gputop.model.fleet import NodeView
 from gputop.model.pools import pool_of
 
 _SIZE_LIMITS = ("VRAM", "encoder", "NVENC cap")
+_END_ERROR_SECONDS = 2
+"""Waits that were last seen in the same scrape may end this far apart."""
 
 
 class GpuCountAdvice(Record, frozen=True, kw_only=True):
@@ -36,13 +36,6 @@ class GpuCountAdvice(Record, frozen=True, kw_only=True):
     """How much history this is based on; 0 for a single reading."""
 
 
-class PodWait(NamedTuple):
-    """A wait, with the slices that the pod asked for."""
-
-    wait: Wait
-    slices: int
-
-
 def pools_of(views: Sequence[NodeView]) -> dict[str, list[NodeView]]:
     """Group the nodes whose GPUs and slices can be counted. A pod can seldom change its pool."""
     pools: dict[str, list[NodeView]] = defaultdict(list)
@@ -57,7 +50,7 @@ def _gpus_on(view: NodeView) -> int:
 
 
 def advise_gpu_count(
-    views: Sequence[NodeView], replicas: ReplicaAdvice, demand: Demand, waits: Sequence[PodWait], now: float
+    views: Sequence[NodeView], replicas: ReplicaAdvice, demand: Demand, waits: Sequence[Wait], now: float
 ) -> GpuCountAdvice:
     """`views` is one of the groups of `pools_of`."""
     slices = [view.slices for view in views if view.slices]
@@ -66,41 +59,45 @@ def advise_gpu_count(
     per_gpu = min(
         [replicas_now, *(replicas.limits[name] for name in _SIZE_LIMITS if name in replicas.limits)]
     )
-    past = _summed(views, demand)
-    present = _present(views, sum(each.used or 0 for each in slices))
+    past = _summed(views, demand.nodes)
+    moments = {
+        **_summed(views, demand.at_waits),
+        now: _present(views, sum(each.used or 0 for each in slices)),
+    }
+    # A pod that waited and then ran is in a step's peak, so waits are added only at exact moments.
     loads = [
-        *((load, _most_waiting(waits, end - demand.step_seconds, end)) for end, load in past.items()),
-        (present, _most_waiting(waits, now, now)),
+        *((load, 0) for load in past.values()),
+        *((load, _waiting_at(waits, at)) for at, load in moments.items()),
     ]
 
-    def change(held: str) -> int:
-        short = max(getattr(load, held) + waiting - capacity if waiting else 0 for load, waiting in loads)
+    def change(wanted: Callable[[NodeDemand], float], *, may_retire: bool) -> int:
+        short = max(wanted(load) + waiting - capacity if waiting else 0 for load, waiting in loads)
         if short > 0:
             return math.ceil(short / per_gpu)
-        if not past or (waits and held == "held_slices"):
+        if not (past and may_retire):
             return 0
-        needed = max(
-            max((getattr(load, held) + waiting) / per_gpu, load.busy_gpus) for load, waiting in loads
-        )
+        needed = max(max((wanted(load) + waiting) / per_gpu, load.busy_gpus) for load, waiting in loads)
         return min(math.ceil(round(needed, 6)) - gpus, 0)
 
     return GpuCountAdvice(
         pool=pool_of(views[0].labels),
         gpus=gpus,
-        change=change("held_slices"),
-        change_without_idle=change("needed_slices"),
+        change=change(lambda load: load.held_slices, may_retire=not waits),
+        change_without_idle=change(lambda load: load.needed_slices, may_retire=True),
         slices_per_gpu=round(per_gpu, 2),
         peak_slices=round(max(load.held_slices + waiting for load, waiting in loads)),
-        pending_seconds=round(sum(wait.end - wait.start for wait, _ in waits)),
+        pending_seconds=round(sum(wait.end - wait.start for wait in waits)),
         idle_slice_seconds=round(sum(load.idle_slices for load in past.values()) * demand.step_seconds),
         seen_seconds=len(past) * demand.step_seconds,
     )
 
 
-def _summed(views: Sequence[NodeView], demand: Demand) -> Mapping[int, NodeDemand]:
-    steps: dict[int, list[NodeDemand]] = defaultdict(list)
+def _summed(
+    views: Sequence[NodeView], by_node: Mapping[str, Mapping[float, NodeDemand]]
+) -> Mapping[float, NodeDemand]:
+    steps: dict[float, list[NodeDemand]] = defaultdict(list)
     for view in views:
-        for end, load in demand.nodes.get(view.name, {}).items():
+        for end, load in by_node.get(view.name, {}).items():
             steps[end].append(load)
     return {end: NodeDemand(*map(sum, zip(*loads, strict=True))) for end, loads in steps.items()}
 
@@ -111,11 +108,5 @@ def _present(views: Sequence[NodeView], held: int) -> NodeDemand:
     return NodeDemand(held, held - idle, idle, sum(gpu.utilization_ratio or 0 for gpu in gpus))
 
 
-def _most_waiting(waits: Sequence[PodWait], start: float, end: float) -> int:
-    """Return the most slices that were waited for at one time within a step."""
-    within = [each for each in waits if each.wait.start <= end and each.wait.end >= start]
-    edges = [
-        *((wait.start, 0, slices) for wait, slices in within),
-        *((wait.end, 1, -slices) for wait, slices in within),
-    ]
-    return max(accumulate(change for _, _, change in sorted(edges)), default=0)
+def _waiting_at(waits: Sequence[Wait], at: float) -> int:
+    return sum(wait.slices for wait in waits if wait.start <= at <= wait.end + _END_ERROR_SECONDS)

@@ -9,6 +9,8 @@ from gputop.render.table import Table
 from gputop.util.text import name_list, plural
 from gputop.util.units import DASH, format_bytes, format_count, format_duration, percent
 
+_DAY = 86400
+
 
 def headline(advice: CapacityAdvice) -> str:
     """Summarise the advice: the free slices, how many more sessions fit, and the effect of a node failure."""
@@ -104,6 +106,13 @@ def _show_gpu_counts(capacities: Sequence[ModelCapacity]) -> Iterator[Block]:
     if waited := [model for model, count in counts if count.pending_seconds and not count.change]:
         models = name_list(dict.fromkeys(waited), 10)
         yield Paragraph(f"For {models}, today's slices would have held the pods that waited.")
+    if any(
+        min(count.change, count.change_without_idle) < 0 and count.seen_seconds < _DAY for _, count in counts
+    ):
+        yield Paragraph(
+            "Under a day of history may miss the busiest time. Check again before you retire a GPU.",
+            Severity.WARNING,
+        )
 
 
 def show_advice(advice: CapacityAdvice) -> Iterator[Block]:

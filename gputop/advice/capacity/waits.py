@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from gputop.advice.capacity.gpu_count import PodWait
 from gputop.feeds.prometheus.session_usage import SessionUsage
 from gputop.model.demand import Wait
 from gputop.model.fleet import Fleet, NodeView
@@ -29,7 +28,7 @@ def waits_by_group(
     groups: Mapping[Group, Sequence[NodeView]],
     past: Sequence[Wait],
     sessions: Sequence[SessionUsage],
-) -> dict[Group | None, list[PodWait]]:
+) -> dict[Group | None, list[Wait]]:
     """Divide the waits that missed the scheduling target among groups of nodes, or else under None.
 
     A pod counts where it later ran or, while it is Pending, for the first group that it may run on. One that
@@ -43,6 +42,8 @@ def waits_by_group(
     for session in sessions:
         last_ran_on[f"{session.namespace}/{session.pod}"] = group_of_gpu.get(session.uuid)
         ran_on[session.namespace].add(group_of_gpu.get(session.uuid))
+    for group, views in groups.items():
+        last_ran_on |= {pod.key: group for view in views for pod in view.gpu_pods}
     everywhere: set[Group | None] = {
         *groups,
         *([None] if sum(map(len, groups.values())) < len(fleet.nodes) else []),
@@ -66,9 +67,9 @@ def waits_by_group(
         if not pod.gated
     }
     earlier = (wait for wait in past if wait.pod not in current or wait.end < current[wait.pod].start)
-    grouped: dict[Group | None, list[PodWait]] = defaultdict(list)
+    grouped: dict[Group | None, list[Wait]] = defaultdict(list)
     for wait in (*earlier, *current.values()):
         if wait.end - wait.start > (fleet.target("scheduling").max or 0):
-            slices = pods[wait.pod].slice_count if wait.pod in pods else 1
-            grouped[group_of(wait.pod)].append(PodWait(wait, slices or 1))
+            slices = pods[wait.pod].slice_count if wait.pod in pods else wait.slices
+            grouped[group_of(wait.pod)].append(wait._replace(slices=slices or 1))
     return grouped

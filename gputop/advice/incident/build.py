@@ -12,10 +12,12 @@ from gputop.advice.why.answer import ask_why
 from gputop.feeds.monitor import Monitor
 from gputop.feeds.node_selection import find_node
 from gputop.feeds.summary import node_notices
-from gputop.history.monitor import PastMonitor
-from gputop.history.past import Past, describe_gaps
+from gputop.history.monitor import PastMonitor, past_may_be_elsewhere
+from gputop.history.past import Past, Span, describe_gaps
+from gputop.history.timeline import merge_events
 from gputop.model.base import Record
-from gputop.model.fleet import Fleet, FleetEvent, PastSource
+from gputop.model.fleet import Fleet, FleetEvent, NodeView, PastSource
+from gputop.model.fleet_events import pressure_events, with_pods
 from gputop.model.snapshot import NodeSnapshot
 from gputop.util.errors import GputopError
 from gputop.util.text import name_list
@@ -31,6 +33,7 @@ class Incident(Record, frozen=True, kw_only=True):
     version: int = 1
     demo: bool
     context: str
+    """Empty for a Prometheus URL, which may be about any cluster."""
     past: PastSource
     node: str
     at: float
@@ -57,27 +60,29 @@ async def ask_incident(
     start, end = max(at - before, min(span.start or 0, at)), min(at + after, span.end)
     times = aligned_times(start, end, max(math.ceil((end - start) / MAX_POINTS), 1))
     fleet, readings = await past.fleet_at(at), await past.readings(node, times)
-    timeline = await read_timeline(monitor, start, end, node)
+    with_cluster = not past_may_be_elsewhere(monitor)
+    timeline = await read_timeline(monitor, start, end, node, with_cluster=with_cluster)
     if not (any(readings) or timeline.events or node in fleet.by_name):
         if not fleet.nodes:
             raise GputopError(" ".join(fleet.notices))
         find_node(fleet, node)
+    events = merge_events([*timeline.events, *_pressure_at_start(node, times, readings)])
     charts = tuple(charts_of(readings))
     growers = find_growers(charts, times, readings)
-    gaps = [*_cut_short(at - before, start, at + after, end), *_reading_gaps(times, readings, start, end)]
+    gaps = [*_cut_short(span, at - before, at + after), *_reading_gaps(times, readings, start, end)]
     return Incident(
         demo=fleet.demo or timeline.demo,
-        context=fleet.context,
+        context=fleet.context if with_cluster else "",
         past=past.source,
         node=node,
         at=at,
         start=start,
         end=end,
         findings=tuple(await _findings(PastMonitor(past, fleet, monitor.settings, monitor.ref), node)),
-        events=tuple(timeline.events),
+        events=tuple(events),
         grew=tuple(growers),
-        suffered=tuple(find_harms(timeline.events, growers, times, readings)),
-        actions=tuple(event for event in timeline.events if event.kind == "action"),
+        suffered=tuple(find_harms(events, growers, times, readings)),
+        actions=tuple(event for event in events if event.kind == "action"),
         gaps=(*gaps, *timeline.caveats, *_unmeasured(readings), *_unknown_then(fleet, node)),
         times=tuple(times),
         charts=charts,
@@ -94,10 +99,19 @@ async def _findings(monitor: PastMonitor, node: str) -> list[str]:
     return [answer.summary, *(issue.message for issue in answer.issues), *alerts]
 
 
-def _cut_short(wanted_start: float, start: float, wanted_end: float, end: float) -> list[str]:
+def _pressure_at_start(node: str, times: range, readings: Sequence[NodeSnapshot | None]) -> list[FleetEvent]:
+    """Return the start of each GPU's being full or saturated, if it already was when the period began."""
+    if not (readings and (first := readings[0])):
+        return []
+    view, read_at = NodeView(name=node, snapshot=first), times[0] - first.age_seconds
+    spells = (event for gpu in first.gpus for event in pressure_events(node, gpu, read_at))
+    return [with_pods(event, view, read_at) for event in spells]
+
+
+def _cut_short(span: Span, start: float, end: float) -> list[str]:
     return [
-        *([f"The data starts at {local_time(start)}."] if start > wanted_start else []),
-        *([f"The data ends at {local_time(end)}."] if end < wanted_end else []),
+        *([f"The data starts at {local_time(span.start)}."] if (span.start or 0) > start else []),
+        *([f"The data ends at {local_time(span.end)}."] if span.end < end else []),
     ]
 
 

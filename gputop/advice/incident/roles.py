@@ -5,9 +5,12 @@ from operator import attrgetter
 from statistics import quantiles
 from typing import Literal
 
+from msgspec.structs import replace
+
 from gputop.advice.incident.charts import Chart, gpus_over_time, pods_over_time
 from gputop.model.base import Record
 from gputop.model.fleet import FleetEvent
+from gputop.model.fleet_events import pressure_events
 from gputop.model.snapshot import NodeSnapshot
 from gputop.render.events import event_text
 from gputop.render.notes import FAR_BELOW
@@ -109,7 +112,11 @@ def find_harms(
 ) -> list[Harm]:
     """Return each pod's first harm of each kind. A pod that lost its work comes before its neighbours."""
     harms = [
-        *(harm for event in events for harm in _harms_of(event, growers)),
+        *(
+            harm
+            for event in (*events, *_later_pressure(times, readings))
+            for harm in _harms_of(event, growers)
+        ),
         *_slow_streams(times, readings),
     ]
     firsts = {(harm.pod, harm.kind): harm for harm in reversed(harms)}
@@ -117,6 +124,14 @@ def find_harms(
         firsts.values(),
         key=lambda harm: (harm.kind not in ("oom", "vram", "evicted"), harm.at or 0, harm.pod),
     )
+
+
+def _later_pressure(times: Sequence[int], readings: Sequence[NodeSnapshot | None]) -> Iterator[FleetEvent]:
+    """Yield each reading of a full or saturated GPU as an event, for the pods that came after the start."""
+    for at, snapshot in zip(times, readings, strict=True):
+        for gpu in snapshot.gpus if snapshot else ():
+            pods = tuple(use.key for use in gpu.pods)
+            yield from (replace(event, at=at, pods=pods) for event in pressure_events("", gpu, at))
 
 
 def _harms_of(event: FleetEvent, growers: Sequence[Grower]) -> Iterator[Harm]:

@@ -116,28 +116,28 @@ def moment(stamped: str) -> str:
 
 async def ask_report(monitor: Monitor, question: ReportQuery) -> Report:
     """Read the usage history from the monitor's past and build the report."""
-    store = past_of(monitor)
-    if store is None:
+    past = past_of(monitor)
+    if past is None:
         raise GputopError(
             "A report needs history, and this feed has none. Specify the Prometheus that scrapes gputop's "
             "exporters: --prometheus URL, or --prometheus NAMESPACE/SERVICE:PORT."
         )
     period = Period.ending(question.until or monitor.clock.time(), question.seconds)
     with collect_warnings() as warnings:
-        past = await store.usage(period)
-    if not (past.probes_with_data or past.slice_seconds or past.card_busy_seconds):
+        usage = await past.usage(period)
+    if not (usage.probes_with_data or usage.slice_seconds or usage.card_busy_seconds):
         if warnings:
             raise GputopError(
-                f"{store.where} answered only in part, and with no gputop_ series: "
+                f"{past.where} answered only in part, and with no gputop_ series: "
                 f"{min(warnings).rstrip('.')}. Try again when all of its stores answer."
             )
         raise GputopError(
-            f"{store.where} has no gputop_ series from {moment(stamp(period.start))} to "
+            f"{past.where} has no gputop_ series from {moment(stamp(period.start))} to "
             f"{moment(stamp(period.end))} UTC. A report needs gputop's exporter, since dcgm-exporter has "
             "no per-pod counters; `gputop doctor` checks that it is scraped."
         )
-    notes = await _fill_in_pools(monitor, past) if question.by == "pool" else []
-    report = build_report(past, question, sorted(warnings))
+    notes = await _fill_in_pools(monitor, usage) if question.by == "pool" else []
+    report = build_report(usage, question, sorted(warnings))
     return replace(report, gaps=(*report.gaps, *notes))
 
 

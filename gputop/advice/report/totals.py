@@ -153,6 +153,7 @@ def _shares(past: UsageHistory) -> dict[tuple[PodKey, str], Figures]:
     for series_key, peak in past.peak_memory_by_gpu.items():
         share_of(series_key)["peak_memory_bytes"] = peak
     longest_held = dict(sorted(shares, key=lambda share: shares[share].get("slice_hours_held", 0)))
+    # A history that was built with the first release's fields has each peak only by pod.
     for key, peak in () if past.peak_memory_by_gpu else past.peak_memory_bytes.items():
         shares[key, longest_held.get(key, "")]["peak_memory_bytes"] = peak
     for key, kills in (past.oom_kills or {}).items():

@@ -64,7 +64,10 @@ def nvenc_use(view: NodeView) -> tuple[int, int | None]:
 
 
 def describe_xid(gpu: Gpu, xid: Xid, now: float) -> str:
-    when = "at an unknown time" if xid.first_seen is None else f"first {format_ago(xid.first_seen, now)}"
+    if xid.first_seen is not None:
+        when = f"first {format_ago(xid.first_seen, now)}"
+    else:
+        when = "at an unknown time" if xid.last_seen is None else f"last {format_ago(xid.last_seen, now)}"
     return f"{gpu.title} had XID {xid.code} ({xid_meaning(xid.code)}; class {xid.kind}), {when}."
 
 

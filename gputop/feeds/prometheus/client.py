@@ -100,6 +100,11 @@ class Prometheus:
         self._client, self._session = self._connect()
         self._threads = DaemonThreadPool()
 
+    @property
+    def is_in_cluster(self) -> bool:
+        """True for a Service, which is known to be in the kubeconfig's cluster. A URL may be anywhere."""
+        return self._service is not None
+
     def _check_proxy(self) -> None:
         if self._api is None:
             raise InputError(

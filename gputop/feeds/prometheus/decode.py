@@ -52,7 +52,7 @@ def as_exported(sample: Sample) -> Sample:
     return sample._replace(labels={**sample.labels, **renamed}) if renamed else sample
 
 
-def _as_the_exporter_lists(entry: Tree) -> int:
+def _exporter_order(entry: Tree) -> int:
     """The sort key of a source or of a GPU's verdict. A store returns series in any order."""
     return _ORDER.index(entry["name"]) if entry["name"] in _ORDER else len(_ORDER)
 
@@ -193,7 +193,7 @@ class NodeSnapshotBuilder:
         """Return the validated snapshot of the samples added so far."""
         gpus = sorted(map(self._finish_gpu, self._gpus.values()), key=lambda gpu: (gpu["index"], gpu["uuid"]))
         problems = [msgspec.to_builtins(BLIND)] if any(gpu.get("blind") for gpu in gpus) else []
-        self._node["sources"].sort(key=_as_the_exporter_lists)
+        self._node["sources"].sort(key=_exporter_order)
         tree = self._node | {"gpus": gpus, "problems": problems, "age_seconds": age_seconds, "demo": demo}
         return convert_snapshot(tree, NodeSnapshot, strict=False)
 
@@ -224,7 +224,7 @@ class NodeSnapshotBuilder:
         return (
             gpu
             | {part: list(gpu[part].values()) for part in ("instances", "vgpus", "xids")}
-            | {"targets": sorted(gpu["targets"].values(), key=_as_the_exporter_lists)}
+            | {"targets": sorted(gpu["targets"].values(), key=_exporter_order)}
             | {"pods": pods, "silent": "up" not in gpu, "mig_enabled": bool(gpu["instances"])}
             | {"replicas": sum(gpu["slices"].values()) or None}
         )

@@ -64,11 +64,13 @@ class PastObjects(NamedTuple):
     has_pods: bool
 
 
-async def read_past_objects(prometheus: Prometheus, at: float) -> PastObjects:
+async def read_past_objects(
+    prometheus: Prometheus, at: float, max_age: float = EXPIRY_SECONDS
+) -> PastObjects:
     cutoffs = await prometheus.query(
         f"max({cutoff_expression(prometheus.select(PREFIX + 'node_ready'))})", at
     )
-    cutoff = max([at - EXPIRY_SECONDS, *(sample.value for sample in cutoffs)])
+    cutoff = max([at - max_age, *(sample.value for sample in cutoffs)])
     selectors = {name: prometheus.select(PREFIX + name) for name in (*_NODE_SERIES, *_POD_SERIES)}
     fresh = {name: f"({each} and timestamp({each})>{cutoff})" for name, each in selectors.items()}
     samples = list(map(as_exported, await query_expressions(prometheus, fresh, at=at)))

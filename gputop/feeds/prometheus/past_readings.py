@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 from itertools import pairwise
-from statistics import median
+from statistics import median_low
 
 import msgspec
 
@@ -11,7 +11,7 @@ from gputop.feeds.prometheus.client import Prometheus, quoted
 from gputop.feeds.prometheus.feed import EXPIRY_SECONDS
 from gputop.feeds.prometheus.gputop_series import choose_origins
 from gputop.feeds.prometheus.many_metrics import query_expression_ranges
-from gputop.feeds.prometheus.session_usage import pod_key
+from gputop.feeds.prometheus.session_usage import exported_label, pod_key
 from gputop.model.metrics import PREFIX
 from gputop.model.snapshot import NodeSnapshot
 
@@ -67,8 +67,13 @@ async def read_last_seen(prometheus: Prometheus, name: str, before: float) -> di
     return {}
 
 
-async def read_scrape_interval(prometheus: Prometheus, at: float) -> float | None:
-    """Return the usual time between two scrapes of a node exporter, or None if there were none to compare."""
+async def read_scrape_intervals(prometheus: Prometheus, at: float) -> dict[str, float]:
+    """Return the usual time between two scrapes of each node exporter that had two shortly before `at`."""
     found = await prometheus.query_samples(prometheus.select(PREFIX + "node_exporter_info"), 300, at)
-    pauses = [later - earlier for series in found for (earlier, _), (later, _) in pairwise(series.points)]
-    return median(pauses) if pauses else None
+    return {
+        exported_label(labels, "node"): median_low(
+            later - earlier for (earlier, _), (later, _) in pairwise(points)
+        )
+        for labels, points in found
+        if len(points) > 1
+    }

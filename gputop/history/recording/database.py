@@ -113,6 +113,8 @@ def reading(path: str) -> Iterator[None]:
         if name.startswith(("SQLITE_CANTOPEN", "SQLITE_BUSY", "SQLITE_IOERR")):
             raise InputError(f"{path} cannot be read: {error}. Check its permissions and its disk.") from None
         raise damaged(path, error) from None
+    except UnicodeDecodeError:
+        raise damaged(path, "its list of tables cannot be read") from None
 
 
 @contextlib.contextmanager

@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 from msgspec.structs import replace
 
-from gputop.history.recording.redact import redact_node, redact_pod
+from gputop.history.recording.redact import redact_error, redact_node, redact_pod
 from gputop.model.alerts import Alert
 from gputop.model.base import Record
 from gputop.model.feed_capabilities import FeedCapabilities
@@ -111,6 +111,11 @@ def as_stored(part: Part, fleet: Fleet) -> Part:
     """Return a part as it goes into the file: without secrets, and with no time of this process's own."""
     if isinstance(part, ObjectsPart):
         return part.redacted()
-    if isinstance(part, ReadingPart) and part.read_at is not None:
-        return replace(part, read_at=part.read_at - fleet.monotonic + fleet.now)
+    if isinstance(part, ClusterPart):
+        return replace(part, notices=tuple(map(redact_error, part.notices)))
+    if isinstance(part, AlertsPart):
+        return replace(part, alerts_error=redact_error(part.alerts_error))
+    if isinstance(part, ReadingPart):
+        read_at = None if part.read_at is None else part.read_at - fleet.monotonic + fleet.now
+        return replace(part, read_at=read_at, error=redact_error(part.error))
     return part

@@ -31,6 +31,7 @@ from gputop.util.times import local_time
 T = TypeVar("T")
 
 _CACHED_PARTS = 4096
+_LATEST_TIME = 10**10
 _LATEST_PARTS = """
 SELECT kind, node, latest
 FROM (SELECT subject, max(id) AS latest FROM parts WHERE id BETWEEN ? AND ? GROUP BY subject)
@@ -83,6 +84,7 @@ class RecordedPast(Past):
                 ValueError,
                 TypeError,
                 KeyError,
+                OverflowError,
                 RecursionError,
             ) as error:
                 raise damaged(self.where, cause_of(error)) from None
@@ -128,6 +130,8 @@ class RecordedPast(Past):
             raise InputError(
                 f"{self.where} holds nothing: its recorder was stopped before the first reading."
             )
+        if not 0 < first <= last < _LATEST_TIME:
+            raise ValueError("a frame has an impossible time")
         return Span(float(first), float(last))
 
     def _frame_at(self, at: float) -> _Frame | None:

@@ -1,4 +1,4 @@
-"""Removes from nodes and pods what a recording must not hold, since it is made to be passed on.
+"""Removes from nodes, pods and errors what a recording must not hold, since it is made to be passed on.
 
 gputop's own types have already dropped commands, arguments and most of the environment.
 """
@@ -23,6 +23,12 @@ _KEPT_ANNOTATIONS = re.compile(
     r"|ALIYUN_COM_GPU_MEM_(IDX|DEV)|scheduler\.framework\.gpushare\.allocation|.*/queue-name"
 )
 """The annotations that tell how GPUs are shared, and gputop's own. Any other may hold a secret."""
+_PLUGIN_OUTPUT = re.compile(r"(failed with exit code -?\d+|did not finish in time): .*", re.DOTALL)
+
+
+def redact_error(message: str) -> str:
+    """Cut off what a kubeconfig's credential plugin printed, which may repeat its arguments."""
+    return _PLUGIN_OUTPUT.sub(r"\1.", message)
 
 
 def redact_node(node: Node) -> Node:

@@ -93,7 +93,8 @@ class RecordingWriter:
         before = self._stored.get(subject)
         if before and before.part == part:
             return
-        value = split(msgspec.to_builtins(as_stored(part, fleet)))
+        # Numbers are stored by position, so equal shapes must have their keys in the same order.
+        value = split(msgspec.to_builtins(as_stored(part, fleet), order="deterministic"))
         if before is None or value.shape != before.base.shape:
             self._stored[subject] = _Stored(
                 part, value, value, self._insert(subject, None, pack_whole(value))
