@@ -7,7 +7,7 @@ from click.testing import CliRunner
 from gputop.cli.main import gputop
 from tests.alerts.cases import CASES
 from tests.alerts.days import DAYS
-from tests.lab.tools import tool
+from tests.lab.tools import repeats, tool
 from tools.generate.rule_tests import ALERTS, ALERTS_FOLDER, RULE_FILES, case_test, files, suite
 
 PAGES = {
@@ -43,7 +43,9 @@ def test_a_busy_day_a_quiet_night_and_a_rolling_upgrade_page_nobody():
 
 
 @pytest.mark.parametrize(
-    "copies", [[{}], [{"replica": "a"}, {"replica": "b"}]], ids=["scraped once", "scraped twice"]
+    "copies",
+    repeats([[{"replica": "a"}, {"replica": "b"}], [{}]]),
+    ids=lambda copies: f"{len(copies)} scrapers",
 )
 def test_each_alert_fires_once_and_alike_without_a_cluster_label(copies, tmp_path):
     tests = [case_test(case, clusters=False, copies=copies) for case in CASES]

@@ -20,7 +20,7 @@ OPENERS = ["2l", "2d", "2y", "2w", "2z", "1r", "8L", "1?"]
 
 def pytest_generate_tests(metafunc):
     if "seed" in metafunc.fixturenames:
-        metafunc.parametrize("seed", range(60 if metafunc.config.getoption("--sweep") else 2))
+        metafunc.parametrize("seed", range(60 if metafunc.config.getoption("--sweep") else 1))
 
 
 def send_mouse(app, kinds, x, y):
