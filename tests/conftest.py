@@ -27,6 +27,12 @@ def pytest_addoption(parser):
     parser.addoption("--sweep", action="store_true", help="Run the whole of a sweep, and not a sample.")
 
 
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("sweep"):
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("long")])
+        items[:] = [item for item in items if not item.get_closest_marker("long")]
+
+
 def pytest_collection_finish():
     # What is imported by now lives to the end, and each full collection would scan all of it again.
     gc.freeze()

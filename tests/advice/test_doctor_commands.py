@@ -148,6 +148,7 @@ def exporter_pod(cluster, namespace, check=lambda pod: True):
     return wait_for(only_pod)
 
 
+@pytest.mark.long
 def test_each_fix_for_an_exporter_without_the_driver_works_on_the_chart(
     cluster, shell, with_policy, tmp_path
 ):

@@ -127,6 +127,7 @@ def test_the_wait_passes_over_a_node_that_is_down(cluster, shell, namespace):
     assert "gputop doctor\n" in printed
 
 
+@pytest.mark.long
 def test_a_release_made_with_helm_alone_keeps_its_name_its_values_and_its_image(cluster, shell, namespace):
     cluster.add_namespace(namespace)
     own = {"node": {"runtimeClassName": "mine"}, "settings": {"xids": {"109": "warning"}}}
@@ -147,6 +148,7 @@ def test_a_release_made_with_helm_alone_keeps_its_name_its_values_and_its_image(
     assert cluster.kubectl("get", "daemonsets,secrets", "-n", namespace, "-o=name") == ""
 
 
+@pytest.mark.long
 def test_later_runs_change_one_value_at_a_time_whatever_else_has_happened(cluster, shell, namespace):
     def values_after(flags):
         shell.run(f"gputop install -n {namespace} -y --no-wait {flags}")
@@ -262,6 +264,7 @@ def test_it_leaves_alone_what_another_chart_tool_or_person_owns(cluster, shell, 
     shell.run(f"gputop install --image {IMAGE} -y --no-wait -n {namespace}")
 
 
+@pytest.mark.long
 def test_an_image_that_cannot_be_pulled_ends_the_wait_with_what_to_do(cluster, shell, namespace):
     cluster.add_node("a")
     (shell.folder / "manual.yaml").write_text("node: {podAnnotations: {lab/manual: 'true'}}")
