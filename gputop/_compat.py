@@ -294,6 +294,7 @@ FORWARDS = {
     "gputop.demo.cluster": Forward("gputop.demo.cluster", {"Tenant": "SimulatedPod"}),
     "gputop.demo.feed": Forward("gputop.demo.feed", {"DemoFeed.read(board)": "store"}),
     "gputop.demo.manifests": Forward("gputop.demo.manifests", {"card_uuid": "gpu_uuid"}),
+    "gputop.demo.patches": Forward("gputop.util.patches"),
     "gputop.demo.scenario": Forward(
         "gputop.demo.scenario", {"Model": "GpuModel", "Workload": "DemoWorkload"}
     ),

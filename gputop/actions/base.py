@@ -8,7 +8,7 @@ from gputop.actions.context import ActionContext, DryRun, Timeouts
 from gputop.actions.executor import execute_plan
 from gputop.actions.option_flags import equivalent_command
 from gputop.actions.preview import STUCK, ActionResult, Description, Preview, Progress
-from gputop.actions.rbac import AccessReviewer, event_permissions, permissions_for
+from gputop.actions.rbac import AccessReviewer, Permission, event_permissions, permissions_for
 from gputop.actions.registry import ACTIONS, Need
 from gputop.actions.result_text import closing_lines
 from gputop.actions.results import RunResult
@@ -59,12 +59,16 @@ class Action(ActionContext, ABC, Generic[Options]):
     async def prepare(self, tell: Callable[[str], None]) -> None:
         """Do any slow work that a command does before it plans, and `tell` the user of it."""
 
+    async def wait_to_go_on(self, tell: Callable[[str], None]) -> bool:
+        """After a plan that was stuck, wait for what it lacked. Return whether to plan again."""
+        return False
+
     async def plan(self) -> Preview:
         """Make the plan, and return its preview. Nothing is changed."""
         self.planned = None
         self.user = self.user or await self.api.whoami()
         plan = await self._plan()
-        title, summary, arguments, tables = self._describe(plan)
+        title, summary, arguments, tables, diff = self._describe(plan)
         refusals = (*plan.refusals, *cap_refusals(plan.pods, self.caps))
         self.planned = plan = await self._checked(plan._replace(refusals=refusals, caps=self.caps))
         return Preview(
@@ -76,6 +80,7 @@ class Action(ActionContext, ABC, Generic[Options]):
             refusals=plan.refusals,
             writes=plan.writes,
             code=STUCK if plan.stuck else 0,
+            diff=diff,
         )
 
     async def execute(self, report: Callable[[Progress], None]) -> ActionResult:
@@ -102,6 +107,9 @@ class Action(ActionContext, ABC, Generic[Options]):
         """Return the pods that the run must be permitted to remove."""
         return plan.pods
 
+    def _permissions(self, plan: Plan, pods: Sequence[Pod]) -> list[Permission]:
+        return permissions_for(self._needs(), plan, pods)
+
     async def _checked(self, plan: Plan) -> Plan:
         """Return the plan with a refusal for each missing RBAC permission, and related warnings.
 
@@ -116,9 +124,9 @@ class Action(ActionContext, ABC, Generic[Options]):
                 "Ask for it, or use a context that has it.",
                 "forbidden",
             )
-            for what in await self._access.missing(permissions_for(self._needs(), plan, pods))
+            for what in await self._access.missing(self._permissions(plan, pods))
         ]
-        about: list[Target] = [*(step.target for step in plan.todo), *pods]
+        about: list[Target] = [*(step.target for step in plan.todo if step.operation != "configure"), *pods]
         warnings = [
             Why(f"Some {what} cannot be read, and the plan does not count them.", "objects_unreadable")
             for what in self.api.skipped

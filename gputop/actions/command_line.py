@@ -19,6 +19,7 @@ _ARGUMENTS: dict[str, list[Decorator]] = {
     "pods": [click.argument("pods", nargs=-1, metavar="[NAMESPACE/]POD...")],
     "workloads": [click.argument("workloads", nargs=-1, metavar="[KIND/NAME]...")],
     "fleet": [],
+    "pools": [],
 }
 
 

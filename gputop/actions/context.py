@@ -18,9 +18,10 @@ from gputop.kube.writes import create_event
 from gputop.model.fleet import Fleet
 from gputop.model.fleet_events import BY, action_event, node_of
 from gputop.model.k8s.controllers import Controller
+from gputop.model.k8s.objects import Node, Pod
 from gputop.model.severity import Severity
 from gputop.plan.caps import NO_CAPS, Caps
-from gputop.plan.steps import Plan, Target
+from gputop.plan.steps import Plan
 from gputop.util.errors import GputopError
 
 T = TypeVar("T")
@@ -47,6 +48,10 @@ class Timeouts(NamedTuple):
     """The longest outage of the API server that a wait outlasts."""
     stop: float = 4
     """How long a run that is cancelled or has timed out waits for an answer."""
+    report: float = 12
+    """How long a change on a node takes to show in its status. A kubelet reports every 10 s by default."""
+    notice: float = 60
+    """How long a node that is going down may still show as Ready."""
 
 
 class ActionContext:
@@ -138,7 +143,7 @@ class ActionContext:
             suffix = " (server dry run)" if self.is_dry_run else ""
             self._report(Progress(subject, text + suffix, severity, line + suffix if line else ""))
 
-    async def record(self, about: Target, reason: str, what: str) -> None:
+    async def record(self, about: Node | Pod | Controller, reason: str, what: str) -> None:
         """Create a Kubernetes Event about a write. If that fails, it is only a warning."""
         if self.is_dry_run:
             return

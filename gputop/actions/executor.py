@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from gputop.actions.context import ActionContext
 from gputop.actions.preview import Progress
-from gputop.actions.procedures import cleanup, cordon, drain, enforce, evict, rebalance, suspend
+from gputop.actions.procedures import apply, cleanup, cordon, drain, enforce, evict, rebalance, roll, suspend
 from gputop.actions.results import RunResult
 from gputop.actions.settle import read_back_open_steps, settle_dependent_steps
 from gputop.plan.steps import Plan, Procedure, timeout_of
@@ -22,6 +22,8 @@ _PROCEDURES: dict[Procedure, Callable[[ActionContext, Plan], Awaitable[None]]] =
     "watch": enforce.watch,
     "suspend": suspend.suspend,
     "resume": suspend.resume,
+    "apply": apply.run,
+    "roll": roll.run,
 }
 
 

@@ -6,13 +6,16 @@ from gputop.actions.base import Action, DryRun
 from gputop.actions.result_text import describe
 from gputop.actions.results import Reason, RunResult, State, StepResult
 from gputop.model.base import Record
+from gputop.model.k8s.config_objects import ConfigObject
 from gputop.model.k8s.controllers import Controller
 from gputop.model.k8s.objects import Pod
 from gputop.plan.caps import Caps
 from gputop.plan.steps import Operation, Plan, Step, Target
 from gputop.plan.why import Why
 
-Outcome = Literal["done", "nothing_to_do", "planned", "refused", "declined", "stuck", "failed", "cancelled"]
+Outcome = Literal[
+    "done", "nothing_to_do", "planned", "refused", "declined", "stuck", "drift", "failed", "cancelled"
+]
 TargetKind = Literal[
     "Node",
     "Pod",
@@ -23,11 +26,15 @@ TargetKind = Literal[
     "Job",
     "Notebook",
     "VirtualMachine",
+    "ConfigMap",
+    "ClusterPolicy",
+    "DaemonSet",
+    "MachineSet",
 ]
 
 
 class StepTarget(Record, frozen=True, kw_only=True):
-    """The node, pod or workload that a step is about."""
+    """The node, pod, workload or other object that a step is about."""
 
     kind: TargetKind
     namespace: str | None
@@ -50,6 +57,8 @@ class PlannedStep(Record, frozen=True, kw_only=True):
     warnings: tuple[str, ...]
     destination: str | None
     """The node where the pod's replacement is expected."""
+    diff: tuple[str, ...] = ()
+    """For `configure` and `apply`, the lines that go and come, each after `-` or `+`."""
 
 
 class PlanNotice(Record, frozen=True, kw_only=True):
@@ -102,7 +111,7 @@ class ActionReport(Record, frozen=True, kw_only=True):
     context: str
     dry_run: DryRun
     outcome: Outcome
-    """`planned` is a client dry run with something to do."""
+    """`planned` is a client dry run with something to do. `drift` is from `apply --check`."""
     exit_code: int
     plan: ActionPlan
     result: ActionOutcome | None
@@ -132,9 +141,9 @@ def action_report(
 
 
 def _target(target: Target) -> StepTarget:
-    if isinstance(target, Controller):
-        kind = cast(TargetKind, target.kind)
-        return StepTarget(kind=kind, namespace=target.namespace, name=target.name, uid=target.uid, node=None)
+    if isinstance(target, Controller | ConfigObject):
+        kind, namespace = cast(TargetKind, target.kind), target.namespace or None
+        return StepTarget(kind=kind, namespace=namespace, name=target.name, uid=target.uid or None, node=None)
     is_pod = isinstance(target, Pod)
     return StepTarget(
         kind="Pod" if is_pod else "Node",
@@ -158,6 +167,7 @@ def _planned(step: Step) -> PlannedStep:
         message=str(step.why),
         warnings=tuple(map(str, step.warnings)),
         destination=step.destination or None,
+        diff=step.diff,
     )
 
 

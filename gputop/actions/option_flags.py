@@ -45,6 +45,12 @@ def _parse_reason(text: str) -> str:
     return text
 
 
+def _parse_max_unavailable(text: str) -> str:
+    if not re.fullmatch(r"[1-9][0-9]{0,5}|([1-9][0-9]?|100)%", text.strip()):
+        raise InputError(f"{excerpt(text)} is neither a number of nodes from 1 up nor a share such as 25%.")
+    return text.strip()
+
+
 OPTION_PARSERS: dict[str, Callable[[str], object]] = {
     "timeout": parse_duration,
     "idle_for": parse_duration,
@@ -60,6 +66,15 @@ OPTION_PARSERS: dict[str, Callable[[str], object]] = {
     "pod_selector": _parse_selector,
     "sources": lambda text: ",".join(text.replace(",", " ").split()),
     "reason": _parse_reason,
+    "filename": str,
+    "inventory": str,
+    "pool": str.strip,
+    "run": str,
+    "replicas": _integer_parser(1),
+    "max_unavailable": _parse_max_unavailable,
+    "node_timeout": parse_duration,
+    "mount_delay": parse_duration,
+    "wait": parse_duration,
 }
 """The parser of each option that takes a value. Each raises InputError on bad input."""
 

@@ -25,6 +25,8 @@ class Preview(NamedTuple):
     writes: bool = True
     """False when there is nothing to confirm; `code` is then the exit code."""
     code: int = 0
+    diff: Sequence[str] = ()
+    """Lines that are shown as they are, before the tables. Those of a change start with `-` or `+`."""
 
 
 class Description(NamedTuple):
@@ -35,6 +37,7 @@ class Description(NamedTuple):
     arguments: Sequence[str]
     """The words of the equivalent command that are not options."""
     tables: Sequence[Table]
+    diff: Sequence[str] = ()
 
 
 class Progress(NamedTuple):

@@ -58,7 +58,7 @@ def workload_permissions(workloads: Iterable[Controller]) -> list[Permission]:
 def permissions_for(needs: Collection[Need], plan: Plan, pods: Iterable[Pod]) -> list[Permission]:
     """Return the permissions that a run of the plan takes, if it may remove these pods."""
     operations = {step.operation for step in plan.todo}
-    nodes = [node.name for node in plan.nodes("uncordon", "untaint")]
+    nodes = [node.name for node in plan.nodes("uncordon", "untaint", "apply", "roll")]
     nodes += [node.name for node in plan.nodes("cordon") if not node.spec.unschedulable]
     by_need: dict[Need, Iterable[Permission]] = {
         # Which nodes a move taints is known only when it is made.

@@ -29,7 +29,7 @@ def describe_rebalance(
     plan: RebalancePlan, options: RebalanceOptions, fleet: Fleet, related: PodDependencies, command: str
 ) -> Preview:
     """Return the whole preview of a plan that did not come from the `Rebalance` action."""
-    title, summary, _, tables = rebalance_description(plan, options)
+    title, summary, _, tables, _ = rebalance_description(plan, options)
     warnings, code = rebalance_warnings(plan, fleet, related), STUCK if plan.stuck else 0
     return Preview(title, summary, command, tables, warnings, writes=bool(plan.moves), code=code)
 

@@ -20,6 +20,7 @@ class Flag(NamedTuple):
     choices: tuple[str, ...] = ()
     rare: bool = False
     """Few people need it, so the TUI's dialog hides it at first."""
+    in_tui: bool = True
 
 
 class Request(NamedTuple):
@@ -55,7 +56,7 @@ class ActionSpec(NamedTuple):
     help: str
     key: str
     """The TUI's key. Without one, the action is only in the command palette."""
-    acts_on: Literal["nodes", "pods", "workloads", "fleet"]
+    acts_on: Literal["nodes", "pods", "workloads", "fleet", "pools"]
     builder: str
     """`module:function` of a function that takes a `Monitor` and a `Request`, and returns the `Action`."""
     needs: tuple[Need, ...]
@@ -64,6 +65,8 @@ class ActionSpec(NamedTuple):
     """The flags that are on when the TUI opens the action."""
     namespace_error: str = ""
     """Why the command takes no -n, if it does not."""
+    key_label: str = ""
+    """The key's word in the footer, if it is not the action's name."""
 
 
 _NODE_SELECTOR = Flag("selector", "Select nodes by label instead of by name.", "SELECTOR", "-l")
@@ -250,6 +253,86 @@ _ENFORCE = ActionSpec(
     ),
 )
 
+
+def _drain_flags(*left_out: str) -> list[Flag]:
+    """Return drain's flags, for an action that drains nodes one by one."""
+    usual = ("delete_emptydir_data", "force", "wait_idle")
+    return [
+        flag._replace(rare=flag.field not in usual) for flag in _DRAIN.flags if flag.field not in left_out
+    ]
+
+
+_APPLY = ActionSpec(
+    name="apply",
+    summary="Change a pool's replicas, labels and taints, node by node.",
+    help="Make the nodes match a pool file or an Ansible inventory, node by node, after a preview. "
+    "`gputop pools -o yaml` writes a file to start from.\n\nPods that a change would strand are evicted "
+    "first, by drain's flags. The same command resumes an apply that was interrupted.\n\nExits 0 when done, "
+    "1 on an error or on drift with --check, and 3 when a change has to wait, as for Helm or Argo CD.",
+    key="C",
+    key_label="change replicas",
+    acts_on="pools",
+    builder="gputop.actions.apply:build_apply",
+    needs=("nodes", "lease", "eviction"),
+    flags=(
+        Flag("filename", "The pool file, or - for standard input.", "FILE", "-f"),
+        Flag("inventory", "An Ansible inventory, or the saved output of `ansible-inventory --list`.", "PATH"),
+        Flag("pool", "Instead of a file: a pool that `gputop pools` lists, to give --replicas.", "NAME"),
+        Flag("replicas", "With --pool, its replicas per GPU. 1 turns sharing off.", "N"),
+        Flag("check", "Change nothing, and exit 1 if the cluster differs."),
+        Flag("rollback", "Undo the last apply. With a file, the last one of its pools."),
+        Flag("max_unavailable", "How many nodes to change at a time, such as 2 or 25%. Default: 1.", "N"),
+        Flag(
+            "node_timeout",
+            "How long a node may take to offer its new slices. Default: 5m.",
+            "DURATION",
+            rare=True,
+        ),
+        Flag(
+            "mount_delay",
+            "How long kubelets take to mount a new profile. Default: 2m.",
+            "DURATION",
+            rare=True,
+        ),
+        Flag(
+            "wait",
+            "If a change waits for Helm, Argo CD, Flux or the GPU Operator, wait this long, and then go on.",
+            "DURATION",
+        ),
+        *_drain_flags("selector", "pod_selector"),
+    ),
+    namespace_error="apply takes no -n: it changes nodes, and finds the device plugin's namespace by itself.",
+)
+_ROLL = ActionSpec(
+    name="roll",
+    summary="Drain nodes one at a time, and run a command for each.",
+    help="One node at a time: cordon it, drain it, run a command, wait until the node, its GPUs and its "
+    "slices are back, and uncordon it.\n\nA failure stops the roll with that node cordoned. A repeat "
+    "with the same nodes resumes it.\n\n\b\nExample:\n"
+    """  gputop roll -l pool=vdi --reboot --run 'ssh "$NODE" sudo reboot'""",
+    key="",
+    acts_on="nodes",
+    builder="gputop.actions.roll:build_roll",
+    needs=("nodes", "lease", "eviction"),
+    flags=(
+        _NODE_SELECTOR,
+        Flag("run", "The command. It runs on this machine, in a shell with $NODE set.", "COMMAND"),
+        Flag("reboot", "Wait for a new boot id too. A dropped ssh connection is then no failure."),
+        Flag(
+            "node_timeout",
+            "How long the command may take, and how long the node may then take to be back. Default: 30m.",
+            "DURATION",
+            rare=True,
+        ),
+        Flag("allow_pending", "Start a node even if its sessions do not fit elsewhere.", rare=True),
+        Flag("restart", "Do not resume an interrupted roll, but roll every node again.", rare=True),
+        Flag("ignore_daemonsets", "Always on: every GPU node has DaemonSet pods.", in_tui=False),
+        *_drain_flags("selector", "ignore_daemonsets"),
+    ),
+    namespace_error="roll takes no -n: it removes a node's pods in every namespace. Use --pod-selector.",
+)
+
 ACTIONS = {
-    spec.name: spec for spec in (_CORDON, _UNCORDON, _DRAIN, _EVICT, _SUSPEND, _RESUME, _REBALANCE, _ENFORCE)
+    spec.name: spec
+    for spec in (_CORDON, _UNCORDON, _DRAIN, _EVICT, _SUSPEND, _RESUME, _REBALANCE, _ENFORCE, _APPLY, _ROLL)
 }

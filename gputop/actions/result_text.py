@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Sequence
 
 from gputop.actions.preview import CANCELLED, FAILED, Progress
-from gputop.actions.results import REMOVALS, Reason, RunResult, StepResult
+from gputop.actions.results import NODE_WORK, REMOVALS, Reason, RunResult, StepResult
 from gputop.model.cluster_ref import ClusterRef
+from gputop.model.k8s.config_objects import ConfigObject
 from gputop.model.k8s.controllers import Controller
 from gputop.model.k8s.objects import Pod
 from gputop.model.severity import Severity
@@ -23,6 +24,9 @@ _DONE: dict[Operation, str] = {
     "suspend": "suspended",
     "stop": "stopped",
     "resume": "resumed",
+    "configure": "configured",
+    "apply": "changed",
+    "roll": "rolled",
 }
 _TEXTS: dict[Reason, str] = {
     "already_cordoned": "already cordoned",
@@ -38,6 +42,7 @@ _TEXTS: dict[Reason, str] = {
     "not_replaced": "evicted and left to its controller",
     "not_started": "not started",
     "undone": "was uncordoned again",
+    "rolled_back": "rolled back",
 }
 _SEVERITIES = {"done": Severity.OK, "not_needed": Severity.MUTED}
 
@@ -45,6 +50,8 @@ _SEVERITIES = {"done": Severity.OK, "not_needed": Severity.MUTED}
 def subject_of(target: Target) -> str:
     if isinstance(target, Controller):
         return target.full_name
+    if isinstance(target, ConfigObject):
+        return f"{target.kind.lower()}/{target.name}"
     return target.key if isinstance(target, Pod) else f"node/{target.name}"
 
 
@@ -62,7 +69,10 @@ def describe(result: StepResult) -> str:
         return f"unknown whether {done}{detail}"
     if result.reason == "missed":
         return f"missed{detail}"
-    return f"not {done}{detail}" if result.succeeded or result.operation == "drain" else f"failed{detail}"
+    if result.reason == "unfinished":
+        return f"not finished{detail}"
+    is_left = result.succeeded or result.operation == "drain" or result.reason in ("node_busy", "no_room")
+    return f"not {done}{detail}" if is_left else f"failed{detail}"
 
 
 def progress_of(result: StepResult) -> Progress:
@@ -83,6 +93,8 @@ def closing_lines(plan: Plan, result: RunResult, ref: ClusterRef, *, is_dry_run:
         lines += _move_lines(result)
     elif plan.procedure in ("suspend", "resume"):
         lines += _workload_lines(result, ref)
+    elif plan.procedure in NODE_WORK:
+        lines += _node_work_lines(result)
     elif plan.procedure == "drain" and result.code:
         is_untouched = all(removal.reason == "not_started" for removal in removals)
         lines += ["No pod was removed."] if is_untouched else removal_lines(removals)
@@ -149,6 +161,15 @@ def _move_lines(result: RunResult) -> list[str]:
     return lines + removal_lines(removal for removal in result.of("evict") if removal.state == "unknown")
 
 
+def _node_work_lines(result: RunResult) -> list[str]:
+    nodes = result.of(*NODE_WORK)
+    done = sum(node.succeeded for node in nodes)
+    lines = [f"Finished {done} of {plural(len(nodes), 'node')}."] if nodes else []
+    if result.code in (FAILED, CANCELLED):
+        lines += removal_lines(removal for removal in result.of(*REMOVALS) if removal.reason != "not_started")
+    return lines
+
+
 def _workload_lines(result: RunResult, ref: ClusterRef) -> list[str]:
     stopping = [step.target.key for step in result.of("stop") if step.state == "incomplete"]
     lines = [f"Yet to stop: {name_list(stopping, 20)}."] if stopping else []
@@ -172,6 +193,9 @@ def _cordon_lines(plan: Plan, result: RunResult, ref: ClusterRef) -> list[str]:
     if cordoned and plan.procedure == "drain":
         undo = ref.join("gputop", "uncordon", *cordoned)
         lines.append(f"Still cordoned: {name_list(cordoned)}. To undo that: {undo}")
+    reopened = _names(step for step in result.of("uncordon") if step.succeeded)
+    if plan.procedure in NODE_WORK and (left := [name for name in cordoned if name not in reopened]):
+        lines.append(f"Still cordoned: {name_list(left)}.")
     if unknown:
         check = ref.join("kubectl", "get", "node", *unknown)
         lines.append(f"Unknown whether cordoned: {name_list(unknown)}. To check: {check}")

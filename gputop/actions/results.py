@@ -9,6 +9,7 @@ from gputop.kube.errors import ApiError
 from gputop.kube.read_back import UnknownOutcomeError
 from gputop.kube.workload_writes import WorkloadChangedError
 from gputop.kube.writes import NodeChangedError
+from gputop.model.k8s.config_objects import ConfigObject
 from gputop.model.k8s.controllers import Controller
 from gputop.model.k8s.objects import Node, Pod
 from gputop.model.k8s.scheduling import Taint
@@ -28,6 +29,10 @@ _Done = Literal[
     "suspended",
     "stopped",
     "resumed",
+    "configured",
+    "applied",
+    "rolled_back",
+    "rolled",
 ]
 _NotNeeded = Literal[
     "already_cordoned",
@@ -39,7 +44,7 @@ _NotNeeded = Literal[
     "already_suspended",
     "already_running",
 ]
-_Incomplete = Literal["terminating", "migrating", "not_replaced", "missed", "stopping"]
+_Incomplete = Literal["terminating", "migrating", "not_replaced", "missed", "stopping", "unfinished"]
 _NotDone = Literal[
     "not_started",
     "failed",
@@ -53,6 +58,8 @@ _NotDone = Literal[
     "uncordoned_meanwhile",
     "pods_remain",
     "timed_out",
+    "node_busy",
+    "no_room",
 ]
 _Unknown = Literal["no_answer", "read_back_failed"]
 Reason = Literal[_Done, _NotNeeded, _Incomplete, _NotDone, _Unknown]
@@ -66,6 +73,8 @@ _REASONS: dict[State, object] = {
 }
 _STATES = {reason: state for state, reasons in _REASONS.items() for reason in get_args(reasons)}
 REMOVALS: tuple[Operation, ...] = ("evict", "delete")
+NODE_WORK: tuple[Operation, ...] = ("apply", "roll")
+"""The operations that take a node through several others, and keep their progress on it."""
 
 
 class CapError(GputopError):
@@ -193,4 +202,6 @@ class Ledger:
 
 
 def _key(operation: Operation, target: Target) -> tuple[Operation, str]:
+    if isinstance(target, ConfigObject):
+        return operation, target.title
     return operation, ("" if isinstance(target, Node) else target.uid) or target.key

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import TypeVar
 
 from gputop.actions.context import ActionContext
-from gputop.actions.results import REMOVALS, Ledger, Reason, StepResult
+from gputop.actions.results import NODE_WORK, REMOVALS, Ledger, Reason, StepResult
 from gputop.kube.controllers import refetch_controller
 from gputop.kube.writes import refetch_node, refetch_pod
 from gputop.model.k8s.controllers import Controller
@@ -41,6 +41,7 @@ async def read_back_open_steps(context: ActionContext) -> None:
             elif isinstance(result.target, Pod):
                 reason = _removal_reason(result, await refetch_pod(context.api, result.target))
             else:
+                assert isinstance(result.target, Node)
                 reason = _node_reason(result, await refetch_node(context.api, result.target))
             if reason is None:
                 # A request that was abandoned may still be applied, so `no_answer` stays unknown.
@@ -62,7 +63,7 @@ def _is_open(result: StepResult) -> bool:
     if result.operation == "untaint":
         # With `no_answer`, the request that adds the taints may still be applied, whatever a read shows.
         return result.reason == "read_back_failed"
-    return result.state == "unknown" and result.operation != "drain"
+    return result.state == "unknown" and result.operation not in ("drain", "configure", *NODE_WORK)
 
 
 def _removal_reason(result: StepResult, current: Pod | None) -> Reason | None:
@@ -99,6 +100,7 @@ def settle_dependent_steps(ledger: Ledger) -> None:
 
     A move depends on its eviction, a cordon on its undoing, and the stop of a pod on its workload.
     """
+    worked_on = {result.target.name for result in ledger if result.operation in NODE_WORK}
     for result in ledger:
         if result.operation == "move" and result.state == "not_done":
             eviction = ledger.get("evict", result.target)
@@ -107,7 +109,8 @@ def settle_dependent_steps(ledger: Ledger) -> None:
             elif eviction.reason != "not_started" and not eviction.succeeded:
                 ledger.enter(eviction._replace(operation="move"))
         elif result.operation == "cordon" and ledger.get("uncordon", result.target).succeeded:
-            ledger.enter(result._replace(reason="undone", detail=""))
+            if result.target.name not in worked_on:
+                ledger.enter(result._replace(reason="undone", detail=""))
         elif result.workload is not None and result.reason not in ("stopped", "terminating"):
             cause = ledger.get("suspend", result.workload)
             is_stopping = cause.succeeded and cause.reason != "no_longer_needed"

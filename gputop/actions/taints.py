@@ -1,4 +1,4 @@
-"""The steering taints of a rebalance: adding them, and removing them again whatever happens."""
+"""The steering taints of a run: adding them, and removing them again whatever happens."""
 
 import asyncio
 from collections.abc import AsyncIterator, Mapping, Sequence
@@ -88,15 +88,21 @@ class SteeringTaints:
         self._raise_if_left()
         return swept
 
+    async def release(self, name: str) -> None:
+        """Remove one node's taints before the end of `steering`. If that fails, the end tries again."""
+        if name in self.left:
+            await self._context.finish(self._untaint(self._result_of(name)))
+
     def state(self) -> list[str]:
         """Return lines that say which taints may be left and how to remove them; empty if none are."""
         return taint_lines(self._open_results(), self._context.monitor.ref)
 
     def _open_results(self) -> list[StepResult]:
-        return [
-            self._context.ledger.get("untaint", Node(ObjectMeta(name=name)))._replace(taints=tuple(taints))
-            for name, taints in self.left.items()
-        ]
+        return list(map(self._result_of, self.left))
+
+    def _result_of(self, name: str) -> StepResult:
+        result = self._context.ledger.get("untaint", Node(ObjectMeta(name=name)))
+        return result._replace(taints=tuple(self.left[name]))
 
     def _enter(self, node: Node, reason: Reason, taints: Sequence[Taint]) -> StepResult:
         self.left[node.name] = list(taints)

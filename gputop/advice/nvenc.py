@@ -1,16 +1,9 @@
-"""A node's driver version and NVENC session cap, from its readings or else from its labels."""
+"""A node's NVENC session cap, from its readings or else from its labels."""
 
 from gputop.model.fleet import NodeView
+from gputop.model.fleet import driver_of as driver_of
 from gputop.model.hardware import is_geforce, nvenc_session_cap
 from gputop.model.settings import Thresholds
-
-
-def driver_of(view: NodeView) -> str:
-    """Return the node's driver version, or an empty string if it is unknown."""
-    labels = view.labels
-    parts = (labels.get(f"nvidia.com/cuda.driver.{part}") for part in ("major", "minor", "rev"))
-    labelled = labels.get("nvidia.com/cuda.driver-version.full") or ".".join(filter(None, parts))
-    return next((gpu.driver for gpu in view.gpus if gpu.driver), labelled)
 
 
 def nvenc_cap(view: NodeView, thresholds: Thresholds) -> int | None:

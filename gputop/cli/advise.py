@@ -10,15 +10,18 @@ from gputop.cli.advice_output import print_blocks, print_notices, read_period, r
 from gputop.cli.connect import build_monitor
 from gputop.cli.options import Options, common_options
 from gputop.cli.output import output_option, print_json
-from gputop.deviceplugin.rollout import as_yaml
+from gputop.deviceplugin.rollout import as_yaml, replicas_by_node
 from gputop.feeds.monitor import Monitor
+from gputop.model.fleet import Fleet
+from gputop.pools.export import advised_pools
+from gputop.pools.pool_file import pools_as_yaml
 from gputop.render.blocks import with_cluster_flags
 from gputop.util.errors import GputopError
 
 
 @click.command()
 @common_options
-@output_option("yaml")
+@output_option("yaml", "pools")
 @click.option(
     "--replicas",
     type=click.IntRange(1, 100_000),
@@ -43,7 +46,8 @@ def advise(
     Examples:
       gputop advise
       gputop advise --workload vdi/desk --prometheus monitoring/prometheus-operated:9090
-      gputop advise -o yaml > gpu-sharing.yaml
+      gputop advise -o pools > pools.yaml          for gputop apply -f
+      gputop advise -o yaml > gpu-sharing.yaml     the ConfigMap, with steps to follow by hand
       gputop advise --replicas 6 -l pool=vdi
     """
     query = CapacityQuery(
@@ -54,7 +58,7 @@ def advise(
         replicas=replicas,
     )
     monitor = build_monitor(options)
-    advice = asyncio.run(_ask(monitor, query))
+    advice, fleet = asyncio.run(_ask(monitor, query))
     ref = ref_for_advice(options, monitor)
     if output == "json":
         print_json(advice)
@@ -66,7 +70,12 @@ def advise(
             *replica_remarks(advice),
             *advice.notes,
         ]
-        click.echo(as_yaml(advice.rollouts, remarks, ref), nl=False)
+        click.echo(
+            _as_pools(advice, fleet, remarks)
+            if output == "pools"
+            else as_yaml(advice.rollouts, remarks, ref),
+            nl=False,
+        )
     else:
         if any(pool.replicas.advised is None for pool in advice.models) and replicas is None:
             raise GputopError(
@@ -76,8 +85,17 @@ def advise(
         raise GputopError(" ".join((problem, *advice.notes)))
 
 
-async def _ask(monitor: Monitor, query: CapacityQuery) -> CapacityAdvice:
+def _as_pools(advice: CapacityAdvice, fleet: Fleet, remarks: list[str]) -> str:
+    replicas = {
+        node: count for rollout in advice.rollouts for node, count in replicas_by_node(rollout).items()
+    }
+    if not (pools := advised_pools(fleet, replicas)):
+        raise GputopError("No node was found whose sharing a pool can set. -o yaml prints a ConfigMap.")
+    return pools_as_yaml(pools, remarks)
+
+
+async def _ask(monitor: Monitor, query: CapacityQuery) -> tuple[CapacityAdvice, Fleet]:
     async with monitor:
         fleet = await monitor.settled()
         print_notices(fleet)
-        return await ask_advice(monitor, fleet, query)
+        return await ask_advice(monitor, fleet, query), fleet

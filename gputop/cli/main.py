@@ -26,6 +26,7 @@ COMMANDS = {
     "events": ("events", "List what happened: XIDs, kills, full GPUs, alerts and actions."),
     "incident": ("incident", "Write the evidence about a node around a past time."),
     "record": ("record", "Save the fleet over time in one file, for --replay."),
+    "pools": ("pools", "List the node pools with their drift, or write them as a file for apply."),
     **{spec.name: ("actions", spec.summary) for spec in ACTIONS.values()},
     "install": ("install", "Install or upgrade the exporters, alerts and dashboards with Helm."),
     "bundle": ("bundle", "Write the chart, manifests, alerts, dashboards and the image's build context."),

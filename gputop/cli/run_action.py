@@ -7,7 +7,7 @@ from typing import Any
 
 from gputop.actions.base import Action
 from gputop.actions.json_report import Outcome, action_report
-from gputop.actions.preview import CANCELLED, FAILED, Preview, Progress
+from gputop.actions.preview import CANCELLED, FAILED, STUCK, Preview, Progress
 from gputop.actions.results import RunResult
 from gputop.cli.confirm import confirm
 from gputop.cli.connect import build_monitor
@@ -17,6 +17,7 @@ from gputop.cli.signals import on_stop_signals, outlast_the_terminal
 from gputop.model.severity import Severity
 from gputop.plan.steps import Plan
 from gputop.util.errors import GputopError, RefusedError
+from gputop.util.text import printable
 
 
 def run_action(
@@ -71,7 +72,7 @@ class _Command:
                 return await task
             except asyncio.CancelledError:
                 with outlast_the_terminal():
-                    warn("Cancelled before anything was changed.")
+                    warn("Cancelled." if self._is_executing else "Cancelled before anything was changed.")
                 return CANCELLED
 
     async def _run(self, prepare: Callable[[Any], Awaitable[None]] | None, is_file: bool) -> int:
@@ -80,6 +81,12 @@ class _Command:
             await prepare(action)
         elif not is_file:
             await action.prepare(warn)
+        while (code := await self._plan_and_run()) == STUCK and await action.wait_to_go_on(warn):
+            self._say("")
+        return code
+
+    async def _plan_and_run(self) -> int:
+        action = self._action
         preview = await action.plan()
         plan = action.planned
         assert plan is not None
@@ -92,7 +99,8 @@ class _Command:
             raise RefusedError(preview.refusals)
         if not will_run:
             outcome: Outcome = "planned" if preview.writes else "nothing_to_do"
-            self._print_json(plan, "stuck" if preview.code else outcome, preview.code)
+            by_code: dict[int, Outcome] = {STUCK: "stuck", FAILED: "drift"}
+            self._print_json(plan, by_code.get(preview.code, outcome), preview.code)
             return preview.code
         if will_ask and not await confirm(action.place):
             self._print_json(plan, "declined", FAILED)
@@ -126,6 +134,9 @@ class _Command:
         action, say = self._action, self._say
         dry = {"none": "", "client": " (dry run)", "server": " (server dry run)"}[action.dry_run]
         say(f"{preview.title} in {action.place}{dry}")
+        if preview.diff:
+            say("")
+            say("\n".join(map(printable, preview.diff)))
         for table in preview.tables:
             if table.rows:
                 say("")

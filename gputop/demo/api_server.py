@@ -1,29 +1,34 @@
-"""The simulated cluster with what a kubelet and metrics-server add: logs, Events, and CPU and RAM use."""
+"""The simulated cluster with what the nodes add: logs, Events, CPU and RAM use, reloads and reboots."""
 
 import zlib
 from collections.abc import Iterator
 
 import httpx
 
-from gputop.demo import manifests
+from gputop.demo import manifests, node_agents
 from gputop.demo.cluster import DemoCluster, SimulatedPod
 from gputop.demo.logs import log_response
+from gputop.demo.operator import follow_policy
 from gputop.kube.in_memory_server import Json, status_response
 from gputop.kube.paths import ResourcePath, parse_path
 from gputop.model.k8s.crashes import crash_loop, restarts
 from gputop.util.clock import SYSTEM_CLOCK, Clock
+from gputop.util.patches import merge_patch
 
 
 class DemoApiServer(DemoCluster):
-    """A `DemoCluster` that also serves its pods' logs, Events and metrics."""
+    """A `DemoCluster` that serves its pods' logs, Events and metrics, and whose nodes follow an apply."""
 
     def __init__(self, start: float, clock: Clock = SYSTEM_CLOCK) -> None:
         super().__init__(start, clock)
+        self._due: list[node_agents.Event] = []
+        """What is yet to happen on the nodes, each with its time on the monotonic clock."""
         for simulated in self.tenants.values():
             for event in _events(simulated, start):
                 self.put(event)
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
+        self.catch_up()
         target = parse_path(request.url.path)
         if target.group != "metrics.k8s.io" and target.subresource != "log":
             return await super().handle_async_request(request)
@@ -37,6 +42,29 @@ class DemoApiServer(DemoCluster):
         if running:
             return httpx.Response(200, json=running[0])
         return status_response(404, "NotFound", f'pods "{target.name}" not found')
+
+    async def write(self, request: httpx.Request) -> httpx.Response:
+        target = parse_path(request.url.path)
+        before = self.nodes.get(target.name) if target.resource == "nodes" else None
+        response = await super().write(request)
+        if before is not None:
+            events = node_agents.reactions(self, self.machines[before.name], before, self.nodes[before.name])
+            now = self._clock.monotonic()
+            self._due += [(now + seconds, machine, patch) for seconds, machine, patch in events]
+        elif target.resource == "clusterpolicies" and (policy := self.find(target)):
+            follow_policy(self, policy)
+        return response
+
+    def catch_up(self) -> None:
+        """Let the reloads and reboots happen whose time has come."""
+        while (
+            self._due and (event := min(self._due, key=lambda event: event[0]))[0] <= self._clock.monotonic()
+        ):
+            self._due.remove(event)
+            _, machine, patch = event
+            self.machines[machine.name] = machine
+            self.put(merge_patch(self.find(ResourcePath(resource="nodes", name=machine.name)), patch))
+            self._schedule()
 
     def _pods_at(self, target: ResourcePath) -> list[SimulatedPod]:
         return [

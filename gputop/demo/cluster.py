@@ -8,7 +8,6 @@ import msgspec
 
 from gputop.demo import fractions, manifests, virtual_machines
 from gputop.demo.operator import install_operator
-from gputop.demo.patches import merge_patch
 from gputop.demo.scenario import AGE_SECONDS as AGE_SECONDS
 from gputop.demo.scenario import (
     MACHINES,
@@ -28,6 +27,7 @@ from gputop.model.k8s.scheduling import Taint
 from gputop.model.k8s.suspension import setting_of
 from gputop.model.sharing.kai import sharers_of
 from gputop.util.clock import SYSTEM_CLOCK, Clock
+from gputop.util.patches import merge_patch
 
 
 @dataclass
@@ -50,6 +50,8 @@ class DemoCluster(InMemoryApiServer):
         super().__init__()
         self._clock = clock
         self.nodes: dict[str, Node] = {}
+        self.machines = dict(manifests.BY_NAME)
+        """As they are now. An apply changes how they share their GPUs."""
         self.tenants: dict[str, SimulatedPod] = {}
         self._serial = itertools.count(1000)
         self._has_started = False
@@ -207,7 +209,7 @@ class DemoCluster(InMemoryApiServer):
     def _schedule(self) -> None:
         """Schedule each Pending pod that fits a node, then update the PodDisruptionBudgets' status."""
         for simulated in self.on(""):
-            fitting = [machine for machine in MACHINES if self._fits(simulated.pod, machine)]
+            fitting = [machine for machine in self.machines.values() if self._fits(simulated.pod, machine)]
             if fitting:
                 best = min(
                     fitting,

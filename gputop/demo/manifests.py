@@ -144,6 +144,7 @@ def node_manifest(machine: Machine) -> Json:
             "capacity": capacity,
             "allocatable": allocatable,
             "conditions": [{"type": "Ready", "status": "True"}],
+            "nodeInfo": {"bootID": stable_id(machine.name, "boot")},
         },
     }
 

@@ -11,12 +11,12 @@ import msgspec
 
 from gputop.demo import manifests
 from gputop.demo.cluster import SimulatedPod
-from gputop.demo.patches import merge_patch
 from gputop.demo.scenario import DemoWorkload
 from gputop.model.fleet import FleetEvent
 from gputop.model.fleet_events import BY, action_event
 from gputop.model.k8s.cordon import CordonRecord
 from gputop.model.k8s.objects import Pod
+from gputop.util.patches import merge_patch
 
 NODE = "infer-02"
 XID = 31

@@ -3,8 +3,10 @@
 from gputop.demo.manifests import Json, resource_of, running_status, stable_id, stamp
 from gputop.demo.scenario import MACHINES, Machine
 from gputop.kube.in_memory_server import InMemoryApiServer
+from gputop.util.patches import merge_patch
 
 NAMESPACE = "gpu-operator"
+CONFIG_MAP, DEFAULT_PROFILE = "gpu-sharing", "unshared"
 PLUGIN = "nvidia-device-plugin-daemonset"
 _IMAGE = "example/k8s-device-plugin:v0.17.0"
 _PLUGIN_MACHINES = [
@@ -15,7 +17,7 @@ _PLUGIN_MACHINES = [
 def _plugin_config(machine: Machine) -> tuple[str, str]:
     """Return the name and the YAML of the device plugin config for a machine."""
     if machine.replicas == 1:
-        return "unshared", "version: v1\n"
+        return DEFAULT_PROFILE, "version: v1\n"
     renamed = "    renameByDefault: true\n" if machine.resource.endswith(".shared") else ""
     resource = resource_of(machine, 1 if machine.layout else None).removesuffix(".shared")
     kind = machine.mode if machine.mode in ("mps", "mig") else "time-slicing"
@@ -36,7 +38,7 @@ def _object(api_version: str, kind: str, name: str, **fields: object) -> Json:
 
 def install_operator(cluster: InMemoryApiServer, started: float) -> None:
     """Add the GPU Operator's objects to the cluster. Call it once the nodes exist."""
-    config = {"name": "gpu-sharing", "default": "unshared"}
+    config = {"name": CONFIG_MAP, "default": DEFAULT_PROFILE}
     pod_spec = {
         "containers": [{"name": "nvidia-device-plugin", "image": _IMAGE}],
         "tolerations": [{"key": "nvidia.com/gpu", "operator": "Exists", "effect": "NoSchedule"}],
@@ -72,3 +74,13 @@ def _with_owner(obj: Json, owner: Json) -> Json:
         reference | {key: owner["metadata"][key] for key in ("name", "uid")}
     ]
     return obj
+
+
+def follow_policy(cluster: InMemoryApiServer, policy: Json) -> None:
+    """Give the plugin's DaemonSet and its pods the ClusterPolicy's tolerations, as the operator would."""
+    if tolerations := policy["spec"].get("daemonsets", {}).get("tolerations"):
+        spec = {"spec": {"tolerations": tolerations}}
+        for kind, patch in (("DaemonSet", {"spec": {"template": spec}}), ("Pod", spec)):
+            for obj in cluster.objects(kind):
+                if obj["metadata"]["name"].startswith(PLUGIN):
+                    cluster.put(merge_patch(obj, patch))

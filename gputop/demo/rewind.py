@@ -9,7 +9,6 @@ import msgspec
 from gputop.demo import manifests, night
 from gputop.demo.cluster import DemoCluster, SimulatedPod
 from gputop.demo.night import Night
-from gputop.demo.patches import merge_patch
 from gputop.demo.scenario import (
     MACHINES,
     OOM_KILL_AGE_SECONDS,
@@ -27,6 +26,7 @@ from gputop.model.settings import Settings
 from gputop.model.snapshot import NodeSnapshot
 from gputop.node.attribution.usage_tracker import UsageTracker
 from gputop.util.clock import StoppedClock
+from gputop.util.patches import merge_patch
 
 
 class Rewind:

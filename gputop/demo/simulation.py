@@ -58,6 +58,7 @@ class Simulation:
 
     def read(self) -> list[tuple[NodeSnapshot, Counters]]:
         """Return each node's current snapshot and counters."""
+        self.cluster.catch_up()
         return self._read_at(self._clock.monotonic())
 
     def _read_at(self, now: float) -> list[tuple[NodeSnapshot, Counters]]:
@@ -65,7 +66,9 @@ class Simulation:
         results = []
         for machine, tracker in self._trackers.items():
             node, pods = self.cluster.nodes[machine.name], self.cluster.on(machine.name)
-            inputs = read_machine(machine, node, pods, wall, gap, self.started_at - XID_AGE_SECONDS)
+            inputs = read_machine(
+                self.cluster.machines[machine.name], node, pods, wall, gap, self.started_at - XID_AGE_SECONDS
+            )
             snapshot = tracker.account(inputs, now, wall, gap)
             results.append((as_served(snapshot, wall), tracker.counters))
         return results

@@ -258,6 +258,7 @@ async def _with_config_map(api: ApiClient, install: PluginInstall) -> PluginInst
         # Argo CD renders a chart without a release, so only the chart's label tells.
         helm_owns_map=HELM_RELEASE in meta.annotations or "helm.sh/chart" in meta.labels,
         map_managed_by=_manager_of(meta),
+        map_metadata={key: held for key in ("labels", "annotations") if (held := getattr(meta, key))},
     )
 
 

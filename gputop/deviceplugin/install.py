@@ -91,6 +91,8 @@ class PluginInstall:
     """What would undo a direct change to the ClusterPolicy or the DaemonSet, such as a Flux HelmRelease."""
     map_managed_by: str = ""
     """The same for the ConfigMap."""
+    map_metadata: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    """The ConfigMap's `labels` and `annotations`, which `kubectl apply` drops from a file without them."""
 
     @property
     def by_operator(self) -> bool:

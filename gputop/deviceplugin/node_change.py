@@ -47,6 +47,11 @@ class NodeChange(NamedTuple):
 def side_effects(reloaded: Sequence[NodeChange]) -> Iterator[str]:
     """Describe how the reload of these nodes affects running pods, resource names and node labels."""
     yield from _effects_on_pods(reloaded)
+    yield from effects_on_nodes(reloaded)
+
+
+def effects_on_nodes(reloaded: Sequence[NodeChange]) -> Iterator[str]:
+    """Like `side_effects`, without the pods that are stranded."""
     if renamed := [node.view.name for node in reloaded if node.before.resource != node.after.resource == GPU]:
         yield f"Without sharing, {name_list(renamed)} will advertise {GPU} instead of {GPU}.shared."
     if multi_gpu_pods := [

@@ -1,17 +1,16 @@
 """Plans a change of replica counts: the new ConfigMap and the steps to apply it. Nothing is applied here."""
 
-import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import lru_cache
 from typing import Any
-
-import yaml
 
 from gputop.deviceplugin.install import PluginInstall
 from gputop.deviceplugin.mps import max_mps_clients
+from gputop.deviceplugin.new_profile import NEW_NAME as NEW_NAME
+from gputop.deviceplugin.new_profile import UNSHARED as UNSHARED
+from gputop.deviceplugin.new_profile import add_profile, current_profile, loaded, profile_text, same_config
 from gputop.deviceplugin.node_change import NodeChange
-from gputop.deviceplugin.profile import GPU, Profile, load_profile
+from gputop.deviceplugin.profile import Profile, load_profile
 from gputop.deviceplugin.steps import FILE as FILE
 from gputop.deviceplugin.steps import RolloutStep as RolloutStep
 from gputop.deviceplugin.steps import Target, plan_steps
@@ -21,11 +20,8 @@ from gputop.model.cluster_ref import ClusterRef
 from gputop.model.fleet import NodeView
 from gputop.model.severity import Severity
 from gputop.model.sharing.mode_table import SharingMode
-from gputop.util.text import name_list, printable
-from gputop.util.yamlsafe import load_documents
-
-NEW_NAME = "gpu-sharing"
-UNSHARED = "unshared"
+from gputop.util.text import name_list
+from gputop.util.yaml_text import comment, dump_yaml
 
 
 class Rollout(Record, frozen=True, kw_only=True):
@@ -89,13 +85,24 @@ def plan_rollout(install: PluginInstall, views: Sequence[NodeView], wanted: Mapp
         config_map={
             "apiVersion": "v1",
             "kind": "ConfigMap",
-            "metadata": {"name": name, "namespace": install.namespace},
+            "metadata": {"name": name, "namespace": install.namespace}
+            | (dict(install.map_metadata) if name == install.config_map else {}),
             "data": data,
         },
         profiles={profile: tuple(names) for profile, names in chosen.items()},
         steps=tuple(steps),
         notes=tuple(notes),
     )
+
+
+def replicas_by_node(rollout: Rollout) -> dict[str, int]:
+    """Return the replicas that the rollout gives each node."""
+    data = rollout.config_map["data"]
+    return {
+        node: offer_of(loaded(data[profile])).replicas or 1
+        for profile, nodes in rollout.profiles.items()
+        for node in (nodes if profile in data else ())
+    }
 
 
 def _feasible(
@@ -114,7 +121,7 @@ def _feasible(
         counts = dict.fromkeys((view.name for view in views), min(wanted.values()))
     for view in views:
         limit = max_mps_clients(view)
-        if counts.get(view.name, 0) > limit and _current_profile(view, install).method is SharingMode.MPS:
+        if counts.get(view.name, 0) > limit and current_profile(view, install).method is SharingMode.MPS:
             capped.setdefault(limit, []).append(view.name)
             counts[view.name] = limit
     for limit, names in capped.items():
@@ -143,40 +150,14 @@ def _change_of(
     before = current_offer(view, selected)
     if replicas is None:
         return NodeChange(view, before, offer_of(selected) if selected else before, "")
-    text = _profile_text(_current_profile(view, install), replicas)
-    after = offer_of(_loaded(text))
+    text = profile_text(current_profile(view, install), replicas)
+    after = offer_of(loaded(text))
     # Without a ConfigMap that can be read, there is only the node's own word to go by.
     if keep and before == after and (offer_of(selected) == after if selected else bool(install.unreadable)):
         return NodeChange(view, before, after, "")
-    # The plugin reloads only for a profile of another name, even if the present one has been edited.
-    taken = install.select(view.labels).name
-    for name, other in data.items():
-        if name != taken and _is_reusable(install, name) and _same_config(other, text):
-            return NodeChange(view, before, after, name)
-    suffix = "" if after.resource == GPU else "-renamed"
-    method = SharingMode.MPS if after.mps else SharingMode.TIME_SLICING
-    stem = f"{method}-{replicas}{suffix}" if replicas > 1 else UNSHARED
-    name, number = stem, 1
-    while name in data or name == taken:
-        number += 1
-        name = f"{stem}-{number}"
-    data[name] = text
-    return NodeChange(view, before, after, name)
-
-
-def _is_reusable(install: PluginInstall, name: str) -> bool:
-    findings = install.profiles[name].findings if name in install.profiles else ()
-    return all(finding.severity == Severity.INFO for finding in findings)
-
-
-def _current_profile(view: NodeView, install: PluginInstall) -> Profile:
-    """Return how the node shares its GPUs, from its profile or else from its labels and resource name."""
-    current = install.profile_of(view.labels)
-    if current is not None and current.replicas:
-        return current
-    offer = current_offer(view, None)
-    method = SharingMode.MPS if offer.mps else SharingMode.TIME_SLICING
-    return Profile(current.text if current else "", [], method, {}, offer.resource != GPU, offer.mps)
+    return NodeChange(
+        view, before, after, add_profile(install, data, text, [install.select(view.labels).name])
+    )
 
 
 def _load_errors(install: PluginInstall, data: Mapping[str, str], names: Iterable[str]) -> Iterator[str]:
@@ -185,55 +166,6 @@ def _load_errors(install: PluginInstall, data: Mapping[str, str], names: Iterabl
         for finding in load_profile(data.get(name, ""), name, launch=install.started).findings:
             if finding.severity == Severity.ERROR:
                 yield f"Fix this first. In the profile {name}, {finding.message} {finding.fix}"
-
-
-@lru_cache(maxsize=256)
-def _loaded(text: str) -> Profile:
-    return load_profile(text, "")
-
-
-@lru_cache(maxsize=256)
-def _parsed(text: str) -> dict[str, Any]:
-    first = next(iter(load_documents(text, "The profile")), None)
-    return first if isinstance(first, dict) else {}
-
-
-def _same_config(first: str, second: str) -> bool:
-    return bool(_without_defaults(_parsed(first)) == _without_defaults(_parsed(second)))
-
-
-def _without_defaults(config: Any) -> Any:
-    """Return the config without the keys that only restate a default."""
-    if isinstance(config, list):
-        return list(map(_without_defaults, config))
-    if not isinstance(config, dict):
-        return config
-    return {
-        key: _without_defaults(value)
-        for key, value in config.items()
-        if (key, value) != ("renameByDefault", False)
-    }
-
-
-def _profile_text(current: Profile, replicas: int) -> str:
-    """Return the profile's YAML with a new replica count.
-
-    The flags, the sharing method, the resource name and the counts of other resources are kept.
-    """
-    kept = {str(key).lower(): value for key, value in _parsed(current.text).items()}
-    config: dict[str, Any] = {
-        "version": "v1",
-        **{key: kept[key] for key in ("flags", "imex") if kept.get(key)},
-    }
-    counts = {name: count for name, count in (current.replicas | {GPU: replicas}).items() if count > 1}
-    mps = current.method == SharingMode.MPS
-    block: dict[str, Any] = {"renameByDefault": True} if current.renamed else {}
-    if current.refuses_many != mps:
-        block["failRequestsGreaterThanOne"] = current.refuses_many
-    if counts:
-        block["resources"] = [{"name": name, "replicas": count} for name, count in counts.items()]
-        config["sharing"] = {"mps" if mps else "timeSlicing": block}
-    return yaml.safe_dump(config, sort_keys=False)
 
 
 def _target(
@@ -248,28 +180,14 @@ def _target(
     in_turn = install.follows_labels and not install.unreadable and any(node.needs_clearing for node in nodes)
     if common and not in_turn:
         return Target(name, data, common, common)
-    text = _profile_text(Profile(""), 1)
-    kept = UNSHARED if _same_config(data.get(UNSHARED, text), text) else UNSHARED + "-default"
+    text = profile_text(Profile(""), 1)
+    kept = UNSHARED if same_config(data.get(UNSHARED, text), text) else UNSHARED + "-default"
     data.setdefault(kept, text)
     return Target(name, data, kept, common)
 
 
-class _Dumper(yaml.SafeDumper):
-    """A YAML dumper that writes multi-line strings as literal blocks."""
-
-    def text(self, value: str) -> yaml.Node:
-        return self.represent_scalar("tag:yaml.org,2002:str", value, style="|" if "\n" in value else None)
-
-
-_Dumper.add_representer(str, _Dumper.text)
-
-
 def as_yaml(rollouts: Sequence[Rollout], remarks: Sequence[str], ref: ClusterRef) -> str:
     """Render the ConfigMaps as YAML. Everything else becomes comments, so the output can be applied as is."""
-
-    def comment(text: str) -> str:
-        return "# " + re.sub("[\ufeff\ufffe\uffff]", "?", printable(text)) + "\n"
-
     documents = []
     for rollout in rollouts:
         lines = [comment(ref.prose(note)) for note in rollout.notes]
@@ -279,6 +197,6 @@ def as_yaml(rollouts: Sequence[Rollout], remarks: Sequence[str], ref: ClusterRef
                 lines.append(comment(f"     {ref.command(step.command)}"))
         # Where there is no ConfigMap and none is needed, an empty one would only stop the plugin.
         if rollout.config_map["data"]:
-            lines.append(yaml.dump(rollout.config_map, Dumper=_Dumper, sort_keys=False))
+            lines.append(dump_yaml(rollout.config_map))
         documents.append("".join(lines))
     return "".join(map(comment, remarks)) + "---\n".join(documents)

@@ -283,6 +283,14 @@ class NodeView(msgspec.Struct, frozen=True, kw_only=True, dict=True, eq=False):
         return [(gpu, use) for gpu in self.gpus for use in gpu.pods if is_use_of(use, pod)]
 
 
+def driver_of(view: NodeView) -> str:
+    """Return the node's driver version, or an empty string if it is unknown."""
+    labels = view.labels
+    parts = (labels.get(f"nvidia.com/cuda.driver.{part}") for part in ("major", "minor", "rev"))
+    labelled = labels.get("nvidia.com/cuda.driver-version.full") or ".".join(filter(None, parts))
+    return next((gpu.driver for gpu in view.gpus if gpu.driver), labelled)
+
+
 def is_use_of(use: PodUse, pod: Pod) -> bool:
     """True if a usage record belongs to the pod: by UID if it has one, or else by namespace and name."""
     return use.uid == pod.uid if use.uid else (use.namespace, use.name) == (pod.namespace, pod.name)

@@ -92,15 +92,19 @@ def skip_reason(pod: Pod, options: DrainOptions, related: PodDependencies, now: 
     return blocks(next(iter(problems)), "; ".join(problems.values())) if problems else None
 
 
-def plan_drain(
-    fleet: Fleet, nodes: Sequence[str], options: DrainOptions, related: PodDependencies
-) -> DrainPlan:
-    """Plan a drain of `nodes`. No replacement is placed on any of them."""
+def choose_pods(
+    fleet: Fleet,
+    nodes: Sequence[str],
+    options: DrainOptions,
+    related: PodDependencies,
+    only: Collection[str] | None = None,
+) -> tuple[list[Pod], list[SkippedPod]]:
+    """Return the pods that a drain removes, and those that it skips. `only` limits it to these uids."""
     selector = parse_selector(options.pod_selector)
     to_remove, kept = [], []
     for name in nodes:
         for pod in sorted(fleet.by_name[name].pods, key=lambda pod: pod.key):
-            if not selector.matches(pod.metadata.labels):
+            if not selector.matches(pod.metadata.labels) or (only is not None and pod.uid not in only):
                 continue
             sharers = taken_along(pod, fleet.by_name[name])
             # It would be evicted after the wait, when that pod has long been at work.
@@ -113,9 +117,31 @@ def plan_drain(
                 kept.append(skip)
             else:
                 to_remove.append(pod)
+    return to_remove, kept
+
+
+def plan_drain(
+    fleet: Fleet,
+    nodes: Sequence[str],
+    options: DrainOptions,
+    related: PodDependencies,
+    only: Collection[str] | None = None,
+) -> DrainPlan:
+    """Plan a drain of `nodes`, or of the pods there with the uids in `only`. None is replaced on them."""
+    to_remove, kept = choose_pods(fleet, nodes, options, related, only)
     outcomes = simulate_evictions(
         to_remove, Placement(fleet, related), closed=set(nodes), by_delete=options.disable_eviction
     )
+    return with_refusals(outcomes, kept, [fleet.by_name[name] for name in nodes], options)
+
+
+def with_refusals(
+    outcomes: Sequence[EvictionOutcome],
+    kept: Sequence[SkippedPod],
+    views: Sequence[NodeView],
+    options: DrainOptions,
+) -> DrainPlan:
+    """Return the plan of these removals, with every reason to refuse it."""
     refusals = [Why(f"{skip.pod.key}: {skip.text}", skip.text.code) for skip in kept if skip.blocks]
     if options.wait_ready:
         refusals += [
@@ -126,25 +152,32 @@ def plan_drain(
     if options.wait_idle:
         refusals += [
             Why(
-                f"--wait-idle cannot be met: the readings for {name} belong to another cluster", "cannot_wait"
+                f"--wait-idle cannot be met: the readings for {view.name} belong to another cluster",
+                "cannot_wait",
             )
-            for name in nodes
-            if fleet.by_name[name].foreign
+            for view in views
+            if view.foreign
         ]
     return DrainPlan(tuple(outcomes), tuple(kept), tuple(refusals))
 
 
 def drain_steps(nodes: Sequence[Node], plan: DrainPlan, options: DrainOptions) -> tuple[Step, ...]:
     """Return the steps of a drain. A node that is cordoned already is still checked, so none is skipped."""
-    by_delete = options.disable_eviction
     return (
         *(cordon_step(node)._replace(skipped=False) for node in nodes),
-        *(Step("delete" if by_delete else "evict", kept.pod, kept.text, skipped=True) for kept in plan.kept),
-        *(removal_step(outcome, by_delete=by_delete) for outcome in plan.outcomes),
+        *pod_steps(plan, options),
         *(
             Step("drain", node, Why("will be checked for its cordon and its pods", "requested"))
             for node in nodes
         ),
+    )
+
+
+def pod_steps(plan: DrainPlan, options: DrainOptions) -> tuple[Step, ...]:
+    by_delete = options.disable_eviction
+    return (
+        *(Step("delete" if by_delete else "evict", kept.pod, kept.text, skipped=True) for kept in plan.kept),
+        *(removal_step(outcome, by_delete=by_delete) for outcome in plan.outcomes),
     )
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
 from gputop.model.base import Record
+from gputop.model.k8s.config_objects import ConfigObject
 from gputop.model.k8s.controllers import Controller
 from gputop.model.k8s.objects import Node, Pod
 from gputop.plan.caps import NO_CAPS, Caps, CapTracker
@@ -13,12 +14,34 @@ from gputop.plan.why import Why
 from gputop.util.text import name_list
 
 Operation = Literal[
-    "cordon", "uncordon", "drain", "evict", "delete", "move", "untaint", "suspend", "stop", "resume"
+    "cordon",
+    "uncordon",
+    "drain",
+    "evict",
+    "delete",
+    "move",
+    "untaint",
+    "suspend",
+    "stop",
+    "resume",
+    "configure",
+    "apply",
+    "roll",
 ]
 Procedure = Literal[
-    "cordon", "drain", "evict", "rebalance", "cleanup", "enforce", "watch", "suspend", "resume"
+    "cordon",
+    "drain",
+    "evict",
+    "rebalance",
+    "cleanup",
+    "enforce",
+    "watch",
+    "suspend",
+    "resume",
+    "apply",
+    "roll",
 ]
-Target = Node | Pod | Controller
+Target = Node | Pod | Controller | ConfigObject
 
 
 class Step(NamedTuple):
@@ -36,6 +59,8 @@ class Step(NamedTuple):
     move: Move | None = None
     workload: Controller | None = None
     """For `stop`, the workload whose suspension stops the pod."""
+    diff: tuple[str, ...] = ()
+    """For `configure` and `apply`, the lines that go and come, each after `-` or `+`."""
 
 
 class Plan(NamedTuple):
@@ -49,10 +74,12 @@ class Plan(NamedTuple):
     refusals: tuple[Why, ...] = ()
     """The reasons why the plan may not be run, if any."""
     stuck: bool = False
-    """A GPU is over its limit, and no pod may be evicted."""
+    """Some of the work cannot be done now, as when a GPU is over its limit and no pod may be evicted."""
     caps: Caps = NO_CAPS
     scope: frozenset[str] = frozenset()
     """The nodes that a rebalance with --sources reports on. Empty for the whole fleet."""
+    work: object = None
+    """For an apply or a roll, what its procedure needs besides the steps."""
 
     @property
     def todo(self) -> list[Step]:

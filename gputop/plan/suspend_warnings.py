@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from gputop.model.cluster_ref import ClusterRef
+from gputop.model.k8s.config_objects import ARGO_MANAGERS
 from gputop.model.k8s.controllers import Autoscaler, Controller
 from gputop.model.k8s.objects import Pod
 from gputop.model.k8s.pod_dependencies import PodDisruptionBudget
@@ -13,7 +14,6 @@ from gputop.util.text import name_list
 
 _KEDA_PAUSED = "autoscaling.keda.sh/paused"
 _KEDA_PAUSED_REPLICAS = "autoscaling.keda.sh/paused-replicas"
-_ARGO_MANAGERS = {"argocd-controller", "argocd-application-controller"}
 _INSTANCE = "app.kubernetes.io/instance"
 _SUSPEND_CRONJOB = '{"spec":{"suspend":true}}'
 
@@ -116,7 +116,7 @@ def _gitops_warning(found: Surroundings) -> str:
     application = f"Argo CD Application {instance}" if instance else "Argo CD"
     undoes = f"will undo this at its next sync if the manifest sets {field}. "
     undoes += "Change it in Git too, or pause the sync."
-    if found.gitops_owner or any(entry.manager in _ARGO_MANAGERS for entry in meta.managed_fields):
+    if found.gitops_owner or any(entry.manager in ARGO_MANAGERS for entry in meta.managed_fields):
         return f"{found.gitops_owner or application} manages {name}, and {undoes}"
     if found.helm_release:
         return f"The next upgrade of Helm release {found.helm_release} undoes this if its chart sets {field}."

@@ -157,14 +157,24 @@ def tabs_line(
     pages: Sequence[str], current: str, state: str, width: int, keymap: Mapping[str, str] = {}
 ) -> Line:
     """Render the tabs, with `state` (the filter and the number of marked rows) on the right."""
-    tabs = []
-    for name in pages:
+
+    def tab(name: str, padding: str) -> Line:
         key, _, action = hint(MAIN_KEYS[f"view.{tab_title(name)}"], keymap)
-        tabs.append([Span(f" {key} {tab_title(name)} ", "key reverse" if name == current else "dim", action)])
-    line = joined(tabs, "")
-    if width_of(line) + (len(state) + 2 if state else 0) > width:
-        # The filter and the marks matter more than the other tabs.
-        line = tabs[pages.index(current)]
+        return [
+            Span(
+                f"{padding}{key} {tab_title(name)}{padding}",
+                "key reverse" if name == current else "dim",
+                action,
+            )
+        ]
+
+    room = width - (len(state) + 2 if state else 0)
+    wide, narrow = (
+        joined([tab(name, " ") for name in pages], ""),
+        joined([tab(name, "") for name in pages], " "),
+    )
+    # The filter and the marks matter more than the other tabs.
+    line = next((line for line in (wide, narrow) if width_of(line) <= room), tab(current, " "))
     return spread(line, [Span(state + " ", "warn")], width)
 
 

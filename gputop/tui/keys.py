@@ -7,7 +7,7 @@ from textual.keys import format_key
 
 from gputop.actions.registry import ACTIONS
 
-TABS = ("nodes", "pods", "namespaces", "targets", "waiting", "events", "alerts", "map")
+TABS = ("nodes", "pods", "namespaces", "targets", "waiting", "events", "alerts", "map", "pools")
 _TAB_TITLES = {"waiting": "pending"}
 
 Hint = tuple[str, str, str]
@@ -69,7 +69,9 @@ GROUPS = {
         key("N", "time.now", "now", "Return to now"),
     ],
     "Actions (each shows a preview first)": [
-        key(spec.key, spec.name, f"write('{spec.name}')", spec.summary.removesuffix("."))
+        key(
+            spec.key, spec.name, f"write('{spec.name}')", spec.summary.removesuffix("."), label=spec.key_label
+        )
         for spec in ACTIONS.values()
         if spec.key
     ],

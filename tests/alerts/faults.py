@@ -9,7 +9,6 @@ from typing import NamedTuple
 import msgspec
 
 from gputop.demo.manifests import stamp
-from gputop.demo.patches import merge_patch
 from gputop.model.chart import CHART_LABEL
 from gputop.model.k8s.objects import Node, Pod
 from gputop.model.k8s.scheduling import STEERING_TAINT
@@ -24,6 +23,7 @@ from gputop.model.settings import Settings
 from gputop.model.snapshot import ClusterSnapshot, SourceState
 from gputop.node.attribution.inputs import NodeInputs
 from gputop.node.attribution.usage_tracker import UsageTracker
+from gputop.util.patches import merge_patch
 from tests.advice.objects import GPU, node, owned_by, pod, thing
 from tests.model.exits import exited, waiting
 from tests.node.build import card, process

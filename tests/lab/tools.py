@@ -58,6 +58,10 @@ _DEBIAN_SETS = {
     "ctr": (_RUNTIME, "usr/bin/ctr"),
     "runc": (_RUNTIME, "usr/sbin/runc"),
     "cni-bridge": (_RUNTIME, "usr/lib/cni/bridge"),
+    "ansible-inventory": (
+        "ansible-core python3-jinja2 python3-markupsafe python3-resolvelib",
+        "usr/bin/ansible-inventory",
+    ),
     "busybox": ("busybox-static", "bin/busybox"),
     "buildah": ("buildah libgpgme11 libassuan0 libgpg-error0 libdevmapper1.02.1", "usr/bin/buildah"),
 }

@@ -62,8 +62,8 @@ def check_result(scenario, run, fault, before, after):
     steps = run.report["result"]["steps"]
     unknown = [step for step in steps if step["state"] == "unknown"]
     assert not unknown or fault == "applied_then_unreachable", "it says unknown, but could have read back"
-    for step in steps:
-        assert step in unknown or _is_true(scenario.cluster, step, after), f"{step} is not true"
+    for step in _without_superseded(steps):
+        assert step in unknown or _is_true(scenario, step, after), f"{step} is not true"
     reported = {step["target"]["uid"] for step in steps} | {step["target"]["name"] for step in steps}
     changed = (before.pods.keys() - after.pods.keys()) | before.cordoned ^ after.cordoned
     changed |= before.stopped ^ after.stopped
@@ -79,7 +79,24 @@ def check_result(scenario, run, fault, before, after):
         assert after.tainted <= before.tainted, "it left its taints"
 
 
-def _is_true(cluster, step, after):
+def _without_superseded(steps):
+    """In an apply or a roll, a node's cordon and drain last only until its uncordon."""
+    reopened = {
+        step["target"]["name"]
+        for step in steps
+        if step["operation"] == "uncordon" and step["state"] != "not_done"
+    }
+    if not any(step["operation"] in ("apply", "roll") for step in steps):
+        return steps
+    return [
+        step
+        for step in steps
+        if step["operation"] not in ("cordon", "drain") or step["target"]["name"] not in reopened
+    ]
+
+
+def _is_true(scenario, step, after):
+    cluster = scenario.cluster
     name, uid, state = step["target"]["name"], step["target"]["uid"], step["state"]
     succeeded = state in ("done", "not_needed")
     match step["operation"]:
@@ -99,9 +116,16 @@ def _is_true(cluster, step, after):
             # The controller may not have removed a pod yet that is `stopping`.
             return step["reason"] == "stopping" or (uid in after.pods) == (state == "not_done")
         case "drain":
-            is_empty = not any(pod["spec"].get("nodeName") == name for pod in cluster.pods())
+            is_empty = not any(
+                pod["spec"].get("nodeName") == name and scenario.may_remove(pod) for pod in cluster.pods()
+            )
             # A run that was stopped need not have looked at a node again.
             return step["reason"] == "not_started" or succeeded == (is_empty and name in after.cordoned)
+        case "configure":
+            return scenario.is_configured() == succeeded
+        case "apply" | "roll":
+            is_untouched = name not in after.cordoned and not scenario.is_finished(name)
+            return state == "incomplete" or (scenario.is_finished(name) if succeeded else is_untouched)
         case "move" if state == "done":
             new = after.pods.get(step["replacement"]["uid"])
             return (

@@ -17,7 +17,7 @@ FAULTS = ("refused", "throttled", "applied_504", "applied_dropped", "sigterm", "
 WRITE_FAULTS = ("unavailable", "applied_then_unreachable")
 """These are tried on writes alone. The last one leaves no way to read back."""
 
-QUICK = Timeouts(poll=0.05, retry=0.2, settle=20, lease=3, stop=30)
+QUICK = Timeouts(poll=0.05, retry=0.2, settle=20, lease=3, stop=30, notice=1)
 IMPATIENT = QUICK._replace(read_back=0.2, outage=0.2)
 
 Request = namedtuple("Request", "method path kind nth")

@@ -4,10 +4,13 @@ Every scenario has a pod, `bystander`, that no plan names.
 """
 
 from contextlib import ExitStack
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from gputop.model.k8s.cordon import CORDON_ANNOTATION
 from gputop.model.k8s.scheduling import STEERING_TAINT
 from gputop.model.k8s.suspension import SUSPEND_MANAGER, SUSPENDED
+from gputop.pools.records import APPLY_ANNOTATION, ROLL_ANNOTATION
 from gputop.util.units import MIB
 from tests.actions.rig import (
     LEASE,
@@ -21,10 +24,13 @@ from tests.actions.rig import (
     ready_on,
     set_taints,
 )
-from tests.lab.controlplane import is_ready
+from tests.lab.controlplane import GPU, is_ready
+from tests.lab.plugin_nodes import CONFIG_MAP, Delays, PluginNodes
 from tests.lab.processes import wait_for
+from tests.pools.rig import reboot_command
 
 OWNED = {"owner": ("ReplicaSet", "web")}
+INSTANT = Delays(mount=0, reload=0, labels=0, backoff=0.1, boot=0)
 DEPLOYMENT = "/apis/apps/v1/namespaces/default/deployments/app"
 
 
@@ -286,6 +292,70 @@ class Resume(Suspend):
         return self.wanted() == 2 and not self.record()
 
 
+class Apply(Scenario):
+    """From 4 replicas to 2, with a new profile. The pod on `a` is stranded, and the one on `b` is not."""
+
+    most_removed = 1
+
+    def build(self):
+        self.plugins = self.enter_context(PluginNodes(self.cluster, "ab", gpus=1, delays=INSTANT))
+        self.folder = Path(self.enter_context(TemporaryDirectory()))
+        pool = "{name: vdi, selector: pool=vdi, sharing: {method: time-slicing, replicas: 2}}"
+        (self.folder / "pools.yaml").write_text(f"version: 1\npools: [{pool}]")
+        self.words = (
+            "apply",
+            f"--filename={self.folder}/pools.yaml",
+            "--mount-delay=0.2s",
+            *self.plugins.flags(),
+        )
+
+    def restore(self):
+        super().restore()
+        for name in "ab":
+            records = {"annotations": dict.fromkeys((APPLY_ANNOTATION, ROLL_ANNOTATION))}
+            self.cluster.request("PATCH", f"/api/v1/nodes/{name}", {"metadata": records})
+        self.plugins.reset()
+        self.ensure_pod("on-a", "a", annotations={"lab/slice": "3"})
+        self.ensure_pod("on-b", "b", annotations={"lab/slice": "0"})
+
+    def settle(self):
+        super().settle()
+        self.plugins.settle()
+
+    def may_remove(self, pod):
+        return pod["metadata"]["name"] == "on-a"
+
+    def is_finished(self, name):
+        return self.cluster.node(name)["status"]["allocatable"][GPU] == "2" and not cordoned(
+            self.cluster, name
+        )
+
+    def is_configured(self):
+        return "time-slicing-2" in self.cluster.request("GET", CONFIG_MAP)["data"]
+
+    def is_achieved(self):
+        records = str([self.cluster.node(name)["metadata"].get("annotations") for name in "ab"])
+        is_closed = '"applying"' not in records and ROLL_ANNOTATION not in records
+        return all(map(self.is_finished, "ab")) and is_closed and not self.plugins.faults
+
+
+class Roll(Apply):
+    """Both nodes reboot. `b` is empty, so it goes first."""
+
+    def build(self):
+        super().build()
+        command, self._rebooted = self.enter_context(reboot_command(self.plugins, self.folder))
+        self.words = ("roll", "a", "b", "--reboot", f"--run={command}", *self.plugins.flags())
+
+    def restore(self):
+        super().restore()
+        self.cluster.request("DELETE", "/api/v1/namespaces/default/pods/on-b")
+        self._rebooted_before = len(self._rebooted)
+
+    def is_finished(self, name):
+        return name in self._rebooted[self._rebooted_before :] and not cordoned(self.cluster, name)
+
+
 SCENARIOS = {
     "cordon": Cordon,
     "uncordon": Uncordon,
@@ -298,4 +368,6 @@ SCENARIOS = {
     "rebalance": Rebalance,
     "rebalance-cleanup": Cleanup,
     "enforce": Enforce,
+    "apply": Apply,
+    "roll": Roll,
 }

@@ -57,7 +57,9 @@ def try_case(scenario, gateway, folder, fault=None, request=None):
 
 @pytest.mark.timeout(3600)
 @pytest.mark.parametrize("name", SCENARIOS)
-def test_sweep(cluster, tmp_path, pytestconfig, record_property, name, faults):
+def test_sweep(cluster, tmp_path, pytestconfig, record_property, monkeypatch, name, faults):
+    if name == "roll":  # It waits for a new reading of each node.
+        monkeypatch.setenv("GPUTOP_INTERVAL", "0.5s")
     with SCENARIOS[name](cluster) as scenario, Gateway(cluster, tmp_path) as gateway:
         scenario.restore()
         scenario.settle()

@@ -26,6 +26,7 @@ from gputop.model.inventory import Inventory, SliceCount
 from gputop.model.readings import MigInstance
 from gputop.model.severity import Severity
 from gputop.model.snapshot import ClusterSnapshot, Gpu, NodeSnapshot, PodUse, SliceUse
+from gputop.pools.current import PoolList
 
 PAGE = Path(__file__).parents[2] / "docs/json.md"
 
@@ -47,7 +48,8 @@ A name ends in its unit: `_bytes`, `_seconds`, or `_ratio` from 0 to 1. Commands
 | `gputop report -o json` | [Report](#report) |
 | `gputop events -o json` | [EventList](#eventlist) |
 | `gputop incident -o json` | [Incident](#incident) |
-| `-o json` of `cordon`, `uncordon`, `drain`, `evict`, `rebalance` and `enforce` | [ActionReport](#actionreport) |
+| `gputop pools -o json` | [PoolList](#poollist) |
+| `-o json` of every [action](actions.md), and of `apply` and `roll` | [ActionReport](#actionreport) |
 | `/snapshot` of a node exporter | [NodeSnapshot](#nodesnapshot) |
 | `/snapshot` of the cluster exporter | [ClusterSnapshot](#clustersnapshot) |
 
@@ -95,7 +97,7 @@ An unknown value is an empty cell. The columns mean the same as the JSON fields.
 """
 _ROOTS = (
     *(PendingPod, PodHealth, Inventory, SliceCount, NodeSnapshot, ClusterSnapshot),
-    *(DoctorReport, Explanation, CapacityAdvice, Report, EventList, Incident, ActionReport),
+    *(DoctorReport, Explanation, CapacityAdvice, Report, EventList, Incident, PoolList, ActionReport),
 )
 _SCALARS = {
     inspect.StrType: "string",

@@ -22,6 +22,7 @@ from gputop.cli.status import print_status
 from gputop.model.metrics import METRICS
 from gputop.model.settings import Settings
 from gputop.model.snapshot import ClusterSnapshot, NodeSnapshot
+from gputop.pools.current import PoolList
 from gputop_exporter.main import main as exporter
 from tools.generate.rule_tests import RULES
 
@@ -37,6 +38,7 @@ _TYPED = {
     "json report .": Report,
     "json events .": EventList,
     "json incident .": Incident,
+    "json pools .": PoolList,
     "json action .": ActionReport,
 }
 

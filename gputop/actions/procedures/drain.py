@@ -1,7 +1,7 @@
 """Running a drain: cordon the nodes, list their pods again, remove them, and check that nothing is left."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import cast
@@ -14,10 +14,10 @@ from gputop.actions.procedures.drain_pods import PodRemover
 from gputop.actions.results import REMOVALS, Reason, StepResult
 from gputop.actions.stopping import NoAnswerError, run_all
 from gputop.kube.writes import NodeChangedError, refetch_node
-from gputop.model.fleet import Fleet
+from gputop.model.fleet import Fleet, NodeView
 from gputop.model.inventory import driver_changing
 from gputop.model.k8s.cordon import cordon_record
-from gputop.model.k8s.objects import Node
+from gputop.model.k8s.objects import Node, Pod
 from gputop.model.k8s.pod_dependencies import PodDependencies
 from gputop.model.severity import Severity
 from gputop.plan.drain import DrainOptions, DrainPlan, plan_drain, pods_left
@@ -46,16 +46,23 @@ async def read_drain_inputs(
 
 
 async def run(context: ActionContext, plan: Plan) -> None:
-    await _Drain(context, plan).run()
+    await NodeDrain(context, cast(DrainOptions, plan.options), plan.nodes("drain")).run()
 
 
-class _Drain:
-    """One run of a drain."""
+class NodeDrain:
+    """One run of a drain. With `select`, only the pods whose uids it returns for a node are removed."""
 
-    def __init__(self, context: ActionContext, plan: Plan) -> None:
+    def __init__(
+        self,
+        context: ActionContext,
+        options: DrainOptions,
+        nodes: Sequence[Node],
+        select: Callable[[NodeView], Collection[str]] | None = None,
+    ) -> None:
         self._context = context
-        self._options = cast(DrainOptions, plan.options)
-        self._nodes = plan.nodes("drain")
+        self._options = options
+        self._nodes = nodes
+        self._select = select
         self._cordoned_by_us: list[Node] = []
         self._kept: set[str] = set()
         """The uids of the pods that the drain leaves on purpose."""
@@ -68,8 +75,9 @@ class _Drain:
             fleet, related = await context.retry.read(
                 partial(read_drain_inputs, context, self._nodes, options)
             )
+            names = [node.name for node in self._nodes]
             plan = await in_background(
-                plan_drain, fleet, [node.name for node in self._nodes], options, related
+                plan_drain, fleet, names, options, related, self._selected(fleet, names)
             )
             pods = [outcome.pod for outcome in plan.outcomes]
             if refusals := (*plan.refusals, *cap_refusals(pods, context.caps)):
@@ -92,16 +100,25 @@ class _Drain:
             if context.ledger.get("drain", node).succeeded:
                 await self._is_drained(node)
 
+    def _selected(self, fleet: Fleet, names: Sequence[str]) -> set[str] | None:
+        if self._select is None:
+            return None
+        return {uid for name in names for uid in self._select(fleet.by_name[name])}
+
     def _adopt(self, plan: DrainPlan, fleet: Fleet, remover: PodRemover) -> None:
         """Bring the ledger in line with the pods that are on the nodes after the cordon."""
         ledger = self._context.ledger
-        self._kept = {skipped.pod.uid for skipped in plan.kept}
+        names = {node.name for node in self._nodes}
         to_remove = {outcome.pod.uid for outcome in plan.outcomes}
-        present = {pod.uid for node in self._nodes for pod in fleet.by_name[node.name].pods}
+        present = {pod.uid for name in names for pod in fleet.by_name[name].pods}
+        self._kept = present - to_remove if self._select else {skipped.pod.uid for skipped in plan.kept}
         for result in ledger:
-            if result.operation in REMOVALS and result.target.uid not in present:
+            pod = result.target
+            if not (result.operation in REMOVALS and isinstance(pod, Pod) and pod.spec.node_name in names):
+                continue
+            if pod.uid not in present:
                 ledger.enter(result._replace(reason="already_gone"))
-            elif result.operation in REMOVALS and result.target.uid not in to_remove:
+            elif pod.uid not in to_remove:
                 ledger.enter(result._replace(reason="no_longer_needed", detail="the drain now skips it"))
         ledger.expect(remover.evictor.operation, (outcome.pod for outcome in plan.outcomes))
 
@@ -136,8 +153,12 @@ class _Drain:
             return
         if not await self._is_drained(node):
             return
-        context.conclude(StepResult("drain", node, "drained"))
-        await context.record(node, "Drained", f"Drained of {plural(remover.count_on(node), 'pod')}")
+        pods = plural(remover.count_on(node), "pod")
+        if self._select:
+            context.conclude(StepResult("drain", node, "drained", f"of {pods} that had to leave"))
+        else:
+            context.conclude(StepResult("drain", node, "drained"))
+            await context.record(node, "Drained", f"Drained of {pods}")
 
     async def _remove_pods(self, node: Node, remover: PodRemover) -> bool:
         """Remove the node's pods, until --timeout has passed or someone uncordons it."""
@@ -206,7 +227,11 @@ class _Drain:
         try:
             await self._require_cordon(node)
             pods = await context.waiting.read(partial(pods_on, context.api, [node], options.chunk_size))
-            if left := pods_left(pods[node.name], options, self._kept, context.clock.time()):
+            left = pods_left(pods[node.name], options, self._kept, context.clock.time())
+            if left and self._select:
+                selected = self._select(with_listed(context.monitor.fleet(), [node], pods).by_name[node.name])
+                left = [pod for pod in left if pod.uid in selected]
+            if left:
                 raise _NotDrainedError(
                     "pods_remain", f"{name_list(pod.key for pod in left)} arrived meanwhile"
                 )

@@ -184,6 +184,8 @@ def show_advice(advice: CapacityAdvice) -> Iterator[Block]:
     if advice.rollouts and not any(rollout.steps for rollout in advice.rollouts):
         yield Paragraph("The nodes already have the advised replicas.")
     elif advice.rollouts:
-        yield Paragraph("Add -o yaml to this command for the ConfigMap and the steps to apply it.")
+        yield Paragraph(
+            "Add -o pools to this command for a file that apply takes, or -o yaml for manual steps."
+        )
     elif any(capacity.replicas.advised is None for capacity in capacities):
         yield Paragraph("Add --replicas N to this command for a ConfigMap with your own replica count.")

@@ -36,7 +36,7 @@ class Taint(Wire, frozen=True):
 
     @property
     def is_steering(self) -> bool:
-        """True for a steering taint, which `gputop rebalance` adds."""
+        """True for a steering taint, which `rebalance`, `apply` and `roll` add."""
         return self.key.startswith(STEERING_TAINT)
 
     def expired(self, now: float) -> bool:

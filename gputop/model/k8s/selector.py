@@ -12,6 +12,7 @@ MAX_SELECTOR_CHARS = 4096
 
 _KEY = r"(?:[a-z0-9][-a-z0-9.]*/)?[A-Za-z0-9](?:[-\w.]*[A-Za-z0-9])?"
 _VALUE = r"(?:[A-Za-z0-9](?:[-\w.]*[A-Za-z0-9])?)?"
+_DNS_LABEL = re.compile(r"[a-z0-9](?:[-a-z0-9]*[a-z0-9])?")
 _EXISTS = re.compile(rf"(!?)\s*({_KEY})", re.ASCII)
 _COMPARE = re.compile(rf"({_KEY})\s*(==|=|!=|>|<)\s*({_VALUE})", re.ASCII)
 _SET = re.compile(rf"({_KEY})\s+(in|notin)\s*\(([^()]*)\)", re.ASCII)
@@ -65,6 +66,17 @@ def parse_selector(text: str) -> Selector:
         return Selector()
     terms = re.split(r",(?![^()]*\))", text)
     return Selector(match_expressions=tuple(_requirement(term.strip()) for term in terms))
+
+
+def is_label_key(text: str) -> bool:
+    """Whether the API server takes the text as the key of a label or a taint."""
+    prefix, has_prefix, name = text.rpartition("/")
+    is_domain = len(prefix) <= 253 and all(map(_DNS_LABEL.fullmatch, prefix.split(".")))
+    return bool(name) and is_label_value(name) and (is_domain or not has_prefix)
+
+
+def is_label_value(text: str) -> bool:
+    return len(text) <= 63 and re.fullmatch(_VALUE, text, re.ASCII) is not None
 
 
 def _requirement(term: str) -> Requirement:

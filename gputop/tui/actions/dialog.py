@@ -93,8 +93,9 @@ class ActionDialog(Dialog[None]):
             Lines(id="body", focus=True),
             Lines(id="command"),
         )
+        flags = [flag for flag in ACTIONS[action.name].flags if flag.in_tui]
         self._options_form = OptionsForm(
-            action.options, [flag.field for flag in ACTIONS[action.name].flags if flag.rare]
+            action.options, [flag.field for flag in flags if flag.rare], [flag.field for flag in flags]
         )
         self._cancel = DialogButton("Cancel", "cancel")
         self._confirm = ConfirmButton(verb)

@@ -8,11 +8,14 @@ from textual.app import App
 
 from gputop.actions.registry import ACTIONS, ActionSpec, Request
 from gputop.feeds.monitor import Monitor
+from gputop.pools.current import pool_statuses
 from gputop.tui.actions.dialog import ActionDialog
 from gputop.tui.dialogs import notify_error
 from gputop.tui.picker import Picker
 from gputop.tui.view_context import SELECT_A_POD, Selection
 from gputop.util.errors import GputopError
+
+REPLICA_CHOICES = range(1, 65)
 
 
 def start(app: App[Any], monitor: Monitor, kind: str, selection: Selection, namespace: str | None) -> None:
@@ -20,6 +23,9 @@ def start(app: App[Any], monitor: Monitor, kind: str, selection: Selection, name
     spec = ACTIONS[kind]
     if spec.acts_on == "workloads":
         app.run_worker(_pick_suspended(app, monitor, spec, namespace or ""), group="pick", exclusive=True)
+        return
+    if spec.acts_on == "pools":
+        app.run_worker(_pick_replicas(app, monitor, spec, selection), group="pick", exclusive=True)
         return
     try:
         open_preview(app, monitor, spec, _request(spec, selection, namespace or ""))
@@ -54,6 +60,24 @@ async def _pick_suspended(app: App[Any], monitor: Monitor, spec: ActionSpec, nam
         name := await app.push_screen_wait(Picker(names, "", "Suspended workload"))
     ):
         open_preview(app, monitor, spec, Request([name]))
+
+
+async def _pick_replicas(app: App[Any], monitor: Monitor, spec: ActionSpec, selection: Selection) -> None:
+    """Let the user choose the replicas of the pool that the selected nodes are in."""
+    pools = [
+        pool
+        for pool in pool_statuses(monitor.fleet())
+        if any(node.name in selection.nodes for node in pool.nodes)
+    ]
+    if len(pools) != 1:
+        notify_error(app, GputopError("Select one pool first, or a node of it."))
+        return
+    pool, counts = pools[0], list(map(str, REPLICA_CHOICES))
+    now = str(monitor.fleet().by_name[pool.nodes[0].name].inventory.replicas)
+    details = {"1": "no sharing", now: f"now: {'; '.join(pool.sharing)}"}
+    picker = Picker(counts, now, f"Replicas for {pool.name}", details)
+    if len(app.screen_stack) == 1 and (count := await app.push_screen_wait(picker)):
+        open_preview(app, monitor, spec, Request(flags={"pool": pool.name, "replicas": int(count)}))
 
 
 def _request(spec: ActionSpec, selection: Selection, namespace: str) -> Request:

@@ -37,15 +37,17 @@ class OptionsForm(VerticalGroup):
     OptionsForm Input { width: 1fr; margin-right: 1; background: $panel; }
     """
 
-    def __init__(self, options: msgspec.Struct, rare: Collection[str] = ()) -> None:
-        """The options named in `rare` are hidden at first, unless they are set."""
+    def __init__(
+        self, options: msgspec.Struct, rare: Collection[str] = (), only: Collection[str] | None = None
+    ) -> None:
+        """The options in `rare` are hidden at first, unless they are set. `only` leaves out all others."""
         super().__init__()
         self.toggles: list[Checkbox] = []
         """The checkboxes, in the order of their number keys."""
         self._initial_options = options
         self._choices: dict[str, tuple[Any, ...]] = {}
         self._inputs: list[Input] = []
-        fields = msgspec.structs.fields(options)
+        fields = [field for field in msgspec.structs.fields(options) if only is None or field.name in only]
         self._defaults = {field.name: field.default for field in fields}
         self._hidden: set[str | None] = set()
         for field in sorted(fields, key=lambda field: field.name in rare):

@@ -15,6 +15,7 @@ MAX_ROWS = 300
 """The most rows shown of one table."""
 
 _SIGNS = {Severity.ERROR: "✗", Severity.WARNING: "!", Severity.OK: "✓"}
+_DIFF_ROLES = {"+": "good", "-": "bad", " ": "dim"}
 
 
 def paragraphs(texts: Iterable[str], width: int, role: str = "") -> list[Line]:
@@ -78,13 +79,17 @@ def preview_head(preview: Preview, width: int) -> list[Line]:
 
 
 def preview_body(preview: Preview, width: int) -> list[Line]:
-    """Render a preview's tables, warnings and remaining refusals, with a blank line between them."""
-    first, *others = [table_lines(table, width) for table in preview.tables if table.rows] or [[]]
+    """Render a preview's tables, warnings, diff and remaining refusals, with blank lines between them."""
+    tables = [table_lines(table, width) for table in preview.tables if table.rows]
+    diff: list[Line] = [
+        fit([Span(printable(text), _DIFF_ROLES.get(text[:1], ""))], width) for text in preview.diff[:MAX_ROWS]
+    ]
     # The first table matters most. Warnings come next, so that a long second table cannot hide them.
-    parts = [
-        first,
+    parts: list[list[Line]] = [
+        *tables[:1],
         paragraphs(preview.warnings, width, "warn"),
-        *others,
+        *tables[1:],
+        diff,
         paragraphs(preview.refusals[1:], width, "bad"),
     ]
     return [line for part in parts if part for line in (*part, [])][:-1]

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from textual.widgets import ContentSwitcher
 
 from gputop.model.alerts import Alert
+from gputop.pools.current import PoolStatus
 from gputop.render.pod_rows import NamespaceRow, pod_rows
 from gputop.tui.keys import TABS
 from gputop.tui.pages.alerts import AlertRow, AlertsPage
@@ -15,6 +16,7 @@ from gputop.tui.pages.map import MapPage
 from gputop.tui.pages.node import NodePage
 from gputop.tui.pages.nodes import NodesPage
 from gputop.tui.pages.pods import NamespacesPage, PodsPage
+from gputop.tui.pages.pools import PoolsPage
 from gputop.tui.view_context import ViewContext
 
 
@@ -32,6 +34,7 @@ class PageSwitcher(ContentSwitcher):
             EventsPage(),
             AlertsPage(),
             MapPage(),
+            PoolsPage(),
             self._node_page,
         )
         super().__init__(*pages, initial=TABS[0], id="pages")
@@ -65,10 +68,12 @@ class PageSwitcher(ContentSwitcher):
             self.current = self.tab
 
     def open_row(self) -> None:
-        """Open the current row: a namespace's pods, an alert's object, or else the row's node."""
+        """Open the current row: a namespace's pods, a pool's nodes, an alert's object, or else its node."""
         page, row = self.page, self.page.current_row
         if isinstance(row, NamespaceRow):
             self.show_tab("pods", f"{row.name}/")
+        elif isinstance(row, PoolStatus):
+            self.show_tab("nodes", f"-l {row.selector}" if row.selector else "")
         elif isinstance(row, AlertRow):
             self._open_subject(row.alert)
         elif page is not self._node_page and (node := page.cursor_node()):

@@ -1,0 +1,130 @@
+"""One node's part of an apply: what changes, which pods must leave first, and why it may have to wait."""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from gputop.deviceplugin.stranded import Cause, may_strand, stranded_pods
+from gputop.model.fleet import NodeView
+from gputop.model.inventory import driver_changing
+from gputop.model.k8s.controller_taints import removed_by, updated_by
+from gputop.model.k8s.objects import Node, Pod
+from gputop.model.k8s.scheduling import Taint
+from gputop.model.operator_state import failed_changes
+from gputop.plan.cordon import cordon_starts_upgrade
+from gputop.plan.why import Why
+from gputop.pools.labels_and_taints import LabelsAndTaints
+from gputop.pools.object_change import owner_of
+from gputop.pools.pool import Pool, describe_offer
+from gputop.pools.reload import Reload
+
+_CAUSES: dict[Cause, str] = {
+    "mps": "the MPS daemon restarts",
+    "renamed": "the resource that it requests goes away",
+    "new-ids": "its device ID goes away",
+    "fewer-replicas": "its slice goes away",
+}
+
+
+class LeavingPod(NamedTuple):
+    """A pod that must be evicted before its node changes."""
+
+    pod: Pod
+    cause: str
+    certain: bool = True
+
+
+class NodeUpdate(NamedTuple):
+    """The labels and taints to write to a node, and the reload that follows if one selects a profile."""
+
+    view: NodeView
+    pool: Pool
+    changes: LabelsAndTaints
+    reload: Reload | None = None
+    held: Why | None = None
+    """Why the node is left alone for now."""
+
+    @property
+    def node(self) -> Node:
+        assert self.view.node is not None
+        return self.view.node
+
+    @property
+    def evicting_taints(self) -> list[Taint]:
+        return [taint for taint in self.changes.present_taints if taint.effect == "NoExecute"]
+
+    @property
+    def may_evict(self) -> bool:
+        return bool(
+            self.evicting_taints or (self.reload and may_strand(self.reload.before, self.reload.after))
+        )
+
+    @property
+    def needs_cordon(self) -> bool:
+        """The kubelet rejects a pod that arrives during a reload, so even a harmless one gets a cordon."""
+        return bool(self.reload or self.evicting_taints)
+
+    @property
+    def diff(self) -> list[str]:
+        lines = list(self.changes.diff_from(LabelsAndTaints.of_node(self.node)))
+        if self.reload and self.reload.before != self.reload.after:
+            lines += [f"- {describe_offer(self.reload.before)}", f"+ {describe_offer(self.reload.after)}"]
+        return lines
+
+    def leaving(self, view: NodeView, staying: Collection[str] = ()) -> list[LeavingPod]:
+        """Return the pods in `view` that the change would strand, or that its taints would delete.
+
+        `staying` has the uids of pods that are known not to be stranded. A pod keeps its slice for life.
+        """
+        reload, leaving = self.reload, {}
+        for pod, cause, certain in stranded_pods(view, reload.before, reload.after) if reload else ():
+            if pod.uid not in staying:
+                text = _CAUSES[cause] if certain else "no reading tells which slice it holds"
+                leaving[pod.uid] = LeavingPod(pod, text, certain)
+        for pod in view.pods:
+            is_movable = not (pod.finished or pod.mirror or pod.workload[0] == "DaemonSet")
+            for taint in self.evicting_taints if is_movable else ():
+                if not taint.is_tolerated_by(pod.spec.tolerations):
+                    leaving[pod.uid] = LeavingPod(pod, f"it does not tolerate {taint}")
+        return list(leaving.values())
+
+    def node_after(self) -> Node:
+        """Return the node as it is expected to be after the change."""
+        node, reload = self.changes.applied_to(self.node), self.reload
+        if reload is None or reload.slices is None:
+            return node
+        counts = {reload.before.resource: "0", reload.after.resource: str(reload.slices)}
+        status = node.status
+        return replace(
+            node,
+            status=replace(
+                status, capacity=status.capacity | counts, allocatable=status.allocatable | counts
+            ),
+        )
+
+
+def why_busy(node: Node) -> Why | None:
+    """Return why another controller has the node now, or would take it as soon as it is cordoned."""
+    if driver_changing(node):
+        return Why("the GPU Operator is changing its driver or its MIG layout", "driver_changing")
+    if cordon_starts_upgrade(node):
+        return Why("the GPU Operator is about to upgrade its driver", "starts_upgrade")
+    if controller := updated_by(node):
+        return Why(f"{controller} is updating it", "node_busy")
+    if controller := removed_by(node):
+        return Why(f"{controller} is removing it", "node_busy")
+    return None
+
+
+def why_held(node: Node, *, reloads: bool) -> Why | None:
+    """Return why an apply must leave the node alone now, or None if it need not."""
+    if busy := why_busy(node):
+        return busy
+    if failed := failed_changes(node.metadata.labels):
+        return Why(f"its {failed[0].name} has failed", "upgrade_failed")
+    if owner := owner_of(node.metadata):
+        return Why(f"make the change in {owner}, which owns the node", "gitops")
+    if reloads and not node.ready:
+        return Why("it is not Ready, so the change could not be checked", "not_ready")
+    return None

@@ -1,0 +1,142 @@
+"""The annotations in which `apply` and `roll` keep their progress, so that any machine can resume or undo."""
+
+import hashlib
+from collections.abc import Collection
+from datetime import datetime
+from typing import Any, Literal, TypeVar
+
+import msgspec
+
+from gputop.model.base import Record
+from gputop.model.k8s.cordon import cordon_record
+from gputop.model.k8s.objects import KubeObject, Node
+from gputop.pools.labels_and_taints import LabelsAndTaints
+from gputop.pools.pool import Pool
+
+T = TypeVar("T")
+
+APPLY_ANNOTATION = "gputop.io/apply"
+ROLL_ANNOTATION = "gputop.io/roll"
+
+
+class ApplyRecord(Record, frozen=True, kw_only=True):
+    """What the records on nodes and on other objects have in common."""
+
+    version: Literal[1] = 1
+    revision: int
+    """Counts the applies of the cluster. One that is resumed keeps its number."""
+    digest: str
+    """Of the pools that were applied."""
+    by: str
+    at: datetime
+    state: Literal["applying", "applied", "rolling_back", "rolled_back"]
+    totals: dict[str, int]
+    """By pool, how many nodes the revision changes. A node's record has only its own pool."""
+
+    @property
+    def is_unfinished(self) -> bool:
+        return self.state in ("applying", "rolling_back")
+
+    @property
+    def is_undone(self) -> bool:
+        return self.state in ("rolling_back", "rolled_back")
+
+
+class NodeRecord(ApplyRecord, frozen=True, kw_only=True):
+    """The last apply that changed a node."""
+
+    pool: Pool
+    previous: LabelsAndTaints
+    written: LabelsAndTaints
+    gpus: int | None = None
+    """How many GPUs its plugin offered before the change. A node in mid-change does not tell."""
+    labels_follow: bool = False
+    """Whether GPU Feature Discovery's labels agreed with the plugin before the change."""
+    runs: tuple[str, ...] = ()
+    """See `is_own_cordon`."""
+
+
+class FieldChange(Record, frozen=True, kw_only=True):
+    """One field of an object, before and after. None stands for a field that is not set."""
+
+    path: tuple[str, ...]
+    old: Any
+    new: Any
+
+
+class ObjectRecord(ApplyRecord, frozen=True, kw_only=True):
+    """The last apply that changed a ConfigMap, a ClusterPolicy or a MachineSet."""
+
+    fields: tuple[FieldChange, ...]
+    created: bool = False
+
+
+class RollRecord(Record, frozen=True, kw_only=True):
+    """How far a roll has got with a node. It is removed when the whole roll has finished."""
+
+    version: Literal[1] = 1
+    selector: str
+    nodes_digest: str
+    """Of the names of the roll's nodes."""
+    command_digest: str
+    """The command itself may hold a secret."""
+    total: int
+    by: str
+    at: datetime
+    state: Literal["draining", "running", "waiting", "rolled", "last"]
+    """`last` is on the node that finished the roll, and is removed after the others' records."""
+    boot_id: str = ""
+    """From before the command."""
+    capacity: dict[str, int] = {}
+    """The GPU resources that must come back."""
+    gpus: int = 0
+    """How many GPUs had readings before the command."""
+    runs: tuple[str, ...] = ()
+    """See `is_own_cordon`."""
+
+    @property
+    def is_unfinished(self) -> bool:
+        return self.state in ("draining", "running", "waiting")
+
+
+def node_record(node: Node | None) -> NodeRecord | None:
+    return _decode(node, APPLY_ANNOTATION, NodeRecord)
+
+
+def object_record(obj: KubeObject | None) -> ObjectRecord | None:
+    return _decode(obj, APPLY_ANNOTATION, ObjectRecord)
+
+
+def roll_record(node: Node | None) -> RollRecord | None:
+    return _decode(node, ROLL_ANNOTATION, RollRecord)
+
+
+def _decode(obj: KubeObject | None, annotation: str, type: type[T]) -> T | None:
+    if obj is None or annotation not in obj.metadata.annotations:
+        return None
+    try:
+        return msgspec.json.decode(obj.metadata.annotations[annotation], type=type)
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        return None
+
+
+def encode(record: Record) -> str:
+    return msgspec.json.encode(record).decode()
+
+
+def digest_of(value: object) -> str:
+    return hashlib.sha256(msgspec.json.encode(value, order="sorted")).hexdigest()[:16]
+
+
+def is_own_cordon(node: Node, runs: Collection[str]) -> bool:
+    """Whether the node's cordon is that of one of these runs, and so may be lifted when the work is done."""
+    record = cordon_record(node)
+    return record is not None and record.drain in runs
+
+
+def runs_owning_cordon(node: Node, earlier: Collection[str], run: str) -> tuple[str, ...]:
+    """Return the `runs` to record before `run` cordons the node. Empty if someone else has done that."""
+    if not node.spec.unschedulable:
+        return (run,)
+    record = cordon_record(node)
+    return (record.drain, run) if record and record.drain in earlier else ()

@@ -1,0 +1,96 @@
+"""The reload of one node's device plugin with another profile, and how to tell that it has finished."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from gputop.deviceplugin.install import PluginInstall, is_plugin_pod
+from gputop.deviceplugin.profile import Profile
+from gputop.deviceplugin.stranded import Offer, current_offer
+from gputop.model.fleet import NodeView
+from gputop.model.k8s.objects import Node, Pod
+from gputop.pools.pool import Sharing
+from gputop.pools.records import node_record
+from gputop.util.units import parse_count
+
+REPLICAS_LABEL = "nvidia.com/gpu.replicas"
+COUNT_LABEL = "nvidia.com/gpu.count"
+_STRATEGY_LABEL = "nvidia.com/gpu.sharing-strategy"
+_COMPANIONS = ("feature-discovery", "mps-control")
+
+
+class Reload(NamedTuple):
+    """What a node offers before and after its plugin loads a profile."""
+
+    install: PluginInstall
+    profile: str
+    """Its key in the ConfigMap. Empty for the plugin's built-in config."""
+    text: str
+    before: Offer
+    after: Offer
+    gpus: int | None
+    labels_follow: bool
+    """Whether the node has GPU Feature Discovery's labels, and they have agreed with the plugin so far."""
+
+    @property
+    def slices(self) -> int | None:
+        return self.gpus * self.after.replicas if self.gpus and self.after.replicas else None
+
+
+def offer_now(view: NodeView, selected: Profile | None) -> Offer:
+    """Like `current_offer`, and right also while an apply has moved the label but the plugin lags."""
+    offer, record = current_offer(view, selected), node_record(view.node)
+    count = view.resources.get(offer.resource)
+    if record and record.is_unfinished and record.gpus and count and count.capacity >= record.gpus:
+        return offer._replace(replicas=count.capacity // record.gpus)
+    return offer
+
+
+def plan_reload(view: NodeView, install: PluginInstall, profile: str, text: str, after: Offer) -> Reload:
+    before, record = offer_now(view, install.profile_of(view.labels)), node_record(view.node)
+    if record and record.is_unfinished and record.gpus:
+        return Reload(install, profile, text, before, after, record.gpus, record.labels_follow)
+    count = view.resources.get(before.resource)
+    offered = count.capacity // before.replicas if count and before.replicas else 0
+    gpus = offered or parse_count(view.labels.get(COUNT_LABEL)) or None
+    labels_follow = view.labels.get(REPLICAS_LABEL) == str(before.replicas)
+    return Reload(install, profile, text, before, after, gpus, labels_follow)
+
+
+def slices_not_ready(node: Node, reload: Reload) -> str:
+    """Return how the node's slices differ from those of the new profile, or nothing if they do not."""
+    resource, old = reload.after.resource, reload.before.resource
+    capacity, allocatable = node.capacity.get(resource, 0), node.allocatable.get(resource, 0)
+    is_right = capacity == reload.slices if reload.slices else capacity % (reload.after.replicas or 1) == 0
+    if not node.ready:
+        return "the node is not Ready"
+    if not (capacity and is_right):
+        wanted = reload.slices or f"a multiple of {reload.after.replicas}"
+        return f"its capacity of {resource} is {capacity}, not {wanted}"
+    if allocatable != capacity:
+        return f"{allocatable} of its {capacity} {resource} are allocatable"
+    if old != resource and node.allocatable.get(old):
+        return f"it still offers {old}"
+    return ""
+
+
+def labels_not_ready(node: Node, reload: Reload) -> str:
+    """Return which of GPU Feature Discovery's labels has yet to follow, or nothing."""
+    wanted = {REPLICAS_LABEL: str(reload.after.replicas), _STRATEGY_LABEL: Sharing.of(reload.after).method}
+    for key, value in wanted.items() if reload.labels_follow else ():
+        if (found := node.metadata.labels.get(key, value)) != value:
+            return f"its label {key} is {found}, not {value}"
+    return ""
+
+
+def plugin_not_ready(pods: Iterable[Pod]) -> str:
+    """Return which pod of the device plugin, or of a program that shares its config, is not Ready."""
+    for pod in pods:
+        kind, name = pod.workload
+        is_companion = (
+            kind == "DaemonSet" and any(word in name for word in _COMPANIONS) and "node-" not in name
+        )
+        if (is_plugin_pod(pod) or is_companion) and not (pod.ready or pod.finished):
+            waiting = (status.state.waiting for status in pod.all_statuses())
+            cause = next((f" ({each.reason})" for each in waiting if each and each.reason), "")
+            return f"the pod {pod.key} is not Ready{cause}"
+    return ""
