@@ -112,6 +112,7 @@ rules:
   - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list]}
   - {apiGroups: [keda.sh], resources: [scaledobjects], verbs: [list]}
   - {apiGroups: [nvidia.com], resources: [clusterpolicies], verbs: [get, list]}
+  - {apiGroups: [machine.openshift.io], resources: [machinesets, machines], verbs: [get, list]}
   - apiGroups: [monitoring.coreos.com]
     resources: [prometheuses, podmonitors, servicemonitors, prometheusrules]
     verbs: [get, list]

@@ -81,7 +81,6 @@ class Apply(Action[ApplyOptions]):
     NAME = "apply"
 
     def __init__(self, monitor: Monitor, options: ApplyOptions, request: ApplyRequest, **how: Any) -> None:
-        request.validate()
         self._request = request
         self._pools = read_pool_file(request.filename) if request.filename else []
         self._hosts: list[Host] | None = None
@@ -122,6 +121,7 @@ class Apply(Action[ApplyOptions]):
         return ActionResult(code, (*lines, *self.result.notes))
 
     async def _plan(self) -> Plan:
+        self._request.validate()
         check_drain_options(self.options)
         work, fleet = await self._plan_pools()
         warnings = [*work.warnings, *node_warnings(work)]

@@ -1,4 +1,4 @@
-"""The Lease that lets only one rebalance or enforce run at a time. It also stores enforce's history."""
+"""The Lease that lets only one rebalance, enforce, apply or roll run at a time. It stores enforce's history too."""
 
 import asyncio
 import math

@@ -86,7 +86,8 @@ async def test_each_option_of_an_action_has_a_flag_in_the_registry(spec):
     async with build_monitor(Options(demo=True)) as monitor:
         action = pkgutil.resolve_name(spec.builder)(monitor, Request())
     assert action.name == spec.name
-    assert set(action.options.__struct_fields__) - {"namespace"} <= {flag.field for flag in spec.flags}
+    unused = {"namespace", "pod_selector" if spec.name == "apply" else ""}
+    assert set(action.options.__struct_fields__) - unused <= {flag.field for flag in spec.flags}
 
 
 @pytest.fixture

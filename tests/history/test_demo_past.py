@@ -119,9 +119,10 @@ def test_a_report_on_the_demo_adds_up_by_model():
     assert report["total"]["cost"] == pytest.approx(report["total"]["card_hours"] + 300, abs=0.5)
 
 
-@pytest.mark.parametrize("command", [*ACTIONS, "install", "doctor", "advise", "report", "record"])
+@pytest.mark.parametrize("command", [*ACTIONS, "install", "doctor", "advise", "report", "record", "pools"])
 def test_a_command_on_the_present_refuses_a_past_time(command):
-    arguments = [] if command in ("rebalance", "enforce", "install", "doctor", "advise", "report") else ["x"]
+    bare = ("rebalance", "enforce", "apply", "install", "doctor", "advise", "report", "pools")
+    arguments = [] if command in bare else ["x"]
     for words in (["--at", "20m", command], [command, "--at", ""], [command, "--replay", "file"]):
         done = run_here("gputop", "--demo", *words, *arguments)
         assert (done.returncode, done.stdout) == (1, "")
