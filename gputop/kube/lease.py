@@ -1,4 +1,4 @@
-"""The Lease that lets only one rebalance, enforce, apply or roll run at a time. It stores enforce's history too."""
+"""The Lease that lets one run at a time move pods or change nodes. It also stores enforce's history."""
 
 import asyncio
 import math

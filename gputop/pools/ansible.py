@@ -73,6 +73,7 @@ def _run_ansible(path: str, name: str) -> str:
 
 def _failure(name: str, said: str) -> str:
     """Shorten Ansible's error. It quotes the lines around a syntax error, which may hold a secret."""
+    said = re.sub(r"(?<=\w-)\n", "", said)  # It wraps its lines at hyphens too, even within a path.
     if found := _YAML_ERROR.search(said):
         cause = " ".join(found["cause"].split())
         return printable(f"{found['file']}, line {found['line']}: Ansible cannot read it: {cause}.")

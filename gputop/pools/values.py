@@ -31,7 +31,7 @@ _RESTART_THE_DRIVER = (
     "nvidia.com/gpu.workload.config",
     "nvidia.com/gpu-driver-upgrade-state",
 )
-_WORD = "up to 63 letters, digits, '-', '_' and '.', with a letter or a digit at both ends"
+_WORD = "up to 63 ASCII letters, digits, '-', '_' and '.', with a letter or a digit at both ends"
 
 
 def read_boolean(text: str) -> bool:
