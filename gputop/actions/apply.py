@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple, cast
 
+from gputop.actions.apply_evictions import plan_evictions, stranded_warnings, turn_of
 from gputop.actions.apply_preview import apply_steps, describe_apply, node_warnings
 from gputop.actions.base import Action, Description
 from gputop.actions.drain_preview import check_drain_options, drain_warnings
@@ -16,25 +17,20 @@ from gputop.feeds.monitor import Monitor
 from gputop.kube.paths import parse_path
 from gputop.model.fleet import Fleet
 from gputop.model.k8s.objects import Node, Pod
-from gputop.model.k8s.pod_dependencies import PodDependencies
-from gputop.plan.drain import DrainPlan, choose_pods, pod_steps, with_refusals
-from gputop.plan.eviction_outcomes import simulate_evictions
-from gputop.plan.fit import Placement
+from gputop.plan.drain import DrainPlan, pod_steps
 from gputop.plan.steps import Plan
 from gputop.plan.why import Why
 from gputop.pools.ansible import Host, read_hosts
 from gputop.pools.cluster_config import read_cluster_config
 from gputop.pools.export import resized_pool
 from gputop.pools.inventory import pools_of_inventory
-from gputop.pools.machine_sets import machine_change, machine_of
-from gputop.pools.node_update import NodeUpdate
+from gputop.pools.machine_sets import machine_change
 from gputop.pools.object_change import path_of
 from gputop.pools.options import ApplyOptions
 from gputop.pools.plan_apply import plan_apply
 from gputop.pools.plan_rollback import plan_rollback
 from gputop.pools.pool_file import read_pool_file
 from gputop.pools.pool_plan import PoolPlan
-from gputop.pools.records import node_record
 from gputop.util.errors import InputError
 from gputop.util.text import name_list, printable
 from gputop.util.threads import in_background
@@ -124,19 +120,19 @@ class Apply(Action[ApplyOptions]):
         self._request.validate()
         check_drain_options(self.options)
         work, fleet = await self._plan_pools()
+        work = work.limited_to(self.options.at_a_time(len(work.nodes)))
         warnings = [*work.warnings, *node_warnings(work)]
         self._drain = DrainPlan((), (), ())
         clearing = [update.node for update in work.nodes if update.may_evict and not update.held]
         if clearing and not self._request.check:
             fleet, related = await self.retry.read(partial(read_drain_inputs, self, clearing, self.options))
-            work = work._replace(
-                nodes=[update._replace(view=fleet.by_name[update.view.name]) for update in work.nodes]
-            )
-            self._drain = await in_background(_plan_evictions, work, fleet, related, self.options)
-            warnings += drain_warnings(
-                fleet, related, [each.pod for each in self._drain.outcomes], self.options
-            )
-        work = work._replace(nodes=sorted(work.nodes, key=_turn_of))
+            updates = (update._replace(view=fleet.by_name[update.view.name]) for update in work.nodes)
+            work = work._replace(nodes=sorted(updates, key=turn_of))
+            self._drain = await in_background(plan_evictions, work, fleet, related, self.options)
+            pods = [each.pod for each in self._drain.outcomes]
+            warnings += [*drain_warnings(fleet, related, pods, self.options), *stranded_warnings(self._drain)]
+        else:
+            work = work._replace(nodes=sorted(work.nodes, key=turn_of))
         return Plan(
             "apply",
             self.options,
@@ -186,9 +182,7 @@ class Apply(Action[ApplyOptions]):
         work = cast(PoolPlan, plan.work)
         changes = [change for change in work.objects if change.is_written]
         for update in (update for update in work.nodes if not update.held):
-            if (machine := machine_of(update.node, work.config.machines)) and (
-                change := machine_change(machine, update.changes)
-            ):
+            if change := machine_change(update.node, update.changes, work.config):
                 changes.append(change)
         needed = super()._permissions(plan, pods)
         for change in changes:
@@ -200,29 +194,6 @@ class Apply(Action[ApplyOptions]):
             else:
                 needed.append(Permission("create", target._replace(name="")))
         return needed
-
-
-def _turn_of(update: NodeUpdate) -> tuple[bool, int, str]:
-    """An unfinished node is out of service, so it comes first. Then those that lose the fewest pods."""
-    record = node_record(update.node)
-    return not (record and record.is_unfinished), len(update.leaving(update.view)), update.view.name
-
-
-def _plan_evictions(
-    work: PoolPlan, fleet: Fleet, related: PodDependencies, options: ApplyOptions
-) -> DrainPlan:
-    """Predict where the evicted pods are once every node has changed, since that decides whether they fit."""
-    updates = [update for update in work.nodes if not update.held]
-    leaving = {each.pod.uid for update in updates for each in update.leaving(update.view)}
-    views = [update.view for update in updates if update.may_evict]
-    to_remove, kept = choose_pods(fleet, [view.name for view in views], options, related, leaving)
-    after = with_listed(
-        fleet,
-        [update.node_after() for update in updates],
-        {update.view.name: update.view.pods for update in updates},
-    )
-    outcomes = simulate_evictions(to_remove, Placement(after, related), by_delete=options.disable_eviction)
-    return with_refusals(outcomes, kept, views, options)
 
 
 def build_apply(monitor: Monitor, request: Request, **how: Any) -> Apply:

@@ -11,11 +11,10 @@ from gputop.plan.drain import SkippedPod
 from gputop.plan.steps import Plan, Step
 from gputop.plan.why import Why
 from gputop.pools.install_changes import upgrades_drivers
+from gputop.pools.node_state import count_sessions
 from gputop.pools.node_update import NodeUpdate
 from gputop.pools.object_change import ObjectChange
-from gputop.pools.options import ApplyOptions
 from gputop.pools.pool_plan import PoolPlan
-from gputop.pools.roll_plan import count_sessions
 from gputop.render.table import Row, Table
 from gputop.util.text import name_list, plural
 
@@ -133,14 +132,15 @@ def _summary(plan: Plan, work: PoolPlan) -> str:
     waiting = len(work.nodes) + len(work.objects) - nodes - objects
     parts = []
     if nodes:
-        at_a_time = min(cast(ApplyOptions, plan.options).at_a_time(nodes), nodes)
         parts.append(
-            f"{plural(nodes, 'node')} to change" + (f", {at_a_time} at a time." if nodes > 1 else ".")
+            f"{plural(nodes, 'node')} to change" + (f", {work.at_a_time} at a time." if nodes > 1 else ".")
         )
     if objects:
         parts.append(f"{plural(objects, 'object')} to write.")
     if waiting:
-        parts.append(f"{plural(waiting, 'change')} cannot be made now.")
+        parts.append(
+            f"{plural(waiting, 'change')} cannot be made now: repeat the command later, or add --wait."
+        )
     if plan.pods:
         parts.append(removal_summary(plan))
     elif nodes and all(

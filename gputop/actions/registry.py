@@ -65,6 +65,8 @@ class ActionSpec(NamedTuple):
     """The flags that are on when the TUI opens the action."""
     namespace_error: str = ""
     """Why the command takes no -n, if it does not."""
+    tui_focus: str = ""
+    """The option that the TUI's dialog opens on, since it has no default."""
     key_label: str = ""
     """The key's word in the footer, if it is not the action's name."""
 
@@ -313,6 +315,7 @@ _ROLL = ActionSpec(
     key="",
     acts_on="nodes",
     builder="gputop.actions.roll:build_roll",
+    tui_focus="run",
     needs=("nodes", "lease", "eviction"),
     flags=(
         _NODE_SELECTOR,

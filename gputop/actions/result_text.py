@@ -193,7 +193,7 @@ def _cordon_lines(plan: Plan, result: RunResult, ref: ClusterRef) -> list[str]:
     if cordoned and plan.procedure == "drain":
         undo = ref.join("gputop", "uncordon", *cordoned)
         lines.append(f"Still cordoned: {name_list(cordoned)}. To undo that: {undo}")
-    reopened = _names(step for step in result.of("uncordon") if step.succeeded)
+    reopened = _names(step for step in result.of("uncordon", *NODE_WORK) if step.succeeded)
     if plan.procedure in NODE_WORK and (left := [name for name in cordoned if name not in reopened]):
         lines.append(f"Still cordoned: {name_list(left)}.")
     if unknown:

@@ -14,15 +14,23 @@ from gputop.feeds.monitor import Monitor
 from gputop.model.fleet import Fleet, NodeView
 from gputop.model.k8s.pod_dependencies import PodDependencies
 from gputop.model.severity import Severity
-from gputop.plan.drain import DrainPlan, SkippedPod, choose_pods, plan_drain, pod_steps, with_refusals
+from gputop.plan.drain import (
+    DrainPlan,
+    SkippedPod,
+    choose_pods,
+    plan_drain,
+    pod_steps,
+    uses_gpu,
+    with_refusals,
+)
 from gputop.plan.eviction_outcomes import EvictionOutcome
 from gputop.plan.preconditions import require_complete_view
 from gputop.plan.steps import Plan, Step
 from gputop.plan.why import Why
-from gputop.pools.node_update import why_busy
+from gputop.pools.node_state import count_sessions, why_busy
 from gputop.pools.options import RollOptions
 from gputop.pools.records import RollRecord, digest_of
-from gputop.pools.roll_plan import Roll, count_sessions, in_order, is_begun, lacks_room
+from gputop.pools.roll_plan import Roll, in_order, is_begun, lacks_room
 from gputop.render.table import Row, Table
 from gputop.util.errors import InputError
 from gputop.util.text import name_list, plural
@@ -54,18 +62,16 @@ class RollAction(Action[RollOptions]):
         code, lines = await super().execute(report)
         if self.is_dry_run or self.result is None:
             return ActionResult(code, lines)
-        return ActionResult(
-            code, (*lines, *(["To go on, repeat the command."] if code else []), *self.result.notes)
-        )
+        if code:
+            lines += (f"To go on, repeat the command{' without --restart' if self.options.restart else ''}.",)
+        return ActionResult(code, (*lines, *self.result.notes))
 
     async def _plan(self) -> Plan:
         options = self.options
         check_drain_options(options)
-        if not options.run.strip():
-            raise InputError(
-                """Give the command to run for each node, as in --run 'ssh "$NODE" sudo reboot'."""
-            )
         roll = Roll(await find_nodes(self.api, self._names, self._selector), self._selector, options.restart)
+        if not roll.nodes:
+            raise InputError(f"No node matches {self._selector} in {self.api.context}.")
         fleet = await self.monitor.settled()
         if not options.allow_pending:
             require_complete_view(fleet, "roll", readings=False)
@@ -75,8 +81,11 @@ class RollAction(Action[RollOptions]):
         self._kept = [kept for drain in drains for kept in drain.kept if kept.blocks]
         steps = [_node_step(view, drain, options) for view, drain in zip(views, drains, strict=True)]
         refusals = [refusal for drain in drains for refusal in drain.refusals]
+        if not options.run.strip():
+            text = """Give the command to run for each node, as in --run 'ssh "$NODE" sudo reboot'"""
+            refusals.insert(0, Why(text, "no_command"))
         if steps and all(step.why.code == "no_room" for step in steps):
-            text = f"No node can start. On {views[0].name}, {steps[0].why}. Make room, or use --allow-pending"
+            text = f"No node can start. On {views[0].name}, there is {steps[0].why}"
             refusals.append(Why(text, "no_room"))
         if options.reboot and (
             unknown := [node.name for node in roll.remaining() if not node.status.node_info.boot_id]
@@ -84,6 +93,10 @@ class RollAction(Action[RollOptions]):
             refusals.append(
                 Why(f"--reboot cannot be met: {name_list(unknown)} reports no boot id", "cannot_wait")
             )
+        drains = [
+            _once_there_is_room(drain) if step.why.code == "no_room" else drain
+            for step, drain in zip(steps, drains, strict=True)
+        ]
         pods = [outcome.pod for drain in drains for outcome in drain.outcomes]
         return Plan(
             "roll",
@@ -114,8 +127,8 @@ class RollAction(Action[RollOptions]):
         else:
             summary = "Every node has been rolled. Only the records are left to remove."
         return Description(
-            f"Roll {name_list(names) or self._selector}",
-            summary if names else "No node matches the selector.",
+            f"Roll {name_list(names)}",
+            summary,
             ["-l", self._selector] if self._selector else names,
             [Table(("NODE", "PLAN"), rows), drain_table(plan, self._kept)],
         )
@@ -133,8 +146,17 @@ def _plan_drains(
     return drains
 
 
+def _once_there_is_room(drain: DrainPlan) -> DrainPlan:
+    """Such a node is not started, so its pods will not be Pending."""
+    waiting = (
+        each._replace(kind="unsure", text="is moved once there is room for its node's sessions")
+        for each in drain.outcomes
+    )
+    return drain._replace(outcomes=tuple(waiting))
+
+
 def _node_step(view: NodeView, drain: DrainPlan, options: RollOptions) -> Step:
-    node, sessions = view.node, count_sessions(view)
+    node, sessions = view.node, sum(uses_gpu(each.pod, view) for each in drain.outcomes)
     assert node is not None
     if is_begun(node) and node.spec.unschedulable:
         why = Why("goes on where it was interrupted", "requested")
@@ -144,20 +166,20 @@ def _node_step(view: NodeView, drain: DrainPlan, options: RollOptions) -> Step:
         why = Why(problem, "no_room")
     else:
         stays = "; it is cordoned, and stays so" if node.spec.unschedulable else ""
+        if (kept := count_sessions(view) - sessions) > 0:
+            stays += f"; the command runs under {plural(kept, 'other session')}"
         why = Why(f"{plural(sessions, 'session')} to move{stays}", "requested")
     return Step("roll", node, why)
 
 
 def _finished_steps(roll: Roll) -> list[Step]:
     """If no node remains, one step is still made: it removes the records."""
-    remaining, records = {node.name for node in roll.remaining()}, roll.records()
-    finished = [node for node in roll.nodes if node.name not in remaining]
-    last = next(
-        (name for name, record in records.items() if record.state == "last"),
-        finished[0].name if finished else "",
-    )
+    remaining = {node.name for node in roll.remaining()}
+    made = None if remaining else roll.last_node()
     why = Why("was rolled before the interruption", "already_rolled")
-    return [Step("roll", node, why, skipped=bool(remaining) or node.name != last) for node in finished]
+    return [
+        Step("roll", node, why, skipped=node is not made) for node in roll.nodes if node.name not in remaining
+    ]
 
 
 def _resume_warnings(records: Sequence[RollRecord], options: RollOptions) -> list[Why]:
@@ -166,7 +188,13 @@ def _resume_warnings(records: Sequence[RollRecord], options: RollOptions) -> lis
     first = min(records, key=lambda record: record.at)
     other = ", with another command" if first.command_digest != digest_of(options.run) else ""
     text = f"This resumes the roll that {first.by} began on {first.at:%Y-%m-%d at %H:%M} UTC{other}."
-    return [Why(f"{text} To roll every node again, add --restart.", "resumes")]
+    warnings = [Why(f"{text} To roll every node again, add --restart.", "resumes")]
+    if any(record.state == "running" for record in records):
+        text = (
+            "It was interrupted during its command. After a kill -9, that may still be running: check first."
+        )
+        warnings.append(Why(text, "resumes"))
+    return warnings
 
 
 def build_roll(monitor: Monitor, request: Request, **how: Any) -> RollAction:

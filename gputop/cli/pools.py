@@ -39,7 +39,7 @@ async def _print_pools(options: Options, output: str) -> None:
             raise GputopError("Pools need a cluster. Give --kubeconfig or --context, or try --demo.")
         fleet = await monitor.settled()
         print_notices(fleet)
-        if not any(view.node for view in fleet.nodes) and (output == "yaml" or fleet.notices):
+        if not any(view.node for view in fleet.nodes) and (output != "json" or fleet.notices):
             raise GputopError(f"No GPU node can be seen in {monitor.place}.")
         if output == "yaml":
             installs = await find_installs(monitor.api, fleet)
@@ -63,7 +63,7 @@ def _print_table(listed: PoolList) -> None:
                 pool.name,
                 pool.selector or DASH,
                 len(pool.nodes),
-                "; ".join(pool.sharing),
+                pool.sharing_text,
                 pool.slices_text,
                 format_count(pool.drifted),
                 pool.progress or DASH,

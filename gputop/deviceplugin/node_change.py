@@ -53,7 +53,7 @@ def side_effects(reloaded: Sequence[NodeChange]) -> Iterator[str]:
 def effects_on_nodes(reloaded: Sequence[NodeChange]) -> Iterator[str]:
     """Like `side_effects`, without the pods that are stranded."""
     if renamed := [node.view.name for node in reloaded if node.before.resource != node.after.resource == GPU]:
-        yield f"Without sharing, {name_list(renamed)} will advertise {GPU} instead of {GPU}.shared."
+        yield f"{name_list(renamed)} will advertise {GPU} instead of {GPU}.shared."
     if multi_gpu_pods := [
         pod.key
         for node in reloaded

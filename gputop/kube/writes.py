@@ -102,7 +102,9 @@ async def set_cordon(
         if not record.drain or found is None or found.drain in ("", record.drain):
             return None
         joining = True
-        return _annotation_patch(replace(found, drain=record.drain))
+        return _annotation_patch(
+            replace(found, drain=record.drain, first_drain=found.first_drain or found.drain)
+        )
 
     params = {"fieldManager": CORDON_MANAGER} | dry_run_params(dry_run)
     try:

@@ -29,6 +29,7 @@ _GPU_NODE_LABELS = (
 )
 _NO = ("false", "off", "no", "0", "none")
 _VENDOR_LABELS = ("accelerator", "kubernetes.azure.com/accelerator", "gpu-type")
+PRODUCT_LABEL = "nvidia.com/gpu.product"
 EXPECTED_ANNOTATION = "gputop.io/expected-gpus"
 UPGRADE_STATE = DRIVER_UPGRADE.state_label
 _IDLE_UPGRADE_STATES = ("", "upgrade-done", "upgrade-required", "upgrade-failed")

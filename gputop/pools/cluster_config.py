@@ -7,19 +7,28 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from gputop.deviceplugin.discover import installs_in, read_install_objects
-from gputop.deviceplugin.install import PluginInstall, on_openshift
+from gputop.deviceplugin.install import PluginInstall, install_on, on_openshift, other_manager
 from gputop.deviceplugin.new_profile import NEW_NAME
 from gputop.deviceplugin.objects import DaemonSet
 from gputop.kube.client import ApiClient
 from gputop.kube.errors import ApiError
 from gputop.kube.lookup import OptionalList, get_if_exists, list_optional
 from gputop.kube.paths import collection_path, plural_of
-from gputop.model.fleet import Fleet
+from gputop.model.fleet import Fleet, NodeView
+from gputop.model.inventory import is_gpu_node
 from gputop.model.k8s.config_objects import ConfigMeta, ConfigObject
+from gputop.pools.labels_and_taints import LabelsAndTaints
 from gputop.pools.object_change import path_of
 
 MACHINE_API = "machine.openshift.io/v1beta1"
 MACHINE_ANNOTATION = "machine.openshift.io/machine"
+
+
+def install_for(view: NodeView, installs: Sequence[PluginInstall]) -> PluginInstall | None:
+    """Return the install of NVIDIA's device plugin that serves the node or should, if there is one."""
+    if view.node is None or not is_gpu_node(view.node) or other_manager(view):
+        return None
+    return install_on(view, installs)
 
 
 class ClusterConfig(NamedTuple):
@@ -37,6 +46,14 @@ class ClusterConfig(NamedTuple):
     installs_unread: str = ""
     """Why the installs may be incomplete."""
     machines_unread: str = ""
+
+    def install_of(self, view: NodeView, changes: LabelsAndTaints) -> PluginInstall | None:
+        """Return the node's install. One of the `changes` may be what brings the plugin to the node."""
+        after = replace(view, node=changes.applied_to(view.node)) if view.node else view
+        return install_for(view, self.installs) or install_for(after, self.installs)
+
+    def nodes_of(self, install: PluginInstall, fleet: Fleet) -> list[NodeView]:
+        return [view for view in fleet.nodes if install_for(view, self.installs) is install]
 
     def config_map_of(self, install: PluginInstall) -> ConfigObject:
         """Return the ConfigMap that the install reads, or would be given. Without a uid if there is none."""

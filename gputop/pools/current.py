@@ -7,10 +7,11 @@ from typing import NamedTuple
 from gputop.deviceplugin.install import other_manager
 from gputop.model.base import Record
 from gputop.model.fleet import Fleet, NodeView
+from gputop.model.inventory import PRODUCT_LABEL
 from gputop.model.k8s.selector import is_label_value
 from gputop.model.k8s.sibling_taints import POOL_LABELS
 from gputop.pools.labels_and_taints import LabelsAndTaints
-from gputop.pools.pool import PRODUCT_LABEL, Pool, describe_offer
+from gputop.pools.pool import Pool, describe_offer
 from gputop.pools.records import NodeRecord, node_record, roll_record
 from gputop.pools.reload import offer_now
 from gputop.util.time_windows import known_sum
@@ -69,6 +70,10 @@ class PoolStatus(Record, frozen=True, kw_only=True):
     nodes: tuple[PoolNode, ...]
 
     @property
+    def sharing_text(self) -> str:
+        return ("mixed: " if self.sharing[1:] else "") + "; ".join(self.sharing)
+
+    @property
     def slices_text(self) -> str:
         return DASH if self.slices is None else f"{format_count(self.used_slices)}/{self.slices}"
 
@@ -94,11 +99,12 @@ def group_nodes(fleet: Fleet) -> list[Group]:
     applied: dict[str, Pool] = {}
     for record in sorted(records.values(), key=lambda record: -record.revision):
         applied.setdefault(record.pool.name, record.pool)
+    selecting = [pool for pool in applied.values() if pool.selector]
     members: dict[str, list[NodeView]] = {}
     selectors: dict[str, str] = {}
     for view in views:
         own = records.get(view.name)
-        pool = next((pool for pool in applied.values() if pool.selects(view.labels)), None)
+        pool = next((pool for pool in selecting if pool.selects(view.labels)), None)
         if pool is None and own and (own.is_unfinished or not own.pool.selector):
             pool = own.pool
         name, selector = (pool.name, pool.selector) if pool else _usual_group(view)
@@ -114,22 +120,22 @@ def _usual_group(view: NodeView) -> tuple[str, str]:
     if key := next((key for key in POOL_LABELS if view.labels.get(key)), None):
         return view.labels[key], f"{key}={view.labels[key]}"
     product = view.labels.get(PRODUCT_LABEL, "").removesuffix("-SHARED")
-    if product and is_label_value(product):
-        return re.sub("^nvidia-", "", product.lower()), f"{PRODUCT_LABEL}={product}"
+    if product and is_label_value(f"{product}-SHARED"):
+        return re.sub("^nvidia-", "", product.lower()), f"{PRODUCT_LABEL} in ({product},{product}-SHARED)"
     return UNGROUPED, ""
 
 
 def _is_exact(selector: str, members: Sequence[NodeView], fleet: Fleet) -> bool:
     pool = Pool(name="", selector=selector)
-    matched = {name for name, view in fleet.by_name.items() if pool.selects(view.labels)}
-    return matched == {view.name for view in members}
+    matched = (name for name, view in fleet.by_name.items() if pool.selects(view.labels))
+    return bool(selector) and set(matched) == {view.name for view in members}
 
 
 def describe_sharing(view: NodeView) -> str:
     if manager := other_manager(view):
         return f"by {manager}"
-    if view.inventory.sharing.traits.uses_mig:
-        return str(view.inventory.sharing)
+    if view.inventory.sharing.traits.uses_mig or view.has_fractions:
+        return str(view.sharing)
     return describe_offer(offer_now(view, None))
 
 
@@ -193,7 +199,8 @@ def _progress(views: Sequence[NodeView]) -> tuple[PoolProgress | None, dict[str,
     done = sum(record.state == ("rolled_back" if is_rollback else "applied") for record in records.values())
     planned = max((sum(record.totals.values()) for record in records.values()), default=0)
     total = len(records) if is_rollback else min(planned, len(views))
-    if done >= total:
+    is_over = not is_rollback and any(record.is_last for record in records.values())
+    if done >= total or (is_over and done == len(records)):
         return None, {}
     states = {name: record.state.replace("_", " ") for name, record in records.items()}
     return PoolProgress(action="rollback" if is_rollback else "apply", done=done, total=total), states

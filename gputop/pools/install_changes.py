@@ -24,7 +24,7 @@ _BUILT_IN = [{"key": "nvidia.com/gpu", "operator": "Exists", "effect": "NoSchedu
 
 
 def untolerated(taints: Iterable[Taint], tolerations: Sequence[Toleration]) -> list[Taint]:
-    return [taint for taint in taints if not taint.is_tolerated_by(tolerations)]
+    return [taint for taint in taints if not taint.is_tolerated_for_good_by(tolerations)]
 
 
 def operator_tolerations(listed: Any) -> tuple[Toleration, ...]:

@@ -13,7 +13,7 @@ from gputop.pools.ansible import Host
 from gputop.pools.labels_and_taints import LabelsAndTaints, Values
 from gputop.pools.pool import Expectations, Pool, Sharing
 from gputop.util.errors import InputError
-from gputop.util.text import name_list, printable
+from gputop.util.text import closest, excerpt, name_list, printable
 
 T = TypeVar("T")
 
@@ -41,6 +41,14 @@ def pools_of_inventory(
     if unused := {key for reader in with_gpu for key in reader.host.variables} - {*_APPLIED, *_CHECKED}:
         keys = name_list(sorted(printable(key)[:80] for key in unused), 100)
         notes.append(Why(f"These keys of the inventory are not acted on: {keys}.", "ignored_keys"))
+    if unset := [pool.nodes[0] for pool in pools if pool.sharing is None]:
+        text = f"gpu_time_slicing_enabled is not set for {name_list(unset)}, so the sharing stays as it is."
+        notes.append(
+            Why(
+                f"{text} Ansible looks for group_vars beside the inventory and in the current folder.",
+                "not_checked",
+            )
+        )
     if others := [reader.host.name for reader in readers if reader not in with_gpu]:
         notes.append(
             Why(f"Hosts without `gpu: true` are left alone: {name_list(others, 10)}.", "ignored_hosts")
@@ -102,6 +110,9 @@ class _HostReader:
         with self._at("gpu_replicas"):
             if enabled is None and replicas is not None:
                 raise InputError("it is set, but gpu_time_slicing_enabled is not. Set that to true or false.")
+            if enabled and replicas is None:
+                near = closest("gpu_replicas", self.host.variables.keys() - {"gpu_replicas"}, cutoff=0.8)
+                raise InputError("it is not set" + (f", but {excerpt(near)} is." if near else "."))
             if enabled and (replicas or 0) < 2:
                 raise InputError("time-slicing needs 2 or more, or the plugin exits.")
         return Sharing(method="time-slicing", replicas=replicas) if replicas else None
@@ -145,6 +156,8 @@ def _text(value: object) -> str:
         raise InputError("it is encrypted, and gputop cannot read a vault. Write the value itself.")
     if isinstance(value, dict | list):
         raise InputError("it has a list or a mapping where one value belongs.")
+    if isinstance(value, float) and not value.is_integer():
+        raise InputError(f"Ansible has read a number, {value}, which may have lost a zero. Put it in quotes.")
     text = str(value).lower() if isinstance(value, bool) else "" if value is None else str(value).strip()
     if "{{" in text or "{%" in text:
         raise InputError("it is a Jinja template, which only a playbook renders. Write the value itself.")

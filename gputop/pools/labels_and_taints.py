@@ -56,6 +56,10 @@ class LabelsAndTaints(Record, frozen=True, kw_only=True, omit_defaults=True):
             taints={key: value for key, value in self.taints.items() if key not in other.taints},
         )
 
+    def only(self, other: "LabelsAndTaints") -> "LabelsAndTaints":
+        """Return the entries that `other` names too."""
+        return self.without(self.without(other))
+
     def values_in(self, other: "LabelsAndTaints") -> "LabelsAndTaints":
         """Return the same entries, with the values that they have in `other`."""
         return LabelsAndTaints(

@@ -46,9 +46,10 @@ def machine_of(node: Node | None, machines: Mapping[str, ConfigObject]) -> Confi
     return machines.get(node.metadata.annotations.get(MACHINE_ANNOTATION, "")) if node else None
 
 
-def machine_change(machine: ConfigObject, changes: LabelsAndTaints) -> ObjectChange | None:
+def machine_change(node: Node, changes: LabelsAndTaints, config: ClusterConfig) -> ObjectChange | None:
     """Return what must change in a node's Machine. OpenShift keeps copying its values to the node."""
-    return template_change(machine, changes.without(changes.without(born_with(machine))))
+    machine = machine_of(node, config.machines)
+    return template_change(machine, changes.only(born_with(machine))) if machine else None
 
 
 def machine_sets_with_nodes(

@@ -10,6 +10,8 @@ from gputop.pools.pool import Pool
 from gputop.pools.records import node_record
 from gputop.util.text import excerpt, name_list, suggestion
 
+_MOST_EXPLAINED = 5
+
 
 class Membership(NamedTuple):
     """Each node's pool by the node's name, and what is wrong with the pools' claims."""
@@ -46,14 +48,16 @@ def assign_pools(pools: Sequence[Pool], fleet: Fleet) -> Membership:
         for (first, second), names in contested.items()
     ]
     known = {node.name for node in nodes}
+    missing = [name for name in naming if name not in known]
     warnings = [
         Why(
-            f"There is no node {excerpt(name)} for {owners[0].title}.{suggestion(name, known)}",
+            f"There is no node {excerpt(name)} for {naming[name][0].title}.{suggestion(name, known)}",
             "missing_node",
         )
-        for name, owners in naming.items()
-        if name not in known
+        for name in missing[:_MOST_EXPLAINED]
     ]
+    if rest := missing[_MOST_EXPLAINED:]:
+        warnings.append(Why(f"These nodes are missing too: {name_list(rest, 20)}.", "missing_node"))
     warnings += [
         Why(f"No node matches {pool.selector}, the selector of {pool.title}.", "empty_pool")
         for pool in selecting

@@ -33,6 +33,10 @@ class ObjectChange(NamedTuple):
     waits: bool = False
     """It depends on a change that an owner has yet to make."""
     deletes: bool = False
+    pool: str = ""
+    """For a MachineSet, the pool that it belongs to."""
+    still_needed: tuple[FieldChange, ...] = ()
+    """In a rollback, the recorded fields that stay for now, and that a later one may undo."""
 
     @property
     def is_written(self) -> bool:

@@ -4,11 +4,10 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 from gputop.deviceplugin.install import CONFIG_LABEL
-from gputop.deviceplugin.stranded import offer_of
 from gputop.model.fleet import Fleet, NodeView
 from gputop.model.k8s.config_objects import ConfigObject
 from gputop.plan.why import Why
-from gputop.pools.cluster_config import ClusterConfig
+from gputop.pools.cluster_config import ClusterConfig, install_for
 from gputop.pools.install_changes import (
     PLUGIN_CONFIG,
     TOLERATIONS,
@@ -21,26 +20,36 @@ from gputop.pools.labels_and_taints import LabelsAndTaints
 from gputop.pools.machine_sets import born_with
 from gputop.pools.node_update import NodeUpdate, why_held
 from gputop.pools.object_change import ObjectChange, field_changes, owner_of
-from gputop.pools.pool_plan import PoolPlan, Revision, all_records, install_for, last_revision, served_by
-from gputop.pools.records import FieldChange, NodeRecord, ObjectRecord, node_record, object_record
+from gputop.pools.pool_plan import PoolPlan
+from gputop.pools.records import (
+    ApplyRecord,
+    FieldChange,
+    NodeRecord,
+    ObjectRecord,
+    node_record,
+    object_record,
+)
 from gputop.pools.reload import plan_reload
+from gputop.pools.revision import Revision, all_records, last_apply
 from gputop.util.text import name_list
 
 
 def plan_rollback(pools: Collection[str] | None, fleet: Fleet, config: ClusterConfig) -> PoolPlan:
     """Plan to undo the last apply that changed one of these pools, or any pool for None."""
-    last = last_revision(all_records(fleet, config), pools)
+    last = last_apply(all_records(fleet, config), pools)
     plan = PoolPlan(config, is_rollback=True)
     for problem in filter(None, (config.installs_unread, config.machines_unread)):
         return plan._replace(refusals=[Why(f"The set-up cannot be read: {problem}", "objects_unreadable")])
-    return _Planner(fleet, config, last[0].revision).plan() if last else plan
+    return _Planner(fleet, config, last[0], pools).plan() if last else plan
 
 
 class _Planner:
     """Restores a value only where it is still the one that the apply wrote, and nothing else needs it."""
 
-    def __init__(self, fleet: Fleet, config: ClusterConfig, revision: int) -> None:
-        self._fleet, self._config, self._revision = fleet, config, revision
+    def __init__(
+        self, fleet: Fleet, config: ClusterConfig, last: ApplyRecord, pools: Collection[str] | None
+    ) -> None:
+        self._fleet, self._config, self._last, self._pools = fleet, config, last, pools
         self._warnings: list[Why] = []
         self._refusals: list[Why] = []
 
@@ -63,17 +72,18 @@ class _Planner:
         is_held = any(update.held for update in updates)
         return PoolPlan(
             config,
-            Revision(self._revision),
-            first,
+            Revision(*self._last.identity),
+            list(filter(_has_effect, first)),
             updates,
-            [change._replace(waits=is_held) for change in (*policies, *maps)],
+            [change._replace(waits=is_held) for change in (*policies, *maps) if _has_effect(change)],
             warnings=self._warnings,
             refusals=self._refusals,
             is_rollback=True,
         )
 
     def _is_open(self, record: NodeRecord | ObjectRecord) -> bool:
-        return record.revision == self._revision and record.state != "rolled_back"
+        is_meant = self._pools is None or not record.totals.keys().isdisjoint(self._pools)
+        return is_meant and record.identity == self._last.identity and record.state != "rolled_back"
 
     def _recorded(
         self, objects: Sequence[ConfigObject | None]
@@ -96,13 +106,12 @@ class _Planner:
         if CONFIG_LABEL in changes.labels or (record.is_unfinished and CONFIG_LABEL in record.written.labels):
             labels = changes.labels_after(view.labels)
             if install and (profile := install.profile_of(labels)):
-                reload = plan_reload(
-                    view, install, install.select(labels).name, profile.text, offer_of(profile)
-                )
+                reload = plan_reload(view, install, install.select(labels).name, profile.text, record.gpus)
             else:
                 text = f"The profile that {view.name} had is gone, or the plugin would not load it"
                 self._refusals.append(Why(text, "bad_profile"))
-        return NodeUpdate(view, record.pool, changes, reload, why_held(view.node, reloads=reload is not None))
+        update = NodeUpdate(view, record.pool, changes, reload)
+        return update._replace(held=why_held(update, view.node, self._config))
 
     def _values_after(
         self, updates: Sequence[NodeUpdate], changes: Sequence[ObjectChange]
@@ -130,7 +139,7 @@ class _Planner:
         undone = field_changes(
             obj, ((each.path, each.old) for each in record.fields if each not in (*overwritten, *needed))
         )
-        return ObjectChange(obj, undone, owner_of(obj.metadata))
+        return ObjectChange(obj, undone, owner_of(obj.metadata), still_needed=tuple(needed))
 
     def _undo_policy(
         self, policy: ConfigObject, record: ObjectRecord, values: Sequence[LabelsAndTaints]
@@ -155,7 +164,7 @@ class _Planner:
             # The nodes that are rolled back have reloaded by then.
             others = (
                 view
-                for view in served_by(install, self._fleet, self._config)
+                for view in self._config.nodes_of(install, self._fleet)
                 if not (
                     (own := node_record(view.node))
                     and self._is_open(own)
@@ -186,3 +195,7 @@ class _Planner:
         needed = [field for field in record.fields if readers and field.path[-1] in used]
         change = self._undo(config_map, record, needed)
         return change._replace(deletes=record.created and not readers and not change.result.data)
+
+
+def _has_effect(change: ObjectChange) -> bool:
+    return bool(change.fields or change.deletes)

@@ -9,11 +9,11 @@ from msgspec.structs import replace
 from gputop.deviceplugin.profile import GPU
 from gputop.deviceplugin.stranded import Offer
 from gputop.model.base import Record
+from gputop.model.inventory import PRODUCT_LABEL
 from gputop.model.k8s.objects import Node
 from gputop.model.k8s.selector import Selector, parse_selector
 from gputop.pools.labels_and_taints import LabelsAndTaints
 
-PRODUCT_LABEL = "nvidia.com/gpu.product"
 Method = Literal["time-slicing", "mps", "none"]
 
 

@@ -25,6 +25,13 @@ VERSION = 1
 MAX_FILE_BYTES = 1 << 20
 
 _POOL_KEYS = ("name", "selector", "nodes", "sharing", "labels", "taints", "expect")
+_EXAMPLES = {
+    "the file": "version: 1",
+    "a pool": "- name: vdi",
+    "sharing": "sharing: {method: none}",
+    "labels": "labels: {gpu: nvidia}",
+    "expect": "expect: {gpus: 2}",
+}
 _EXPECTATIONS: dict[str, Callable[[str], Any]] = {
     "driver": values.read_version,
     "plugin": values.read_version,
@@ -64,7 +71,7 @@ class _Reader:
                 f"this is a Kubernetes {excerpt(kind)}, not a pool file. `gputop pools -o yaml` writes one."
             )
             raise self._error(root, problem)
-        if child(root, "all") or child(root, "_meta"):
+        if any(name_of(key) in ("all", "_meta") or child(value, "hosts") for key, value in pairs_of(root)):
             raise self._error(root, "this is an Ansible inventory. Pass it with --inventory.")
         if others:
             raise self._error(others[0], "a second document starts here. Put all pools in one list.")
@@ -156,7 +163,7 @@ class _Reader:
         if node is None:
             return {}
         if not isinstance(node, yaml.MappingNode) and value_of(node) is not None:
-            raise self._error(node, f"{what} must be keys with values, with a space after each colon.")
+            raise self._error(node, f"{what} must be keys with values, as in `{_EXAMPLES[what]}`.")
         fields: Fields = {}
         for key, value in pairs_of(node):
             if (name := name_of(key)) in fields:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from gputop.deviceplugin.install import CONFIG_LABEL, PluginInstall
 from gputop.deviceplugin.mps import MPS_CAPABLE_LABEL, max_mps_clients
-from gputop.deviceplugin.new_profile import add_profile, current_profile, loaded, profile_text
+from gputop.deviceplugin.new_profile import add_profile, current_profile, profile_text
 from gputop.deviceplugin.profile import GPU, Profile, load_profile
 from gputop.deviceplugin.stranded import offer_of
 from gputop.model.fleet import Fleet, NodeView
@@ -14,8 +14,8 @@ from gputop.model.severity import Severity
 from gputop.model.sharing.mode_table import SharingMode
 from gputop.pools.object_change import ObjectChange, field_changes, owner_of
 from gputop.pools.pool import Sharing
-from gputop.pools.records import FieldChange, node_record
-from gputop.pools.reload import REPLICAS_LABEL, Reload, offer_now, plan_reload
+from gputop.pools.records import FieldChange
+from gputop.pools.reload import REPLICAS_LABEL, Reload, interrupted_reload, offer_now, plan_reload
 from gputop.util.errors import GputopError
 
 
@@ -35,30 +35,32 @@ def shares_as(profile: Profile | None, sharing: Sharing) -> bool:
 class ProfileChooser:
     """The profiles of one install. An existing one is never edited: nodes would load it at random times."""
 
-    def __init__(self, install: PluginInstall, config_map: ConfigObject, fleet: Fleet) -> None:
+    def __init__(
+        self, install: PluginInstall, config_map: ConfigObject, data: dict[str, str], fleet: Fleet
+    ) -> None:
+        """Profiles are added to `data`, which the installs that read one ConfigMap share."""
         self.install = install
         self.config_map = config_map
-        self._data = dict(config_map.data)
+        self._data = data
         self._is_used = False
         # A key that a label already names would take effect by itself, with no drain.
         labelled = {view.labels.get(CONFIG_LABEL, "") for view in fleet.by_name.values()}
-        self._dangling = labelled - self._data.keys()
+        self._dangling = labelled - config_map.data.keys()
         self._keys: dict[tuple[str, str], str] = {}
 
-    def reload_for(self, view: NodeView, sharing: Sharing) -> Reload | None:
+    def reload_for(self, view: NodeView, sharing: Sharing, gpus: int | None) -> Reload | None:
         """Return the reload that gives the node this sharing, or None if it has it."""
-        install, record = self.install, node_record(view.node)
+        install = self.install
         selected, name = install.profile_of(view.labels), install.select(view.labels).name
+        offer = offer_now(view, selected, gpus)
         if selected is not None and shares_as(selected, sharing):
-            if record and record.is_unfinished and CONFIG_LABEL in record.written.labels:
-                return plan_reload(view, install, name, selected.text, offer_of(selected))
-            if offer_now(view, selected) == offer_of(selected):
-                return None
-        elif (install.unreadable or not install.config_map) and sharing.is_offered(offer_now(view, selected)):
+            if (reload := interrupted_reload(view, install)) or offer == offer_of(selected):
+                return reload
+        elif (install.unreadable or not install.config_map) and sharing.is_offered(offer):
             return None
         self._check_node(view, sharing)
         key = self.key_for(current_profile(view, install), sharing, avoid=name)
-        return plan_reload(view, install, key, self._data[key], offer_of(loaded(self._data[key])))
+        return plan_reload(view, install, key, self._data[key], gpus)
 
     def key_for(self, base: Profile, sharing: Sharing, avoid: str = "") -> str:
         """Return the key of a profile that is like `base` but for its sharing. One is added if need be."""
@@ -101,12 +103,14 @@ class ProfileChooser:
                 f"the plugin would not take the new profile: {next(causes, '').rstrip('.')}"
             )
 
-    def install_after(self) -> PluginInstall:
-        """Return the install with the new profiles, and a default that changes no unlabelled node."""
-        install = self.install
-        if not self._is_used:
+    def settle_default(self) -> PluginInstall:
+        """Return the install with the new profiles, and a default that changes no unlabelled node.
+
+        That default may be one more profile to add.
+        """
+        install, default = self.install, self.install.select({}).name
+        if not (self._is_used or (install.config_map and self._data != self.config_map.data)):
             return install
-        default = install.select({}).name
         after = replace(install, config_map=self.config_map.name, data=self._data)
         if install.config_map and after.select({}).name == default:
             return after
@@ -114,21 +118,20 @@ class ProfileChooser:
         default = default or add_profile(install, self._data, profile_text(Profile(""), 1), self._dangling)
         return replace(after, default=default)
 
-    def config_map_change(self) -> ObjectChange | None:
-        """Return the profiles to add. Call it after `install_after`, which may add one."""
-        config_map, install = self.config_map, self.install
-        if not (
-            fields := field_changes(config_map, ((("data", key), text) for key, text in self._data.items()))
-        ):
-            return None
-        chart = config_map.metadata.labels.get("helm.sh/chart", "")
-        values: tuple[str, ...] = ()
-        if chart.startswith(("gpu-operator-", "nvidia-device-plugin-")):
-            values = ("devicePlugin", "config", "data") if install.by_operator else ("config", "map")
-        in_values = tuple(
-            FieldChange(path=(*values, each.path[1]), old=None, new=each.new) for each in fields
-        )
-        return ObjectChange(config_map, fields, owner_of(config_map.metadata), in_values if values else ())
+
+def config_map_change(config_map: ConfigObject, install: PluginInstall) -> ObjectChange | None:
+    """Return the change that gives the ConfigMap the profiles of `install`."""
+    wanted = ((("data", key), text) for key, text in (install.data or {}).items())
+    if not (fields := field_changes(config_map, wanted)):
+        return None
+    change = ObjectChange(config_map, fields, owner_of(config_map.metadata))
+    if not config_map.metadata.labels.get("helm.sh/chart", "").startswith(
+        ("gpu-operator-", "nvidia-device-plugin-")
+    ):
+        return change
+    values = ("devicePlugin", "config", "data") if install.by_operator else ("config", "map")
+    in_values = (FieldChange(path=(*values, each.path[1]), old=None, new=each.new) for each in fields)
+    return change._replace(source_fields=tuple(in_values))
 
 
 def _with_sharing(base: Profile, sharing: Sharing) -> Profile:

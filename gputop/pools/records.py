@@ -1,14 +1,12 @@
 """The annotations in which `apply` and `roll` keep their progress, so that any machine can resume or undo."""
 
 import hashlib
-from collections.abc import Collection
 from datetime import datetime
 from typing import Any, Literal, TypeVar
 
 import msgspec
 
 from gputop.model.base import Record
-from gputop.model.k8s.cordon import cordon_record
 from gputop.model.k8s.objects import KubeObject, Node
 from gputop.pools.labels_and_taints import LabelsAndTaints
 from gputop.pools.pool import Pool
@@ -24,18 +22,23 @@ class ApplyRecord(Record, frozen=True, kw_only=True):
 
     version: Literal[1] = 1
     revision: int
-    """Counts the applies of the cluster. One that is resumed keeps its number."""
+    """Counts the applies of the cluster. One that is resumed keeps its number and its digest."""
     digest: str
     """Of the pools that were applied."""
     by: str
     at: datetime
     state: Literal["applying", "applied", "rolling_back", "rolled_back"]
     totals: dict[str, int]
-    """By pool, how many nodes the revision changes. A node's record has only its own pool."""
+    """How many nodes the revision changes, for each pool that this object was changed for."""
 
     @property
     def is_unfinished(self) -> bool:
         return self.state in ("applying", "rolling_back")
+
+    @property
+    def identity(self) -> tuple[int, str]:
+        """Two applies that were previewed at the same time have the same number."""
+        return self.revision, self.digest
 
     @property
     def is_undone(self) -> bool:
@@ -52,8 +55,10 @@ class NodeRecord(ApplyRecord, frozen=True, kw_only=True):
     """How many GPUs its plugin offered before the change. A node in mid-change does not tell."""
     labels_follow: bool = False
     """Whether GPU Feature Discovery's labels agreed with the plugin before the change."""
-    runs: tuple[str, ...] = ()
-    """See `is_own_cordon`."""
+    is_last: bool = False
+    """It was the last node of its pool to finish."""
+    cordoned_by: str = ""
+    """The id of the run that cordons the node for this work. Empty if someone else had cordoned it."""
 
 
 class FieldChange(Record, frozen=True, kw_only=True):
@@ -91,8 +96,8 @@ class RollRecord(Record, frozen=True, kw_only=True):
     """The GPU resources that must come back."""
     gpus: int = 0
     """How many GPUs had readings before the command."""
-    runs: tuple[str, ...] = ()
-    """See `is_own_cordon`."""
+    cordoned_by: str = ""
+    """The id of the run that cordons the node for this work. Empty if someone else had cordoned it."""
 
     @property
     def is_unfinished(self) -> bool:
@@ -126,17 +131,3 @@ def encode(record: Record) -> str:
 
 def digest_of(value: object) -> str:
     return hashlib.sha256(msgspec.json.encode(value, order="sorted")).hexdigest()[:16]
-
-
-def is_own_cordon(node: Node, runs: Collection[str]) -> bool:
-    """Whether the node's cordon is that of one of these runs, and so may be lifted when the work is done."""
-    record = cordon_record(node)
-    return record is not None and record.drain in runs
-
-
-def runs_owning_cordon(node: Node, earlier: Collection[str], run: str) -> tuple[str, ...]:
-    """Return the `runs` to record before `run` cordons the node. Empty if someone else has done that."""
-    if not node.spec.unschedulable:
-        return (run,)
-    record = cordon_record(node)
-    return (record.drain, run) if record and record.drain in earlier else ()

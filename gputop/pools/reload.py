@@ -3,9 +3,10 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from gputop.deviceplugin.install import PluginInstall, is_plugin_pod
+from gputop.deviceplugin.install import CONFIG_LABEL, PluginInstall, is_plugin_pod
+from gputop.deviceplugin.new_profile import loaded
 from gputop.deviceplugin.profile import Profile
-from gputop.deviceplugin.stranded import Offer, current_offer
+from gputop.deviceplugin.stranded import Offer, current_offer, offer_of
 from gputop.model.fleet import NodeView
 from gputop.model.k8s.objects import Node, Pod
 from gputop.pools.pool import Sharing
@@ -30,30 +31,67 @@ class Reload(NamedTuple):
     gpus: int | None
     labels_follow: bool
     """Whether the node has GPU Feature Discovery's labels, and they have agreed with the plugin so far."""
+    switches: bool
+    """False if the node selects the profile already, as after an interrupted apply."""
+
+    @property
+    def changes_slices(self) -> bool:
+        return (self.before.resource, self.before.replicas) != (self.after.resource, self.after.replicas)
 
     @property
     def slices(self) -> int | None:
         return self.gpus * self.after.replicas if self.gpus and self.after.replicas else None
 
 
-def offer_now(view: NodeView, selected: Profile | None) -> Offer:
-    """Like `current_offer`, and right also while an apply has moved the label but the plugin lags."""
+def offer_now(view: NodeView, selected: Profile | None, gpus: int | None = None) -> Offer:
+    """Like `current_offer`, and right also while an apply has moved the label but the plugin lags.
+
+    `gpus` is how many the node is said to have. It counts only if the node itself does not tell.
+    """
     offer, record = current_offer(view, selected), node_record(view.node)
-    count = view.resources.get(offer.resource)
-    if record and record.is_unfinished and record.gpus and count and count.capacity >= record.gpus:
-        return offer._replace(replicas=count.capacity // record.gpus)
-    return offer
-
-
-def plan_reload(view: NodeView, install: PluginInstall, profile: str, text: str, after: Offer) -> Reload:
-    before, record = offer_now(view, install.profile_of(view.labels)), node_record(view.node)
     if record and record.is_unfinished and record.gpus:
-        return Reload(install, profile, text, before, after, record.gpus, record.labels_follow)
-    count = view.resources.get(before.resource)
-    offered = count.capacity // before.replicas if count and before.replicas else 0
-    gpus = offered or parse_count(view.labels.get(COUNT_LABEL)) or None
-    labels_follow = view.labels.get(REPLICAS_LABEL) == str(before.replicas)
-    return Reload(install, profile, text, before, after, gpus, labels_follow)
+        gpus = record.gpus
+    elif counts_its_gpus(view):
+        return offer
+    capacity = count.capacity if (count := view.resources.get(offer.resource)) else 0
+    return offer._replace(replicas=capacity // gpus) if gpus and capacity and capacity % gpus == 0 else offer
+
+
+def counts_its_gpus(view: NodeView) -> bool:
+    return COUNT_LABEL in view.labels or bool(view.gpus)
+
+
+def plan_reload(
+    view: NodeView, install: PluginInstall, profile: str, text: str, gpus: int | None = None
+) -> Reload:
+    """Describe the reload of the node with a profile, given by its key and its text."""
+    before, record = offer_now(view, install.profile_of(view.labels), gpus), node_record(view.node)
+    if record and record.is_unfinished and record.gpus:
+        gpus, labels_follow = record.gpus, record.labels_follow
+    else:
+        count = view.resources.get(before.resource)
+        offered = count.capacity // before.replicas if count and before.replicas else 0
+        gpus = offered or parse_count(view.labels.get(COUNT_LABEL)) or gpus
+        labels_follow = view.labels.get(REPLICAS_LABEL) == str(before.replicas)
+    after = offer_of(install.profiles.get(profile) or loaded(text))
+    return Reload(
+        install,
+        profile,
+        text,
+        before,
+        after,
+        gpus,
+        labels_follow,
+        profile != install.select(view.labels).name,
+    )
+
+
+def interrupted_reload(view: NodeView, install: PluginInstall) -> Reload | None:
+    """Return the reload with the node's own profile, if an unfinished apply may have selected that."""
+    record, selected = node_record(view.node), install.profile_of(view.labels)
+    if selected is None or not (record and record.is_unfinished and CONFIG_LABEL in record.written.labels):
+        return None
+    return plan_reload(view, install, install.select(view.labels).name, selected.text)
 
 
 def slices_not_ready(node: Node, reload: Reload) -> str:

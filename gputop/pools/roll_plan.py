@@ -7,6 +7,7 @@ from gputop.model.fleet import NodeView
 from gputop.model.inventory import driver_changing, gpu_capacity
 from gputop.model.k8s.objects import Node
 from gputop.plan.drain import DrainPlan, uses_gpu
+from gputop.pools.node_state import OPERATOR_AT_WORK, count_sessions
 from gputop.pools.records import RollRecord, digest_of, roll_record
 from gputop.util.text import plural
 
@@ -32,6 +33,14 @@ class Roll(NamedTuple):
             and (record.nodes_digest == digest or (self.selector and record.selector == self.selector))
         }
 
+    def last_node(self) -> Node:
+        """Return the node whose record is removed last, once none remains."""
+        records = self.records()
+        return next(
+            (node for node in self.nodes if node.name in records and records[node.name].state == "last"),
+            self.nodes[0],
+        )
+
     def remaining(self) -> list[Node]:
         records = self.records()
         if any(record.state == "last" for record in records.values()):
@@ -43,10 +52,6 @@ def is_begun(node: Node | None) -> bool:
     """Whether a roll, this one or another, has left the node unfinished."""
     record = roll_record(node)
     return record is not None and record.is_unfinished
-
-
-def count_sessions(view: NodeView) -> int:
-    return sum(uses_gpu(pod, view) and pod.workload[0] != "DaemonSet" for pod in view.pods)
 
 
 def in_order(views: Iterable[NodeView]) -> list[NodeView]:
@@ -61,7 +66,9 @@ def lacks_room(plan: DrainPlan, view: NodeView) -> str:
     ]
     if not misfits:
         return ""
-    return f"no room elsewhere for {plural(len(misfits), 'session')}: {misfits[0].pod.key} {misfits[0].text}"
+    example = f"{misfits[0].pod.key} {misfits[0].text}"
+    sessions = plural(len(misfits), "session")
+    return f"no room elsewhere for {sessions} (--allow-pending overrides that): {example}"
 
 
 def has_rebooted(node: Node, record: RollRecord) -> bool:
@@ -77,7 +84,7 @@ def not_back_because(node: Node, record: RollRecord, *, reboots: bool) -> str:
     for resource, count in record.capacity.items():
         if (allocatable := node.allocatable.get(resource, 0)) < count:
             return f"{allocatable} of its {count} {resource} are allocatable"
-    return "the GPU Operator is changing its driver or its MIG layout" if driver_changing(node) else ""
+    return OPERATOR_AT_WORK if driver_changing(node) else ""
 
 
 def gpus_not_back(view: NodeView, record: RollRecord) -> str:

@@ -90,9 +90,8 @@ def read_taint(entry: str | Mapping[str, str]) -> tuple[str, str | None]:
     if isinstance(entry, str):
         pair, has_effect, effect = entry.removesuffix("-").rpartition(":")
         if not has_effect:
-            raise InputError(
-                f"{excerpt(entry)} is not a taint. Write it like nvidia.com/gpu=true:NoSchedule."
-            )
+            example = "nvidia.com/gpu:NoSchedule-" if is_removed else "nvidia.com/gpu=true:NoSchedule"
+            raise InputError(f"{excerpt(entry)} has no effect. Write it like {example}.")
         key, _, value = pair.partition("=")
         taint = Taint(key, value, effect)
     elif unknown := next((key for key in entry if key not in TAINT_KEYS), None):

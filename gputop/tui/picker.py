@@ -41,7 +41,7 @@ class Picker(Dialog[str | None]):
         super().__init__()
         self._names, self._current, self._details = names, current, details
         self._box = Input(placeholder="Type to narrow the list", select_on_focus=False)
-        columns: list[Column[str]] = [text_column(title.upper(), 12, str, most=60)]
+        columns: list[Column[str]] = [text_column(title.upper(), max(len(title), 12), str, most=60)]
         if details:
             columns.append(text_column("", 10, lambda name: details.get(name, ""), most=REST))
         self._table = ListTable[str](columns, str)

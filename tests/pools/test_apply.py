@@ -222,3 +222,72 @@ def test_a_missing_permission_is_named_before_any_write(cluster, terminal_for, m
     refused = terminal.run("apply", terminal.write(sharing=sliced(8)), "--yes", code=1)
     assert "'{}' on '{}".format(*missing.split(" on ")) in refused.err
     assert versions(cluster) == before
+
+
+def test_a_failed_node_is_not_forgotten(cluster, terminal_for):
+    terminal = terminal_for("a", "b")
+    terminal.nodes.deaf.add("a")
+    failing = ("apply", terminal.write(sharing=sliced(8)), "--yes", "--node-timeout=0.3s")
+    terminal.run(*failing, code=1)
+
+    def set_ready(status):
+        cluster.request(
+            "PATCH",
+            "/api/v1/nodes/a/status",
+            {"status": {"conditions": [{"type": "Ready", "status": status}]}},
+        )
+
+    set_ready("False")
+    assert "uses up --max-unavailable" in terminal.run(*failing, code=3).out
+    set_ready("True")
+    terminal.write(labels={"tier": "gold"})
+    assert "is 8, not 16" in terminal.run(*failing, code=1).err
+    terminal.run("roll", "a", "--run=true", "--yes")
+    assert [cordoned(cluster, name) for name in "ab"] == [True, False]
+
+    terminal.nodes.deaf.clear()
+    terminal.run("apply", terminal.write(sharing=sliced(8)), "--yes")
+    assert_in_service(terminal.nodes)
+
+
+def test_a_rollback_is_of_one_apply_and_of_the_pools_that_are_named(cluster, terminal_for):
+    terminal = terminal_for("a", "b", "c")
+    one = {"name": "one", "nodes": ["a", "b"], "labels": {"tier": "gold"}}
+    file = terminal.write(one, {"name": "two", "nodes": ["c"], "labels": {"tier": "iron"}})
+
+    def tiers():
+        return [cluster.node(name)["metadata"]["labels"].get("tier") for name in "abc"]
+
+    terminal.run("apply", file, "--yes")
+    terminal.run("apply", "--pool=two", "--rollback", "--yes")
+    assert tiers() == ["gold", "gold", None]
+
+    patch_node(cluster, "a", labels={"tier": None}, annotations={"gputop.io/apply": None})
+    assert not any(pool["progress"] for pool in terminal.json("pools")["pools"])
+    terminal.run("apply", terminal.write(one), "--yes")
+    terminal.run("apply", "--rollback", "--yes")
+    assert tiers() == [None, "gold", None]
+
+
+def test_a_rollback_before_any_reload_ends_no_mps_session(cluster, terminal_for):
+    terminal = terminal_for("a")
+    terminal.run("apply", terminal.write(sharing={"method": "mps", "replicas": 3}), "--yes")
+    cluster.add_pod("client", "a", **OWNED)
+    file = terminal.write(sharing={"method": "mps", "replicas": 6})
+    terminal.kill_when(lambda: cordoned(cluster, "a"), "apply", file, "--yes", "--wait-idle")
+    assert "1 session survives" in terminal.run("apply", "--rollback", "--yes").out
+    assert is_ready(cluster.pod("client"))
+    assert_in_service(terminal.nodes)
+
+
+def test_taints_evict_what_they_would_delete_and_need_no_toleration_without_a_gpu(cluster, terminal_for):
+    terminal = terminal_for("a")
+    cluster.add_node("cpu", gpus=0)
+    for name, seconds in (("for-good", {}), ("for-a-while", {"tolerationSeconds": 600})):
+        toleration = {"key": "team", "operator": "Exists", "effect": "NoExecute"} | seconds
+        cluster.add_pod(name, "cpu", gpus=0, spec={"tolerations": [toleration]}, **OWNED)
+    terminal.run(
+        "apply", terminal.write({"name": "p", "nodes": ["cpu"], "taints": ["team:NoExecute"]}), "--yes"
+    )
+    assert [pod["metadata"]["name"] for pod in sessions(cluster).values()] == ["for-good"]
+    assert "daemonsets" not in cluster.request("GET", POLICY)["spec"]

@@ -122,7 +122,9 @@ def pool_of(nodes=(), name="a", **variables):
     ("variables", "cause"),
     [
         ({"gpu_time_slicing_enabled": True, "gpu_replicas": "{{ slices }}"}, "gpu_replicas: it is a Jinja"),
-        ({"gpu_time_slicing_enabled": "yes"}, "gpu_replicas: time-slicing needs 2 or more"),
+        ({"gpu_time_slicing_enabled": "yes"}, "gpu_replicas: it is not set"),
+        ({"gpu_time_slicing_enabled": True, "gpu_replicas": 1}, "gpu_replicas: time-slicing needs 2 or more"),
+        ({"nvidia_driver_version": 580.10}, "nvidia_driver_version: Ansible has read a number"),
         ({"gpu_replicas": 4}, "gpu_replicas: it is set, but"),
         ({"node_labels": {"a": {"__ansible_vault": "x"}}}, "node_labels: it is encrypted"),
         ({"node_labels": ["a=b"]}, "node_labels: it must be keys with values"),

@@ -5,6 +5,7 @@ from contextlib import asynccontextmanager
 
 import pytest
 from click.testing import CliRunner
+from msgspec.structs import replace
 
 from gputop.actions.apply import build_apply
 from gputop.actions.context import Timeouts
@@ -12,9 +13,12 @@ from gputop.actions.registry import Request
 from gputop.actions.roll import build_roll
 from gputop.cli.main import gputop
 from gputop.demo.feed import demo_monitor
+from gputop.deviceplugin.profile import load_profile
 from gputop.model.settings import Settings
 from gputop.pools.current import pool_statuses
+from gputop.pools.reload import offer_now
 from gputop.util.patches import merge_patch
+from tests.lab.plugin_nodes import profile
 
 VDI = "{name: vdi, selector: pool=vdi, sharing: {method: time-slicing, replicas: 12}}"
 TAINTED = "{name: vdi, selector: pool=vdi, taints: ['team:NoSchedule']}"
@@ -64,6 +68,8 @@ def sharing(pool, how):
             [("ClusterPolicy", "cluster-policy", {"spec": {"mig": {"strategy": "mixed"}}})],
             "the plugin would not take the new profile",
         ),
+        (sharing("kai", "method: time-slicing, replicas: 2"), (), "would be stranded, and cannot be evicted"),
+        (sharing("vid", "method: none"), (), "No node is in any pool"),
         (TAINTED, (), "would end or strand the sessions on infer-mps"),
     ],
 )
@@ -94,6 +100,66 @@ async def test_no_taint_comes_before_an_owned_policy_tolerates_it(preview):
     assert (shown.writes, shown.refusals) == (False, ())
     assert shown.diff[1:4] == ["+ daemonsets:", "+   tolerations:", "+   - key: nvidia.com/gpu"]
     assert {why.code for why in shown.warnings} >= {"starts_upgrade", "restart_ends_sessions", "untolerated"}
+
+
+def by_the_chart(profiles):
+    """The edits that make the install one of NVIDIA's chart, with these profiles or with no config."""
+    fallbacks = [{"name": "FALLBACK_STRATEGIES", "value": "named,single"}]
+    manager = {"name": "sidecar", "command": ["config-manager"], "env": fallbacks}
+    pod = {
+        "containers": [{"name": "nvidia-device-plugin-ctr"}, *([manager] if profiles else [])],
+        "volumes": [{"name": "configs", "configMap": {"name": "gpu-sharing"}}] if profiles else [],
+    }
+    meta = {"ownerReferences": None, "labels": {"helm.sh/chart": "nvidia-device-plugin-0.17.0"}}
+    meta |= {"annotations": {"meta.helm.sh/release-name": "nvdp"}}
+    return [
+        ("ClusterPolicy", "cluster-policy", None),
+        (
+            "DaemonSet",
+            "nvidia-device-plugin-daemonset",
+            {"metadata": meta, "spec": {"template": {"spec": pod}}},
+        ),
+        ("ConfigMap", "gpu-sharing", {"data": None} if profiles else None),
+        *([("ConfigMap", "gpu-sharing", {"data": profiles})] if profiles else []),
+    ]
+
+
+async def test_the_charts_only_profile_is_made_the_default_before_a_second_is_added(preview):
+    shown = await preview(
+        sharing("train", "method: time-slicing, replicas: 2"), *by_the_chart({"only": "version: v1"})
+    )
+    assert (shown.writes, shown.code) == (False, 3)
+    assert "ConfigMap gpu-operator/gpu-sharing: not written yet; another change must come first" in shown.diff
+    assert "make this change in the values of Helm release nvdp\n+ config:\n+   default: only\n" in "\n".join(
+        shown.diff
+    )
+
+
+async def test_a_chart_without_a_config_gets_a_config_map_and_the_values_for_it(preview):
+    shown = await preview(sharing("train", "method: time-slicing, replicas: 2"), *by_the_chart(None))
+    assert (shown.diff[0], shown.code) == ("ConfigMap gpu-operator/gpu-sharing: will be created", 3)
+    assert "+ config:\n+   name: gpu-sharing\n+   default: unshared\n" in "\n".join(shown.diff)
+    assert all("left alone" in row.cells[-1] for row in shown.tables[0].rows)
+
+
+async def test_a_node_with_unhealthy_slices_is_left_alone(preview):
+    shown = await preview(sharing("batch", "method: time-slicing, replicas: 6"))
+    assert [row.cells[-1][:24] for row in shown.tables[0].rows] == [
+        "left alone: it has unhea",
+        "2 sessions survive",
+    ]
+
+
+async def test_expected_gpus_tell_the_replicas_of_a_node_that_does_not():
+    unlabelled = (
+        "Node",
+        "desk-01",
+        {"metadata": {"labels": dict.fromkeys(("nvidia.com/gpu.count", "nvidia.com/gpu.replicas"))}},
+    )
+    async with demo(unlabelled) as monitor:
+        view = replace((await monitor.settled()).by_name["desk-01"], snapshot=None)
+    edited = load_profile(profile(4), "")
+    assert [offer_now(view, edited, gpus).replicas for gpus in (None, 2)] == [4, 8]
 
 
 async def test_a_profile_that_was_edited_in_place_gets_a_new_key(preview):

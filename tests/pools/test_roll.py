@@ -102,3 +102,19 @@ def test_a_signal_ends_the_command_too(cluster, terminal_for, tmp_path):
     os.kill(process.pid, signal.SIGTERM)
     stopped = terminal.finish(process)
     assert (stopped.code, ended.exists(), "Still cordoned: a." in stopped.err) == (130, True, True)
+
+
+def test_a_node_that_vanishes_after_its_command_stops_it(cluster, terminal_for, tmp_path):
+    terminal = terminal_for("a", "b")
+    started, go = tmp_path / "started", tmp_path / "go"
+    command = f"--run=touch {started}; until [ -e {go} ]; do sleep 0.05; done"
+    process = terminal.start("roll", "a", "b", "--yes", "--node-timeout=2s", command)
+    wait_for(started.exists)
+    cluster.request("DELETE", "/api/v1/nodes/a")
+    go.touch()
+    stopped = terminal.finish(process)
+    assert (stopped.code, "its Node object is gone" in stopped.err, cordoned(cluster, "b")) == (
+        1,
+        True,
+        False,
+    )

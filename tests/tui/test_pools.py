@@ -24,3 +24,11 @@ async def test_the_key_changes_a_pools_replicas_and_the_view_shows_the_drift(mon
         await driver.press("enter")
         await eventually(lambda: driver.app.page.id == "nodes")
         await driver.sees("stream-01", "stream-02", without="desk-01")
+
+
+async def test_roll_opens_on_its_command():
+    async with screen((100, 30), demo=True) as driver:
+        await driver.press("9", "/", *"stream", "enter", ":", *"Roll", "enter")
+        await driver.sees("Roll stream-01, stream-02", "Give the command")
+        await driver.press(*"true")
+        await driver.sees("2 nodes to roll", "--run=true")

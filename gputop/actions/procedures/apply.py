@@ -7,12 +7,12 @@ from typing import cast
 from gputop.actions.context import ActionContext
 from gputop.actions.procedures.apply_node import NodeChanger
 from gputop.actions.procedures.apply_object import configure
-from gputop.actions.procedures.node_work import Custody, in_custody
+from gputop.actions.procedures.node_work import LeaseAndTaints, leased_and_steering, poll
+from gputop.actions.result_text import subject_of
 from gputop.actions.stopping import run_all
-from gputop.deviceplugin.install import CONFIG_LABEL, plugin_pods
+from gputop.deviceplugin.install import plugin_pods
 from gputop.deviceplugin.objects import DaemonSet
 from gputop.kube.paths import collection_path
-from gputop.model.k8s.scheduling import Taint
 from gputop.plan.steps import Plan
 from gputop.pools.install_changes import untolerated
 from gputop.pools.node_update import NodeUpdate
@@ -43,46 +43,39 @@ class _Apply:
         context, plan = self._context, self._plan
         drained = [update.node for update in self._updates if update.may_evict]
         is_steered = len(drained) > 1 and any(update.leaving(update.view) for update in self._updates)
-        async with in_custody(context, drained if is_steered else ()) as custody:
-            await self._configure([each for each in plan.first if each.target.kind != "MachineSet"], custody)
+        async with leased_and_steering(context, drained if is_steered else ()) as held:
+            await self._configure([each for each in plan.first if each.target.kind != "MachineSet"], held)
             await self._await_tolerations()
-            await self._configure([each for each in plan.first if each.target.kind == "MachineSet"], custody)
-            await self._change_nodes(custody)
+            await self._configure([each for each in plan.first if each.target.kind == "MachineSet"], held)
+            await self._change_nodes(held)
             if all(context.ledger.get("apply", update.node).succeeded for update in self._updates):
-                await self._configure(plan.last, custody)
+                await self._configure(plan.last, held)
 
-    async def _configure(self, changes: Sequence[ObjectChange], custody: Custody) -> None:
+    async def _configure(self, changes: Sequence[ObjectChange], held: LeaseAndTaints) -> None:
         for change in (change for change in changes if change.is_written):
-            await custody.check()
+            await held.check()
             await configure(self._context, self._plan, change)
             self._written_at[change.target.title] = self._context.clock.monotonic()
 
     async def _await_tolerations(self) -> None:
         """Wait until the operator has copied the ClusterPolicy's tolerations to its DaemonSets."""
         context, plan, limit = self._context, self._plan, self._options.node_timeout
-        taints: list[Taint] = [taint for update in self._updates for taint in update.changes.blocking_taints]
-        if context.is_dry_run or plan.is_rollback or not (taints and plan.config.operator_daemonsets):
+        taints = [taint for update in self._updates for taint in update.taints_for_operator]
+        if plan.is_rollback or not (taints and plan.config.policy and plan.config.operator_daemonsets):
             return
         path = collection_path("apps/v1", "daemonsets", plan.config.operator_daemonsets[0].namespace)
-        deadline = context.clock.monotonic() + (limit or float("inf"))
-        while True:
-            daemonsets = await context.waiting.read(partial(context.api.list, path, DaemonSet))
-            lagging = (
-                (each, missed[0])
-                for each in plan.config._replace(daemonsets=daemonsets).operator_daemonsets
-                if (missed := untolerated(taints, each.spec.template.spec.tolerations))
-            )
-            if (found := next(lagging, None)) is None:
-                return
-            subject, problem = f"daemonset/{found[0].name}", f"does not tolerate {found[1]}"
-            if context.clock.monotonic() >= deadline:
-                raise GputopError(
-                    f"After {format_duration(limit)}, {subject} {problem}. Check the GPU Operator."
-                )
-            context.say(subject, f"waiting: it {problem}")
-            await context.clock.sleep(context.timeouts.poll * 4)
 
-    async def _change_nodes(self, custody: Custody) -> None:
+        async def lagging() -> str:
+            daemonsets = await context.waiting.read(partial(context.api.list, path, DaemonSet))
+            for each in plan.config._replace(daemonsets=daemonsets).operator_daemonsets:
+                if missed := untolerated(taints, each.spec.template.spec.tolerations):
+                    return f"the DaemonSet {each.name} does not tolerate {missed[0]}"
+            return ""
+
+        if problem := await poll(context, subject_of(plan.config.policy), lagging, limit):
+            raise GputopError(f"After {format_duration(limit)}, {problem}. Check the GPU Operator.")
+
+    async def _change_nodes(self, held: LeaseAndTaints) -> None:
         """After a failure no other node is started, and those under way are finished."""
         queue, has_failed = iter(self._updates), False
 
@@ -92,23 +85,16 @@ class _Apply:
                 await self._await_mount(update)
                 if has_failed:
                     return
-                changer = NodeChanger(self._context, self._plan, update, self._options, custody)
+                changer = NodeChanger(self._context, self._plan, update, self._options, held)
                 if not await changer.attempt(changer.change()):
                     has_failed = True
 
-        await run_all(
-            work() for _ in range(min(self._options.at_a_time(len(self._updates)), len(self._updates)))
-        )
+        await run_all(work() for _ in range(self._plan.at_a_time))
 
     async def _await_mount(self, update: NodeUpdate) -> None:
         """Wait until the kubelet can have mounted the profile. An earlier label crashes a sidecar."""
         context, clock, reload = self._context, self._context.clock, update.reload
-        if (
-            reload is None
-            or context.is_dry_run
-            or self._plan.is_rollback
-            or CONFIG_LABEL not in update.changes.labels
-        ):
+        if reload is None or not reload.switches or context.is_dry_run or self._plan.is_rollback:
             return
         config_map = self._plan.config.config_map_of(reload.install)
         delay = (

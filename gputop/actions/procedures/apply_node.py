@@ -7,9 +7,9 @@ from msgspec.structs import replace
 from gputop.actions.context import ActionContext
 from gputop.actions.node_writes import cordon
 from gputop.actions.procedures.apply_object import patch_object
-from gputop.actions.procedures.node_work import Custody, NodeBusyError, NodeWork, annotation_patch
+from gputop.actions.procedures.node_work import LeaseAndTaints, NodeBusyError, NodeWork, annotation_patch
 from gputop.actions.results import Reason
-from gputop.deviceplugin.install import is_plugin_name
+from gputop.deviceplugin.install import is_plugin_name, plugin_pods
 from gputop.deviceplugin.objects import PodSpec
 from gputop.kube.lookup import get_if_exists
 from gputop.kube.paths import collection_path
@@ -20,16 +20,18 @@ from gputop.model.k8s.objects import KubeObject, Node
 from gputop.model.severity import Severity
 from gputop.pools.install_changes import untolerated
 from gputop.pools.labels_and_taints import LabelsAndTaints
-from gputop.pools.machine_sets import machine_change, machine_of
-from gputop.pools.node_update import NodeUpdate, why_busy, why_held
+from gputop.pools.machine_sets import machine_change
+from gputop.pools.node_state import why_busy
+from gputop.pools.node_update import NodeUpdate, why_held
 from gputop.pools.object_change import path_of
 from gputop.pools.options import ApplyOptions
 from gputop.pools.pool import Expectations, describe_offer
 from gputop.pools.pool_plan import PoolPlan
-from gputop.pools.records import APPLY_ANNOTATION, NodeRecord, encode, node_record, runs_owning_cordon
+from gputop.pools.records import APPLY_ANNOTATION, NodeRecord, encode, node_record
 from gputop.pools.reload import Reload, labels_not_ready, offer_now, plugin_not_ready, slices_not_ready
 from gputop.util.errors import GputopError
 from gputop.util.text import name_list
+from gputop.util.units import format_duration
 
 
 class _DaemonPod(KubeObject, frozen=True):
@@ -47,9 +49,9 @@ class NodeChanger(NodeWork):
         plan: PoolPlan,
         update: NodeUpdate,
         options: ApplyOptions,
-        custody: Custody,
+        held: LeaseAndTaints,
     ) -> None:
-        super().__init__(context, "apply", update.node, custody)
+        super().__init__(context, "apply", update.node, held)
         self._plan, self._update, self._options = plan, update, options
         leaving = {each.pod.uid for each in update.leaving(update.view)}
         self._staying = {pod.uid for pod in update.view.gpu_pods} - leaving
@@ -57,11 +59,11 @@ class NodeChanger(NodeWork):
     async def change(self) -> Reason:
         update = self._update
         self._check(await self.read())
-        await self.wait_until(self._daemons_not_ready, self._options.node_timeout)
+        await self._await_daemons()
         if update.may_evict:
             await self.wait_at_most(self._slices_unread, self.context.timeouts.settle)
         self._check(node := await self.read())
-        record = self._record_for(node)
+        record = await self._record_for(node)
         if update.needs_cordon:
             await self.annotate(APPLY_ANNOTATION, encode(record))
             await self._clear(node)
@@ -69,53 +71,62 @@ class NodeChanger(NodeWork):
         if update.reload:
             await self._await_reload(update.reload)
         await self._check_written()
-        await self.reopen(record.runs)
-        done = replace(record, state="rolled_back" if self._plan.is_rollback else "applied", runs=())
-        await self.annotate(APPLY_ANNOTATION, encode(done))
-        reason, what = ("RolledBack", "Rolled back") if self._plan.is_rollback else ("Applied", "Changed")
-        changes = ", ".join(line[2:] for line in update.diff if line.startswith("+")) or name_list(
-            update.changes.names
+        await self.reopen(record.cordoned_by)
+        return await self._finish(record)
+
+    async def _finish(self, record: NodeRecord) -> Reason:
+        context, update = self.context, self._update
+        others = (
+            each for each in self._plan.nodes if each.pool.name == update.pool.name and each is not update
         )
-        await self.context.record(
-            node, reason, f"{what} as pool {update.pool.name} ({changes or 'no change'})"
+        is_last = all(context.ledger.get("apply", each.node).succeeded for each in others)
+        if self._plan.is_rollback:
+            await self.annotate(APPLY_ANNOTATION, encode(replace(record, state="rolled_back")))
+            await context.record(
+                update.node, "RolledBack", f"Rolled back the apply of pool {update.pool.name}"
+            )
+            return "rolled_back"
+        await self.annotate(APPLY_ANNOTATION, encode(replace(record, state="applied", is_last=is_last)))
+        what = (
+            str(update.pool.sharing)
+            if update.reload and update.pool.sharing
+            else name_list(record.written.names)
         )
-        return "rolled_back" if self._plan.is_rollback else "applied"
+        await context.record(update.node, "Applied", f"Applied pool {update.pool.name} ({what})")
+        return "applied"
 
     def _check(self, node: Node) -> None:
         """Raise unless the node is still as the preview showed it, as far as that matters to the update."""
         update, reload = self._update, self._update.reload
         if node.uid != update.node.uid:
             raise NodeChangedError(node, "has been replaced")
-        if held := why_held(node, reloads=reload is not None):
-            is_begun = (record := node_record(node)) and record.is_unfinished and node.spec.unschedulable
-            raise GputopError(held) if is_begun else NodeBusyError(held)
+        if held := why_held(update, node, self._plan.config):
+            raise (
+                GputopError(held) if update.is_unfinished and node.spec.unschedulable else NodeBusyError(held)
+            )
         self._check_values(node)
         if reload:
             view = NodeView(name=node.name, node=node, snapshot=update.view.snapshot)
-            if (offer := offer_now(view, reload.install.profile_of(view.labels))) not in (
-                reload.before,
-                reload.after,
-            ):
+            offer = offer_now(view, reload.install.profile_of(view.labels), reload.gpus)
+            if offer not in (reload.before, reload.after):
                 raise NodeChangedError(node, f"has gone to {describe_offer(offer)}")
 
     def _check_values(self, node: Node) -> None:
         changes, now = self._update.changes, LabelsAndTaints.of_node(node)
         moved = changes.values_in(LabelsAndTaints.of_node(self._update.node)).unlike(now)
-        if names := changes.without(changes.without(moved)).unlike(now).names:
+        if names := changes.only(moved).unlike(now).names:
             raise NodeChangedError(node, f"has got another {name_list(names)}")
 
-    def _record_for(self, node: Node) -> NodeRecord:
+    async def _record_for(self, node: Node) -> NodeRecord:
         context, update, revision = self.context, self._update, self._plan.revision
         earlier = node_record(node)
         unfinished = earlier if earlier and earlier.is_unfinished else None
-        runs = unfinished.runs if unfinished else ()
-        if update.needs_cordon:
-            runs = runs_owning_cordon(node, runs, context.run_id)
+        cordoned_by = await self.claim_cordon(node, unfinished.cordoned_by if unfinished else "")
         if self._plan.is_rollback and earlier:
             record = replace(earlier, state="rolling_back")
         else:
             previous, written = update.changes.values_in(LabelsAndTaints.of_node(update.node)), update.changes
-            if earlier and (unfinished or earlier.revision == revision.number):
+            if earlier and (unfinished or earlier.identity == revision.identity):
                 previous, written = previous | earlier.previous, earlier.written | written
             record = NodeRecord(
                 revision=revision.number,
@@ -130,7 +141,22 @@ class NodeChanger(NodeWork):
             )
         if update.reload:
             record = replace(record, gpus=update.reload.gpus, labels_follow=update.reload.labels_follow)
-        return replace(record, runs=runs)
+        return replace(record, cordoned_by=cordoned_by)
+
+    async def _await_daemons(self) -> None:
+        """A DaemonSet restarts its pods in an order of its own, so wait for as long as it gets on."""
+        seconds, seen = self._options.node_timeout, self._ready_plugin_pods()
+        while problem := await self.wait_at_most(self._daemons_not_ready, seconds):
+            if (ready := self._ready_plugin_pods()) <= seen:
+                raise GputopError(f"after {format_duration(seconds)}, {problem}")
+            seen |= ready
+
+    def _ready_plugin_pods(self) -> set[str]:
+        if not (self._update.reload or self._update.evicting_taints):
+            return set()
+        return {
+            pod.uid for view in self.context.monitor.fleet().nodes for pod in plugin_pods(view) if pod.ready
+        }
 
     async def _daemons_not_ready(self) -> str:
         """Return which of the node's pods has yet to restart with the new ConfigMap or tolerations."""
@@ -159,7 +185,6 @@ class NodeChanger(NodeWork):
     async def _slices_unread(self) -> str:
         """A pod that has just arrived gets a moment to show in the readings, which may spare it."""
         view = self.view()
-        self.context.monitor.set_visible_nodes({view.name, *self.context.monitor.store.visible})
         has_numbers = any(use.slices for gpu in self._update.view.gpus for use in gpu.pods) or bool(
             view.gpus and view.capabilities.measures_pods
         )
@@ -209,8 +234,7 @@ class NodeChanger(NodeWork):
                 patch["spec"] = {"taints": todo.taints_after(node.spec.taints) or None}
             return patch or None
 
-        machine = machine_of(self._update.node, self._plan.config.machines)
-        if machine and (change := machine_change(machine, changes)):
+        if change := machine_change(self._update.node, changes, self._plan.config):
             # OpenShift copies the Machine's values to the node at once, so the record must be there by then.
             edit(await self.read())
             await self.annotate(APPLY_ANNOTATION, encode(record))
@@ -231,7 +255,7 @@ class NodeChanger(NodeWork):
         async def not_labelled() -> str:
             return labels_not_ready(await self.read(), reload)
 
-        if self._update.changes and reload.before[:2] == reload.after[:2] and not context.is_dry_run:
+        if reload.switches and not (reload.changes_slices or context.is_dry_run):
             self.say("waiting: its slices stay the same, so nothing shows when the plugin has reloaded")
             await context.clock.sleep(context.timeouts.settle)
         await self.wait_until(not_reloaded, options.node_timeout)

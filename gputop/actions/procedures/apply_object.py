@@ -32,9 +32,11 @@ async def configure(context: ActionContext, plan: PoolPlan, change: ObjectChange
 def _record_of(context: ActionContext, plan: PoolPlan, change: ObjectChange) -> ObjectRecord:
     earlier = object_record(change.target)
     if plan.is_rollback and earlier:
-        return replace(earlier, state="rolled_back")
+        return replace(
+            earlier, state="applied" if change.still_needed else "rolled_back", fields=change.still_needed
+        )
     fields, created = {field.path: field for field in change.fields}, not change.target.uid
-    if earlier and earlier.revision == plan.revision.number:
+    if earlier and earlier.identity == plan.revision.identity:
         created = earlier.created
         fields |= {each.path: replace(fields.get(each.path, each), old=each.old) for each in earlier.fields}
     return ObjectRecord(
@@ -43,7 +45,7 @@ def _record_of(context: ActionContext, plan: PoolPlan, change: ObjectChange) -> 
         by=context.user,
         at=context.clock.utc_now().replace(microsecond=0),
         state="applied",
-        totals=plan.revision.totals,
+        totals={name: total for name, total in plan.revision.totals.items() if change.pool in ("", name)},
         fields=tuple(fields.values()),
         created=created,
     )

@@ -155,7 +155,7 @@ class NodeDrain:
             return
         pods = plural(remover.count_on(node), "pod")
         if self._select:
-            context.conclude(StepResult("drain", node, "drained", f"of {pods} that had to leave"))
+            context.conclude(StepResult("drain", node, "drained", f"as far as needed ({pods})"))
         else:
             context.conclude(StepResult("drain", node, "drained"))
             await context.record(node, "Drained", f"Drained of {pods}")

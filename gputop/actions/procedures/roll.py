@@ -6,7 +6,7 @@ from typing import cast
 
 from gputop.actions.context import ActionContext
 from gputop.actions.procedures.drain import read_drain_inputs
-from gputop.actions.procedures.node_work import FIELD_MANAGER, annotation_patch, in_custody
+from gputop.actions.procedures.node_work import FIELD_MANAGER, annotation_patch, leased_and_steering
 from gputop.actions.procedures.roll_node import NodeRoller
 from gputop.actions.results import Reason, StepResult
 from gputop.kube.errors import ApiError
@@ -15,7 +15,7 @@ from gputop.model.fleet import NodeView
 from gputop.model.k8s.objects import Node
 from gputop.plan.drain import plan_drain
 from gputop.plan.steps import Plan
-from gputop.pools.node_update import why_busy
+from gputop.pools.node_state import why_busy
 from gputop.pools.options import RollOptions
 from gputop.pools.records import ROLL_ANNOTATION
 from gputop.pools.roll_plan import Roll, in_order, is_begun, lacks_room
@@ -39,22 +39,22 @@ class _Roll:
 
     async def run(self) -> None:
         context, roll, remaining = self._context, self._roll, self._remaining
-        last = next((name for name, record in roll.records().items() if record.state == "last"), "")
-        async with in_custody(context, remaining.values() if len(roll.nodes) > 1 else ()) as custody:
+        last = roll.last_node()
+        async with leased_and_steering(context, remaining.values() if len(roll.nodes) > 1 else ()) as held:
             if roll.restart and not context.is_dry_run:
                 await self._forget([node for node in roll.nodes if not is_begun(node)])
             while remaining and (node := await self._next_node()):
-                roller = NodeRoller(context, roll, node, self._options, custody)
+                roller = NodeRoller(context, roll, node, self._options, held)
                 if not await roller.attempt(roller.roll(is_last=len(remaining) == 1)):
                     return
-                del remaining[last := node.name]
+                last = remaining.pop(node.name)
             if not (remaining or context.is_dry_run):
                 await self._finish(last)
 
     async def _next_node(self) -> Node | None:
         """Return the emptiest node that can start. If none can, wait for one, up to --node-timeout."""
         context, limit = self._context, self._options.node_timeout
-        deadline = context.clock.monotonic() + (limit or float("inf"))
+        deadline, has_told = context.clock.monotonic() + (limit or float("inf")), False
         while True:
             fleet = await context.connected_fleet()
             if not fleet.connected:
@@ -64,14 +64,15 @@ class _Roll:
                 if not (obstacle := await self._obstacle(self._remaining[view.name])):
                     return self._remaining[view.name]
                 obstacles[view.name] = obstacle
-            if context.is_dry_run or context.clock.monotonic() >= deadline:
+            if context.is_dry_run or context.monitor.demo or context.clock.monotonic() >= deadline:
                 for name, (reason, text) in obstacles.items():
                     context.conclude(StepResult("roll", self._remaining[name], reason, text))
                 return None
-            name, (_, text) = next(iter(obstacles.items()))
-            context.say(
-                f"node/{name}", f"waiting{f' up to {format_duration(limit)}' if limit else ''}: {text}"
-            )
+            if not has_told:
+                (name, (_, text)), has_told = next(iter(obstacles.items())), True
+                context.say(
+                    f"node/{name}", f"waiting{f' up to {format_duration(limit)}' if limit else ''}: {text}"
+                )
             await context.clock.sleep(context.timeouts.retry)
 
     async def _obstacle(self, planned: Node) -> Obstacle | None:
@@ -88,10 +89,9 @@ class _Roll:
         plan = await in_background(plan_drain, fleet, [node.name], options, related)
         return ("no_room", text) if (text := lacks_room(plan, fleet.by_name[node.name])) else None
 
-    async def _finish(self, last: str) -> None:
-        """Remove the roll's records. While that of the last node is there, a repeat only does this again."""
+    async def _finish(self, node: Node) -> None:
+        """Remove the roll's records. While that of `node` is there, a repeat only does this again."""
         context = self._context
-        node = next((node for node in self._roll.nodes if node.name == last), self._roll.nodes[0])
         result = context.ledger.get("roll", node)
         context.ledger.enter(
             StepResult("roll", node, "unfinished", "the roll's records are yet to be removed")

@@ -1,11 +1,12 @@
 """Rolling one node: cordon, drain, run the command, wait until the node is back, uncordon."""
 
 import asyncio
+from contextlib import suppress
 
 from msgspec.structs import replace
 
 from gputop.actions.context import ActionContext
-from gputop.actions.procedures.node_work import Custody, NodeWork
+from gputop.actions.procedures.node_work import LeaseAndTaints, NodeGoneError, NodeWork
 from gputop.actions.results import Reason
 from gputop.actions.shell_command import run_for_node
 from gputop.model.k8s.objects import Node
@@ -17,7 +18,6 @@ from gputop.pools.records import (
     digest_of,
     encode,
     roll_record,
-    runs_owning_cordon,
 )
 from gputop.pools.reload import plugin_not_ready
 from gputop.pools.roll_plan import Roll, gpus_not_back, has_rebooted, not_back_because, slices_to_expect
@@ -32,10 +32,11 @@ class NodeRoller(NodeWork):
     """Takes one node through a roll, from where an interrupted run left it."""
 
     def __init__(
-        self, context: ActionContext, roll: Roll, node: Node, options: RollOptions, custody: Custody
+        self, context: ActionContext, roll: Roll, node: Node, options: RollOptions, held: LeaseAndTaints
     ) -> None:
-        super().__init__(context, "roll", node, custody)
+        super().__init__(context, "roll", node, held)
         self._roll, self._options = roll, options
+        self._last_line = ""
 
     async def roll(self, *, is_last: bool) -> Reason:
         context, options = self.context, self._options
@@ -44,7 +45,7 @@ class NodeRoller(NodeWork):
         if await self._is_command_due(node, record):
             node = await self.read()
             record = replace(
-                record, state="draining", runs=runs_owning_cordon(node, record.runs, context.run_id)
+                record, state="draining", cordoned_by=await self.claim_cordon(node, record.cordoned_by)
             )
             await self._save(record)
             await self.drain(node, replace(options, reason=options.reason or "roll"))
@@ -53,9 +54,13 @@ class NodeRoller(NodeWork):
             record = replace(record, state="running", boot_id=(await self.read()).status.node_info.boot_id)
             await self._save(record)
             await self._run_command(record)
-        await self._save(record := replace(record, state="waiting"))
+        elif node.spec.unschedulable:
+            await self.claim_cordon(node, record.cordoned_by)
+        # A node that the command has made to vanish must stop the roll, unless it registers again.
+        with suppress(NodeGoneError):
+            await self._save(replace(record, state="waiting"))
         await self._await_return(record)
-        await self.reopen(record.runs)
+        await self.reopen(record.cordoned_by)
         await self._save(replace(record, state="last" if is_last else "rolled"))
         await context.record(node, "Rolled", "Rolled and rebooted" if options.reboot else "Rolled")
         return "rolled"
@@ -80,7 +85,7 @@ class NodeRoller(NodeWork):
         if not ((earlier := roll_record(node)) and earlier.is_unfinished):
             return record
         if roll.restart:
-            return replace(record, runs=earlier.runs)
+            return replace(record, cordoned_by=earlier.cordoned_by)
         is_resumed = node.name in roll.records() and earlier.command_digest == record.command_digest
         return replace(
             record,
@@ -88,7 +93,7 @@ class NodeRoller(NodeWork):
             boot_id=earlier.boot_id,
             capacity=earlier.capacity,
             gpus=earlier.gpus,
-            runs=earlier.runs,
+            cordoned_by=earlier.cordoned_by,
         )
 
     async def _is_command_due(self, node: Node, record: RollRecord) -> bool:
@@ -113,9 +118,7 @@ class NodeRoller(NodeWork):
         self.say("running the command")
         try:
             async with asyncio.timeout(options.node_timeout or None):
-                code = await run_for_node(
-                    options.run, name, lambda line: self.say(f"| {line}", Severity.MUTED)
-                )
+                code = await run_for_node(options.run, name, self._show_output)
         except TimeoutError:
             raise GputopError(
                 f"the command did not end within {format_duration(options.node_timeout)}"
@@ -126,16 +129,22 @@ class NodeRoller(NodeWork):
             await self._save(replace(record, state="draining"))
             raise GputopError(f"the command exited with {code}")
 
+    def _show_output(self, line: str) -> None:
+        self._last_line = line
+        self.say(f"| {line}", Severity.MUTED)
+
     async def _await_return(self, record: RollRecord) -> None:
         context, options = self.context, self._options
-        context.monitor.set_visible_nodes({self.planned.name, *context.monitor.store.visible})
 
         async def not_back() -> str:
-            return (
-                not_back_because(await self.read(), record, reboots=options.reboot)
-                or plugin_not_ready(await self.pods())
-                or gpus_not_back(self.view(), record)
-            )
+            try:
+                node = await self.read()
+            except NodeGoneError as error:
+                return str(error)
+            if options.reboot and node.ready and not has_rebooted(node, record) and self._last_line:
+                return f"it has not rebooted. The command's last line was: {self._last_line}"
+            problem = not_back_because(node, record, reboots=options.reboot)
+            return problem or plugin_not_ready(await self.pods()) or gpus_not_back(self.view(), record)
 
         async def not_read() -> str:
             is_fresh = (view := self.view()).gpus and (view.read_at or 0) >= back_at

@@ -10,6 +10,7 @@ from gputop.advice.why.fractions import fraction_remedy
 from gputop.advice.why.idle_holders import fewest_idle, idle_pods, stop_idle
 from gputop.advice.why.new_nodes import STARTUP_MINUTES, NewNodes, Startup
 from gputop.model.base import Record
+from gputop.model.inventory import PRODUCT_LABEL as PRODUCT_LABEL
 from gputop.model.inventory import driver_changing
 from gputop.model.k8s.controller_taints import is_gpu_taint, removed_by, taint_owner, updated_by
 from gputop.model.k8s.objects import Pod
@@ -22,8 +23,6 @@ from gputop.plan.reasons import Reason
 from gputop.plan.simulated_node import SimulatedNode
 from gputop.util.text import name_list, plural
 from gputop.util.units import MIB
-
-PRODUCT_LABEL = "nvidia.com/gpu.product"
 
 # The relative effort of each kind of change. Fixing a mistake in the pod's spec is cheap, and stopping other
 # pods' work is expensive.

@@ -21,6 +21,8 @@ class CordonRecord(Wire, frozen=True):
     reason: str = ""
     drain: str = ""
     """The id of the last drain that relied on this cordon. Only that drain may undo it."""
+    first_drain: str = ""
+    """The id of the drain that made the cordon, once another has taken its place in `drain`."""
 
     def encode(self) -> str:
         return msgspec.json.encode(self).decode()
@@ -41,6 +43,12 @@ def cordon_record(node: Node) -> CordonRecord | None:
         return msgspec.json.decode(text, type=CordonRecord)
     except (msgspec.DecodeError, UnicodeError, RecursionError):
         return None
+
+
+def cordon_maker(node: Node) -> str:
+    """Return the id of the drain, apply or roll that made the node's cordon, or nothing if none did."""
+    record = cordon_record(node)
+    return (record.first_drain or record.drain) if record else ""
 
 
 def cordon_note(node: Node) -> str:

@@ -47,6 +47,11 @@ class Taint(Wire, frozen=True):
     def is_tolerated_by(self, tolerations: Iterable["Toleration"]) -> bool:
         return any(toleration.tolerates(self) for toleration in tolerations)
 
+    def is_tolerated_for_good_by(self, tolerations: Iterable["Toleration"]) -> bool:
+        """A running pod is deleted when its first toleration of a NoExecute taint runs out."""
+        first = next((toleration for toleration in tolerations if toleration.tolerates(self)), None)
+        return first is not None and (self.effect != "NoExecute" or first.toleration_seconds is None)
+
     def __str__(self) -> str:
         return f"{self.key}={self.value}:{self.effect}" if self.value else f"{self.key}:{self.effect}"
 
@@ -58,6 +63,7 @@ class Toleration(Wire, frozen=True):
     operator: str = "Equal"
     value: str = ""
     effect: str = ""
+    toleration_seconds: int | None = None
 
     def tolerates(self, taint: Taint) -> bool:
         if self.effect not in ("", taint.effect) or self.key not in ("", taint.key):

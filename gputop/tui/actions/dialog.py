@@ -109,6 +109,8 @@ class ActionDialog(Dialog[None]):
 
     def on_mount(self) -> None:
         self._set_title(self._verb)
+        if field := ACTIONS[self.action.name].tui_focus:
+            self.query_one(f"#{field}").focus()
         self.screen_layout_refresh_signal.subscribe(self, self._fit_body)
         self.set_interval(1, self._show_planning)
         self._plan_again()

@@ -9,6 +9,7 @@ from textual.app import App
 from gputop.actions.registry import ACTIONS, ActionSpec, Request
 from gputop.feeds.monitor import Monitor
 from gputop.pools.current import pool_statuses
+from gputop.pools.export import sharing_of
 from gputop.tui.actions.dialog import ActionDialog
 from gputop.tui.dialogs import notify_error
 from gputop.tui.picker import Picker
@@ -24,11 +25,11 @@ def start(app: App[Any], monitor: Monitor, kind: str, selection: Selection, name
     if spec.acts_on == "workloads":
         app.run_worker(_pick_suspended(app, monitor, spec, namespace or ""), group="pick", exclusive=True)
         return
-    if spec.acts_on == "pools":
-        app.run_worker(_pick_replicas(app, monitor, spec, selection), group="pick", exclusive=True)
-        return
     try:
-        open_preview(app, monitor, spec, _request(spec, selection, namespace or ""))
+        if spec.acts_on == "pools":
+            _pick_replicas(app, monitor, spec, selection)
+        else:
+            open_preview(app, monitor, spec, _request(spec, selection, namespace or ""))
     except GputopError as error:
         notify_error(app, error)
 
@@ -62,22 +63,26 @@ async def _pick_suspended(app: App[Any], monitor: Monitor, spec: ActionSpec, nam
         open_preview(app, monitor, spec, Request([name]))
 
 
-async def _pick_replicas(app: App[Any], monitor: Monitor, spec: ActionSpec, selection: Selection) -> None:
+def _pick_replicas(app: App[Any], monitor: Monitor, spec: ActionSpec, selection: Selection) -> None:
     """Let the user choose the replicas of the pool that the selected nodes are in."""
-    pools = [
-        pool
-        for pool in pool_statuses(monitor.fleet())
-        if any(node.name in selection.nodes for node in pool.nodes)
-    ]
+    fleet, selected = monitor.fleet(), set(selection.nodes)
+    pools = [pool for pool in pool_statuses(fleet) if any(node.name in selected for node in pool.nodes)]
     if len(pools) != 1:
-        notify_error(app, GputopError("Select one pool first, or a node of it."))
-        return
-    pool, counts = pools[0], list(map(str, REPLICA_CHOICES))
-    now = str(monitor.fleet().by_name[pool.nodes[0].name].inventory.replicas)
-    details = {"1": "no sharing", now: f"now: {'; '.join(pool.sharing)}"}
-    picker = Picker(counts, now, f"Replicas for {pool.name}", details)
-    if len(app.screen_stack) == 1 and (count := await app.push_screen_wait(picker)):
-        open_preview(app, monitor, spec, Request(flags={"pool": pool.name, "replicas": int(count)}))
+        raise GputopError("Select one pool first, or a node of it.")
+    pool = pools[0]
+    sharing = next(filter(None, (sharing_of(fleet.by_name[node.name]) for node in pool.nodes)), None)
+    if sharing is None:
+        raise GputopError(
+            f"gputop cannot set the replicas of pool {pool.name}. Its sharing: {pool.sharing_text}."
+        )
+
+    def preview(count: str | None) -> None:
+        if count:
+            open_preview(app, monitor, spec, Request(flags={"pool": pool.name, "replicas": int(count)}))
+
+    details = {"1": "no sharing", str(sharing.replicas): f"now: {pool.sharing_text}"}
+    counts = list(map(str, REPLICA_CHOICES))
+    app.push_screen(Picker(counts, str(sharing.replicas), f"Replicas for {pool.name}", details), preview)
 
 
 def _request(spec: ActionSpec, selection: Selection, namespace: str) -> Request:

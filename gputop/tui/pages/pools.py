@@ -30,7 +30,7 @@ def _progress_cell(pool: PoolStatus, width: int) -> Line:
 _COLUMNS: list[Column[PoolStatus]] = [
     text_column("POOL", 10, lambda pool: pool.name, most=30),
     number_column("NODES", 5, lambda pool: len(pool.nodes), format_count),
-    text_column("SHARING", 17, lambda pool: "; ".join(pool.sharing), most=44),
+    text_column("SHARING", 17, lambda pool: pool.sharing_text, most=44),
     Column(
         "SLICES", 9, lambda pool, width: [Span(pool.slices_text)], lambda pool: pool.used_slices, right=True
     ),
@@ -80,7 +80,7 @@ class PoolsPage(TablePage[PoolStatus]):
     def details(self, row: PoolStatus, view_context: ViewContext, width: int) -> Sequence[Line]:
         nodes = sorted(row.nodes, key=lambda node: not (node.drift or node.state))
         if row.progress:
-            note = f"The {row.progress.action} is running, or was interrupted. The same command resumes it."
+            note = f"The {row.progress.action} is running, or was interrupted. Repeating it resumes it."
         elif row.applied:
             note = "Drift is from the last apply. `gputop apply -f FILE --check` compares with a file."
         else:
