@@ -139,7 +139,7 @@ def _summary(plan: Plan, work: PoolPlan) -> str:
         parts.append(f"{plural(objects, 'object')} to write.")
     if waiting:
         parts.append(
-            f"{plural(waiting, 'change')} cannot be made now: repeat the command later, or add --wait."
+            f"{plural(waiting, 'change')} must wait, for a later run or for --wait."
         )
     if plan.pods:
         parts.append(removal_summary(plan))
