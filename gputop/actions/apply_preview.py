@@ -138,9 +138,7 @@ def _summary(plan: Plan, work: PoolPlan) -> str:
     if objects:
         parts.append(f"{plural(objects, 'object')} to write.")
     if waiting:
-        parts.append(
-            f"{plural(waiting, 'change')} must wait, for a later run or for --wait."
-        )
+        parts.append(f"{plural(waiting, 'change')} must wait, for a later run or for --wait.")
     if plan.pods:
         parts.append(removal_summary(plan))
     elif nodes and all(

@@ -20,7 +20,7 @@ from gputop.feeds.summary import cluster_verdicts, fleet_events, node_notices
 from gputop.history.past import Past, Sighting, Span, Timeline, describe_gaps, past_fleet
 from gputop.history.timeline import select_events
 from gputop.model.fleet import Fleet, FleetEvent, NodeView
-from gputop.model.fleet_events import newest_first, pressure_events, with_pods
+from gputop.model.fleet_events import newest_first, ongoing_pressure, with_pods
 from gputop.model.settings import Settings
 from gputop.model.snapshot import NodeSnapshot
 from gputop.util.clock import StoppedClock
@@ -175,11 +175,7 @@ class PrometheusPast(Past):
 
     async def _pressure(self, node: str, at: int) -> list[FleetEvent]:
         view, read_at = await self._view_at(node, at)
-        return [
-            with_pods(event, view, read_at)
-            for gpu in view.gpus
-            for event in pressure_events(node, gpu, read_at or at)
-        ]
+        return ongoing_pressure(view, read_at) if read_at is not None else []
 
 
 def _judged_stale(view: NodeView, at: float, interval: float | None) -> NodeView:

@@ -138,6 +138,12 @@ def pressure_events(node: str, gpu: Gpu, read_at: float) -> Iterator[FleetEvent]
         yield replace(about, at=read_at - seconds, kind="saturation", message="Compute is saturated")
 
 
+def ongoing_pressure(view: NodeView, read_at: float) -> list[FleetEvent]:
+    """Return the start of each GPU's being full or saturated in one reading, with its pods."""
+    events = (event for gpu in view.gpus for event in pressure_events(view.name, gpu, read_at))
+    return [with_pods(event, view, read_at) for event in events]
+
+
 def with_pods(event: FleetEvent, view: NodeView | None, read_at: float | None) -> FleetEvent:
     """Add the pods that were there at the event's time, from a reading of the Unix time `read_at`.
 

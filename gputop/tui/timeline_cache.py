@@ -36,8 +36,10 @@ class TimelineCache:
 
     def is_due(self, end: float) -> bool:
         """Return whether the period that ends at `end` should be read now."""
-        has_moved = self._read_until is not None and abs(self._read_until - end) >= _OTHER_PERIOD_SECONDS
-        return has_moved or self._clock.monotonic() >= self._due
+        return self._has_moved_to(end) or self._clock.monotonic() >= self._due
+
+    def _has_moved_to(self, end: float) -> bool:
+        return self._read_until is not None and abs(self._read_until - end) >= _OTHER_PERIOD_SECONDS
 
     def fail(self, error: GputopError) -> None:
         self._read_until, self.note = None, f"Earlier events cannot be read. {error}"
@@ -45,7 +47,7 @@ class TimelineCache:
 
     async def read(self, past: Past, start: float, end: float) -> None:
         """Read a period's events. If it has been read before, add only the newer ones."""
-        if self._read_until is None or abs(self._read_until - end) >= _OTHER_PERIOD_SECONDS:
+        if self._read_until is None or self._has_moved_to(end):
             timeline = await past.events(start, end)
             self._stored, self.note = list(timeline.events), " ".join(timeline.caveats)
         elif end > self._read_until:

@@ -17,7 +17,7 @@ from gputop.history.past import Past, Span, describe_gaps
 from gputop.history.timeline import merge_events
 from gputop.model.base import Record
 from gputop.model.fleet import Fleet, FleetEvent, NodeView, PastSource
-from gputop.model.fleet_events import pressure_events, with_pods
+from gputop.model.fleet_events import ongoing_pressure
 from gputop.model.snapshot import NodeSnapshot
 from gputop.util.errors import GputopError
 from gputop.util.text import name_list
@@ -103,9 +103,7 @@ def _pressure_at_start(node: str, times: range, readings: Sequence[NodeSnapshot 
     """Return the start of each GPU's being full or saturated, if it already was when the period began."""
     if not (readings and (first := readings[0])):
         return []
-    view, read_at = NodeView(name=node, snapshot=first), times[0] - first.age_seconds
-    spells = (event for gpu in first.gpus for event in pressure_events(node, gpu, read_at))
-    return [with_pods(event, view, read_at) for event in spells]
+    return ongoing_pressure(NodeView(name=node, snapshot=first), times[0] - first.age_seconds)
 
 
 def _cut_short(span: Span, start: float, end: float) -> list[str]:
