@@ -1,11 +1,14 @@
 """`apply` on the real control plane."""
 
 import json
+import os
+import signal
 
 import pytest
 
 from tests.actions.rig import cordoned, events, set_taints
 from tests.lab.controlplane import GPU, is_ready
+from tests.lab.gateway import Gateway
 from tests.lab.plugin_nodes import CONFIG_MAP, GPU_TOLERATION, LABEL, NAMESPACE, POLICY, profile
 from tests.lab.processes import wait_for
 from tests.pools.rig import assert_in_service, offers, profile_label, sessions, sliced, versions
@@ -222,6 +225,24 @@ def test_a_missing_permission_is_named_before_any_write(cluster, terminal_for, m
     refused = terminal.run("apply", terminal.write(sharing=sliced(8)), "--yes", code=1)
     assert "'{}' on '{}".format(*missing.split(" on ")) in refused.err
     assert versions(cluster) == before
+
+
+def test_a_signal_during_a_write_waits_for_its_answer(cluster, terminal_for, tmp_path):
+    terminal = terminal_for("a")
+
+    def signalled(request, forward):
+        os.kill(process.pid, signal.SIGTERM)
+        wait_for(lambda: "is stopping" in (tmp_path / "stderr").read_text())
+        return forward()
+
+    with Gateway(cluster, tmp_path) as gateway:
+        gateway.inject(
+            signalled, when=lambda request: (request.method, request.path) == ("PATCH", CONFIG_MAP)
+        )
+        terminal.kubeconfig = gateway.kubeconfig
+        process = terminal.start("apply", terminal.write(sharing=sliced(8)), "--yes", "-o", "json")
+        steps = json.loads(terminal.finish(process).out)["result"]["steps"]
+    assert [step["reason"] for step in steps] == ["configured", "not_started"]
 
 
 def test_a_failed_node_is_not_forgotten(cluster, terminal_for):

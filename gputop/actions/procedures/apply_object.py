@@ -20,13 +20,17 @@ from gputop.util.errors import GputopError
 async def configure(context: ActionContext, plan: PoolPlan, change: ObjectChange) -> None:
     """Make the change, with the record that can undo it, and enter the result in the ledger."""
     target = change.target
-    context.ledger.enter(StepResult("configure", target, "no_answer"))
-    try:
-        await context.finish(_write(context, change, encode(_record_of(context, plan, change))))
-    except GputopError as error:
-        context.ledger.enter(StepResult.of_error("configure", target, error))
-        raise
-    context.conclude(StepResult("configure", target, "deleted" if change.deletes else "configured"))
+
+    async def write() -> None:
+        context.ledger.enter(StepResult("configure", target, "no_answer"))
+        try:
+            await _write(context, change, encode(_record_of(context, plan, change)))
+        except GputopError as error:
+            context.ledger.enter(StepResult.of_error("configure", target, error))
+            raise
+        context.conclude(StepResult("configure", target, "deleted" if change.deletes else "configured"))
+
+    await context.finish(write())
 
 
 def _record_of(context: ActionContext, plan: PoolPlan, change: ObjectChange) -> ObjectRecord:
