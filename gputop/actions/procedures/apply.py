@@ -114,6 +114,6 @@ class _Apply:
         else:
             return
         if age < delay:
-            text = f"waiting {format_duration(delay - age)} for the kubelets to mount {reload.profile}"
-            context.say(f"configmap/{config_map.name}", text)
+            text = f"waiting {format_duration(delay - age)} for its kubelet to mount {reload.profile}"
+            context.say(subject_of(update.node), text)
             await clock.sleep(delay - age)
