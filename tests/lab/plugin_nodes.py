@@ -172,7 +172,7 @@ class PluginNodes(ExitStack):
 
     def _run(self, stopping):
         try:
-            while not stopping.wait(0.08):
+            while not stopping.wait(0.2):
                 with self._lock:
                     self._tick()
         except Exception as error:

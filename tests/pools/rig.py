@@ -14,7 +14,7 @@ from tests.lab.plugin_nodes import LABEL, REAL
 from tests.lab.processes import wait_for
 from tests.sweep.child import command_process
 
-QUICK = Timeouts(poll=0.02, retry=0.2, settle=1, lease=1, report=0, notice=2)
+QUICK = Timeouts(poll=0.04, retry=0.2, settle=1, lease=1, report=0, notice=2)
 Done = namedtuple("Done", "code out err")
 
 
