@@ -75,8 +75,9 @@ class RollAction(Action[RollOptions]):
         fleet = await self.monitor.settled()
         if not options.allow_pending:
             require_complete_view(fleet, "roll", readings=False)
-        fleet, related = await self.retry.read(partial(read_drain_inputs, self, roll.remaining(), options))
-        views = in_order(fleet.by_name[node.name] for node in roll.remaining())
+        remaining = roll.remaining()
+        fleet, related = await self.retry.read(partial(read_drain_inputs, self, remaining, options))
+        views = in_order(fleet.by_name[node.name] for node in remaining)
         drains = await in_background(_plan_drains, fleet, views, options, related)
         self._kept = [kept for drain in drains for kept in drain.kept if kept.blocks]
         steps = [_node_step(view, drain, options) for view, drain in zip(views, drains, strict=True)]
@@ -88,7 +89,7 @@ class RollAction(Action[RollOptions]):
             text = f"No node can start. On {views[0].name}, there is {steps[0].why}"
             refusals.append(Why(text, "no_room"))
         if options.reboot and (
-            unknown := [node.name for node in roll.remaining() if not node.status.node_info.boot_id]
+            unknown := [node.name for node in remaining if not node.status.node_info.boot_id]
         ):
             refusals.append(
                 Why(f"--reboot cannot be met: {name_list(unknown)} reports no boot id", "cannot_wait")
