@@ -46,8 +46,8 @@ def advise(
     Examples:
       gputop advise
       gputop advise --workload vdi/desk --prometheus monitoring/prometheus-operated:9090
-      gputop advise -o pools > pools.yaml          for gputop apply -f
-      gputop advise -o yaml > gpu-sharing.yaml     the ConfigMap, with steps to follow by hand
+      gputop advise -o pools > pools.yaml          # for gputop apply -f
+      gputop advise -o yaml > gpu-sharing.yaml     # the ConfigMap, with steps to follow by hand
       gputop advise --replicas 6 -l pool=vdi
     """
     query = CapacityQuery(
