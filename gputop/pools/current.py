@@ -1,7 +1,7 @@
 """Today's pools: the groups that the nodes form, their drift, and the progress of an apply or a roll."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from gputop.deviceplugin.install import other_manager
@@ -38,6 +38,8 @@ class PoolNode(Record, frozen=True, kw_only=True):
     sharing: str
     drift: tuple[str, ...]
     """How it differs from what was last applied to its pool."""
+    compared: bool
+    """False if nothing was applied, or its replicas are unknown. An empty `drift` then proves nothing."""
     state: str | None
     """Its state in an apply, a rollback or a roll that has not finished."""
 
@@ -79,7 +81,9 @@ class PoolStatus(Record, frozen=True, kw_only=True):
 
     @property
     def drifted(self) -> int | None:
-        return sum(bool(node.drift) for node in self.nodes) if self.applied else None
+        """How many nodes have drifted. None if none is seen to, but not all could be compared."""
+        count = sum(bool(node.drift) for node in self.nodes)
+        return count if count or all(node.compared for node in self.nodes) else None
 
 
 class PoolList(Record, frozen=True, kw_only=True):
@@ -145,15 +149,7 @@ def pool_statuses(fleet: Fleet) -> list[PoolStatus]:
 
 def _status(group: Group) -> PoolStatus:
     progress, states = _progress(group.views)
-    nodes = tuple(
-        PoolNode(
-            name=view.name,
-            sharing=describe_sharing(view),
-            drift=tuple(_drift(view, group.applied)),
-            state=states.get(view.name),
-        )
-        for view in group.views
-    )
+    nodes = tuple(_node_status(view, group.applied, states.get(view.name)) for view in group.views)
     counts = [view.slices for view in group.views if view.slices]
     used = known_sum(count.used for count in counts)
     return PoolStatus(
@@ -168,18 +164,22 @@ def _status(group: Group) -> PoolStatus:
     )
 
 
-def _drift(view: NodeView, pool: Pool | None) -> Iterator[str]:
+def _node_status(view: NodeView, pool: Pool | None, state: str | None) -> PoolNode:
     if pool and not pool.selector:
         # The nodes of an inventory's group each have their own wanted state.
         record = node_record(view.node)
         pool = record.pool if record and not record.is_undone else None
-    if pool is None or view.node is None:
-        return
-    offer, now = offer_now(view, None), LabelsAndTaints.of_node(view.node)
-    if pool.sharing and offer.replicas and not pool.sharing.is_offered(offer):
-        yield f"wants {pool.sharing}"
-    for line in pool.wanted.unlike(now).diff_from(now):
-        yield f"{'wants' if line.startswith('+') else 'has'} {line[2:]}"
+    drift, compared = [], False
+    if pool and view.node:
+        offer, now = offer_now(view, None), LabelsAndTaints.of_node(view.node)
+        compared = not pool.sharing or bool(offer.replicas)
+        if pool.sharing and compared and not pool.sharing.is_offered(offer):
+            drift.append(f"wants {pool.sharing}")
+        for line in pool.wanted.unlike(now).diff_from(now):
+            drift.append(f"{'wants' if line.startswith('+') else 'has'} {line[2:]}")
+    return PoolNode(
+        name=view.name, sharing=describe_sharing(view), drift=tuple(drift), compared=compared, state=state
+    )
 
 
 def _progress(views: Sequence[NodeView]) -> tuple[PoolProgress | None, dict[str, str]]:

@@ -1,6 +1,7 @@
 """What `apply` plans and refuses, on the demo's fleet with changes to its objects."""
 
 import asyncio
+import json
 from contextlib import asynccontextmanager
 
 import pytest
@@ -18,6 +19,7 @@ from gputop.model.settings import Settings
 from gputop.pools.current import pool_statuses
 from gputop.pools.reload import offer_now
 from gputop.util.patches import merge_patch
+from tests.cases import fleet_of
 from tests.lab.plugin_nodes import profile
 
 VDI = "{name: vdi, selector: pool=vdi, sharing: {method: time-slicing, replicas: 12}}"
@@ -194,6 +196,26 @@ def test_the_files_that_gputop_writes_are_accepted(tmp_path, words, code):
     (path := tmp_path / "pools.yaml").write_text(run(*words).stdout)
     assert path.read_text().startswith("# DEMO")
     assert run("apply", "-f", str(path), "--check").return_value == code
+
+
+async def test_a_pool_is_not_free_of_drift_while_a_nodes_replicas_are_unknown(tmp_path):
+    async with demo() as monitor:
+        request = Request(flags={"pool": "stream", "replicas": 10, "max_unavailable": "2"})
+        action = build_apply(monitor, request, timeouts=Timeouts(poll=0.02))
+        await action.plan()
+        assert (await action.execute(lambda step: None)).code == 0
+        nodes = monitor.feeds[0].simulation.cluster.objects("Node")
+    nodes = [node for node in nodes if node["metadata"]["name"].startswith("stream-")]
+
+    async def drifted():
+        (path := tmp_path / "nodes.json").write_text(json.dumps({"kind": "List", "items": nodes}))
+        (pool,) = pool_statuses(await fleet_of(objects=str(path)))
+        return pool.drifted
+
+    assert await drifted() == 0
+    discovery = dict.fromkeys(("nvidia.com/gpu.count", "nvidia.com/gpu.replicas"))
+    nodes[0] = merge_patch(nodes[0], {"metadata": {"labels": discovery}})
+    assert await drifted() is None
 
 
 async def test_apply_rollback_and_roll_work_on_the_demo(tmp_path):

@@ -81,6 +81,8 @@ class PoolsPage(TablePage[PoolStatus]):
         nodes = sorted(row.nodes, key=lambda node: not (node.drift or node.state))
         if row.progress:
             note = f"The {row.progress.action} is running, or was interrupted. Repeating it resumes it."
+        elif row.applied and row.drifted is None:
+            note = "Drift is unknown: a node's replicas are unknown, or no apply has changed it."
         elif row.applied:
             note = "Drift is from the last apply. `gputop apply -f FILE --check` compares with a file."
         else:
