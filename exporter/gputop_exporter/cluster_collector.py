@@ -194,7 +194,9 @@ class ClusterCollector:
             "node_admission_failed_pods", node_labels, sum(pod.wants_gpu and pod.rejected for pod in pods)
         )
         expired = [
-            taint.expired(self._cluster.clock.time()) for taint in node.spec.taints if taint.is_steering
+            taint.expired(self._cluster.clock.time())
+            for taint in node.spec.taints
+            if taint.is_steering or taint.is_guards
         ]
         writer.add("node_steering_taints", labels(node_labels, state="active"), expired.count(False))
         writer.add("node_steering_taints", labels(node_labels, state="expired"), expired.count(True))

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from gputop.model.fleet import FleetEvent
 from gputop.model.fleet_events import BY
 from gputop.model.inventory import Inventory
-from gputop.model.k8s.cordon import cordon_record
+from gputop.model.k8s.cordon import cordon_record, guard_fault
 from gputop.model.k8s.crashes import crash_loop, last_exit, restarts
 from gputop.model.k8s.objects import Node, Pod
 from gputop.model.metrics import UNSCHEDULED
@@ -30,6 +30,8 @@ def write_node_identity(page: MetricsWriter, node: Node, inventory: Inventory) -
     if cordon := cordon_record(node):
         series = labels(node=node.name, user=_cut(cordon.by), reason=_cut(cordon.reason))
         page.add("node_cordon_timestamp_seconds", series, cordon.at.timestamp())
+    if guard_fault(node):
+        page.add("node_cordoned_by_guard", labels(node=node.name), 1)
 
 
 def write_pods(page: MetricsWriter, pods: Iterable[Pod], now: float) -> None:

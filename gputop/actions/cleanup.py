@@ -5,7 +5,7 @@ from typing import Any
 
 from gputop.actions.base import Action, Description
 from gputop.actions.registry import Need
-from gputop.actions.taints import tainted_nodes
+from gputop.actions.taints import leftover_taints, tainted_nodes
 from gputop.feeds.monitor import Monitor
 from gputop.model.base import Record
 from gputop.model.k8s.objects import Node
@@ -17,7 +17,7 @@ from gputop.util.text import plural
 
 def untaint_step(node: Node, now: float) -> Step:
     """Return the step that removes the steering taints which an earlier run left on the node."""
-    if all(taint.expired(now) for taint in node.spec.taints if taint.is_steering):
+    if all(taint.expired(now) for taint in leftover_taints(node, now)):
         return Step("untaint", node, Why("expired", "expired"))
     return Step("untaint", node, Why("removed unless its run is active", "leftover_taints"))
 
@@ -38,8 +38,7 @@ class Cleanup(Action[Record]):
         rows = [
             Row((node.name, str(taint), step.why))
             for step, node in zip(plan.steps, plan.nodes("untaint"), strict=True)
-            for taint in node.spec.taints
-            if taint.is_steering
+            for taint in leftover_taints(node, self.clock.time())
         ]
         summary = f"{plural(len(rows), 'steering taint')} to remove."
         return Description(

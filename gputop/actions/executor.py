@@ -6,7 +6,19 @@ from contextlib import suppress
 
 from gputop.actions.context import ActionContext
 from gputop.actions.preview import Progress
-from gputop.actions.procedures import apply, cleanup, cordon, drain, enforce, evict, rebalance, roll, suspend
+from gputop.actions.procedures import (
+    apply,
+    cleanup,
+    cordon,
+    drain,
+    enforce,
+    evict,
+    rebalance,
+    roll,
+    suspend,
+    taint,
+    warn,
+)
 from gputop.actions.results import RunResult
 from gputop.actions.settle import read_back_open_steps, settle_dependent_steps
 from gputop.plan.steps import Plan, Procedure, timeout_of
@@ -24,6 +36,8 @@ _PROCEDURES: dict[Procedure, Callable[[ActionContext, Plan], Awaitable[None]]] =
     "resume": suspend.resume,
     "apply": apply.run,
     "roll": roll.run,
+    "taint": taint.run,
+    "warn": warn.run,
 }
 
 

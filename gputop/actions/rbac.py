@@ -19,15 +19,15 @@ class Permission(NamedTuple):
     target: ResourcePath
 
 
-LEASE_PERMISSIONS = tuple(
-    Permission(
-        verb,
-        ResourcePath(
-            "coordination.k8s.io", "", lease.NAMESPACE, "leases", "" if verb == "create" else lease.NAME
-        ),
+def lease_permissions(name: str) -> tuple[Permission, ...]:
+    leases = ResourcePath("coordination.k8s.io", "", lease.NAMESPACE, "leases")
+    return tuple(
+        Permission(verb, leases._replace(name="" if verb == "create" else name))
+        for verb in ("get", "create", "update")
     )
-    for verb in ("get", "create", "update")
-)
+
+
+LEASE_PERMISSIONS = lease_permissions(lease.NAME)
 
 
 def node_permissions(names: Iterable[str]) -> list[Permission]:

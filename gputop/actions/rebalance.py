@@ -7,6 +7,7 @@ from gputop.actions.cleanup import Cleanup, untaint_step
 from gputop.actions.plan_inputs import read_plan_inputs
 from gputop.actions.rebalance_preview import rebalance_description, rebalance_warnings
 from gputop.actions.registry import Request
+from gputop.actions.taints import leftover_taints
 from gputop.feeds.monitor import Monitor
 from gputop.model.fleet import Fleet
 from gputop.model.k8s.pod_dependencies import PodDependencies
@@ -14,8 +15,7 @@ from gputop.plan.drain import uses_gpu
 from gputop.plan.preconditions import require_complete_view
 from gputop.plan.rebalance.options import RebalanceOptions
 from gputop.plan.rebalance.planner import plan_rebalance
-from gputop.plan.rebalance.state import Move
-from gputop.plan.steps import Plan, Step
+from gputop.plan.steps import Plan, Step, move_step
 from gputop.plan.why import Why
 from gputop.util.errors import InputError
 from gputop.util.text import name_list
@@ -46,7 +46,7 @@ class Rebalance(Action[RebalanceOptions]):
         self._description = rebalance_description(plan, options)
         warnings = rebalance_warnings(plan, fleet, related)
         nodes = (view.node for view in fleet.by_name.values() if view.node)
-        if tainted := [node for node in nodes if any(taint.is_steering for taint in node.spec.taints)]:
+        if tainted := [node for node in nodes if leftover_taints(node, fleet.now)]:
             text = (
                 f"Another run's steering taints are on {name_list(node.name for node in tainted)}. "
                 "They will be removed unless that run is still active."
@@ -54,7 +54,7 @@ class Rebalance(Action[RebalanceOptions]):
             warnings.append(Why(text, "leftover_taints"))
         steps = (
             *(untaint_step(node, fleet.now) for node in tainted),
-            *map(_move_step, plan.moves),
+            *map(move_step, plan.moves),
             *(Step("move", pod, why, skipped=True) for pod, why in plan.held),
         )
         scope = frozenset(before.node for before, _ in plan.cards if options.sources)
@@ -62,11 +62,6 @@ class Rebalance(Action[RebalanceOptions]):
 
     def _describe(self, plan: Plan) -> Description:
         return self._description
-
-
-def _move_step(move: Move) -> Step:
-    why = Why(f"moves from {move.source.name} to {move.target}", "fits")
-    return Step("move", move.pod, why, destination=move.target, move=move)
 
 
 def build_rebalance(monitor: Monitor, request: Request, **how: Any) -> Rebalance | Cleanup:

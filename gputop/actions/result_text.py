@@ -27,6 +27,8 @@ _DONE: dict[Operation, str] = {
     "configure": "configured",
     "apply": "changed",
     "roll": "rolled",
+    "taint": "tainted",
+    "warn": "warned",
 }
 _TEXTS: dict[Reason, str] = {
     "already_cordoned": "already cordoned",

@@ -33,6 +33,8 @@ _Done = Literal[
     "applied",
     "rolled_back",
     "rolled",
+    "tainted",
+    "warned",
 ]
 _NotNeeded = Literal[
     "already_cordoned",

@@ -63,7 +63,7 @@ def _is_open(result: StepResult) -> bool:
     if result.operation == "untaint":
         # With `no_answer`, the request that adds the taints may still be applied, whatever a read shows.
         return result.reason == "read_back_failed"
-    return result.state == "unknown" and result.operation not in ("drain", "configure", *NODE_WORK)
+    return result.state == "unknown" and result.operation not in ("drain", "configure", "warn", *NODE_WORK)
 
 
 def _removal_reason(result: StepResult, current: Pod | None) -> Reason | None:
@@ -81,6 +81,8 @@ def _node_reason(result: StepResult, current: Node | None) -> Reason | None:
         return "already_gone"
     if result.operation == "untaint":
         return None if set(result.taints) & set(current.spec.taints) else "untainted"
+    if result.operation == "taint":
+        return "tainted" if set(result.taints) <= set(current.spec.taints) else None
     if result.operation == "cordon":
         return "cordoned" if current.spec.unschedulable else None
     return None if current.spec.unschedulable else "uncordoned"

@@ -21,10 +21,15 @@ from gputop.util.errors import GputopError
 CLEANUP_TRIES = 3
 
 
+def leftover_taints(node: Node, now: float) -> list[Taint]:
+    """Return the taints that a killed run or a killed guard may have left on the node."""
+    return [taint for taint in node.spec.taints if taint.is_steering or taint.expired(now)]
+
+
 async def tainted_nodes(action: ActionContext) -> list[Node]:
-    """Return the nodes that have a steering taint."""
+    """Return the nodes that have a steering taint, or an expired one of the guard."""
     nodes = await action.retry.read(partial(action.api.list, "/api/v1/nodes", Node))
-    return [node for node in nodes if any(taint.is_steering for taint in node.spec.taints)]
+    return [node for node in nodes if leftover_taints(node, action.clock.time())]
 
 
 class SteeringTaints:
@@ -76,7 +81,7 @@ class SteeringTaints:
                 context.ledger.enter(planned._replace(reason="no_longer_needed", detail="it has none"))
         swept = []
         for node in nodes:
-            steering = (taint for taint in node.spec.taints if taint.is_steering)
+            steering = leftover_taints(node, now)
             if old := [taint for taint in steering if lease or context.is_dry_run or taint.expired(now)]:
                 self._enter(node, "not_started", old)
                 swept.append(node)

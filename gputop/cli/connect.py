@@ -17,21 +17,27 @@ from gputop.feeds.local import LocalFeed
 from gputop.feeds.monitor import Monitor
 from gputop.kube.auth.kubeconfig import k3s_hint, load_config
 from gputop.kube.client import ApiClient
+from gputop.model.chart import DEFAULT_NAMESPACE
 from gputop.model.settings import ContextSettings, FeedSettings, PrometheusSettings, Settings
 from gputop.settings import load_settings
 from gputop.util.clock import SYSTEM_CLOCK, OverriddenClock
 from gputop.util.errors import InputError
 from gputop.util.text import excerpt
 
+_EXPORTER_NAMESPACES = (DEFAULT_NAMESPACE, "gpu-operator", "nvidia-gpu-operator", "kube-system", "monitoring")
 
-def build_monitor(options: Options) -> Monitor:
-    """Return a Monitor, not yet started, for the cluster and feeds that the flags and settings select."""
-    monitor = _monitor(options)
+
+def build_monitor(options: Options, *, for_guard: bool = False, direct: bool = False) -> Monitor:
+    """Return a Monitor, not yet started, for the cluster and feeds that the flags and settings select.
+
+    `direct` is the guard's --direct.
+    """
+    monitor = _monitor(options, for_guard=for_guard, direct=direct)
     monitor.past_flags = cluster_ref_of(options).past_flags
     return monitor
 
 
-def _monitor(options: Options) -> Monitor:
+def _monitor(options: Options, *, for_guard: bool, direct: bool) -> Monitor:
     settings = load_settings(options.config, warn=lambda message: warn(f"warning: {message}"))
     if options.namespace and not re.fullmatch(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?", options.namespace):
         raise InputError(f"{excerpt(options.namespace)} is not the name of a namespace.")
@@ -69,7 +75,16 @@ def _monitor(options: Options) -> Monitor:
     cluster = ClusterInformer(
         api, settings.targets, namespace=options.namespace or config.namespace or "default"
     )
-    return Monitor(settings, cluster, _feeds(feed, api) or [DiscoveryFeed(cluster)])
+    feeds = _feeds(feed, api)
+    if for_guard and not feeds:
+        feeds = [_guard_feed(cluster, settings, direct=direct or config.is_in_cluster)]
+    return Monitor(settings, cluster, feeds or [DiscoveryFeed(cluster)])
+
+
+def _guard_feed(cluster: ClusterInformer, settings: Settings, *, direct: bool) -> DiscoveryFeed:
+    """Any pod can look like an exporter, so the guard believes only those in namespaces that it trusts."""
+    usual = (*_EXPORTER_NAMESPACES, cluster.api.namespace) if direct else _EXPORTER_NAMESPACES
+    return DiscoveryFeed(cluster, direct=direct, namespaces=settings.guard.exporter_namespaces or usual)
 
 
 def build_cluster_monitor(options: Options) -> tuple[Monitor, ApiClient]:

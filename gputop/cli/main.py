@@ -28,6 +28,10 @@ COMMANDS = {
     "record": ("record", "Save the fleet over time in one file, for --replay."),
     "pools": ("pools", "List the node pools with their drift, or write them as a file for apply."),
     **{spec.name: ("actions", spec.summary) for spec in ACTIONS.values()},
+    "guard": (
+        "guard",
+        "Taint full nodes, cordon faulty ones and more, unattended, or report what it would do.",
+    ),
     "install": ("install", "Install or upgrade the exporters, alerts and dashboards with Helm."),
     "bundle": ("bundle", "Write the chart, manifests, alerts, dashboards and the image's build context."),
     "completion": ("completion", "Print the shell completion script."),

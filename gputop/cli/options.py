@@ -183,7 +183,7 @@ def common_options(command: Callable[..., Any], *, shows_past: bool = False) -> 
         if options.is_past and not shows_past:
             raise InputError(
                 f"{context.info_name} works on the present, and nothing was done. The past is read-only: "
-                "--at and --replay go with the TUI, status, why, events and incident."
+                "--at and --replay go with the TUI, status, why, events and incident. guard takes --replay."
             )
         try:
             return command(options=options, **arguments)

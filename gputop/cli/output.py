@@ -30,11 +30,11 @@ def warn(text: str) -> None:
     click.echo(printable_lines(text), err=True)
 
 
-def print_json(value: Any) -> None:
+def print_json(value: Any, indent: int = 2) -> None:
     """Print a value or struct as JSON. Non-ASCII is escaped, so no control character reaches a terminal."""
     import msgspec
 
-    text = msgspec.json.format(msgspec.json.encode(value), indent=2).decode()
+    text = msgspec.json.format(msgspec.json.encode(value), indent=indent).decode()
     click.echo(
         re.sub("[^\x00-\x7e]+", lambda found: json.dumps(found[0])[1:-1].replace("\x7f", "\\u007f"), text)
     )

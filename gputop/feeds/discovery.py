@@ -2,9 +2,10 @@
 
 import asyncio
 import contextlib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import partial
 
+import httpx
 from msgspec.structs import replace
 
 from gputop.feeds.base import Feed
@@ -21,10 +22,13 @@ from gputop.model.k8s.objects import Pod
 from gputop.model.snapshot import NodeSnapshot
 from gputop.node.sources.dcgm import dcgm_port
 from gputop.node.sources.dcgm_parser import MAX_METRICS_BYTES, parse_metrics
+from gputop.node.sources.nvml.protocol import ACCESS_ERRORS
 from gputop.util.errors import GputopError
+from gputop.util.http import HttpFetcher
 
 TIMEOUT_SECONDS = 10
 LARGE_FLEET = 100
+DIRECT_REQUESTS_PER_SECOND = 500
 _RETRY_SECONDS = 15
 _CLUSTER_EXPORTER = ""
 """The name under which the cluster exporter is polled among the nodes."""
@@ -59,17 +63,32 @@ def _sources(pods: Iterable[Pod]) -> dict[str, Pod]:
     return {kind: pod for kind, pod in found.items() if pod}
 
 
+def _tells_of_gpus(snapshot: NodeSnapshot) -> bool:
+    """Whether an exporter reads a GPU or has seen one fail. dcgm-exporter would hide such a fault."""
+    has_worked = any(source.name == "nvml" and source.last_success for source in snapshot.sources)
+    is_lost = any(not gpu.up and gpu.error not in ACCESS_ERRORS for gpu in snapshot.gpus)
+    is_down = has_worked and not any(source.name == "nvml" and source.up for source in snapshot.sources)
+    return is_lost or is_down or any(gpu.up and not gpu.silent for gpu in snapshot.gpus)
+
+
 class DiscoveryFeed(Feed):
     """A feed that discovers exporter pods, and reads each node from the first source that responds.
 
     The order is the node exporter, dcgm-exporter, and then the local GPUs if this machine is the node.
     """
 
-    def __init__(self, cluster: ClusterInformer) -> None:
+    def __init__(
+        self, cluster: ClusterInformer, *, direct: bool = False, namespaces: Collection[str] = ()
+    ) -> None:
+        """`direct` reads each pod at its own address. With `namespaces`, pods in any other are ignored."""
         super().__init__()
+        self._namespaces = namespaces
+        self._direct = (
+            HttpFetcher(httpx.URL(), limit_bytes=0, timeout=TIMEOUT_SECONDS, direct=True) if direct else None
+        )
         self._cluster = cluster
         self._changed = cluster.changes()
-        self._scheduler = PollScheduler(cluster.clock)
+        self._scheduler = PollScheduler(cluster.clock, DIRECT_REQUESTS_PER_SECOND if direct else None)
         self._sources: dict[str, dict[str, Pod]] = {}
         self._cluster_exporters: dict[str, Pod] = {}
         self._failed_at: dict[str, dict[str, float]] = {}
@@ -108,7 +127,7 @@ class DiscoveryFeed(Feed):
         ):
             self._local_node = this_node(store)
         for name in changed:
-            found, node = _sources(cluster.pods_of(name)), cluster.nodes.get(name)
+            found, node = _sources(self._trusted_pods(name, store)), cluster.nodes.get(name)
             self._cluster_exporters.pop(name, None)
             if "cluster" in found:
                 self._cluster_exporters[name] = found.pop("cluster")
@@ -130,7 +149,16 @@ class DiscoveryFeed(Feed):
             self._scheduler.remove(_CLUSTER_EXPORTER)
         count = sum(map(bool, self._sources.values()))
         large = f"{count} nodes are slow to read one by one. Try --prometheus."
-        store.note("large", large if count > LARGE_FLEET else None)
+        store.note("large", large if count > LARGE_FLEET and not self._direct else None)
+
+    def _trusted_pods(self, node: str, store: ReadingStore) -> list[Pod]:
+        pods = self._cluster.pods_of(node)
+        if not self._namespaces:
+            return pods
+        for pod in _sources(pod for pod in pods if pod.namespace not in self._namespaces).values():
+            text = f"Exporters in the namespace {pod.namespace} are ignored. If they are yours, list it in"
+            store.note("untrusted", f"{text} the setting guard.exporter_namespaces.")
+        return [pod for pod in pods if pod.namespace in self._namespaces]
 
     def _drop(self, name: str, store: ReadingStore) -> None:
         self._scheduler.remove(name)
@@ -181,7 +209,7 @@ class DiscoveryFeed(Feed):
         data = await self._fetch(pod, exporter_port(pod), "snapshot", MAX_SNAPSHOT_BYTES, store)
         snapshot = parse_snapshot(data, "the response")
         if isinstance(snapshot, NodeSnapshot):
-            if not last and not any(gpu.up and not gpu.silent for gpu in snapshot.gpus):
+            if not (last or _tells_of_gpus(snapshot)):
                 self.passed_over[name] = snapshot
                 raise GputopError("it cannot read any GPU.")
             self.passed_over.pop(name, None)
@@ -191,6 +219,12 @@ class DiscoveryFeed(Feed):
     async def _fetch(
         self, pod: Pod, port: int | None, path: str, limit_bytes: int, store: ReadingStore
     ) -> bytes:
+        if self._direct:
+            if not pod.status.pod_ip:
+                raise GputopError("its pod has no address yet.")
+            await self._scheduler.request()
+            address = httpx.URL(scheme="http", host=pod.status.pod_ip, port=port, path=f"/{path}")
+            return await self._direct.at(address, limit_bytes).read()
         if store.clock.monotonic() - self._forbidden_at.get(pod.namespace, -_RETRY_SECONDS) < _RETRY_SECONDS:
             raise GputopError("the pod proxy is forbidden.")
         await self._scheduler.request()
@@ -207,3 +241,5 @@ class DiscoveryFeed(Feed):
 
     async def aclose(self) -> None:
         await self._local.aclose()
+        if self._direct:
+            await self._direct.aclose()

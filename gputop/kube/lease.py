@@ -1,8 +1,11 @@
-"""The Lease that lets one run at a time move pods or change nodes. It also stores enforce's history."""
+"""The Leases: one lets one run at a time move pods or change nodes, and one elects the guard's leader.
+
+Their annotations store enforce's history and the guard's state.
+"""
 
 import asyncio
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import datetime
 from functools import partial
@@ -19,11 +22,12 @@ from gputop.util.text import printable
 
 NAMESPACE = "kube-system"
 NAME = "gputop"
+GUARD_NAME = "gputop-guard"
 RENEWALS = 8
 """Renewals per lease duration. Another gputop learns from the next one that the holder is alive."""
 
 _COLLECTION = f"/apis/coordination.k8s.io/v1/namespaces/{NAMESPACE}/leases"
-_PATH = f"{_COLLECTION}/{NAME}"
+_MAX_CONFLICTS = 5
 
 
 class _Spec(Wire, frozen=True):
@@ -34,7 +38,7 @@ class _Spec(Wire, frozen=True):
     renew_time: datetime | None = None
 
 
-class _Lease(KubeObject, frozen=True):
+class LeaseObject(KubeObject, frozen=True):
     """A Lease object as read from the API server."""
 
     spec: _Spec = _Spec()
@@ -49,25 +53,30 @@ class _Lease(KubeObject, frozen=True):
 class LeaseBusyError(GputopError):
     """The error raised when another gputop holds the Lease."""
 
-    def __init__(self, holder: str) -> None:
+    def __init__(self, holder: str, name: str = NAME) -> None:
         super().__init__(
-            f"Another gputop is running: {printable(holder)} holds the Lease {NAMESPACE}/{NAME}. "
+            f"Another gputop is running: {printable(holder)} holds the Lease {NAMESPACE}/{name}. "
             "Wait until it has finished."
         )
+        self.holder = printable(holder)
 
 
-async def _read(api: ApiClient) -> _Lease | None:
-    return await get_if_exists(api, _PATH, _Lease)
+def lease_path(name: str) -> str:
+    return f"{_COLLECTION}/{name}"
+
+
+async def read_lease(api: ApiClient, name: str = NAME) -> LeaseObject | None:
+    return await get_if_exists(api, lease_path(name), LeaseObject)
 
 
 async def read_annotations(api: ApiClient) -> Mapping[str, str]:
     """Return the Lease's annotations, which are empty if it does not exist."""
-    lease = await _read(api)
+    lease = await read_lease(api)
     return lease.metadata.annotations if lease else {}
 
 
 class Lease:
-    """A cluster-wide lock, held through the Lease `kube-system/gputop` and renewed in the background."""
+    """A cluster-wide lock, held through a Lease in `kube-system` and renewed in the background."""
 
     def __init__(
         self,
@@ -77,7 +86,14 @@ class Lease:
         *,
         clock: Clock = SYSTEM_CLOCK,
         retry: Retry | None = None,
+        name: str = NAME,
+        notes: Callable[[], Mapping[str, str]] = dict,
     ) -> None:
+        """`notes` returns annotations that every write adds."""
+        self.annotations: Mapping[str, str] = {}
+        """As of our last write."""
+        self._name = name
+        self._notes = notes
         self._clock = clock
         self._retry = retry or Retry(clock=clock)
         self._api = api
@@ -85,7 +101,12 @@ class Lease:
         self._seconds = seconds
         self._write_lock = asyncio.Lock()
         self._renewing: asyncio.Task[None] | None = None
-        self._renewed_at = 0.0
+        self._renewed_at = -math.inf
+
+    @property
+    def is_fresh(self) -> bool:
+        """True if we renewed it so lately that nobody else can have taken it over."""
+        return self._clock.monotonic() - self._renewed_at < self._seconds * 2 / 3
 
     async def acquire(self) -> None:
         """Take the Lease and start renewing it.
@@ -98,7 +119,7 @@ class Lease:
         while first and lease and lease.seconds_left(self._clock.time()) > 0:
             expires_soon = lease.spec.lease_duration_seconds <= math.ceil(self._seconds)
             if lease.spec != first.spec or not expires_soon:
-                raise LeaseBusyError(lease.spec.holder_identity)
+                raise LeaseBusyError(lease.spec.holder_identity, self._name)
             # The holder's clock may be ahead of ours.
             if self._clock.monotonic() > deadline:
                 break
@@ -110,7 +131,7 @@ class Lease:
             if error.status != 409:
                 raise
             winner = await self._read()
-            raise LeaseBusyError(winner.spec.holder_identity if winner else "another") from None
+            raise LeaseBusyError(winner.spec.holder_identity if winner else "another", self._name) from None
         self._renewing = asyncio.create_task(self._renew_forever())
 
     async def check(self) -> None:
@@ -125,8 +146,22 @@ class Lease:
 
     async def renew(self, notes: Mapping[str, str] | None = None) -> None:
         """Renew the Lease, and add `notes` to its annotations, which outlast the run."""
+        await self.edit(lambda annotations: notes or {})
+
+    async def edit(self, change: Callable[[Mapping[str, str]], Mapping[str, str]]) -> None:
+        """Renew the Lease, with the annotations that `change` returns for its present ones.
+
+        Nobody can come between the two. If someone writes to it meanwhile, `change` is called again.
+        """
         async with self._write_lock:
-            await self._write(await self._read_if_held(), self._holder, notes)
+            for tries_left in reversed(range(_MAX_CONFLICTS)):
+                held = await self._read_if_held()
+                try:
+                    await self._write(held, self._holder, change(held.metadata.annotations))
+                    return
+                except ApiError as error:
+                    if error.status != 409 or not tries_left:
+                        raise
 
     async def release(self) -> None:
         """Release the Lease. This is safe in any state; if it fails, the Lease expires by itself."""
@@ -138,13 +173,14 @@ class Lease:
                     await self._write(await self._read_if_held(), "")
         finally:
             self._stop_renewing()
+            self._renewed_at = -math.inf
 
     def _stop_renewing(self) -> None:
         if self._renewing is not None:
             self._renewing.cancel()
 
-    async def _read(self) -> _Lease | None:
-        return await self._retry.read(partial(_read, self._api))
+    async def _read(self) -> LeaseObject | None:
+        return await self._retry.read(partial(read_lease, self._api, self._name))
 
     async def _renew_forever(self) -> None:
         while True:
@@ -153,27 +189,32 @@ class Lease:
             with suppress(GputopError):
                 await self.renew()
 
-    async def _read_if_held(self) -> _Lease:
+    async def _read_if_held(self) -> LeaseObject:
         """Read the Lease, and raise if we no longer hold it."""
         lease = await self._read()
         if lease is None or lease.spec.holder_identity != self._holder:
+            self._renewed_at = -math.inf
             new_holder = printable(lease.spec.holder_identity) if lease else ""
             to_whom = f" to {new_holder}" if new_holder else ""
-            raise GputopError(f"Lost the Lease {NAMESPACE}/{NAME}{to_whom}, so nothing more is changed.")
+            raise GputopError(
+                f"Lost the Lease {NAMESPACE}/{self._name}{to_whom}, so nothing more is changed."
+            )
         return lease
 
-    async def _write(self, old: _Lease | None, holder: str, notes: Mapping[str, str] | None = None) -> None:
-        started, meta = self._clock.monotonic(), (old or _Lease()).metadata
-        now = self._clock.utc_now()
+    async def _write(
+        self, old: LeaseObject | None, holder: str, notes: Mapping[str, str] | None = None
+    ) -> None:
+        started, meta = self._clock.monotonic(), (old or LeaseObject()).metadata
+        now, annotations = self._clock.utc_now(), {**meta.annotations, **self._notes(), **(notes or {})}
         body = {
             "apiVersion": "coordination.k8s.io/v1",
             "kind": "Lease",
             "metadata": {
-                "name": NAME,
+                "name": self._name,
                 "namespace": NAMESPACE,
                 "resourceVersion": meta.resource_version,
                 "labels": meta.labels,
-                "annotations": {**meta.annotations, **(notes or {})},
+                "annotations": annotations,
             },
             "spec": {
                 "holderIdentity": holder,
@@ -183,9 +224,9 @@ class Lease:
         }
 
         async def is_applied() -> bool:
-            lease = await _read(self._api)
+            lease = await read_lease(self._api, self._name)
             return lease is not None and (lease.spec.holder_identity, lease.spec.renew_time) == (holder, now)
 
-        send = partial(self._api.send, "PUT" if old else "POST", _PATH if old else _COLLECTION, body)
-        await self._retry.write(send, is_applied)
-        self._renewed_at = started
+        method, path = ("PUT", lease_path(self._name)) if old else ("POST", _COLLECTION)
+        await self._retry.write(partial(self._api.send, method, path, body), is_applied)
+        self._renewed_at, self.annotations = started, annotations

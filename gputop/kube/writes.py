@@ -13,10 +13,10 @@ from gputop.kube.errors import ApiError
 from gputop.kube.lookup import get_if_exists
 from gputop.kube.paths import pod_path
 from gputop.kube.read_back import DEFAULT_RETRY, Retry, UnknownOutcomeError
-from gputop.model.fleet_events import ACTION_REPORTER, node_of
+from gputop.model.fleet_events import ACTION_REPORTER, GUARD_REPORTER, node_of
 from gputop.model.inventory import driver_changing
 from gputop.model.k8s.controllers import KINDS, Controller
-from gputop.model.k8s.cordon import CORDON_ANNOTATION, CORDON_MANAGER, CordonRecord, cordon_record
+from gputop.model.k8s.cordon import CORDON_ANNOTATION, CORDON_MANAGER, GUARD_RUN, CordonRecord, cordon_record
 from gputop.model.k8s.objects import KubeObject, Node, Pod
 from gputop.model.k8s.scheduling import Taint
 from gputop.util.clock import SYSTEM_CLOCK, Clock
@@ -97,9 +97,11 @@ async def set_cordon(
             return _uncordon_patch(node, shown)
         if not node.spec.unschedulable:
             joining = False
+            if record.fault and driver_changing(node):
+                raise NodeChangedError(node, "has begun a driver upgrade or a MIG change")
             return _annotation_patch(record) | {"spec": {"unschedulable": True}}
         found = cordon_record(node)
-        if not record.drain or found is None or found.drain in ("", record.drain):
+        if record.drain in ("", GUARD_RUN) or found is None or found.drain in ("", record.drain):
             return None
         joining = True
         return _annotation_patch(
@@ -214,9 +216,15 @@ async def refetch_pod(api: ApiClient, pod: Pod) -> Pod | None:
 
 
 async def create_event(
-    api: ApiClient, about: Node | Pod | Controller, reason: str, message: str, *, clock: Clock = SYSTEM_CLOCK
+    api: ApiClient,
+    about: Node | Pod | Controller,
+    reason: str,
+    message: str,
+    *,
+    clock: Clock = SYSTEM_CLOCK,
+    is_warning: bool = False,
 ) -> None:
-    """Record a Kubernetes Event of type Normal about a node, pod or workload."""
+    """Record a Kubernetes Event about a node, pod or workload: an action, or a warning by the guard."""
     if isinstance(about, Controller):
         api_version, kind = KINDS[about.kind].api_version, about.kind
     else:
@@ -237,10 +245,10 @@ async def create_event(
             "name": about.name,
             "uid": about.uid,
         },
-        "type": "Normal",
+        "type": "Warning" if is_warning else "Normal",
         "reason": reason,
         "message": message[:MAX_EVENT_CHARS],
-        "source": {"component": ACTION_REPORTER, "host": node_of(about)},
+        "source": {"component": GUARD_REPORTER if is_warning else ACTION_REPORTER, "host": node_of(about)},
         "firstTimestamp": now,
         "lastTimestamp": now,
         "count": 1,

@@ -18,6 +18,8 @@ from gputop.util.units import format_bytes
 
 ACTION_REPORTER = "gputop"
 """The `source.component` of the Kubernetes Events that actions leave."""
+GUARD_REPORTER = "gputop-guard"
+"""That of the guard's Warning Events, which tell of no change."""
 BY = ", by "
 """What stands before the user at the end of an action's message."""
 SATURATED_SECONDS = 60

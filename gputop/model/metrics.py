@@ -25,7 +25,7 @@ class Metric(NamedTuple):
     kind: Kind
     labels: tuple[str, ...]
     help: str
-    role: Literal["node", "cluster", "both"]
+    role: Literal["node", "cluster", "both", "guard"]
     field: str = ""
     """The attribute of a GPU, MIG instance, vGPU, pod or slice that is exported unchanged, if any."""
 
@@ -264,6 +264,9 @@ _CLUSTER = [
         "When gputop cordoned the node, for whom and why; absent without such a cordon.",
     ),
     _cluster(
+        "node_cordoned_by_guard", ("node",), "1 while the node's cordon is the guard's; absent otherwise."
+    ),
+    _cluster(
         "action_timestamp_seconds",
         ("node", "subject", "action", "message", "user"),
         "When a gputop command changed a node, a pod or a workload, for as long as its Event exists.",
@@ -289,7 +292,7 @@ _CLUSTER = [
     _cluster(
         "node_steering_taints",
         ("node", "state"),
-        "Steering taints that rebalance put on the node: active or expired.",
+        "Taints that rebalance or the guard put on the node: active or expired.",
     ),
     _cluster(
         "pod_requested_slices",
@@ -373,7 +376,38 @@ _BOTH = [
     )
 ]
 
-METRICS = {metric.name: metric for metric in (*_GPUS, *_PODS, *_CLUSTER, *_BOTH)}
+_DECISION = ("policy", "action", "reason", "outcome")
+_GUARD = [
+    Metric(f"{PREFIX}guard_{name}", _kind(name), labels, help, "guard")
+    for name, labels, help in (
+        ("leader", (), "1 for the guard that runs the policies, 0 for one that stands by."),
+        (
+            "paused",
+            (),
+            "1 while the guard is paused. This and the following gauges come from the leader alone.",
+        ),
+        ("breaker_open", (), "1 while the breaker keeps the guard from cordoning and evicting."),
+        ("tainted_nodes", (), "Nodes that have the guard's taint."),
+        ("cordoned_nodes", (), "Nodes that the guard has cordoned."),
+        ("cordon_budget_nodes", (), "The most nodes that the guard may have cordoned."),
+        ("recent_evictions", (), "Pods that the guard has evicted or stopped in the last hour."),
+        ("policy_info", ("policy", "mode"), "A policy's mode: off, report or act. Always 1."),
+        ("policy_supported_nodes", ("policy",), "Nodes whose current readings support the policy."),
+        (
+            "policy_stuck_seconds",
+            ("policy", "mode"),
+            "How long the policy has had work that it cannot do, or no node to work on; 0 if neither.",
+        ),
+        (
+            "standing_decisions",
+            _DECISION,
+            "Decisions that hold now: in_force, waiting, held, failed or unknown.",
+        ),
+        ("actions_total", _DECISION, "Actions since this guard started: done, would, failed or unknown."),
+    )
+]
+
+METRICS = {metric.name: metric for metric in (*_GPUS, *_PODS, *_CLUSTER, *_BOTH, *_GUARD)}
 
 
 def fields_with(labels: tuple[str, ...]) -> list[Metric]:

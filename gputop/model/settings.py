@@ -175,6 +175,77 @@ class ContextSettings(Record, frozen=True, kw_only=True):
     readonly: bool = False
 
 
+class PlacementSettings(Record, frozen=True, kw_only=True):
+    """`guard.placement`: what a typical session needs, and the taint for a node that cannot take one."""
+
+    enabled: bool = True
+    effect: Literal["PreferNoSchedule", "NoSchedule"] = "PreferNoSchedule"
+    session_vram: Size | None = None
+    """By default it is measured: `session_quantile` of the sessions in the node's pool."""
+    session_quantile: Ratio = 0.9
+    margin: Ratio = 0.05
+    clear_after: Duration = 30
+    taint_expiry: Duration = 900
+    packed: bool = False
+    """The device plugin has the `packed` allocation policy. Needed only if its config cannot be read."""
+
+
+class FaultSettings(Record, frozen=True, kw_only=True):
+    """`guard.faults`: how many nodes the guard may cordon, and how long it waits before each step."""
+
+    enabled: bool = True
+    max_cordoned: Ratio = 0.1
+    driver_down_after: Duration = 30
+    evict_after: Duration = 10
+    recovered_after: Duration = 300
+
+
+class BudgetSettings(Record, frozen=True, kw_only=True):
+    """`guard.budgets`: which VRAM budgets are enforced, and what happens to a repeat offender."""
+
+    enabled: bool = True
+    fair_share: bool = False
+    suspend_repeat_offenders: bool = False
+
+
+class PressureSettings(Record, frozen=True, kw_only=True):
+    """`guard.pressure`: how long a GPU is saturated before a pod moves, and how full another may get."""
+
+    enabled: bool = True
+    after: Duration = 600
+    max_pressure: Ratio = 0.8
+
+
+class IdleSettings(Record, frozen=True, kw_only=True):
+    """`guard.idle`: the idle time of a pod that opts in without naming one, and the notice that it gets."""
+
+    enabled: bool = True
+    after: Duration = 3600
+    warning: Duration = 600
+
+
+class HourlyCaps(Record, frozen=True, kw_only=True):
+    """`guard.evictions_per_hour`: the most pods that the guard evicts or stops in any hour."""
+
+    node: int = 10
+    namespace: int = 20
+    cluster: int = 40
+
+
+class GuardSettings(Record, frozen=True, kw_only=True):
+    """`guard`: the thresholds and limits of `gputop guard`. Only its --act flag lets a policy act."""
+
+    placement: PlacementSettings = PlacementSettings()
+    faults: FaultSettings = FaultSettings()
+    budgets: BudgetSettings = BudgetSettings()
+    pressure: PressureSettings = PressureSettings()
+    idle: IdleSettings = IdleSettings()
+    evictions_per_hour: HourlyCaps = HourlyCaps()
+    delete_emptydir_data: bool = False
+    max_reading_age: Duration = 90
+    exporter_namespaces: tuple[str, ...] = ()
+
+
 class Settings(Record, frozen=True, kw_only=True):
     """All the settings of `gputop` and `gputop-exporter`. docs/settings.md describes each key."""
 
@@ -190,6 +261,7 @@ class Settings(Record, frozen=True, kw_only=True):
     feed: FeedSettings = FeedSettings()
     contexts: dict[str, ContextSettings] = {}
     keys: dict[str, str] = {}
+    guard: GuardSettings = GuardSettings()
 
     @property
     def expiry_seconds(self) -> float:

@@ -7,6 +7,7 @@ from gputop.model.base import Record
 from gputop.model.k8s.config_objects import ConfigObject
 from gputop.model.k8s.controllers import Controller
 from gputop.model.k8s.objects import Node, Pod
+from gputop.model.k8s.scheduling import Taint
 from gputop.plan.caps import NO_CAPS, Caps, CapTracker
 from gputop.plan.eviction_outcomes import EvictionOutcome
 from gputop.plan.rebalance.state import Move
@@ -27,6 +28,8 @@ Operation = Literal[
     "configure",
     "apply",
     "roll",
+    "taint",
+    "warn",
 ]
 Procedure = Literal[
     "cordon",
@@ -40,8 +43,12 @@ Procedure = Literal[
     "resume",
     "apply",
     "roll",
+    "taint",
+    "warn",
 ]
 Target = Node | Pod | Controller | ConfigObject
+RENEWAL = "renewal"
+"""The code of a step that only moves a taint's expiry. It leaves no Event."""
 
 
 class Step(NamedTuple):
@@ -61,6 +68,8 @@ class Step(NamedTuple):
     """For `stop`, the workload whose suspension stops the pod."""
     diff: tuple[str, ...] = ()
     """For `configure` and `apply`, the lines that go and come, each after `-` or `+`."""
+    taint: Taint | None = None
+    """For `taint`, the guard's taint that the node is to have."""
 
 
 class Plan(NamedTuple):
@@ -92,7 +101,8 @@ class Plan(NamedTuple):
     @property
     def pods(self) -> list[Pod]:
         """The pods that the plan removes."""
-        return [step.target for step in self.todo if isinstance(step.target, Pod)]
+        targets = (step.target for step in self.todo if step.operation != "warn")
+        return [target for target in targets if isinstance(target, Pod)]
 
     @property
     def workloads(self) -> list[Controller]:
@@ -119,6 +129,11 @@ def removal_step(outcome: EvictionOutcome, *, by_delete: bool = False) -> Step:
         warnings=outcome.warnings,
         destination=outcome.node,
     )
+
+
+def move_step(move: Move) -> Step:
+    why = Why(f"moves from {move.source.name} to {move.target}", "fits")
+    return Step("move", move.pod, why, destination=move.target, move=move)
 
 
 def cap_refusals(pods: Iterable[Pod], caps: Caps) -> list[Why]:

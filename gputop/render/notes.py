@@ -241,6 +241,8 @@ def _allocation_notes(view: NodeView) -> Iterator[Note]:
         yield Note(Severity.INFO, view.sharing.traits.note)
     if view.node and any(taint.is_steering for taint in view.node.spec.taints):
         yield Note(Severity.INFO, "has a rebalance taint")
+    if view.node and any(taint.is_guards for taint in view.node.spec.taints):
+        yield Note(Severity.INFO, "no room: tainted by the guard")
 
 
 def _pods_notes(view: NodeView, now: float | None) -> Iterator[Note]:

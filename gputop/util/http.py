@@ -1,6 +1,7 @@
 """HTTP requests with a deadline and a size limit."""
 
 import asyncio
+import copy
 import ssl
 from functools import cache
 
@@ -58,6 +59,12 @@ class HttpFetcher:
         self._client = httpx.AsyncClient(
             verify=verify, timeout=None, trust_env=not (direct or is_exempt(str(url)))
         )
+
+    def at(self, url: httpx.URL, limit_bytes: int) -> "HttpFetcher":
+        """Return a fetcher of another URL that shares this one's connections, and needs no closing."""
+        other = copy.copy(self)
+        other.url, other._limit_bytes = url, limit_bytes
+        return other
 
     async def read(self) -> bytes:
         """Fetch the URL and return the body. Any failure raises `GputopError`."""

@@ -18,7 +18,7 @@ No card's figure is repeated for its pods, so `sum()` over any of them means som
 `mig` is the id of a MIG instance, and is left out on a card without MIG.
 Scrape with `honor_labels: true`, since `namespace` and `pod` name the workload: see [install](install.md).
 """
-_ROLES = {"node": "Node exporter", "cluster": "Cluster exporter", "both": "Both exporters"}
+_ROLES = {"node": "Node exporter", "cluster": "Cluster exporter", "both": "Both exporters", "guard": "Guard"}
 _ALERT_TABLE = re.compile(r"(?<=<!-- Made by `make generate` from alerts/rules\. -->\n)(?:\|.*\n)*")
 
 

@@ -9,12 +9,14 @@ from gputop.util.errors import GputopError
 
 async def run(context: ActionContext, plan: Plan) -> None:
     """Change each node in turn. A node that fails does not stop the others."""
-    reason = getattr(plan.options, "reason", "")
+    reason, fault = getattr(plan.options, "reason", ""), getattr(plan.options, "fault", None)
     for operation in ("cordon", "uncordon"):
         for node in plan.nodes(operation):
             try:
                 await context.finish(
-                    cordon(context, node, reason) if operation == "cordon" else uncordon(context, node)
+                    cordon(context, node, reason, fault=fault)
+                    if operation == "cordon"
+                    else uncordon(context, node, reason)
                 )
             except NoAnswerError:
                 raise

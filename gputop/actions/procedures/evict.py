@@ -16,8 +16,9 @@ from gputop.util.units import format_duration
 async def run(context: ActionContext, plan: Plan) -> None:
     """Evict all the pods at once, and wait until they are gone."""
     idle_for: float | None = getattr(plan.options, "idle_for", None)
-    why = removal_cause(idle_for)
-    evictor = PodEvictor(context, why, grace_period=getattr(plan.options, "grace_period", -1))
+    why = getattr(plan.options, "cause", "") or removal_cause(idle_for)
+    waits: bool = getattr(plan.options, "waits", True)
+    evictor = PodEvictor(context, why, grace_period=getattr(plan.options, "grace_period", -1), waits=waits)
 
     def busy(pod: Pod) -> str:
         return "" if idle_for is None else not_idle_because(pod, context.monitor.fleet(), idle_for)
@@ -28,7 +29,8 @@ async def run(context: ActionContext, plan: Plan) -> None:
             return
         try:
             await evictor.send(pod, may_go=lambda: not busy(pod))
-            await evictor.wait(pod)
+            if waits:
+                await evictor.wait(pod)
         except GputopError as error:
             evictor.fail(pod, error)
 

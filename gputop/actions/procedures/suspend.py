@@ -36,11 +36,13 @@ async def suspend(context: ActionContext, plan: Plan) -> None:
             context.ledger.enter(StepResult("stop", step.target, "not_started", workload=step.workload))
     if idle_for is not None:
         await context.monitor.refresh()
+    why = getattr(plan.options, "cause", "") or removal_cause(idle_for)
     for workload in plan.workloads:
-        await _attempt(
-            context, "suspend", workload, partial(_suspend, shown=shown[workload.uid], idle_for=idle_for)
-        )
+        change = partial(_suspend, shown=shown[workload.uid], idle_for=idle_for, why=why)
+        await _attempt(context, "suspend", workload, change)
         settle_dependent_steps(context.ledger)
+    if not getattr(plan.options, "waits", True):
+        return
     try:
         async with asyncio.timeout(context.timeout or None):
             await _await_pods(context)
@@ -103,7 +105,7 @@ async def _resume(context: ActionContext, workload: Controller) -> None:
 
 
 async def _suspend(
-    context: ActionContext, workload: Controller, shown: Sequence[Pod], idle_for: float | None
+    context: ActionContext, workload: Controller, shown: Sequence[Pod], idle_for: float | None, why: str
 ) -> None:
     pods = await context.retry.read(partial(read_live_pods, context.api, workload))
     # A pod that has taken the place of one in the preview stops too, but the loss may not grow.
@@ -129,7 +131,6 @@ async def _suspend(
         dry_run=context.is_dry_run,
         retry=context.retry,
     )
-    why = removal_cause(idle_for)
     await _write(context, "suspend", workload, write, ("already_suspended", "suspended"), f"Suspended {why}")
 
 

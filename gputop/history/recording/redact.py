@@ -21,8 +21,10 @@ _KEPT_ANNOTATIONS = re.compile(
     r"|nvidia\.com/container\..*\.gpu-memory\.(request|limit)"
     r"|hami\.io/(node-nvidia-register|vgpu-devices-allocated)|volcano\.sh/(node-vgpu-register|vgpu-ids-new)"
     r"|ALIYUN_COM_GPU_MEM_(IDX|DEV)|scheduler\.framework\.gpushare\.allocation|.*/queue-name"
+    r"|karpenter\.sh/do-not-disrupt|cluster-autoscaler\.kubernetes\.io/safe-to-evict(-local-volumes)?"
+    r"|descheduler\.alpha\.kubernetes\.io/prefer-no-eviction|autoscaling\.cast\.ai/removal-disabled"
 )
-"""The annotations that tell how GPUs are shared, and gputop's own. Any other may hold a secret."""
+"""The annotations that tell how GPUs are shared, opt-outs, and gputop's own. Others may hold secrets."""
 _PLUGIN_OUTPUT = re.compile(r"(failed with exit code -?\d+|did not finish in time): .*", re.DOTALL)
 
 

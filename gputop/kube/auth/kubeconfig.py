@@ -118,6 +118,8 @@ class ClusterConfig(msgspec.Struct, frozen=True):
     """The flags that select this cluster and user again. None means the context's name alone."""
     undefined_user: str = ""
     """The context's user, if the kubeconfig does not define it. As with kubectl, no credentials are sent."""
+    is_in_cluster: bool = False
+    """It is that of this pod's service account."""
 
 
 def load_config(
@@ -316,4 +318,6 @@ def _in_cluster() -> ClusterConfig | None:
     cluster = KubeconfigCluster(server, certificate_authority=str(SERVICE_ACCOUNT / "ca.crt"))
     user = KubeconfigUser(token_file=str(SERVICE_ACCOUNT / "token"))
     # There is no context to name: kubectl and gputop both fall back to the service account.
-    return ClusterConfig("in-cluster", server, namespace or "default", cluster, user, ref=ClusterRef())
+    return ClusterConfig(
+        "in-cluster", server, namespace or "default", cluster, user, ref=ClusterRef(), is_in_cluster=True
+    )

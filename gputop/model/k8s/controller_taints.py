@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from gputop.model.k8s.objects import Node
-from gputop.model.k8s.scheduling import STEERING_TAINT, Taint, Toleration
+from gputop.model.k8s.scheduling import GUARD_TAINT, STEERING_TAINT, Taint, Toleration
 
 KARPENTER = "Karpenter"
 CLUSTER_AUTOSCALER = "the cluster autoscaler"
@@ -21,6 +21,7 @@ class TaintOwner(NamedTuple):
 
 
 _BY_KEY = {
+    GUARD_TAINT: TaintOwner("gputop's guard", "held"),
     "karpenter.sh/unregistered": TaintOwner(KARPENTER, "starting"),
     "karpenter.sh/not-ready": TaintOwner(KARPENTER, "starting"),
     "karpenter.sh/disrupted": TaintOwner(KARPENTER, "leaving"),

@@ -11,6 +11,19 @@ from gputop.util.text import printable
 CORDON_ANNOTATION = "gputop.io/cordon"
 CORDON_MANAGER = "gputop-cordon"
 """The field manager of our cordons. It loses `spec.unschedulable` when anyone else changes that field."""
+GUARD_RUN = "guard"
+"""The guard's id in `CordonRecord.drain`. A drain replaces it, and so takes the cordon over."""
+
+
+class FaultRecord(Wire, frozen=True):
+    """The node as it was when the guard cordoned it, by which the guard later tells a recovery."""
+
+    kind: str = ""
+    gpus: int = 0
+    """How many GPUs must work again."""
+    boot_id: str = ""
+    xid_gpus: dict[str, float | None] = {}
+    """The GPUs that had a hardware XID, by UUID, with the driver's energy counter in joules."""
 
 
 class CordonRecord(Wire, frozen=True):
@@ -23,6 +36,7 @@ class CordonRecord(Wire, frozen=True):
     """The id of the last drain that relied on this cordon. Only that drain may undo it."""
     first_drain: str = ""
     """The id of the drain that made the cordon, once another has taken its place in `drain`."""
+    fault: FaultRecord | None = None
 
     def encode(self) -> str:
         return msgspec.json.encode(self).decode()
@@ -43,6 +57,12 @@ def cordon_record(node: Node) -> CordonRecord | None:
         return msgspec.json.decode(text, type=CordonRecord)
     except (msgspec.DecodeError, UnicodeError, RecursionError):
         return None
+
+
+def guard_fault(node: Node) -> FaultRecord | None:
+    """Return the fault for which the guard has cordoned the node, or None if the cordon is not its own."""
+    record = cordon_record(node)
+    return record.fault if record and record.drain == GUARD_RUN else None
 
 
 def cordon_maker(node: Node) -> str:

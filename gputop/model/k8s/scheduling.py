@@ -11,6 +11,8 @@ from gputop.model.k8s.selector import Requirement, Selector
 
 STEERING_TAINT = "status-taint.cluster-autoscaler.kubernetes.io/gputop"
 """The key, or the start of the keys, of rebalance's taints. Autoscalers do not copy this prefix."""
+GUARD_TAINT = "status-taint.cluster-autoscaler.kubernetes.io/no-room.gputop"
+"""The key of the guard's taint. It must not start like the other, or a rebalance would sweep it away."""
 
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
@@ -34,15 +36,24 @@ class Taint(Wire, frozen=True):
         """
         return cls(STEERING_TAINT + suffix, f"{run}.{expires:.0f}", "PreferNoSchedule")
 
+    @classmethod
+    def guarding(cls, cause: str, expires: float, effect: str) -> "Taint":
+        """Build the guard's taint. Its value holds what the node is short of, and the expiry time."""
+        return cls(GUARD_TAINT, f"{cause}.{expires:.0f}", effect)
+
+    @property
+    def is_guards(self) -> bool:
+        return self.key == GUARD_TAINT
+
     @property
     def is_steering(self) -> bool:
         """True for a steering taint, which `rebalance`, `apply` and `roll` add."""
         return self.key.startswith(STEERING_TAINT)
 
     def expired(self, now: float) -> bool:
-        """True for a steering taint whose expiry time has passed or cannot be read."""
+        """True for a taint of gputop's whose expiry time has passed or cannot be read."""
         expires = self.value.rpartition(".")[2]
-        return self.is_steering and not (expires.isdecimal() and int(expires) > now)
+        return (self.is_steering or self.is_guards) and not (expires.isdecimal() and int(expires) > now)
 
     def is_tolerated_by(self, tolerations: Iterable["Toleration"]) -> bool:
         return any(toleration.tolerates(self) for toleration in tolerations)

@@ -1,6 +1,6 @@
 """The rebalance planner: the full plan for the preview, and the next move during a run."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from gputop.model.fleet import Fleet
@@ -41,11 +41,22 @@ class RebalancePlan(NamedTuple):
 
 
 def plan_rebalance(
-    fleet: Fleet, related: PodDependencies, settings: Settings, options: RebalanceOptions
+    fleet: Fleet,
+    related: PodDependencies,
+    settings: Settings,
+    options: RebalanceOptions,
+    only: Collection[str] | None = None,
+    closed: Collection[str] = (),
 ) -> RebalancePlan:
-    """Plan a rebalance. Raise GputopError if the fleet does not give enough to plan with."""
+    """Plan a rebalance. Raise GputopError if the fleet does not give enough to plan with.
+
+    `only` has the uids of the pods that may move, if not all may. No pod moves to a node in `closed`.
+    """
     require_complete_view(fleet, "rebalance", readings=options.by == "load")
-    state = RebalanceState(fleet, related, settings, options)
+    state = RebalanceState(fleet, related, settings, options, only=only)
+    for name in closed:
+        if name in state.levels:
+            state.close(name, "has no current reading, or is being changed")
     if not state.levels:
         narrowed = f" matches {options.selector}" if options.selector else " was found"
         raise GputopError(f"No GPU node{narrowed}, so there is nothing to rebalance.")

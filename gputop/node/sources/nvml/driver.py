@@ -7,14 +7,12 @@ import pynvml
 
 from gputop.model.readings import GpuReading
 from gputop.node.sources.nvml.calls import NO_ACCESS, DriverError, GpuLostError, NvmlCalls, start
-from gputop.node.sources.nvml.gpu import SILENT, GpuReader
+from gputop.node.sources.nvml.gpu import GpuReader
 from gputop.node.sources.nvml.gpu_threads import GpuThreads
-from gputop.node.sources.nvml.protocol import DEADLINE_SECONDS
+from gputop.node.sources.nvml.protocol import DEADLINE_SECONDS, FORBIDDEN, SILENT
 from gputop.node.sources.nvml.xids import XidWatch
 from gputop.util.errors import GputopError
 from gputop.util.text import printable
-
-_FORBIDDEN = "This process may not open the GPU. Give its container NVIDIA_VISIBLE_DEVICES=all."
 
 
 class DriverReader:
@@ -63,7 +61,7 @@ class DriverReader:
         library = NvmlCalls()
         handle = library.get("nvmlDeviceGetHandleByIndex", index)
         if not handle:
-            raise GpuLostError(_FORBIDDEN if library.refused("nvmlDeviceGetHandleByIndex") else SILENT)
+            raise GpuLostError(FORBIDDEN if library.refused("nvmlDeviceGetHandleByIndex") else SILENT)
         self._xids.watch(handle, index)
         reader = self._readers[index] = GpuReader(handle, index, self._driver)
         return reader

@@ -11,16 +11,13 @@ from gputop.node.sources.nvml import processes
 from gputop.node.sources.nvml.calls import GpuLostError, NvmlCalls, ratio
 from gputop.node.sources.nvml.gpm import GpmActivity, GpmReader
 from gputop.node.sources.nvml.mig import MigReader
+from gputop.node.sources.nvml.protocol import SILENT
 from gputop.node.sources.nvml.sensors import read_sensors
 from gputop.node.sources.nvml.vgpu import read_vgpus
 from gputop.node.sources.nvml.vram import MemoryInfo, read_memory
 from gputop.node.sources.nvml.window import SampleWindow, mean_ratio, window
 from gputop.util.text import printable
 
-SILENT = (
-    "The GPU does not answer. If the kernel log has XID errors, reset it; "
-    "if not, this container may have lost access to it, and must be recreated."
-)
 _REFUSED = (
     "NVML refused some metrics for lack of permission. Under MIG, run privileged "
     "with NVIDIA_MIG_MONITOR_DEVICES=all."

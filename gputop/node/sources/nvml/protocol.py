@@ -14,6 +14,13 @@ LENGTH = struct.Struct("!I")
 DEADLINE_SECONDS = 10.0
 HANGS = "Calls to the GPU hang. Look for XID errors in the kernel log, then reset it or reboot the node."
 """The error of a GPU that does not answer while the others do."""
+SILENT = (
+    "The GPU does not answer. If the kernel log has XID errors, reset it; "
+    "if not, this container may have lost access to it, and must be recreated."
+)
+FORBIDDEN = "This process may not open the GPU. Give its container NVIDIA_VISIBLE_DEVICES=all."
+ACCESS_ERRORS = (SILENT, FORBIDDEN)
+"""The errors that may lie with the exporter's container, while the GPU works for everyone else."""
 NO_LIBRARY = (
     "No NVIDIA driver found: libnvidia-ml.so.1 cannot be loaded. Install the driver; in a container, "
     "use the NVIDIA runtime with NVIDIA_VISIBLE_DEVICES=all."

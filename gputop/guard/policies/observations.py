@@ -1,0 +1,98 @@
+"""What the guard has seen of each node over time. Durations are counted between readings, not by a clock."""
+
+from collections.abc import Collection, Hashable, Mapping
+from dataclasses import dataclass, field
+
+from gputop.guard.policies.fault_signs import Fault, driver_fault, gpu_faults, is_driver_down
+from gputop.guard.policies.nodes import is_fresh
+from gputop.guard.policies.room import Room, room_on
+from gputop.guard.policies.session_sizes import Sample, SessionSizes, samples_of
+from gputop.model.allocation_policy import AllocationPolicy
+from gputop.model.fleet import Fleet, NodeView
+from gputop.model.settings import Settings
+from gputop.render.notes import threshold_for
+
+_SIZES_SECONDS = 2
+"""How often the session sizes are worked out anew."""
+
+
+@dataclass
+class NodeObservation:
+    """One node, since its readings last had a gap."""
+
+    view: NodeView
+    read_at: float
+    samples: list[Sample] = field(default_factory=list)
+    faults: tuple[Fault, ...] = ()
+    room: Room | None = None
+    has_lost_pod: bool = False
+    """A pod has left since it last lacked room, which unlike a dip in a reading is a lasting change."""
+    _pods_when_short: frozenset[str] = frozenset()
+    _since: dict[Hashable, float] = field(default_factory=dict)
+
+    def lasted(self, condition: Hashable) -> float:
+        """Return for how long every reading has shown the condition, or -1 if the last one does not.
+
+        The conditions are `healthy`, `driver_down`, `margin`, and `("encoder", UUID)` for saturation.
+        """
+        return self.read_at - self._since[condition] if condition in self._since else -1
+
+    def judge(self, sizes: SessionSizes, settings: Settings, now: float, *, packed: bool) -> None:
+        view = self.view
+        self.faults = tuple(gpu_faults(view, settings, now))
+        self.room = room = room_on(view, sizes, settings, now, packed=packed)
+        pods = frozenset(pod.uid for pod in view.gpu_pods)
+        if room and room.shortage:
+            self._pods_when_short = pods
+        self.has_lost_pod = bool(self._pods_when_short - pods)
+
+        works = bool(view.gpus) and not any(gpu.faulty or gpu.silent for gpu in view.gpus)
+        saturated = threshold_for(view, "encoder_saturated", settings.thresholds)
+        conditions: dict[Hashable, bool] = {
+            "healthy": works and not self.faults,
+            "driver_down": is_driver_down(view),
+            "margin": room is not None and room.has_margin,
+            **{("encoder", gpu.uuid): (gpu.encoder_utilization_ratio or 0) > saturated for gpu in view.gpus},
+        }
+        self._since = {key: self._since.get(key, self.read_at) for key, holds in conditions.items() if holds}
+        if self.lasted("driver_down") >= settings.guard.faults.driver_down_after:
+            self.faults += (driver_fault(view),)
+
+
+class Observations:
+    """The nodes that have a fresh reading, by name."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.nodes: dict[str, NodeObservation] = {}
+        self.allocation_policies: Mapping[str, AllocationPolicy] = {}
+        self._settings = settings
+        self._sizes = SessionSizes(settings.guard.placement)
+        self._sized_at: float | None = None
+
+    def update(self, fleet: Fleet) -> None:
+        """Take in the fleet. Only the nodes that have changed are judged again."""
+        settings, before, changed = self._settings, self.nodes, []
+        self.nodes = {}
+        for view in fleet.nodes:
+            if not is_fresh(view, fleet, settings):
+                continue
+            seen = before.get(view.name)
+            if seen is None or seen.view is not view:
+                read_at = fleet.monotonic if view.read_at is None else view.read_at
+                if seen is None or read_at - seen.read_at > settings.guard.max_reading_age:
+                    seen = NodeObservation(view, read_at)
+                seen.view, seen.read_at, seen.samples = view, read_at, samples_of(view)
+                changed.append(seen)
+            self.nodes[view.name] = seen
+        self._update_sizes(fleet, changed)
+        for seen in changed:
+            packed = (
+                settings.guard.placement.packed or self.allocation_policies.get(seen.view.name) == "packed"
+            )
+            seen.judge(self._sizes, settings, fleet.now, packed=packed)
+
+    def _update_sizes(self, fleet: Fleet, changed: Collection[NodeObservation]) -> None:
+        if changed and (self._sized_at is None or fleet.monotonic - self._sized_at >= _SIZES_SECONDS):
+            self._sized_at = fleet.monotonic
+            samples = (sample for seen in self.nodes.values() for sample in seen.samples)
+            self._sizes.update(samples, fleet.monotonic)
