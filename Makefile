@@ -49,8 +49,9 @@ sweep: compile  ## Try every fault at every request of every action; ONLY picks 
 bench: compile  ## Measure gputop beside its peers; PARTS picks some, and TRACE names a cluster trace
 	TRACE="$(TRACE)" $(BIN)/python -m tools.bench $(PARTS)
 
-soak: $(VENV)/.dev  ## Churn 10,000 pods through the exporter and the screen; PODS sets another number
+soak: $(VENV)/.dev  ## Churn 10,000 pods through the exporter, the TUI and the guard; PODS sets another number
 	$(BIN)/python -m tools.bench.soak $(PODS)
+	$(BIN)/python -m tools.bench.guard_soak $(PODS)
 
 screenshots: $(VENV)/.run  ## Draw the pictures in docs/ from the demo
 	$(BIN)/python -m tools.screenshots docs/images

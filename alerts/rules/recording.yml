@@ -62,7 +62,10 @@ groups:
       # Each state lasts 10 minutes longer than its cause: the driver and the exporter need time to come
       # back, and a drain may evict the cluster exporter itself.
       - record: node:gputop_maintenance:bool
-        expr: max by (cluster, node) (max_over_time(gputop_node_unschedulable[10m]))
+        # The guard's cordon is no maintenance: somebody must still hear of the fault.
+        expr: |
+          max by (cluster, node) (max_over_time(gputop_node_unschedulable[10m]))
+          unless on (cluster, node) gputop_node_cordoned_by_guard
         labels: {reason: cordon}
 
       - record: node:gputop_maintenance:bool

@@ -159,6 +159,6 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: >-
-            A rebalance that did not finish left {{ $value }} taint(s) on {{ $labels.node }}.
+            A rebalance or a guard that was killed left {{ $value }} taint(s) on {{ $labels.node }}.
           command: gputop rebalance --cleanup --dry-run
           runbook_url: docs/runbooks.md#gputopsteeringtaintleft

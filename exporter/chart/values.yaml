@@ -11,7 +11,7 @@ image:
 
 port: 9450
 
-# gputop's settings file, for the node and cluster exporters. The alerts take their thresholds from it. For example:
+# gputop's settings file, for the exporters and the guard. The alerts take their thresholds from it. For example:
 #   targets: {utilization: {min: 0.6}}
 #   pods: {allow_without_slice: [home/camera]}
 settings: {}
@@ -140,6 +140,32 @@ cluster:
   podAnnotations: {}
   resources:
     requests: {cpu: 20m, memory: 64Mi}
+    limits: {memory: 1Gi}
+  extraEnv: []
+
+# The guard, which taints full nodes, cordons faulty ones and more. Its thresholds are under `settings.guard`.
+guard:
+  enabled: false
+  # The policies that act: placement, faults, budgets, pressure, idle. The others only report, and get no
+  # permission to change anything.
+  act: []
+  # Where the idle policy, or budgets with suspend_repeat_offenders, may suspend workloads, or ["*"] for all.
+  # That takes `patch` on the workloads: see people.suspendNamespaces.
+  suspendNamespaces: []
+  # One leads, and the others stand by.
+  replicas: 2
+  nodeSelector:
+    kubernetes.io/os: linux
+  # Its own taint must not keep it from running.
+  tolerations:
+    - {key: nvidia.com/gpu, operator: Exists}
+    - {key: status-taint.cluster-autoscaler.kubernetes.io/no-room.gputop, operator: Exists}
+  affinity: {}
+  priorityClassName: ""
+  podLabels: {}
+  podAnnotations: {}
+  resources:
+    requests: {cpu: 50m, memory: 128Mi}
     limits: {memory: 1Gi}
   extraEnv: []
 

@@ -19,6 +19,8 @@ from gputop.guard.guard import Guard
 from gputop.guard.journal import Journal
 from gputop.guard.modes import policy_modes
 from gputop.guard.replay import CAVEAT, Replay
+from gputop.guard.simulated import demo_guard
+from gputop.model.cluster_ref import ClusterRef
 from gputop.model.guard import GuardDecision, GuardStatus, Mode, Policy
 from gputop.model.k8s.scheduling import GUARD_TAINT
 from gputop.render.guard import decision_line, headlines, policy_state
@@ -178,11 +180,9 @@ async def _replay(
 
 async def _control(options: Options, switch: Switch | None, *, as_json: bool) -> None:
     monitor, api = build_cluster_monitor(options)
-    async with contextlib.aclosing(monitor):
+    async with contextlib.aclosing(monitor), contextlib.AsyncExitStack() as stack:
         if monitor.demo:
-            raise GputopError(
-                "Each demo is a cluster of its own. Press 0 in `gputop --demo` to see its guard."
-            )
+            await stack.enter_async_context(demo_guard(monitor.start()))
         if switch:
             (warn if as_json else say)(await switch_guard(api, switch, monitor.clock))
             if not as_json:
@@ -192,14 +192,20 @@ async def _control(options: Options, switch: Switch | None, *, as_json: bool) ->
     if as_json:
         print_json(status)
     else:
-        _print_status(status, monitor.clock.time())
+        _print_status(status, monitor.clock.time(), monitor.ref)
 
 
-def _print_status(status: GuardStatus, now: float) -> None:
+def _print_status(status: GuardStatus, now: float, ref: ClusterRef) -> None:
     if status.demo:
         say("DEMO: simulated data")
     for text, _ in headlines(status):
         say(text)
+    for is_due, when, flag in (
+        (status.breaker, "the faults are dealt with", "--reset"),
+        (status.paused, "it may act again", "--resume"),
+    ):
+        if is_due:
+            say(f"When {when}: {ref.join('gputop', 'guard', flag)}")
     say()
     rows = [(each.name, each.mode, each.nodes, policy_state(each, now)) for each in status.policies]
     print_table(("POLICY", "MODE", "NODES", "STATE"), rows)

@@ -195,6 +195,7 @@ class Guard:
             was_halted = False
             while may_go_on():
                 state = performers[0].state
+                self._pretending.state = replace(self._pretending.state, paused=state.paused)
                 if (is_halted := bool(state.paused or state.breaker)) and not was_halted:
                     for runner in (each for each in runners if each.rule.needs):
                         tasks[runner].cancel()

@@ -17,12 +17,12 @@ SHOWN = 25
 _MAX_MESSAGE_CHARS = 400
 _IN_FORCE = ("tainted", "cordoned")
 _HELD = ("blocked", "cap", "breaker", "paused", "repeat_offender", "needs_reset", "repeated_fault")
-_URGENCY: tuple[Outcome, ...] = ("failed", "unknown", "held", "waiting", "in_force")
+_URGENCY: tuple[Outcome, ...] = ("failed", "unknown", "held", "waiting", "in_force", "would")
 
 
-def outcome_of_skipping(code: str) -> Outcome:
+def outcome_of_skipping(code: str, *, is_real: bool) -> Outcome:
     if code in _IN_FORCE:
-        return "in_force"
+        return "in_force" if is_real else "would"
     return "held" if code in _HELD else "waiting"
 
 
@@ -63,9 +63,10 @@ class Journal:
             message=str(text) if len(text) <= _MAX_MESSAGE_CHARS else text[: _MAX_MESSAGE_CHARS - 1] + "…",
         )
 
-    def add(self, decision: GuardDecision) -> None:
+    def add(self, rule: Rule, decision: GuardDecision) -> None:
         """Enter something that was done, tried or pretended."""
-        self.recent.appendleft(decision)
+        if not rule.is_notice:  # Those come by the dozen.
+            self.recent.appendleft(decision)
         self.counts[decision.policy, decision.action, decision.reason, decision.outcome] += 1
         self._on_decision(decision)
 

@@ -67,8 +67,11 @@ class RuleRunner:
         self.planning_seconds = self._clock.monotonic() - began
         deadline = self._clock.monotonic() + _PLAN_SECONDS
         for plan in plans:
-            skipped = (step for step in plan.steps if step.skipped)
-            standing += (self._decision(step, outcome_of_skipping(step.why.code), now) for step in skipped)
+            standing += (
+                self._decision(step, outcome_of_skipping(step.why.code, is_real=self._performer.is_real), now)
+                for step in plan.steps
+                if step.skipped
+            )
             due, failures = self._due_part(plan, began)
             standing += failures
             if due is not None and self._clock.monotonic() < deadline:
@@ -164,7 +167,9 @@ class RuleRunner:
             if step.operation == "warn" and step.why.code != IDLE_WARNING:
                 self._waits[key] = _Wait(monotonic + NOTICE_SECONDS, 0)
             if step.why.code != RENEWAL:
-                self._journal.add(self._decision(step, "done" if self._performer.is_real else "would", now))
+                self._journal.add(
+                    self.rule, self._decision(step, "done" if self._performer.is_real else "would", now)
+                )
             return None
         failure = None
         if result.state != "not_needed" and not (run.cancelled and result.reason == "not_started"):
@@ -172,7 +177,7 @@ class RuleRunner:
             detail = describe(result) if result.reason != "not_started" else ""
             detail = ". ".join(filter(None, (detail, "" if result.detail else run.error)))
             failure = self._decision(step, "unknown" if is_open else "failed", now, detail)
-            self._journal.add(failure)
+            self._journal.add(self.rule, failure)
         seconds = min(
             2 * last.seconds if last and last.seconds else _FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS
         )

@@ -28,6 +28,7 @@ _GPU = "{node} GPU {gpu}"
 _POD = "{namespace}/{pod}"
 _WHY_POD = (f"why {_POD}",)
 _WHY_NODE = ("why node/{node}",)
+_GUARD = ("guard --status",)
 _DOCTOR = ("doctor",)
 _DOCTOR_NODE = ("doctor {node}",)
 
@@ -67,7 +68,8 @@ _TEXTS = {
     "Oversubscribed": _Texts(("Pods on {node} hold more {resource} than is allocatable.",), _DOCTOR_NODE),
     "IdleHolder": _Texts((f"{_POD} holds a slice of {_GPU} and is idle.",), _WHY_POD),
     "SteeringTaintLeft": _Texts(
-        ("A rebalance that did not finish left a taint on {node}.",), ("rebalance --cleanup --dry-run",)
+        ("A rebalance or a guard that was killed left a taint on {node}.",),
+        ("rebalance --cleanup --dry-run",),
     ),
     "EncoderSaturated": _Texts((f"The encoder of {_GPU} is saturated.",), _WHY_NODE),
     "EncoderLatencyHigh": _Texts((f"{_GPU} is slow to encode a frame.",), _WHY_NODE),
@@ -98,6 +100,9 @@ _TEXTS = {
     ),
     "WorkloadLabelsLost": _Texts(("Job {job} overwrites or drops the names of GPU pods.",), _DOCTOR),
     "DriverChangeStuck": _Texts(("{node} is stuck changing its driver or MIG layout.",), _DOCTOR_NODE),
+    "GuardBreakerOpen": _Texts(("The guard's breaker is open: it cordons and evicts nothing.",), _GUARD),
+    "GuardAbsent": _Texts(("No guard leads.",), _GUARD),
+    "GuardPolicyStuck": _Texts(("The guard's {policy} policy cannot do its work.",), _GUARD),
 }
 _FALLBACK = _Texts(
     (f"{{alertname}} is firing for {_POD}.", "{alertname} is firing for {node}.", "{alertname} is firing."),

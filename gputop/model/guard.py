@@ -32,16 +32,17 @@ class GuardDecision(Record, frozen=True, kw_only=True):
     @property
     def verdict(self) -> str:
         """The action and its outcome in a few words, such as `would evict`."""
+        done = {"move": "moved"}.get(self.action, f"{self.action}ed")
         words = {
-            "done": "{}",
-            "would": "would {}",
-            "failed": "{} failed",
-            "unknown": "{} unconfirmed",
-            "held": "cannot {}",
-            "waiting": "no {}",
-            "in_force": "{} stays",
+            "done": done,
+            "would": f"would {self.action}",
+            "failed": f"failed to {self.action}",
+            "unknown": f"may be {done}",
+            "held": f"cannot {self.action}",
+            "waiting": f"not {done}",
+            "in_force": f"stays {done}",
         }
-        return words[self.outcome].format(self.action)
+        return words[self.outcome]
 
 
 class PolicyStatus(Record, frozen=True, kw_only=True):

@@ -401,7 +401,7 @@ _GUARD = [
         (
             "standing_decisions",
             _DECISION,
-            "Decisions that hold now: in_force, waiting, held, failed or unknown.",
+            "Decisions that hold now: in_force, would, waiting, held or failed.",
         ),
         ("actions_total", _DECISION, "Actions since this guard started: done, would, failed or unknown."),
     )

@@ -30,7 +30,8 @@ def headlines(status: GuardStatus) -> list[tuple[str, Severity]]:
         text = (
             f"Leader: {status.leader}. Of {plural(status.gpu_nodes, 'GPU node')}, "
             f"{status.tainted_nodes} tainted and {status.cordoned_nodes} cordoned "
-            f"(budget {status.cordon_budget}). {plural(status.evictions_last_hour, 'pod')} removed in the last hour."
+            f"(budget {status.cordon_budget}). "
+            f"{plural(status.evictions_last_hour, 'pod')} removed in the last hour."
         )
         lines.append((text, Severity.NONE))
     return lines

@@ -21,6 +21,7 @@ from gputop.feeds.monitor import Monitor
 from gputop.model.fleet import Fleet, FleetEvent, PendingPod
 from gputop.tui import header
 from gputop.tui.dialogs import TextDialog, notice_lines, notify_error
+from gputop.tui.guard_link import GuardLink
 from gputop.tui.keys import MAIN_KEYS, TABS, shown_keys
 from gputop.tui.lines import Line, Lines
 from gputop.tui.pages.alerts import AlertRow
@@ -67,6 +68,7 @@ class GputopApp(App[None]):
         self.monitor = monitor
         self._first_time = at
         self.travel = self._travel_in(monitor)
+        self._guard = GuardLink(monitor, self._show_guard)
         self.namespace = namespace
         self.fleet = Fleet(loading=True)
         self.paused = False
@@ -137,6 +139,8 @@ class GputopApp(App[None]):
     def _use_monitor(self, monitor: Monitor) -> None:
         self.monitor, self.paused, self.travel = monitor, False, self._travel_in(monitor)
         self.run_worker(self.travel.run(), group="travel", exclusive=True)
+        self._guard = GuardLink(monitor, self._show_guard)
+        self.run_worker(self._guard.run(), group="guard", exclusive=True)
         monitor.start_pollers()
         if monitor.api is not None:
             monitor.api.terminal = self.suspend
@@ -197,7 +201,12 @@ class GputopApp(App[None]):
             self.shown.ref,
             self.travel.timeline.events,
             self.travel.timeline.note,
+            self._guard,
         )
+
+    def _show_guard(self) -> None:
+        if self.is_running and self.page.id == "guard" and not self.paused:
+            self._draw()
 
     def _draw(self) -> None:
         self.page.show(self._view_context(self.page))

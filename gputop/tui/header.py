@@ -158,23 +158,25 @@ def tabs_line(
 ) -> Line:
     """Render the tabs, with `state` (the filter and the number of marked rows) on the right."""
 
-    def tab(name: str, padding: str) -> Line:
+    def tab(name: str, padding: str, *, is_short: bool = False) -> Line:
         key, _, action = hint(MAIN_KEYS[f"view.{tab_title(name)}"], keymap)
+        title = "ns" if is_short and name == "namespaces" else tab_title(name)
         return [
             Span(
-                f"{padding}{key} {tab_title(name)}{padding}",
+                f"{padding}{key} {title}{padding}",
                 "key reverse" if name == current else "dim",
                 action,
             )
         ]
 
     room = width - (len(state) + 2 if state else 0)
-    wide, narrow = (
+    layouts = (
         joined([tab(name, " ") for name in pages], ""),
         joined([tab(name, "") for name in pages], " "),
+        joined([tab(name, "", is_short=True) for name in pages], " "),
     )
     # The filter and the marks matter more than the other tabs.
-    line = next((line for line in (wide, narrow) if width_of(line) <= room), tab(current, " "))
+    line = next((line for line in layouts if width_of(line) <= room), tab(current, " "))
     return spread(line, [Span(state + " ", "warn")], width)
 
 

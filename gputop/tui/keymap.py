@@ -17,6 +17,7 @@ from gputop.tui.inspect.object_dialog import ObjectDialog
 from gputop.tui.keys import GROUPS, MAIN_KEYS, SCROLL_KEYS, shown_keys
 from gputop.tui.lines import Line, Span, spread
 from gputop.tui.list_table import ListTable
+from gputop.tui.pages.guard import GuardPage
 from gputop.tui.pages.map import MapPage
 from gputop.tui.pages.node import NodePage
 from gputop.tui.pages.nodes import NodesPage
@@ -40,6 +41,7 @@ _PAGES: dict[str, type[Widget]] = {
     "In the pods view": PodsPage,
     "In a node": NodePage,
     "In the map": MapPage,
+    "In the guard view": GuardPage,
 }
 _DIALOGS: dict[str, type[Widget]] = {
     "In why and doctor": AdviceDialog,

@@ -7,7 +7,7 @@ from textual.keys import format_key
 
 from gputop.actions.registry import ACTIONS
 
-TABS = ("nodes", "pods", "namespaces", "targets", "waiting", "events", "alerts", "map", "pools")
+TABS = ("nodes", "pods", "namespaces", "targets", "waiting", "events", "alerts", "map", "pools", "guard")
 _TAB_TITLES = {"waiting": "pending"}
 
 Hint = tuple[str, str, str]
@@ -31,7 +31,7 @@ def key(keys: str, id: str, action: str, help: str, *, label: str = "", show: bo
 
 GROUPS = {
     "Views": [
-        key(str(number), f"view.{tab_title(name)}", f"page('{name}')", f"Show {tab_title(name)}")
+        key(str(number % 10), f"view.{tab_title(name)}", f"page('{name}')", f"Show {tab_title(name)}")
         for number, name in enumerate(TABS, 1)
     ],
     "Find the cause": [

@@ -10,6 +10,7 @@ from gputop.model.fleet import Fleet, FleetEvent, NodeView
 from gputop.model.graph_history import GraphHistory
 from gputop.model.k8s.selector import Selector, parse_selector
 from gputop.model.settings import Thresholds
+from gputop.tui.guard_link import GuardLink
 from gputop.util.errors import InputError
 
 T = TypeVar("T")
@@ -67,6 +68,7 @@ class ViewContext:
     timeline: Sequence[FleetEvent] | None = None
     """Oldest first. Without one, the events page has the fleet's own."""
     timeline_note: str = ""
+    guard: GuardLink | None = None
 
     def matches_filter(self, text: Callable[[], str], labels: Mapping[str, str] = {}) -> bool:
         """Whether a row matches the filter: by its `labels` for a label selector, or else by `text()`."""

@@ -22,6 +22,7 @@ class Case(NamedTuple):
 DOCTOR = "gputop doctor"
 DOCTOR_NODE = "gputop doctor gpu-1"
 WHY_NODE = "gputop why node/gpu-1"
+GUARD = "gputop guard --status"
 WHY = "gputop why vdi/desk"
 
 _VRAM = """
@@ -79,6 +80,12 @@ _HARDWARE = [
         node_driver_changing{NODE} 0 | 0 | 0 | 1 | 0
         node_unschedulable{NODE} 1""",
         "CARD", "gpu-1 GPU 0 (GPU-a) is lost: 1 GPU no longer responds.", WHY_NODE),
+    Case("DriverDown", 10, """
+        gpu_up{CARD} 1x6 0x3
+        source_up{NVML} 1x6 0x3
+        node_unschedulable{NODE} 0x6 1x3
+        node_cordoned_by_guard{NODE} _x7 1x2 | -""",
+        "NODE", "The NVIDIA driver on gpu-1 has stopped responding; it served 1 GPU(s).", DOCTOR_NODE),
     Case("DriverDown", 10, """
         gpu_up{CARD} 1x6 0x3 | 1x8 0x1 | - | 1x6 0x3 | 1x6 stale | 1
         source_up{NVML} 1x6 0x3 | 1x8 0x1 | 0 | 1x6 0x3 | 1x6 0x3 | -
@@ -259,7 +266,7 @@ _SHARING = [
     Case("SteeringTaintLeft", 10, """
         node_steering_taints{NODE,state=expired} 1 | 0
         node_steering_taints{NODE,state=active} 0 | 1""",
-        "NODE", "A rebalance that did not finish left 1 taint(s) on gpu-1.",
+        "NODE", "A rebalance or a guard that was killed left 1 taint(s) on gpu-1.",
         "gputop rebalance --cleanup --dry-run"),
 ]  # fmt: skip
 
@@ -315,6 +322,20 @@ _MONITORING = [
     Case("SourceDown", 15, "source_up{role=cluster,source=kubernetes} 0 | 1",
         "role=cluster,source=kubernetes",
         "The cluster exporter has had no response from kubernetes since it started.", DOCTOR),
+    Case("GuardBreakerOpen", 5, """
+        guard_breaker_open{} 1 | 0
+        guard_cordoned_nodes{} 2""",
+        "", "The guard's breaker is open, with 2 node(s) cordoned. It cordons and evicts nothing more.",
+        GUARD),
+    Case("GuardAbsent", 20, "guard_leader{instance=a} 1x4 0x15 | 1 | -",
+        "", "No guard leads; 1 replica(s) are running.", GUARD),
+    Case("GuardAbsent", 25, "guard_leader{instance=a} 1x4 stale | 1",
+        "", "No guard leads; 0 replica(s) are running.", GUARD),
+    Case("GuardPolicyStuck", 5, """
+        guard_policy_stuck_seconds{policy=faults,mode=act} 1860 | 1700 | 1860
+        guard_policy_stuck_seconds{policy=idle,mode=report} 9000
+        guard_breaker_open{} 0 | 0 | 1""",
+        "policy=faults", "The guard's faults policy has been unable to do its work for 31m 0s.", GUARD),
     Case("ProcessListBlind", 20, "gpu_process_list_blind{CARD} 1 | 0",
         "NODE", "The exporter on gpu-1 cannot see the processes on 1 busy GPU(s).", DOCTOR_NODE),
     Case("WorkloadLabelsLost", 15, """

@@ -139,6 +139,13 @@ def _pending(name):
     return pod(name, namespace="vdi", slices=REPLICAS + 1, meta=meta)
 
 
+def _guard_lease(renewed_at, **notes):
+    annotations = {f"gputop.io/guard-{name}": text for name, text in notes.items()}
+    meta = {"name": "gputop-guard", "namespace": "kube-system", "annotations": annotations}
+    spec = {"holderIdentity": "guard-0", "leaseDurationSeconds": 15, "renewTime": stamp(renewed_at)}
+    return ({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": meta, "spec": spec},)
+
+
 _DRAIN = r"\$ gputop drain gpu-1 --ignore-daemonsets"
 _HOG = (Use("desk", 12000, budget="4Gi"), Use("other", 3600, budget="4Gi"))
 _STREAMS = (Use("desk", encoder=0.6), Use("other", encoder=0.38))
@@ -265,6 +272,18 @@ FAULTS = {
         ("the cluster exporter\n.*no pod", r"\$ gputop install .*cluster.enabled"), objects=(_EXPORTER,)
     ),
     "SourceDown": Fault(("gpu-1", "pod-resources socket", r"\$ .*kubeletRoot"), down="kubelet"),
+    "GuardBreakerOpen": Fault(
+        ("breaker is open.*gpu-1 failed", "gputop guard --reset"),
+        objects=_guard_lease(time.time() + 3600, breaker="gpu-1 failed"),
+    ),
+    "GuardAbsent": Fault(("No guard is running",), objects=_guard_lease(0)),
+    "GuardPolicyStuck": Fault(
+        ("faults +act +2 +stuck for",),
+        objects=_guard_lease(
+            time.time() + 3600,
+            status='{"policies": [{"name": "faults", "mode": "act", "nodes": 2, "stuck_since": 1}]}',
+        ),
+    ),
     "ProcessListBlind": Fault(("gpu-1", "none of its processes", "hostPID"), sees_processes=False),
     "WorkloadLabelsLost": Fault(
         ("job pods", "honor_labels", r"\$ gputop install"),

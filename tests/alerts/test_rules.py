@@ -55,7 +55,7 @@ def test_each_alert_fires_once_and_alike_without_a_cluster_label(copies, tmp_pat
 
 def test_only_hardware_faults_and_sessions_about_to_be_lost_page():
     hardware = {"GpuLost", "GpusMissing", "DriverDown", "XidHardware", "EccUncorrected", "RowRemapFailed"}
-    assert hardware | {"RecoveryNeeded", "NodeNotReady", "VramFilling"} == PAGES
+    assert hardware | {"RecoveryNeeded", "NodeNotReady", "VramFilling", "GuardBreakerOpen"} == PAGES
 
 
 def test_every_summary_gives_the_value():

@@ -9,7 +9,18 @@ import sys
 import tempfile
 from pathlib import Path
 
-PARTS = ("startup", "exporter", "planning", "growth", "tables", "fleet_map", "recording", "cluster")
+PARTS = (
+    "startup",
+    "exporter",
+    "planning",
+    "growth",
+    "tables",
+    "fleet_map",
+    "recording",
+    "cluster",
+    "guard_reaction",
+    "guard",
+)
 
 for part in sys.argv[1:] or PARTS:
     if part not in PARTS:

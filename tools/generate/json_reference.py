@@ -22,6 +22,7 @@ from gputop.cli.pod_health import PodHealth
 from gputop.cli.status_formats import _CSV
 from gputop.model import metrics
 from gputop.model.fleet import PastSource, PendingPod
+from gputop.model.guard import GuardDecision, GuardStatus
 from gputop.model.inventory import Inventory, SliceCount
 from gputop.model.readings import MigInstance
 from gputop.model.severity import Severity
@@ -50,6 +51,8 @@ A name ends in its unit: `_bytes`, `_seconds`, or `_ratio` from 0 to 1. Commands
 | `gputop incident -o json` | [Incident](#incident) |
 | `gputop pools -o json` | [PoolList](#poollist) |
 | `-o json` of every [action](actions.md), and of `apply` and `roll` | [ActionReport](#actionreport) |
+| `gputop guard -o json`, one on each line | [GuardDecision](#guarddecision) |
+| `gputop guard --status -o json` | [GuardStatus](#guardstatus) |
 | `/snapshot` of a node exporter | [NodeSnapshot](#nodesnapshot) |
 | `/snapshot` of the cluster exporter | [ClusterSnapshot](#clustersnapshot) |
 
@@ -98,6 +101,7 @@ An unknown value is an empty cell. The columns mean the same as the JSON fields.
 _ROOTS = (
     *(PendingPod, PodHealth, Inventory, SliceCount, NodeSnapshot, ClusterSnapshot),
     *(DoctorReport, Explanation, CapacityAdvice, Report, EventList, Incident, PoolList, ActionReport),
+    *(GuardDecision, GuardStatus),
 )
 _SCALARS = {
     inspect.StrType: "string",

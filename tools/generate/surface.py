@@ -19,6 +19,7 @@ from gputop.cli import status_formats
 from gputop.cli.main import COMMANDS, gputop
 from gputop.cli.options import Options
 from gputop.cli.status import print_status
+from gputop.model.guard import GuardDecision, GuardStatus
 from gputop.model.metrics import METRICS
 from gputop.model.settings import Settings
 from gputop.model.snapshot import ClusterSnapshot, NodeSnapshot
@@ -40,6 +41,8 @@ _TYPED = {
     "json incident .": Incident,
     "json pools .": PoolList,
     "json action .": ActionReport,
+    "json guard .": GuardDecision,
+    "json guard --status .": GuardStatus,
 }
 
 

@@ -96,6 +96,19 @@ readinessProbe:
 terminationMessagePolicy: FallbackToLogsOnError
 {{- end }}
 
+{{/* The security context and the one mount of a container that needs nothing of its node. */}}
+{{- define "gputop.unprivileged" -}}
+# No runAsUser: the image sets the user, so OpenShift is free to assign another.
+securityContext:
+  runAsNonRoot: true
+  readOnlyRootFilesystem: true
+  allowPrivilegeEscalation: false
+  seccompProfile: {type: RuntimeDefault}
+  capabilities: {drop: [ALL]}
+volumeMounts:
+  - {name: settings, mountPath: /etc/gputop, readOnly: true}
+{{- end }}
+
 {{/* "yes" if ENABLED is true, or is auto and the cluster has the CRD; otherwise empty. Takes (list $ ENABLED KIND). */}}
 {{- define "gputop.wanted" -}}
 {{- $enabled := toString (index . 1) -}}
@@ -108,12 +121,21 @@ terminationMessagePolicy: FallbackToLogsOnError
 {{- if lookup "v1" "Namespace" "" "kube-system" }}yes{{ end -}}
 {{- end }}
 
-{{/* A JSON list of those `people.proxyNamespaces` that are known not to exist. */}}
+{{/* A JSON list of the namespaces that the values name, and that are known not to exist. */}}
 {{- define "gputop.missingNamespaces" -}}
 {{- $missing := list -}}
-{{- $named := concat (.Values.people.proxyNamespaces | default list) (.Values.people.suspendNamespaces | default list) -}}
+{{- $named := concat (.Values.people.proxyNamespaces | default list) (.Values.people.suspendNamespaces | default list) (dig "suspendNamespaces" list (.Values.guard | default dict) | default list) -}}
 {{- range without (uniq $named) .Release.Namespace "*" -}}
 {{- if and (include "gputop.seesCluster" $) (not (lookup "v1" "Namespace" "" .)) }}{{ $missing = append $missing . }}{{ end -}}
 {{- end -}}
 {{ toJson $missing }}
+{{- end }}
+
+{{/* The RBAC rules that suspending and resuming a workload takes. */}}
+{{- define "gputop.suspendRules" -}}
+- {apiGroups: [apps], resources: [deployments, replicasets, statefulsets], verbs: [patch]}
+- {apiGroups: [""], resources: [replicationcontrollers], verbs: [patch]}
+- {apiGroups: [batch], resources: [jobs], verbs: [patch]}
+- {apiGroups: [kubeflow.org], resources: [notebooks], verbs: [patch]}
+- {apiGroups: [kubevirt.io], resources: [virtualmachines], verbs: [patch]}
 {{- end }}

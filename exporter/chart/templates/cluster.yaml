@@ -26,15 +26,7 @@ spec:
           env: {{- toYaml . | nindent 12 }}
           {{- end }}
           resources: {{- toYaml .Values.cluster.resources | nindent 12 }}
-          # No runAsUser: the image sets the user, so OpenShift is free to assign another.
-          securityContext:
-            runAsNonRoot: true
-            readOnlyRootFilesystem: true
-            allowPrivilegeEscalation: false
-            seccompProfile: {type: RuntimeDefault}
-            capabilities: {drop: [ALL]}
-          volumeMounts:
-            - {name: settings, mountPath: /etc/gputop, readOnly: true}
+          {{- include "gputop.unprivileged" . | nindent 10 }}
       volumes:
         - name: settings
           configMap: {name: {{ include "gputop.name" . }}-settings}

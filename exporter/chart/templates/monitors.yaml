@@ -8,7 +8,7 @@ Even with honorLabels, the exporter's own pod and namespace would be added to ev
 - {action: replace, targetLabel: job, replacement: gputop-{{ last . }}}
 {{- if eq (last .) "node" }}
 - {action: replace, targetLabel: instance, sourceLabels: [__meta_kubernetes_pod_node_name]}
-{{- else }}
+{{- else if eq (last .) "cluster" }}
 - {action: replace, targetLabel: instance, replacement: cluster}
 {{- end }}
 {{- with (first .).Values.monitors.cluster }}
@@ -17,6 +17,7 @@ Even with honorLabels, the exporter's own pod and namespace would be added to ev
 {{- end }}
 
 {{- $roles := .Values.cluster.enabled | ternary (list "node" "cluster") (list "node") }}
+{{- if (.Values.guard).enabled }}{{ $roles = append $roles "guard" }}{{ end }}
 {{- if include "gputop.wanted" (list . .Values.monitors.enabled "PodMonitor") }}
 {{- range $roles }}
 ---
@@ -27,7 +28,7 @@ spec:
   selector:
     matchLabels: {gputop.io/exporter: {{ . }}}
   podMetricsEndpoints:
-    - port: gputop
+    - port: {{ eq . "guard" | ternary "metrics" "gputop" }}
       interval: {{ $.Values.monitors.interval }}
       honorLabels: true
       relabelings: {{- include "gputop.relabelings" (list $ .) | nindent 8 }}
@@ -49,7 +50,7 @@ data:
             namespaces: {names: [{{ quote $.Release.Namespace }}]}
             selectors: [{role: pod, label: gputop.io/exporter={{ . }}}]
         relabel_configs:
-          - {action: keep, source_labels: [__meta_kubernetes_pod_container_port_name], regex: gputop}
+          - {action: keep, source_labels: [__meta_kubernetes_pod_container_port_name], regex: {{ eq . "guard" | ternary "metrics" "gputop" }}}
           - {action: keep, source_labels: [__meta_kubernetes_pod_phase], regex: Running}
           {{- include "gputop.relabelings" (list $ .) | replace "targetLabel" "target_label" | replace "sourceLabels" "source_labels" | nindent 10 }}
       {{- end }}

@@ -20,6 +20,8 @@ kind: ClusterRole
 {{ include "gputop.metadata" (list . "viewer" nil "") }}
 rules:
   - {apiGroups: [""], resources: [nodes, pods], verbs: [get, list, watch]}
+  # The guard's status.
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [gputop-guard], verbs: [get]}
   # The TUI's CPU and RAM columns.
   - {apiGroups: [metrics.k8s.io], resources: [pods], verbs: [get, list]}
   # Read by the actions' previews and by `doctor`.
@@ -81,12 +83,7 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 {{ include "gputop.metadata" (list . "suspend" nil "") }}
-rules:
-  - {apiGroups: [apps], resources: [deployments, replicasets, statefulsets], verbs: [patch]}
-  - {apiGroups: [""], resources: [replicationcontrollers], verbs: [patch]}
-  - {apiGroups: [batch], resources: [jobs], verbs: [patch]}
-  - {apiGroups: [kubeflow.org], resources: [notebooks], verbs: [patch]}
-  - {apiGroups: [kubevirt.io], resources: [virtualmachines], verbs: [patch]}
+rules: {{- include "gputop.suspendRules" . | nindent 2 }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -95,6 +92,8 @@ rules:
   # RBAC cannot limit `create` to a name.
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [gputop], verbs: [get, update]}
+  # To pause the guard, and to reset its breaker.
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [gputop-guard], verbs: [patch]}
 {{- include "gputop.binding" (list . "viewer" "ClusterRole" "" $everyone) }}
 {{- $namespaces := append (.Values.people.proxyNamespaces | default list) .Release.Namespace | uniq }}
 {{- range include "gputop.missingNamespaces" . | fromJsonArray }}{{ $namespaces = without $namespaces . }}{{ end }}

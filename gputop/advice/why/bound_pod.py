@@ -180,6 +180,8 @@ def _verdict(
         unknown = any(diagnosis.unknown() for diagnosis in diagnoses)
         but = f", but {troubles}" if troubles else ""
         return f"is not limited by its GPU{', according to the available metrics' if unknown else ''}{but}."
+    if told := next((issue.message for issue in issues if issue.kind == "guard"), ""):
+        return told[0].lower() + told[1:]
     if pod is not None and not pod.wants_gpu:
         return "neither requests a GPU nor is seen using one."
     if not view.inventory.sharing.traits.has_host_driver:

@@ -32,6 +32,7 @@ IssueKind = Literal[
     "ram",
     "restarts",
     "event",
+    "guard",
 ]
 
 

@@ -6,8 +6,10 @@ from msgspec.structs import replace
 
 from gputop.advice.why.causes import describe_command, sentence
 from gputop.advice.why.evidence import RECENT_SECONDS, BoundEvidence
+from gputop.advice.why.guard_events import guard_issues
 from gputop.advice.why.issues import Issue, IssueKind, NextStep
 from gputop.model.fleet import NodeView
+from gputop.model.fleet_events import GUARD_REPORTER
 from gputop.model.k8s.crashes import last_exit, restarts
 from gputop.model.k8s.events import Event
 from gputop.model.k8s.objects import Pod
@@ -34,6 +36,7 @@ def _cores(millicores: int) -> str:
 def pod_surroundings(pod: Pod, view: NodeView, evidence: BoundEvidence, now: float) -> Iterator[Issue]:
     """Yield what may trouble a running pod other than its GPU."""
     describe = describe_command("pod", pod.name, pod.namespace)
+    yield from guard_issues(pod, view, evidence, now)
     if evidence.load:
         yield from _load_issues(pod, evidence.load, describe)
     if pod.terminating:
@@ -52,7 +55,8 @@ def pod_surroundings(pod: Pod, view: NodeView, evidence: BoundEvidence, now: flo
         is_old = last is not None and last.at is not None and now - last.at > RECENT_SECONDS
         yield replace(issue, severity=Severity.INFO) if is_old else issue
     yield from node_pressure(view)
-    yield from warning_events([e for e in evidence.events.items if e.is_about("Pod", pod)], now, describe)
+    events = [e for e in evidence.events.items if e.is_about("Pod", pod) and e.reporter != GUARD_REPORTER]
+    yield from warning_events(events, now, describe)
 
 
 def _load_issues(pod: Pod, load: PodLoad, describe: str) -> Iterator[Issue]:
@@ -130,7 +134,7 @@ def what_was_checked(pod: Pod, view: NodeView, evidence: BoundEvidence, found: s
         unseen.append("Events")
     elif evidence.events.missing:
         unseen.append(f"Events ({evidence.events.missing.rstrip('.')})")
-    else:
+    elif "guard" not in found:
         fine["event"] = "Warning Events"
     checked = [title for kind, title in fine.items() if kind not in found]
     return [

@@ -7,11 +7,16 @@ from gputop.guard.policies.session_sizes import SessionSizes
 from gputop.model.fleet import NodeView
 from gputop.model.k8s.objects import Pod
 from gputop.model.settings import Settings
+from gputop.model.snapshot import Gpu
 from gputop.plan.gpu_allocation import GpuDemand, ProjectedGpus, project_gpus, shares_memory
 from gputop.plan.simulated_node import STARTING_SECONDS
 from gputop.plan.why import Why
 from gputop.render.notes import threshold_for
 from gputop.util.units import format_bytes, percent
+
+_USUAL_REPLICAS = 8
+_NEARLY_EMPTY = 0.1
+"""A GPU with less than this in use has room, however large a typical session is."""
 
 
 class Room(NamedTuple):
@@ -29,10 +34,11 @@ def room_on(
     gpus = [gpu for gpu in view.gpus if gpu.up and not gpu.silent]
     if not gpus:
         return None
-    if not any(gpu.sharing.traits.is_shared and not gpu.partitioned for gpu in gpus):
+    # A scheduler that reserves VRAM, such as HAMi's, picks the GPU itself.
+    traits = [gpu.sharing.traits for gpu in gpus if not gpu.partitioned]
+    if not any(each.is_shared and not each.reserves_memory for each in traits):
         return Room()
-    if (typical := sizes.typical(view)) is None:
-        return Room() if all(gpu.fill_ratio is not None for gpu in gpus) else None
+    typical = sizes.typical(view) or _fair_share(gpus[0])
     projected, encoder_sessions = _with_starting_pods(view, sizes, typical, now, packed=packed)
     after = projected.adding(typical._replace(uid="next"))
 
@@ -46,6 +52,11 @@ def room_on(
     return Room(None, shortage(settings.guard.placement.margin) is None)
 
 
+def _fair_share(gpu: Gpu) -> GpuDemand:
+    """The session that is assumed until one has been measured."""
+    return GpuDemand(memory_bytes=(gpu.memory_usable_bytes or 0) / (gpu.replicas or _USUAL_REPLICAS))
+
+
 def _shortages(
     view: NodeView, after: ProjectedGpus, typical: GpuDemand, settings: Settings, margin: float
 ) -> Iterator[Why]:
@@ -54,11 +65,14 @@ def _shortages(
     most_encoder = threshold_for(view, "encoder_saturated", settings.thresholds) - margin
     limits_vram = any(gpu.sharing.traits.has_memory_limit for gpu in view.gpus)
     for gpu in after.worst_reached():
-        if not limits_vram and (gpu.fill_ratio or 0) > most_fill:
+        added = (typical.memory_bytes or 0) / (gpu.usable_bytes or 1)
+        if not limits_vram and (gpu.fill_ratio or 0) > max(most_fill, added + _NEARLY_EMPTY):
             size = format_bytes(typical.memory_bytes)
             text = f"a typical session of {size} would fill GPU {gpu.number} to {percent(gpu.fill_ratio)}"
             yield Why(text, "vram")
-        if typical.encoder_ratio and gpu.encoder_ratio > most_encoder:
+        if typical.encoder_ratio and gpu.encoder_ratio > max(
+            most_encoder, typical.encoder_ratio + _NEARLY_EMPTY
+        ):
             load = percent(gpu.encoder_ratio)
             yield Why(f"a typical session would load the encoder of GPU {gpu.number} to {load}", "encoder")
 

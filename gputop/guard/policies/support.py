@@ -13,13 +13,13 @@ _NEEDS_EXPORTER = "the feed has no {} per pod, which needs gputop's node exporte
 def support_for(policy: Policy, situation: Situation) -> tuple[int, str]:
     """Return on how many nodes the policy can work, and what it lacks on any of them."""
     verdicts = Counter(_support_on(policy, view) for view, _ in situation.observed())
-    if unread := len(situation.fleet.nodes) - verdicts.total():
-        verdicts[False, "there is no current reading"] = unread
     notes = [
         f"{'limited' if works else 'not supported'} on {plural(count, 'node')}: {text}"
         for (works, text), count in verdicts.most_common()
         if text
     ]
+    if unread := len(situation.fleet.nodes) - verdicts.total():
+        notes.append(f"no current reading of {plural(unread, 'node')}")
     return sum(count for (works, _), count in verdicts.items() if works), "; ".join(notes)
 
 

@@ -11,6 +11,7 @@ from gputop.tui.keys import TABS
 from gputop.tui.pages.alerts import AlertRow, AlertsPage
 from gputop.tui.pages.base import Page
 from gputop.tui.pages.events import EventsPage
+from gputop.tui.pages.guard import GuardPage
 from gputop.tui.pages.lists import PendingPage, TargetsPage
 from gputop.tui.pages.map import MapPage
 from gputop.tui.pages.node import NodePage
@@ -35,6 +36,7 @@ class PageSwitcher(ContentSwitcher):
             AlertsPage(),
             MapPage(),
             PoolsPage(),
+            GuardPage(),
             self._node_page,
         )
         super().__init__(*pages, initial=TABS[0], id="pages")

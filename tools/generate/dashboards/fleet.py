@@ -16,6 +16,10 @@ _SCHEDULING_LIMIT = series("cluster_threshold", 'name="scheduling"', 'bound="max
 _LATENCY_BUCKETS = series("scheduling_latency_seconds_bucket")
 _ALERTS = 'ALERTS{cluster="$cluster", alertname=~"Gputop.+", alertstate="firing"}'
 _ALERT_LABELS = "alertname, severity, node, gpu, namespace, pod"
+_ACTION = "policy, action, reason, outcome"
+_ACTIONS = f"sum by ({_ACTION}) ({by(_ACTION + ', instance', 'guard_actions_total')})"
+# A counter appears with its first action, which `increase` would miss.
+_GUARD_ACTIONS = f"clamp_min({_ACTIONS} - {_ACTIONS.replace('})', '} offset 10m)')}, 0) or {_ACTIONS}"
 
 FLEET = dashboard(
     "fleet",
@@ -150,6 +154,36 @@ FLEET = dashboard(
             Column(
                 "When", "dateTimeFromNow", by(_CONTAINER, "pod_last_vram_kill_timestamp_seconds") + " * 1000"
             ),
+        ),
+    ],
+    [
+        stat(
+            "Guard: breaker open",
+            "While it is open, the guard cordons and evicts nothing. No value means that no guard leads.",
+            "bool_yes_no",
+            f"max({series('guard_breaker_open')})",
+        ),
+        graph(
+            "Guard: nodes",
+            "The nodes that the guard keeps new sessions off.",
+            "none",
+            {
+                "tainted": f"max({series('guard_tainted_nodes')})",
+                "cordoned": f"max({series('guard_cordoned_nodes')})",
+                "limit: cordon budget": f"max({series('guard_cordon_budget_nodes')})",
+            },
+        ),
+        graph(
+            "Guard: actions",
+            "What it did in the preceding 10 minutes, or would have. `gputop guard --status` has more.",
+            "none",
+            {"{{policy}}: {{action}}, {{reason}} ({{outcome}})": _GUARD_ACTIONS},
+        ),
+        table(
+            "Guard: policies",
+            "A policy is stuck while it has work that it cannot do, or no reading that it can use.",
+            "policy, mode",
+            Column("Stuck for", "s", by("policy, mode", "guard_policy_stuck_seconds")),
         ),
     ],
     [

@@ -1,0 +1,134 @@
+"""A simulated day on the real scheduler, without the guard and with it.
+
+It takes eight minutes for each seed. SEEDS picks others than 1, 2 and 3.
+"""
+
+import itertools
+import os
+import random
+import time
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import nullcontext
+
+from tools.bench.guard_fleet import GuardedFleet
+from tools.bench.measure import report
+
+NODES, GPUS = 20, 2
+HOUR = 20
+"""The real seconds in an hour of the day. The guard's own waits are not compressed."""
+LOGINS_PER_HOUR = (4, 4, 4, 4, 4, 6, 10, 25, 45, 45, 45, 45, 40, 45, 45, 45, 35, 25, 15, 10, 8, 6, 4, 4)
+BURST_HOUR, BURST_LOGINS, BURST_SECONDS = 11, 50, 3
+SETTINGS = {"budgets": {"suspend_repeat_offenders": True}}
+VARIANTS = {
+    "scheduler alone": None,
+    "guard": SETTINGS,
+    "guard with NoSchedule": SETTINGS | {"placement": {"effect": "NoSchedule"}},
+}
+
+
+class CountingFleet(GuardedFleet):
+    def __init__(self, *arguments):
+        self.counts = Counter()
+        super().__init__(*arguments)
+
+    def on_bound(self, session, node, card, now):
+        self.counts["sessions placed"] += 1
+        self.counts["placed on a faulty node"] += any(each.xid for each in self.cards[node])
+        if not (card.xid or card.has_room(session.gib, now)):
+            self.counts["placed on a GPU without room"] += 1
+            self.counts["  of those, in the burst"] += "-burst" in session.name
+
+    def on_evicted(self, session, card):
+        if session.streams:
+            self.counts["streams evicted from a faulty GPU" if card.xid else "healthy streams evicted"] += 1
+
+    def on_tick(self, seconds, now):
+        working = [card for cards in self.cards.values() for card in cards if not card.xid]
+        self.counts["seconds at full VRAM"] += seconds * sum(card.full_since is not None for card in working)
+        if self.pending:
+            healthy = [
+                card for cards in self.cards.values() if not any(each.xid for each in cards) for card in cards
+            ]
+            waiting = sum(any(card.has_room(gib, now) for card in healthy) for gib in self.pending.values())
+            self.counts["seconds Pending while a GPU had room"] += seconds * waiting
+
+
+def day(fleet, seed):
+    """Return what happens, each with its time in seconds. It depends on the seed alone."""
+    chance, numbers, events = random.Random(seed), itertools.count(), []
+
+    def session(at, prefix="s"):
+        key = f"{prefix}{next(numbers)}"
+        workload, gib, streams = chance.choices(
+            [("office", 1.5, True), ("cad", 4, True), (f"notebook-{key}", chance.uniform(2, 8), False)],
+            weights=(45, 30, 25),
+        )[0]
+        gib *= chance.uniform(0.9, 1.1)
+        events.append((at, lambda: fleet.log_in(workload, key, gib, streams=streams)))
+        events.append((at + chance.uniform(1, 7) * HOUR, lambda: fleet.log_out(workload, key)))
+
+    for hour, logins in enumerate(LOGINS_PER_HOUR):
+        for _ in range(logins):
+            session((hour + chance.random()) * HOUR)
+    for _ in range(BURST_LOGINS):
+        session(BURST_HOUR * HOUR + chance.uniform(0, BURST_SECONDS), "burst")
+    first, second = chance.sample(sorted(fleet.cards), 2)
+    events += [
+        (8 * HOUR, lambda: fleet.log_in("leaker", "leak", 2, leak=0.3)),
+        (10 * HOUR, lambda: fleet.fail(first, 79)),
+        (14 * HOUR, lambda: fleet.fail(second, 48)),
+        (24 * HOUR, lambda: None),
+    ]
+    return sorted((event for event in events if event[0] <= 24 * HOUR), key=lambda event: event[0])
+
+
+def run_day(folder, settings, seed):
+    folder.mkdir()
+    with (
+        CountingFleet(folder, NODES, GPUS, seed) as fleet,
+        fleet.guard(settings) if settings else nullcontext(),
+    ):
+        began = time.monotonic()
+        for at, happen in day(fleet, seed):
+            time.sleep(max(began + at - time.monotonic(), 0))
+            happen()
+        with fleet.lock:
+            return Counter(fleet.counts)
+
+
+def run(folder):
+    totals = {name: Counter() for name in VARIANTS}
+    for seed in map(int, os.environ.get("SEEDS", "1 2 3").split()):
+        with ProcessPoolExecutor(len(VARIANTS)) as pool:
+            runs = [
+                pool.submit(run_day, folder / f"{seed}-{number}", settings, seed)
+                for number, settings in enumerate(VARIANTS.values())
+            ]
+            for name, done in zip(VARIANTS, runs, strict=True):
+                totals[name].update(done.result())
+                print(
+                    f"  seed {seed}, {name}: { ({key: round(n) for key, n in done.result().items()}) }",
+                    flush=True,
+                )
+    goals = {
+        "sessions placed": {},
+        "placed on a GPU without room": {"most_ratio": 0.1},
+        "  of those, in the burst": {},
+        "seconds at full VRAM": {"most_ratio": 0.1},
+        "placed on a faulty node": {"most_ratio": 0.1},
+        "streams evicted from a faulty GPU": {},
+        "healthy streams evicted": {"most": 0},
+        "seconds Pending while a GPU had room": {"most_ratio": 1},
+    }
+    alone = totals.pop("scheduler alone")
+    for name, counts in totals.items():
+        print(f"  {name}; the peer is the scheduler alone:")
+        for what, goal in goals.items():
+            report(
+                what,
+                counts[what],
+                "",
+                peer=alone[what] or None,
+                **goal if alone[what] or "most" in goal else {},
+            )
