@@ -1,6 +1,6 @@
 # Made by `make generate` from tests/alerts. Run with `promtool test rules`.
-rule_files: [../rules/hardware.yml, ../rules/monitoring.yml, ../rules/recording.yml, ../rules/sharing.yml, ../rules/streaming.yml, ../rules/targets.yml]
-group_eval_order: [gputop.cards, gputop.fleet, gputop.maintenance, gputop.driver, gputop.hardware, gputop.monitoring, gputop.sharing, gputop.streaming, gputop.targets]
+rule_files: [../rules/guard.yml, ../rules/hardware.yml, ../rules/monitoring.yml, ../rules/recording.yml, ../rules/sharing.yml, ../rules/streaming.yml, ../rules/targets.yml]
+group_eval_order: [gputop.cards, gputop.fleet, gputop.maintenance, gputop.driver, gputop.guard, gputop.hardware, gputop.monitoring, gputop.sharing, gputop.streaming, gputop.targets]
 evaluation_interval: 1m
 tests:
 - name: GputopUtilizationLow
@@ -165,6 +165,22 @@ tests:
     exp_alerts:
     - exp_labels: {cluster: fires, node: gpu-1, gpu: '0', uuid: GPU-a, severity: critical}
       exp_annotations: {summary: 'gpu-1 GPU 0 (GPU-a) is lost: 1 GPU no longer responds.', command: gputop why node/gpu-1, runbook_url: docs/runbooks.md#gputopgpulost}
+- name: GputopDriverDown
+  interval: 1m
+  input_series:
+  - {series: 'gputop_gpu_up{cluster="fires",node="gpu-1",gpu="0",uuid="GPU-a"}', values: 1x6 0x3}
+  - {series: 'gputop_source_up{cluster="fires",node="gpu-1",role="node",source="nvml"}', values: 1x6 0x3}
+  - {series: 'gputop_node_unschedulable{cluster="fires",node="gpu-1"}', values: 0x6 1x3}
+  - {series: 'gputop_node_cordoned_by_guard{cluster="fires",node="gpu-1"}', values: _x7 1x2}
+  - {series: 'gputop_gpu_up{cluster="quiet-1",node="gpu-1",gpu="0",uuid="GPU-a"}', values: 1x6 0x3}
+  - {series: 'gputop_source_up{cluster="quiet-1",node="gpu-1",role="node",source="nvml"}', values: 1x6 0x3}
+  - {series: 'gputop_node_unschedulable{cluster="quiet-1",node="gpu-1"}', values: 0x6 1x3}
+  alert_rule_test:
+  - eval_time: 10m
+    alertname: GputopDriverDown
+    exp_alerts:
+    - exp_labels: {cluster: fires, node: gpu-1, severity: critical}
+      exp_annotations: {summary: The NVIDIA driver on gpu-1 has stopped responding; it served 1 GPU(s)., command: gputop doctor gpu-1, runbook_url: docs/runbooks.md#gputopdriverdown}
 - name: GputopDriverDown
   interval: 1m
   input_series:
@@ -773,7 +789,7 @@ tests:
     alertname: GputopSteeringTaintLeft
     exp_alerts:
     - exp_labels: {cluster: fires, node: gpu-1, severity: warning}
-      exp_annotations: {summary: A rebalance that did not finish left 1 taint(s) on gpu-1., command: gputop rebalance --cleanup --dry-run, runbook_url: docs/runbooks.md#gputopsteeringtaintleft}
+      exp_annotations: {summary: A rebalance or a guard that was killed left 1 taint(s) on gpu-1., command: gputop rebalance --cleanup --dry-run, runbook_url: docs/runbooks.md#gputopsteeringtaintleft}
 - name: GputopEncoderSaturated
   interval: 1m
   input_series:
@@ -930,6 +946,59 @@ tests:
     exp_alerts:
     - exp_labels: {cluster: fires, role: cluster, source: kubernetes, severity: warning}
       exp_annotations: {summary: The cluster exporter has had no response from kubernetes since it started., command: gputop doctor, runbook_url: docs/runbooks.md#gputopsourcedown}
+- name: GputopGuardBreakerOpen
+  interval: 1m
+  input_series:
+  - {series: 'gputop_guard_breaker_open{cluster="fires"}', values: 1x5}
+  - {series: 'gputop_guard_cordoned_nodes{cluster="fires"}', values: 2x5}
+  - {series: 'gputop_guard_breaker_open{cluster="quiet-1"}', values: '0x5'}
+  - {series: 'gputop_guard_cordoned_nodes{cluster="quiet-1"}', values: 2x5}
+  alert_rule_test:
+  - eval_time: 5m
+    alertname: GputopGuardBreakerOpen
+    exp_alerts:
+    - exp_labels: {cluster: fires, severity: critical}
+      exp_annotations: {summary: 'The guard''s breaker is open, with 2 node(s) cordoned. It cordons and evicts nothing more.', command: gputop guard --status, runbook_url: docs/runbooks.md#gputopguardbreakeropen}
+- name: GputopGuardAbsent
+  interval: 1m
+  input_series:
+  - {series: 'gputop_guard_leader{cluster="fires",instance="a"}', values: 1x4 0x15}
+  - {series: 'gputop_guard_leader{cluster="quiet-1",instance="a"}', values: 1x20}
+  alert_rule_test:
+  - eval_time: 20m
+    alertname: GputopGuardAbsent
+    exp_alerts:
+    - exp_labels: {cluster: fires, severity: warning}
+      exp_annotations: {summary: No guard leads; 1 replica(s) are running., command: gputop guard --status, runbook_url: docs/runbooks.md#gputopguardabsent}
+- name: GputopGuardAbsent
+  interval: 1m
+  input_series:
+  - {series: 'gputop_guard_leader{cluster="fires",instance="a"}', values: 1x4 stale}
+  - {series: 'gputop_guard_leader{cluster="quiet-1",instance="a"}', values: 1x25}
+  alert_rule_test:
+  - eval_time: 25m
+    alertname: GputopGuardAbsent
+    exp_alerts:
+    - exp_labels: {cluster: fires, severity: warning}
+      exp_annotations: {summary: No guard leads; 0 replica(s) are running., command: gputop guard --status, runbook_url: docs/runbooks.md#gputopguardabsent}
+- name: GputopGuardPolicyStuck
+  interval: 1m
+  input_series:
+  - {series: 'gputop_guard_policy_stuck_seconds{cluster="fires",policy="faults",mode="act"}', values: 1860x5}
+  - {series: 'gputop_guard_policy_stuck_seconds{cluster="fires",policy="idle",mode="report"}', values: 9000x5}
+  - {series: 'gputop_guard_breaker_open{cluster="fires"}', values: '0x5'}
+  - {series: 'gputop_guard_policy_stuck_seconds{cluster="quiet-1",policy="faults",mode="act"}', values: 1700x5}
+  - {series: 'gputop_guard_policy_stuck_seconds{cluster="quiet-1",policy="idle",mode="report"}', values: 9000x5}
+  - {series: 'gputop_guard_breaker_open{cluster="quiet-1"}', values: '0x5'}
+  - {series: 'gputop_guard_policy_stuck_seconds{cluster="quiet-2",policy="faults",mode="act"}', values: 1860x5}
+  - {series: 'gputop_guard_policy_stuck_seconds{cluster="quiet-2",policy="idle",mode="report"}', values: 9000x5}
+  - {series: 'gputop_guard_breaker_open{cluster="quiet-2"}', values: 1x5}
+  alert_rule_test:
+  - eval_time: 5m
+    alertname: GputopGuardPolicyStuck
+    exp_alerts:
+    - exp_labels: {cluster: fires, policy: faults, severity: warning}
+      exp_annotations: {summary: The guard's faults policy has been unable to do its work for 31m 0s., command: gputop guard --status, runbook_url: docs/runbooks.md#gputopguardpolicystuck}
 - name: GputopProcessListBlind
   interval: 1m
   input_series:

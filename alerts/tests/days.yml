@@ -1,6 +1,6 @@
 # Made by `make generate` from tests/alerts. Run with `promtool test rules`.
-rule_files: [../rules/hardware.yml, ../rules/monitoring.yml, ../rules/recording.yml, ../rules/sharing.yml, ../rules/streaming.yml, ../rules/targets.yml]
-group_eval_order: [gputop.cards, gputop.fleet, gputop.maintenance, gputop.driver, gputop.hardware, gputop.monitoring, gputop.sharing, gputop.streaming, gputop.targets]
+rule_files: [../rules/guard.yml, ../rules/hardware.yml, ../rules/monitoring.yml, ../rules/recording.yml, ../rules/sharing.yml, ../rules/streaming.yml, ../rules/targets.yml]
+group_eval_order: [gputop.cards, gputop.fleet, gputop.maintenance, gputop.driver, gputop.guard, gputop.hardware, gputop.monitoring, gputop.sharing, gputop.streaming, gputop.targets]
 evaluation_interval: 1m
 tests:
 - name: a busy day

@@ -96,6 +96,8 @@ metadata:
     app.kubernetes.io/version: 0.1.0
 rules:
   - {apiGroups: [""], resources: [nodes, pods], verbs: [get, list, watch]}
+  # The guard's status.
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [gputop-guard], verbs: [get]}
   # The TUI's CPU and RAM columns.
   - {apiGroups: [metrics.k8s.io], resources: [pods], verbs: [get, list]}
   # Read by the actions' previews and by `doctor`.
@@ -197,6 +199,8 @@ rules:
   # RBAC cannot limit `create` to a name.
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [gputop], verbs: [get, update]}
+  # To pause the guard, and to reset its breaker.
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [gputop-guard], verbs: [patch]}
 ---
 apiVersion: apps/v1
 kind: DaemonSet

@@ -22,7 +22,6 @@ from gputop.guard.replay import CAVEAT, Replay
 from gputop.guard.simulated import demo_guard
 from gputop.model.cluster_ref import ClusterRef
 from gputop.model.guard import GuardDecision, GuardStatus, Mode, Policy
-from gputop.model.k8s.scheduling import GUARD_TAINT
 from gputop.render.guard import decision_line, headlines, policy_state
 from gputop.util.errors import GputopError, InputError
 from gputop.util.text import name_list
@@ -154,8 +153,10 @@ async def _run(guard: Guard, monitor: Monitor, listen: str | None) -> int:
             except* GputopError as errors:
                 raise errors.exceptions[0] from None
     if guard.left_tainted:
-        undo = monitor.ref.join("kubectl", "taint", "node", *guard.left_tainted, f"{GUARD_TAINT}-")
-        warn(f"The guard's taint may be left on {name_list(guard.left_tainted)}. To remove it: {undo}")
+        cleanup = monitor.ref.join("gputop", "rebalance", "--cleanup")
+        warn(
+            f"Taints may be left on {name_list(guard.left_tainted)}. Once they expire, remove them: {cleanup}"
+        )
     return 1 if guard.left_tainted else 0
 
 

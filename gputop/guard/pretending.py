@@ -67,7 +67,7 @@ class Pretending:
         for step in plan.todo:
             name = step.target.name
             if step.operation in ("taint", "untaint"):
-                self._taints[name] = (step.taint,) if step.taint else ()
+                self._taints[name] = step.taints
             elif step.operation == "cordon":
                 fault = getattr(plan.options, "fault", None)
                 self._cordons[name] = CordonRecord("", self._time, str(step.why), GUARD_RUN, fault=fault)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 
 from gputop.guard.journal import SHOWN, Journal
 from gputop.guard.policies.limits import cordon_budget
-from gputop.guard.policies.placement import guard_taint
+from gputop.guard.policies.placement import guard_taints
 from gputop.guard.policies.situation import Situation
 from gputop.guard.policies.state import GuardState
 from gputop.guard.policies.support import support_for
@@ -40,7 +40,7 @@ class StatusKeeper:
             paused=state.paused or None,
             breaker=state.breaker or None,
             gpu_nodes=len(fleet.nodes),
-            tainted_nodes=sum(guard_taint(node) is not None for node in nodes),
+            tainted_nodes=sum(bool(guard_taints(node)) for node in nodes),
             cordoned_nodes=sum(guard_fault(node) is not None for node in nodes),
             cordon_budget=cordon_budget(situation),
             evictions_last_hour=len(state.removals),

@@ -181,9 +181,9 @@ class PlacementSettings(Record, frozen=True, kw_only=True):
     enabled: bool = True
     effect: Literal["PreferNoSchedule", "NoSchedule"] = "PreferNoSchedule"
     session_vram: Size | None = None
-    """By default it is measured: `session_quantile` of the sessions in the node's pool."""
-    session_quantile: Ratio = 0.9
-    margin: Ratio = 0.05
+    """By default the sessions in the node's pool are measured."""
+    large_session_quantile: Ratio = 0.98
+    margin: Ratio = 0.03
     clear_after: Duration = 30
     taint_expiry: Duration = 900
     packed: bool = False

@@ -48,7 +48,7 @@ Procedure = Literal[
 ]
 Target = Node | Pod | Controller | ConfigObject
 RENEWAL = "renewal"
-"""The code of a step that only moves a taint's expiry. It leaves no Event."""
+"""The code of a step that only renews a node's taints, or changes their number. It leaves no Event."""
 
 
 class Step(NamedTuple):
@@ -68,8 +68,8 @@ class Step(NamedTuple):
     """For `stop`, the workload whose suspension stops the pod."""
     diff: tuple[str, ...] = ()
     """For `configure` and `apply`, the lines that go and come, each after `-` or `+`."""
-    taint: Taint | None = None
-    """For `taint`, the guard's taint that the node is to have."""
+    taints: tuple[Taint, ...] = ()
+    """For `taint`, all the taints of the guard that the node is to have."""
 
 
 class Plan(NamedTuple):

@@ -91,8 +91,8 @@ class Cards:
 
 
 @contextmanager
-def cards_of(cluster):
-    cards = Cards(cluster)
+def cards_of(cluster, kind=Cards):
+    cards = kind(cluster)
     with serve(cards.reply) as server:
         cards.url, cards.server = server.url, server
         yield cards

@@ -34,6 +34,8 @@ VARIANTS = {
         "cluster": {"affinity": {"nodeAffinity": {}}, "extraEnv": [{"name": "A", "value": "b"}]},
         "dashboards": {"enabled": True, "namespace": "default", "annotations": {"grafana_folder": "gputop"}},
         "people": {"viewers": GROUP, "operators": GROUP, "proxyNamespaces": ["default"]},
+        "guard": {"enabled": True, "act": ["faults", "idle"], "suspendNamespaces": ["default", "*"]},
+        "networkPolicy": {"enabled": True},
     },
 } | {name: yaml.safe_load(path.read_text()) for name, path in PRESETS.items()}
 

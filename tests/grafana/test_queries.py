@@ -7,7 +7,8 @@ import pytest
 from tests.chart.node import exporter
 from tests.grafana.tables import draw, without_placeholder
 from tests.grafana.test_dashboards import DASHBOARDS, PANELS
-from tests.lab.processes import wait_for
+from tests.lab.exporter import BIN
+from tests.lab.processes import Process, free_port, wait_for
 from tests.lab.prometheus import Prometheus
 from tools.generate.rule_tests import RULE_FILES
 
@@ -22,9 +23,11 @@ def prometheus(tmp_path_factory):
     As the cluster `sparse` it has no encoder, no idle pod and no utilisation of MIG slices.
     """
     folder = tmp_path_factory.mktemp("demo")
-    with exporter(folder, "--demo") as address:
+    guard = f"127.0.0.1:{free_port()}"
+    words = [BIN / "gputop", "guard", "--demo", f"--listen={guard}"]
+    with exporter(folder, "--demo") as address, Process(words, folder / "guard.log"):
         copies = ({}, {"cluster": "twice", "replica": "a"}, {"cluster": "twice", "replica": "b"})
-        targets = [{"targets": [address], "labels": labels} for labels in copies]
+        targets = [{"targets": [address, guard], "labels": labels} for labels in copies]
         job = {"job_name": "gputop", "honor_labels": True, "static_configs": targets}
         absent = "gputop_(.*encoder.*|pod_gpu_idle);.*|gputop_slice_utilization_ratio;.+"
         sparse = job | {

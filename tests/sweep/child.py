@@ -10,7 +10,14 @@ from gputop.cli.main import main
 
 _PROCESSES = multiprocessing.get_context("forkserver")
 _PROCESSES.set_forkserver_preload(
-    [__name__, "gputop.cli.actions", "gputop.cli.run_action", "httpcore", "anyio._backends._asyncio"]
+    [
+        __name__,
+        "gputop.cli.actions",
+        "gputop.cli.run_action",
+        "gputop.cli.guard",
+        "httpcore",
+        "anyio._backends._asyncio",
+    ]
     + [spec.builder.partition(":")[0] for spec in ACTIONS.values()]
 )
 

@@ -1,6 +1,5 @@
 """One run of a command, with one fault at one of its requests."""
 
-import json
 import os
 import re
 import signal
@@ -38,7 +37,9 @@ def _shape(request):
 
 def run(scenario, gateway, folder, fault=None, at=None):
     """Run the scenario's command to its end, and wait until the API server has answered all its requests."""
-    words = [f"--kubeconfig={gateway.kubeconfig}", *scenario.words, "--yes", "-o", "json"]
+    words = [f"--kubeconfig={gateway.kubeconfig}", *scenario.words, *scenario.consent, "-o", "json"]
+    for name in ("stdout", "stderr"):
+        (folder / name).write_text("")
     process = command_process(words, IMPATIENT if fault == "applied_then_unreachable" else QUICK, folder)
     requests, counts, in_flight, available = [], Counter(), [], [scenario.replicas]
     lock, started = threading.Lock(), threading.Event()
@@ -88,6 +89,7 @@ def run(scenario, gateway, folder, fault=None, at=None):
     process.start()
     started.set()
     try:
+        scenario.stop_when_done(process, folder, is_unreachable)
         process.join(120)
         assert process.exitcode is not None, f"it did not end:\n{(folder / 'stderr').read_text()}"
     finally:
@@ -96,7 +98,7 @@ def run(scenario, gateway, folder, fault=None, at=None):
     wait_for(lambda: not in_flight)
     gateway.end_watches()
     printed = (folder / "stdout").read_text()
-    report = json.loads(printed) if printed and process.exitcode != -signal.SIGKILL else None
+    report = scenario.parse(printed) if printed and process.exitcode != -signal.SIGKILL else None
     return Run(
         process.exitcode, report, (folder / "stderr").read_text(), requests, at in requests, min(available)
     )

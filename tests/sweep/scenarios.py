@@ -3,6 +3,7 @@
 Every scenario has a pod, `bystander`, that no plan names.
 """
 
+import json
 from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -36,7 +37,9 @@ DEPLOYMENT = "/apis/apps/v1/namespaces/default/deployments/app"
 
 class Scenario(ExitStack):
     words = ()
-    """The command. The sweep adds `--yes -o json`."""
+    """The command. The sweep adds `consent` and `-o json`."""
+    consent = ("--yes",)
+    parse = staticmethod(json.loads)
     most_removed = 0
     """How many of the pods that were there at the start one run may remove."""
     min_available = 0
@@ -69,6 +72,9 @@ class Scenario(ExitStack):
     def is_achieved(self):
         """Whether the cluster is as the command is meant to leave it."""
         raise NotImplementedError
+
+    def stop_when_done(self, process, folder, is_unreachable):
+        """For a command that does not end by itself."""
 
     def may_remove(self, pod):
         return self.most_removed > 0 and pod["metadata"]["name"] != "bystander"

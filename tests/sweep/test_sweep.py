@@ -10,6 +10,7 @@ import pytest
 from gputop.actions.registry import ACTIONS
 from tests.lab.gateway import Gateway
 from tests.sweep import checks
+from tests.sweep.guard import GUARD_SCENARIOS, try_guard_case
 from tests.sweep.runs import FAULTS, WRITE_FAULTS, is_write, run
 from tests.sweep.scenarios import SCENARIOS
 
@@ -30,7 +31,7 @@ def test_every_action_has_a_scenario():
     assert {name.partition("-")[0] for name in SCENARIOS} == set(ACTIONS)
 
 
-def try_case(scenario, gateway, folder, fault=None, request=None):
+def try_action_case(scenario, gateway, folder, fault=None, request=None):
     """Run and check one case, and leave the cluster ready for the next."""
     before = checks.read_state(scenario.cluster)
     first = run(scenario, gateway, folder, fault, request)
@@ -56,11 +57,22 @@ def try_case(scenario, gateway, folder, fault=None, request=None):
 
 
 @pytest.mark.timeout(3600)
-@pytest.mark.parametrize("name", SCENARIOS)
+@pytest.mark.parametrize(
+    "name",
+    [
+        *SCENARIOS,
+        *(pytest.param(name, marks=[pytest.mark.long] * (name != "guard")) for name in GUARD_SCENARIOS),
+    ],
+)
 def test_sweep(cluster, tmp_path, pytestconfig, record_property, monkeypatch, name, faults):
     if name == "roll":  # It waits for a new reading of each node.
         monkeypatch.setenv("GPUTOP_INTERVAL", "0.5s")
-    with SCENARIOS[name](cluster) as scenario, Gateway(cluster, tmp_path) as gateway:
+    kind, try_case = (
+        (GUARD_SCENARIOS[name], try_guard_case)
+        if name in GUARD_SCENARIOS
+        else (SCENARIOS[name], try_action_case)
+    )
+    with kind(cluster) as scenario, Gateway(cluster, tmp_path) as gateway:
         scenario.restore()
         scenario.settle()
         requests = sorted(try_case(scenario, gateway, tmp_path).requests)

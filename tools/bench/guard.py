@@ -1,6 +1,6 @@
 """A simulated day on the real scheduler, without the guard and with it.
 
-It takes eight minutes for each seed. SEEDS picks others than 1, 2 and 3.
+It takes eight minutes for each seed. SEEDS picks others than 1, 2 and 3, and LOAD scales the logins.
 """
 
 import itertools
@@ -11,14 +11,15 @@ from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import nullcontext
 
-from tools.bench.guard_fleet import GuardedFleet
+from tools.bench.guard_fleet import GPU_GIB, GuardedFleet
 from tools.bench.measure import report
 
 NODES, GPUS = 20, 2
 HOUR = 20
-"""The real seconds in an hour of the day. The guard's own waits are not compressed."""
+"""The real seconds in an hour of the day. The guard and the exporters keep their real intervals."""
 LOGINS_PER_HOUR = (4, 4, 4, 4, 4, 6, 10, 25, 45, 45, 45, 45, 40, 45, 45, 45, 35, 25, 15, 10, 8, 6, 4, 4)
 BURST_HOUR, BURST_LOGINS, BURST_SECONDS = 11, 50, 3
+LOAD = float(os.environ.get("LOAD", 0.9))
 SETTINGS = {"budgets": {"suspend_repeat_offenders": True}}
 VARIANTS = {
     "scheduler alone": None,
@@ -28,8 +29,10 @@ VARIANTS = {
 
 
 class CountingFleet(GuardedFleet):
+    speed = 3600 / HOUR
+
     def __init__(self, *arguments):
-        self.counts = Counter()
+        self.counts, self.peak_fill = Counter(), 0
         super().__init__(*arguments)
 
     def on_bound(self, session, node, card, now):
@@ -46,10 +49,12 @@ class CountingFleet(GuardedFleet):
     def on_tick(self, seconds, now):
         working = [card for cards in self.cards.values() for card in cards if not card.xid]
         self.counts["seconds at full VRAM"] += seconds * sum(card.full_since is not None for card in working)
+        healthy = [
+            card for cards in self.cards.values() if not any(each.xid for each in cards) for card in cards
+        ]
+        fill = round(100 * sum(card.used_gib for card in healthy) / (GPU_GIB * len(healthy)))
+        self.peak_fill = max(self.peak_fill, fill)
         if self.pending:
-            healthy = [
-                card for cards in self.cards.values() if not any(each.xid for each in cards) for card in cards
-            ]
             waiting = sum(any(card.has_room(gib, now) for card in healthy) for gib in self.pending.values())
             self.counts["seconds Pending while a GPU had room"] += seconds * waiting
 
@@ -69,9 +74,9 @@ def day(fleet, seed):
         events.append((at + chance.uniform(1, 7) * HOUR, lambda: fleet.log_out(workload, key)))
 
     for hour, logins in enumerate(LOGINS_PER_HOUR):
-        for _ in range(logins):
+        for _ in range(round(LOAD * logins)):
             session((hour + chance.random()) * HOUR)
-    for _ in range(BURST_LOGINS):
+    for _ in range(round(LOAD * BURST_LOGINS)):
         session(BURST_HOUR * HOUR + chance.uniform(0, BURST_SECONDS), "burst")
     first, second = chance.sample(sorted(fleet.cards), 2)
     events += [
@@ -94,7 +99,7 @@ def run_day(folder, settings, seed):
             time.sleep(max(began + at - time.monotonic(), 0))
             happen()
         with fleet.lock:
-            return Counter(fleet.counts)
+            return Counter(fleet.counts) + Counter({"peak VRAM in percent": fleet.peak_fill})
 
 
 def run(folder):
@@ -119,7 +124,7 @@ def run(folder):
         "placed on a faulty node": {"most_ratio": 0.1},
         "streams evicted from a faulty GPU": {},
         "healthy streams evicted": {"most": 0},
-        "seconds Pending while a GPU had room": {"most_ratio": 1},
+        "seconds Pending while a GPU had room": {"most": 0},
     }
     alone = totals.pop("scheduler alone")
     for name, counts in totals.items():

@@ -70,7 +70,7 @@ class Card:
                 session.held_gib = min(session.wanted_gib(now), session.held_gib + GPU_GIB - self.used_gib)
         self.full_since = (self.full_since or now) if self.used_gib > FULL * GPU_GIB else None
 
-    def reading(self, index, now):
+    def reading(self, index, now, speed):
         is_lost = self.xid is not None and self.xid.code == 79
         uses = tuple(
             PodUse(
@@ -100,18 +100,21 @@ class Card:
             suspect=f"XID {self.xid.code}" if self.xid else "",
             memory_total_bytes=GPU_GIB * GIB,
             memory_used_bytes=None if is_lost else int(self.used_gib * GIB),
-            nearly_full_seconds=now - (self.full_since or now),
+            nearly_full_seconds=speed * (now - (self.full_since or now)),
         )
 
 
 class GuardedFleet(ExitStack):
     """Override the `on_` methods to count things. They are called with the lock held."""
 
+    speed = 1
+    """How much faster the exporters' clocks run, by which they time a full GPU."""
+
     def __init__(self, folder, nodes, gpus, seed=1):
         super().__init__()
         self.folder, self.lock = folder, threading.RLock()
         self.pending = {}
-        """The GiB of each pod that has no node, by uid."""
+        """The GiB of each pod for which the scheduler has found no node, by uid."""
         self._chance, self._stopping = random.Random(seed), threading.Event()
         self._placed, self._snapshots = {}, {}
         self.cluster = ControlPlane(folder)
@@ -196,7 +199,7 @@ class GuardedFleet(ExitStack):
                         card.advance(now)
                     if now >= due[name]:
                         due[name] += INTERVAL
-                        gpus = tuple(card.reading(index, now) for index, card in enumerate(cards))
+                        gpus = tuple(card.reading(index, now, self.speed) for index, card in enumerate(cards))
                         snapshot = NodeSnapshot(node=name, node_uid=self._uids[name], gpus=gpus, demo=True)
                         self._snapshots[name] = snapshot, now
                 self.on_tick(now - last, now)
@@ -230,7 +233,8 @@ class GuardedFleet(ExitStack):
                 if any(each["type"] == "DisruptionTarget" for each in pod["status"].get("conditions", ())):
                     self.on_evicted(session, card)
         elif not node:
-            self.pending[uid] = use[0]
+            if any(each.get("reason") == "Unschedulable" for each in pod["status"].get("conditions", ())):
+                self.pending[uid] = use[0]
         elif uid not in self._placed:
             # As the device plugin does: the GPU with the fewest slices held, and any of them in a tie.
             card = min(self.cards[node], key=lambda card: (len(card.sessions), self._chance.random()))

@@ -1,4 +1,4 @@
-"""Running a plan that sets and removes the guard's taint. Unlike a steering taint, it outlasts the run."""
+"""Running a plan that sets and removes the guard's taints. Unlike steering taints, they outlast the run."""
 
 from gputop.actions.context import ActionContext
 from gputop.actions.results import StepResult
@@ -20,8 +20,8 @@ async def run(context: ActionContext, plan: Plan) -> None:
 
     async def record(step: Step) -> None:
         assert isinstance(step.target, Node)
-        if step.taint:
-            await context.record(step.target, "Tainted", f"Tainted {step.taint.effect} ({step.why})")
+        if step.taints:
+            await context.record(step.target, "Tainted", f"Tainted {step.taints[0].effect} ({step.why})")
         else:
             await context.record(step.target, "Untainted", f"Untainted ({step.why})")
 
@@ -31,7 +31,7 @@ async def run(context: ActionContext, plan: Plan) -> None:
 
 async def _write(context: ActionContext, step: Step) -> bool:
     """Make one step, and return whether it changed the node."""
-    node, wanted = step.target, (step.taint,) if step.taint else ()
+    node, wanted = step.target, step.taints
     assert isinstance(node, Node)
     at_stake = wanted or tuple(taint for taint in node.spec.taints if taint.is_guards)
     context.ledger.enter(StepResult(step.operation, node, "no_answer", taints=at_stake))

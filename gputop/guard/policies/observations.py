@@ -1,11 +1,12 @@
 """What the guard has seen of each node over time. Durations are counted between readings, not by a clock."""
 
+import math
 from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass, field
 
 from gputop.guard.policies.fault_signs import Fault, driver_fault, gpu_faults, is_driver_down
 from gputop.guard.policies.nodes import is_fresh
-from gputop.guard.policies.room import Room, room_on
+from gputop.guard.policies.room import CLOSED, Room, room_on
 from gputop.guard.policies.session_sizes import Sample, SessionSizes, samples_of
 from gputop.model.allocation_policy import AllocationPolicy
 from gputop.model.fleet import Fleet, NodeView
@@ -26,14 +27,16 @@ class NodeObservation:
     faults: tuple[Fault, ...] = ()
     room: Room | None = None
     has_lost_pod: bool = False
-    """A pod has left since it last lacked room, which unlike a dip in a reading is a lasting change."""
-    _pods_when_short: frozenset[str] = frozenset()
+    """A pod has left in the last few seconds, which unlike a dip in a reading is a lasting change."""
+    _pods: frozenset[str] = frozenset()
+    _lost_pod_at: float = -math.inf
     _since: dict[Hashable, float] = field(default_factory=dict)
 
     def lasted(self, condition: Hashable) -> float:
         """Return for how long every reading has shown the condition, or -1 if the last one does not.
 
-        The conditions are `healthy`, `driver_down`, `margin`, and `("encoder", UUID)` for saturation.
+        The conditions are `healthy`, `driver_down`, `("encoder", UUID)` for saturation, and `("grade", N)`
+        for a grade of N or better, with the margin.
         """
         return self.read_at - self._since[condition] if condition in self._since else -1
 
@@ -42,16 +45,17 @@ class NodeObservation:
         self.faults = tuple(gpu_faults(view, settings, now))
         self.room = room = room_on(view, sizes, settings, now, packed=packed)
         pods = frozenset(pod.uid for pod in view.gpu_pods)
-        if room and room.shortage:
-            self._pods_when_short = pods
-        self.has_lost_pod = bool(self._pods_when_short - pods)
+        self._pods, self._lost_pod_at = pods, now if self._pods - pods else self._lost_pod_at
+        self.has_lost_pod = now - self._lost_pod_at <= settings.expiry_seconds
 
         works = bool(view.gpus) and not any(gpu.faulty or gpu.silent for gpu in view.gpus)
         saturated = threshold_for(view, "encoder_saturated", settings.thresholds)
         conditions: dict[Hashable, bool] = {
             "healthy": works and not self.faults,
             "driver_down": is_driver_down(view),
-            "margin": room is not None and room.has_margin,
+            **{
+                ("grade", most): room is not None and room.grade_with_margin <= most for most in range(CLOSED)
+            },
             **{("encoder", gpu.uuid): (gpu.encoder_utilization_ratio or 0) > saturated for gpu in view.gpus},
         }
         self._since = {key: self._since.get(key, self.read_at) for key, holds in conditions.items() if holds}

@@ -1,12 +1,15 @@
-"""The placement policy: taint a node while it has no room for a typical session."""
+"""The placement policy: taint a node while it has no room for one of its pool's sessions."""
 
 from collections.abc import Iterable, Iterator
 
 from gputop.guard.policies.nodes import why_hands_off
+from gputop.guard.policies.observations import NodeObservation
+from gputop.guard.policies.room import CLOSED, Room
 from gputop.guard.policies.situation import GuardOptions, Situation
 from gputop.model.fleet import NodeView
 from gputop.model.k8s.objects import Node
 from gputop.model.k8s.scheduling import Taint
+from gputop.model.settings import PlacementSettings
 from gputop.plan.steps import RENEWAL, Plan, Step
 from gputop.plan.why import Why
 
@@ -14,8 +17,8 @@ _RENEWED_WITH_SHARE_LEFT = 1 / 3
 _STEPS_PER_PLAN = 64
 
 
-def guard_taint(node: Node) -> Taint | None:
-    return next((taint for taint in node.spec.taints if taint.is_guards), None)
+def guard_taints(node: Node) -> list[Taint]:
+    return [taint for taint in node.spec.taints if taint.is_guards]
 
 
 def plan_taints(situation: Situation) -> Iterator[Plan]:
@@ -24,7 +27,7 @@ def plan_taints(situation: Situation) -> Iterator[Plan]:
         yield plan_untainting(nodes, Why("the guard is paused", "paused"))
         return
     steps = [step for view in situation.fleet.by_name.values() if (step := _step_for(view, situation))]
-    steps.sort(key=lambda step: (step.skipped, step.why.code == RENEWAL, step.taint is None))
+    steps.sort(key=lambda step: (step.skipped, step.why.code == RENEWAL, not step.taints))
     for start in range(0, len(steps), _STEPS_PER_PLAN):
         yield Plan("taint", GuardOptions(), tuple(steps[start : start + _STEPS_PER_PLAN]))
 
@@ -32,7 +35,7 @@ def plan_taints(situation: Situation) -> Iterator[Plan]:
 def plan_untainting(nodes: Iterable[Node], why: Why) -> Plan:
     """Plan to take every taint of the guard off."""
     return Plan(
-        "taint", GuardOptions(), tuple(Step("untaint", node, why) for node in nodes if guard_taint(node))
+        "taint", GuardOptions(), tuple(Step("untaint", node, why) for node in nodes if guard_taints(node))
     )
 
 
@@ -40,30 +43,45 @@ def _step_for(view: NodeView, situation: Situation) -> Step | None:
     settings, now = situation.settings.guard.placement, situation.fleet.now
     node, seen = view.node, situation.seen.nodes.get(view.name)
     room = seen.room if seen else None
-    if node is None or not ((taint := guard_taint(node)) or (room and room.shortage)):
+    if node is None or not ((taints := guard_taints(node)) or (room and room.grade)):
         return None
 
     # A taint does not start a driver upgrade, as a cordon would.
     busy = why if (why := why_hands_off(view)) and why.code != "starts_upgrade" else None
     if busy or node.spec.unschedulable or seen is None or room is None:
-        return _step_without_verdict(node, taint, busy, now) if taint else None
+        return _step_without_verdict(node, taints[0], busy, now) if taints else None
 
-    def tainting(cause: str, why: Why) -> Step:
-        return Step(
-            "taint", node, why, taint=Taint.guarding(cause, now + settings.taint_expiry, settings.effect)
-        )
-
-    if taint is None:
-        return tainting(room.shortage.code, room.shortage) if room.shortage else None
-    if room.has_margin and (seen.has_lost_pod or seen.lasted("margin") >= settings.clear_after):
+    present = CLOSED if any(taint.effect == "NoSchedule" for taint in taints) else len(taints)
+    wanted = _wanted_grade(present, room, seen, settings)
+    if not wanted:
         return Step("untaint", node, Why("it has room again", "room"))
-    if taint.effect != settings.effect or taint.expired(
-        now + settings.taint_expiry * _RENEWED_WITH_SHARE_LEFT
-    ):
-        cause = room.shortage.code if room.shortage else taint.value.partition(".")[0]
-        return tainting(cause, Why("it still has no room", RENEWAL))
-    text = room.shortage or "it has room, but not by the margin, or not for long enough"
-    return Step("taint", node, Why(text, "tainted"), skipped=True)
+    why = room.shortage or Why("it has room, but not by the margin, or not for long enough", "vram")
+    expires_soon = any(
+        taint.expired(now + settings.taint_expiry * _RENEWED_WITH_SHARE_LEFT) for taint in taints
+    )
+    if wanted == present and not expires_soon:
+        return Step("taint", node, Why(why, "tainted"), skipped=True)
+    is_news = not present or (wanted == CLOSED) != (present == CLOSED)
+    new = _taints_for(wanted, why.code, now + settings.taint_expiry)
+    return Step("taint", node, why if is_news else Why(why, RENEWAL), taints=new)
+
+
+def _wanted_grade(present: int, room: Room, seen: NodeObservation, settings: PlacementSettings) -> int:
+    """A grade rises at once. It falls only by the margin, and once that has lasted or a pod has left."""
+    if room.grade >= present or (present == CLOSED and settings.effect != "NoSchedule"):
+        return room.grade
+    lower = range(room.grade_with_margin, min(present, CLOSED))
+    earned = (
+        each for each in lower if seen.has_lost_pod or seen.lasted(("grade", each)) >= settings.clear_after
+    )
+    return next(earned, present)
+
+
+def _taints_for(grade: int, cause: str, expires: float) -> tuple[Taint, ...]:
+    if grade == CLOSED:
+        return (Taint.guarding(cause, expires, "NoSchedule"),)
+    suffixes = ["", *(f"-{number}" for number in range(2, grade + 1))]
+    return tuple(Taint.guarding(cause, expires, "PreferNoSchedule", suffix) for suffix in suffixes)
 
 
 def _step_without_verdict(node: Node, taint: Taint, busy: Why | None, now: float) -> Step:

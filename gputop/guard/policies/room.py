@@ -1,30 +1,41 @@
-"""Whether the GPU that the device plugin would hand out next can take a typical session."""
+"""How short of room the GPU is that the device plugin would hand out next.
 
-from collections.abc import Iterator
+The next session's size is unknown, but the scheduler counts a node's PreferNoSchedule taints. So a node is
+graded by how small a session it can no longer take, and a fleet with little room still fills its roomiest
+GPUs first.
+"""
+
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from gputop.guard.policies.session_sizes import SessionSizes
+from gputop.guard.policies.session_sizes import SessionSizes, Sizes
 from gputop.model.fleet import NodeView
 from gputop.model.k8s.objects import Pod
 from gputop.model.settings import Settings
 from gputop.model.snapshot import Gpu
-from gputop.plan.gpu_allocation import GpuDemand, ProjectedGpus, project_gpus, shares_memory
+from gputop.plan.gpu_allocation import GpuDemand, ProjectedGpu, ProjectedGpus, project_gpus, shares_memory
 from gputop.plan.simulated_node import STARTING_SECONDS
 from gputop.plan.why import Why
 from gputop.render.notes import threshold_for
 from gputop.util.units import format_bytes, percent
 
+CLOSED = 5
+"""The grade of a node that gets a NoSchedule taint. Those below it count PreferNoSchedule taints."""
+_SHARES_OF_LARGE_SESSION = (1, 0.75, 0.5, 0.25)
+_ALIKE = 0.9
+"""Two sizes this close count as one."""
 _USUAL_REPLICAS = 8
 _NEARLY_EMPTY = 0.1
-"""A GPU with less than this in use has room, however large a typical session is."""
+"""A GPU with less than this in use has room, however large the sessions are."""
 
 
 class Room(NamedTuple):
-    """What a node has left for one more session."""
+    """What a node has left for one more session. A grade of 0 is room for any."""
 
+    grade: int = 0
     shortage: Why | None = None
-    has_margin: bool = True
-    """It has room by `guard.placement.margin`, too."""
+    grade_with_margin: int = 0
+    """Its grade if it had `guard.placement.margin` less."""
 
 
 def room_on(
@@ -38,43 +49,65 @@ def room_on(
     traits = [gpu.sharing.traits for gpu in gpus if not gpu.partitioned]
     if not any(each.is_shared and not each.reserves_memory for each in traits):
         return Room()
-    typical = sizes.typical(view) or _fair_share(gpus[0])
-    projected, encoder_sessions = _with_starting_pods(view, sizes, typical, now, packed=packed)
-    after = projected.adding(typical._replace(uid="next"))
+    pool = sizes.of_pool(view) or _fair_shares(gpus[0])
+    projected, encoder_sessions = _with_starting_pods(view, sizes, pool.typical, now, packed=packed)
+    candidates = projected.adding(GpuDemand(uid="next")).worst_reached()
+    grades = _grades(pool, closes=settings.guard.placement.effect == "NoSchedule")
+    limits_vram = any(each.has_memory_limit for each in traits)
 
-    def shortage(margin: float) -> Why | None:
-        return next(_shortages(view, after, typical, settings, margin), None)
+    def grade(margin: float) -> tuple[int, Why | None]:
+        most_fill = threshold_for(view, "memory_full", settings.thresholds) - margin
+        most_load = threshold_for(view, "encoder_saturated", settings.thresholds) - margin
+        encoder = _encoder_shortage(candidates, pool.typical, most_load)
+        if why := encoder or _nvenc_shortage(view, encoder_sessions, pool.typical):
+            return max(grades), why
+        for number in sorted(grades, reverse=True):
+            if not limits_vram and (why := _vram_shortage(candidates, grades[number], most_fill)):
+                return number, why
+        return 0, None
 
-    if why := shortage(0) or _nvenc_shortage(view, encoder_sessions, typical):
-        return Room(why, False)
-    if any(gpu.fill_ratio is None for gpu in after.worst_reached()):
+    number, why = grade(0)
+    if why is None and any(gpu.fill_ratio is None for gpu in candidates):
         return None
-    return Room(None, shortage(settings.guard.placement.margin) is None)
+    return Room(number, why, grade(settings.guard.placement.margin)[0])
 
 
-def _fair_share(gpu: Gpu) -> GpuDemand:
-    """The session that is assumed until one has been measured."""
-    return GpuDemand(memory_bytes=(gpu.memory_usable_bytes or 0) / (gpu.replicas or _USUAL_REPLICAS))
+def _fair_shares(gpu: Gpu) -> Sizes:
+    """The sessions that are assumed until one has been measured."""
+    return Sizes.alike(
+        GpuDemand(memory_bytes=(gpu.memory_usable_bytes or 0) / (gpu.replicas or _USUAL_REPLICAS))
+    )
 
 
-def _shortages(
-    view: NodeView, after: ProjectedGpus, typical: GpuDemand, settings: Settings, margin: float
-) -> Iterator[Why]:
-    """`after` has the typical session on each GPU that it may get."""
-    most_fill = threshold_for(view, "memory_full", settings.thresholds) - margin
-    most_encoder = threshold_for(view, "encoder_saturated", settings.thresholds) - margin
-    limits_vram = any(gpu.sharing.traits.has_memory_limit for gpu in view.gpus)
-    for gpu in after.worst_reached():
-        added = (typical.memory_bytes or 0) / (gpu.usable_bytes or 1)
-        if not limits_vram and (gpu.fill_ratio or 0) > max(most_fill, added + _NEARLY_EMPTY):
-            size = format_bytes(typical.memory_bytes)
-            text = f"a typical session of {size} would fill GPU {gpu.number} to {percent(gpu.fill_ratio)}"
-            yield Why(text, "vram")
+def _grades(pool: Sizes, *, closes: bool) -> dict[int, float]:
+    """Return, for each grade, the VRAM that a node with that grade cannot take."""
+    typical = pool.typical.memory_bytes or 0
+    sizes = {number: share * pool.large_bytes for number, share in enumerate(_SHARES_OF_LARGE_SESSION, 1)}
+    if closes:
+        return {number: size for number, size in sizes.items() if size * _ALIKE > typical} | {CLOSED: typical}
+    return {number: size for number, size in sizes.items() if size >= _ALIKE * pool.small_bytes}
+
+
+def _vram_shortage(gpus: Sequence[ProjectedGpu], size: float, most_fill: float) -> Why | None:
+    for gpu in gpus:
+        if (fill := gpu.fill_ratio or 0) > _NEARLY_EMPTY and fill + size / (
+            gpu.usable_bytes or 1
+        ) > most_fill:
+            text = f"GPU {gpu.number} is {percent(fill)} full, too full for a session of {format_bytes(size)}"
+            return Why(text, "vram")
+    return None
+
+
+def _encoder_shortage(gpus: Sequence[ProjectedGpu], typical: GpuDemand, most_load: float) -> Why | None:
+    for gpu in gpus:
         if typical.encoder_ratio and gpu.encoder_ratio > max(
-            most_encoder, typical.encoder_ratio + _NEARLY_EMPTY
+            most_load - typical.encoder_ratio, _NEARLY_EMPTY
         ):
-            load = percent(gpu.encoder_ratio)
-            yield Why(f"a typical session would load the encoder of GPU {gpu.number} to {load}", "encoder")
+            busy, takes = percent(gpu.encoder_ratio), percent(typical.encoder_ratio)
+            return Why(
+                f"the encoder of GPU {gpu.number} is {busy} busy, and a session takes {takes}", "encoder"
+            )
+    return None
 
 
 def _nvenc_shortage(view: NodeView, starting: int, typical: GpuDemand) -> Why | None:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from gputop.model.fleet import NodeView
 from gputop.model.k8s.objects import Pod
@@ -11,6 +11,8 @@ from gputop.model.settings import PlacementSettings
 from gputop.model.snapshot import Gpu
 from gputop.plan.enforce import owner_of
 from gputop.plan.gpu_allocation import GpuDemand, pod_of
+
+_Number = TypeVar("_Number", int, float)
 
 REMEMBERED_SECONDS = 4 * 86400
 """How long a size outlasts its last session: over a long weekend, for the first logins after it."""
@@ -62,14 +64,33 @@ def _sessions_on(gpu: Gpu, view: NodeView) -> Iterator[tuple[str, GpuDemand]]:
             )
 
 
-def _quantile(demands: Sequence[GpuDemand], share: float) -> GpuDemand:
+class Sizes(NamedTuple):
+    """The sessions of a workload or of a pool."""
+
+    typical: GpuDemand
+    """The median VRAM, and the upper quartile of the encoder, since not all sessions stream."""
+    small_bytes: float
+    large_bytes: float
+
+    @classmethod
+    def alike(cls, demand: GpuDemand) -> "Sizes":
+        return cls(demand, demand.memory_bytes or 0, demand.memory_bytes or 0)
+
+
+def _quantile(values: Iterable[_Number], share: float) -> _Number:
     """Round down to a measured value, so that a single hog among a few sessions does not set it."""
-    rank = int(share * (len(demands) - 1))
-    return GpuDemand(
-        memory_bytes=sorted(each.memory_bytes or 0 for each in demands)[rank],
-        encoder_ratio=sorted(each.encoder_ratio for each in demands)[rank],
-        encoder_sessions=sorted(each.encoder_sessions for each in demands)[rank],
+    ordered = sorted(values)
+    return ordered[int(share * (len(ordered) - 1))]
+
+
+def _sizes_of(demands: Sequence[GpuDemand], large_quantile: float) -> Sizes:
+    vram = [each.memory_bytes or 0 for each in demands]
+    typical = GpuDemand(
+        memory_bytes=_quantile(vram, 0.5),
+        encoder_ratio=_quantile((each.encoder_ratio for each in demands), 0.75),
+        encoder_sessions=_quantile((each.encoder_sessions for each in demands), 0.75),
     )
+    return Sizes(typical, _quantile(vram, 0.1), _quantile(vram, max(large_quantile, 0.5)))
 
 
 class SessionSizes:
@@ -77,7 +98,7 @@ class SessionSizes:
 
     def __init__(self, settings: PlacementSettings) -> None:
         self._settings = settings
-        self._sizes: dict[Hashable, tuple[GpuDemand, float]] = {}
+        self._sizes: dict[Hashable, tuple[Sizes, float]] = {}
         """Each with the time of its measurement, oldest first."""
 
     def update(self, samples: Iterable[Sample], now: float) -> None:
@@ -92,17 +113,16 @@ class SessionSizes:
             if key not in groups and now - entry[1] < REMEMBERED_SECONDS
         }
         for key, demands in groups.items():
-            share = self._settings.session_quantile if key[0] == "pool" else 0.5
-            self._sizes[key] = _quantile(demands, share), now
+            self._sizes[key] = _sizes_of(demands, self._settings.large_session_quantile), now
 
-    def typical(self, view: NodeView) -> GpuDemand | None:
-        """Return the session that the node should have room for, or None if none has been measured."""
+    def of_pool(self, view: NodeView) -> Sizes | None:
+        """Return the sessions that the node should have room for, or None if none has been measured."""
         found = self._sizes.get(("pool", pool_key(view)))
         if (vram := self._settings.session_vram) is not None:
-            return (found[0] if found else GpuDemand())._replace(memory_bytes=vram)
+            return Sizes.alike((found[0].typical if found else GpuDemand())._replace(memory_bytes=vram))
         return found[0] if found else None
 
     def usual(self, pod: Pod) -> GpuDemand | None:
-        """Return the median of the pod's workload, or None if it has not been measured."""
+        """Return a typical session of the pod's workload, or None if it has not been measured."""
         found = self._sizes.get(("workload", owner_of(pod)))
-        return found[0] if found else None
+        return found[0].typical if found else None

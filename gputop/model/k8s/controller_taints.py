@@ -21,7 +21,6 @@ class TaintOwner(NamedTuple):
 
 
 _BY_KEY = {
-    GUARD_TAINT: TaintOwner("gputop's guard", "held"),
     "karpenter.sh/unregistered": TaintOwner(KARPENTER, "starting"),
     "karpenter.sh/not-ready": TaintOwner(KARPENTER, "starting"),
     "karpenter.sh/disrupted": TaintOwner(KARPENTER, "leaving"),
@@ -43,6 +42,7 @@ _BY_KEY = {
 # The first match wins.
 _BY_PREFIX = {
     STEERING_TAINT: TaintOwner("gputop", "held"),
+    GUARD_TAINT: TaintOwner("gputop's guard", "held"),
     "startup-taint.cluster-autoscaler.kubernetes.io/": TaintOwner("a start-up agent", "starting"),
     "ignore-taint.cluster-autoscaler.kubernetes.io/": TaintOwner("a start-up agent", "starting"),
     "status-taint.cluster-autoscaler.kubernetes.io/": TaintOwner("a controller", "held"),

@@ -12,7 +12,7 @@ from gputop.model.k8s.selector import Requirement, Selector
 STEERING_TAINT = "status-taint.cluster-autoscaler.kubernetes.io/gputop"
 """The key, or the start of the keys, of rebalance's taints. Autoscalers do not copy this prefix."""
 GUARD_TAINT = "status-taint.cluster-autoscaler.kubernetes.io/no-room.gputop"
-"""The key of the guard's taint. It must not start like the other, or a rebalance would sweep it away."""
+"""The start of the keys of the guard's taints. Were it like the other, a rebalance would sweep them away."""
 
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
@@ -37,13 +37,13 @@ class Taint(Wire, frozen=True):
         return cls(STEERING_TAINT + suffix, f"{run}.{expires:.0f}", "PreferNoSchedule")
 
     @classmethod
-    def guarding(cls, cause: str, expires: float, effect: str) -> "Taint":
-        """Build the guard's taint. Its value holds what the node is short of, and the expiry time."""
-        return cls(GUARD_TAINT, f"{cause}.{expires:.0f}", effect)
+    def guarding(cls, cause: str, expires: float, effect: str, suffix: str = "") -> "Taint":
+        """Build a taint of the guard. Its value holds what the node is short of, and the expiry time."""
+        return cls(GUARD_TAINT + suffix, f"{cause}.{expires:.0f}", effect)
 
     @property
     def is_guards(self) -> bool:
-        return self.key == GUARD_TAINT
+        return self.key.startswith(GUARD_TAINT)
 
     @property
     def is_steering(self) -> bool:
