@@ -10,6 +10,7 @@ from gputop.actions.find_objects import find_nodes
 from gputop.actions.registry import Request
 from gputop.feeds.monitor import Monitor
 from gputop.model.base import Record
+from gputop.model.k8s.cordon import guard_fault
 from gputop.model.k8s.objects import Node
 from gputop.model.severity import Severity
 from gputop.plan.cordon import cordon_step, cordon_warnings, uncordon_step, uncordon_warnings
@@ -21,6 +22,7 @@ from gputop.util.text import name_list, plural
 
 READINGS_WAIT_SECONDS = 10
 """How long an uncordon waits for the first readings, which tell whether a GPU is still lost."""
+_TAKES_OVER = Why("stays unschedulable; the guard, which cordoned it, will leave it alone", "requested")
 
 
 class CordonOptions(Record, frozen=True, kw_only=True):
@@ -60,7 +62,10 @@ class Cordon(Action[CordonOptions | UncordonOptions]):
             self._nodes = await find_nodes(self.api, self._names, self._selector)
         options, nodes = self.options, self._nodes
         if isinstance(options, CordonOptions):
-            steps = tuple(map(cordon_step, nodes))
+            steps = tuple(
+                Step("cordon", node, _TAKES_OVER) if guard_fault(node) else cordon_step(node)
+                for node in nodes
+            )
             return Plan("cordon", options, steps, tuple(cordon_warnings(nodes, self.monitor.ref)))
         warnings = await self._await_readings() if any(node.spec.unschedulable for node in nodes) else []
         fleet, is_wanted = self.monitor.fleet(), options.force or not self._selector

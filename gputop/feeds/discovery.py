@@ -64,11 +64,11 @@ def _sources(pods: Iterable[Pod]) -> dict[str, Pod]:
 
 
 def _tells_of_gpus(snapshot: NodeSnapshot) -> bool:
-    """Whether an exporter reads a GPU or has seen one fail. dcgm-exporter would hide such a fault."""
-    has_worked = any(source.name == "nvml" and source.last_success for source in snapshot.sources)
-    is_lost = any(not gpu.up and gpu.error not in ACCESS_ERRORS for gpu in snapshot.gpus)
-    is_down = has_worked and not any(source.name == "nvml" and source.up for source in snapshot.sources)
-    return is_lost or is_down or any(gpu.up and not gpu.silent for gpu in snapshot.gpus)
+    """Whether a snapshot has a reading of a GPU, or shows one to be lost, which dcgm-exporter would hide."""
+    has_driver = any(source.name == "nvml" and source.up for source in snapshot.sources)
+    return any(
+        not gpu.silent if gpu.up else has_driver and gpu.error not in ACCESS_ERRORS for gpu in snapshot.gpus
+    )
 
 
 class DiscoveryFeed(Feed):
@@ -191,7 +191,12 @@ class DiscoveryFeed(Feed):
                 failed_at[kind] = store.clock.monotonic()
                 errors.append(f"{kind}: {error}")
             else:
+                reading = store.readings.get(name)
+                if not (reading and _tells_of_gpus(reading.snapshot)):
+                    self._report_dead_driver(name, store)
                 return
+        if self._report_dead_driver(name, store):
+            return
         if name == self._local_node:
             await self._local.refresh(store)
             if self._local.error is None:
@@ -199,6 +204,19 @@ class DiscoveryFeed(Feed):
             errors.append(str(self._local.error))
         failed_at.clear()
         store.fail(name, errors[0])
+
+    def _report_dead_driver(self, name: str, store: ReadingStore) -> bool:
+        """No other source reads a GPU either, so use the exporter's snapshot if its driver once worked."""
+        snapshot = self.passed_over.get(name)
+        if snapshot is None or not any(
+            each.name == "nvml" and each.last_success for each in snapshot.sources
+        ):
+            return False
+        store_snapshot(
+            replace(self.passed_over.pop(name), node=name), store, 2.5 * self._scheduler.round_seconds(name)
+        )
+        self._failed_at[name].clear()
+        return True
 
     async def _read_pod(self, name: str, kind: str, pod: Pod, store: ReadingStore, *, last: bool) -> None:
         expiry = 2.5 * self._scheduler.round_seconds(name)

@@ -1,5 +1,6 @@
 """The performer that acts: its state is on the guard's Lease, and the actions' executor runs its plans."""
 
+import asyncio
 from collections.abc import Callable, Mapping
 
 from gputop.actions.context import ActionContext, Timeouts
@@ -48,8 +49,10 @@ class Acting:
         context = ActionContext(self._monitor, timeouts=self._timeouts)
         context.user = self._user
         result = await execute_plan(context, plan, self._report)
-        if not result.cancelled:
-            await self._await_watch(result)
+        # The executor does not report a cancellation that comes during its last read.
+        if result.cancelled or ((task := asyncio.current_task()) and task.cancelling()):
+            return result._replace(cancelled=True)
+        await self._await_watch(result)
         return result
 
     def _report(self, progress: Progress) -> None:

@@ -209,7 +209,8 @@ class Guard:
     def _runner(self, rule: Rule) -> RuleRunner:
         acts = rule.is_notice or self.modes[rule.policy] == "act"
         performer = self._acting if acts and self._acting else self._pretending
-        return RuleRunner(rule, performer, self.journal, self._look, self._clock, InputReader(self._context))
+        reader = InputReader(self._context, acts=performer.is_real)
+        return RuleRunner(rule, performer, self.journal, self._look, self._clock, reader)
 
     async def _repeat(self, runner: RuleRunner) -> NoReturn:
         rule = runner.rule

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from gputop.actions.context import ActionContext
 from gputop.actions.plan_inputs import read_plan_inputs
 from gputop.actions.procedures.enforce import read_history
+from gputop.actions.rbac import AccessReviewer, workload_permissions
 from gputop.actions.suspend_inputs import SurroundingsReader
 from gputop.guard.policies.situation import Inputs, Needs
 from gputop.kube.controllers import OwnerChains
@@ -24,7 +25,8 @@ _NAMESPACES_VALID_SECONDS = 30
 class InputReader:
     """The inputs of one rule."""
 
-    def __init__(self, context: ActionContext) -> None:
+    def __init__(self, context: ActionContext, *, acts: bool) -> None:
+        self._acts = acts
         self.inputs = Inputs(workloads={})
         self._context = context
         self._read = Needs()
@@ -71,7 +73,7 @@ class InputReader:
 
     async def _workloads(self, pods: Sequence[Pod]) -> dict[str, Surroundings | Why]:
         api = self._context.api
-        chains, reader = OwnerChains(api), SurroundingsReader(api)
+        chains, reader, access = OwnerChains(api), SurroundingsReader(api), AccessReviewer(api)
         by_workload: dict[str, Surroundings] = {}
         found: dict[str, Surroundings | Why] = {}
         for pod in pods:
@@ -79,6 +81,9 @@ class InputReader:
                 chain = await chains.above(pod)
                 if why := obstacle(pod, chain, self._context.monitor.ref):
                     found[pod.uid] = why
+                    continue
+                if self._acts and (missing := await access.missing(workload_permissions(chain[-1:]))):
+                    found[pod.uid] = Why(f"needs the RBAC permission to {missing[0]}", "forbidden")
                     continue
                 if chain[-1].uid not in by_workload:
                     by_workload[chain[-1].uid] = await reader.read(chain[-1])

@@ -110,7 +110,8 @@ class RuleRunner:
         steps = [step for step in plan.todo if step.operation != "stop"]
         if refusal := await self._admit(plan, situation):
             held = (step._replace(why=Why(f"{step.why}, but {refusal}", refusal.code)) for step in steps)
-            return [] if self.rule.is_notice else [self._decision(step, "held", now) for step in held]
+            outcome = outcome_of_skipping(refusal.code, is_real=performer.is_real)
+            return [] if self.rule.is_notice else [self._decision(step, outcome, now) for step in held]
 
         result = await performer.run(plan)
         ended = self._look(performer).fleet

@@ -16,7 +16,14 @@ from gputop.kube.read_back import DEFAULT_RETRY, Retry, UnknownOutcomeError
 from gputop.model.fleet_events import ACTION_REPORTER, GUARD_REPORTER, node_of
 from gputop.model.inventory import driver_changing
 from gputop.model.k8s.controllers import KINDS, Controller
-from gputop.model.k8s.cordon import CORDON_ANNOTATION, CORDON_MANAGER, GUARD_RUN, CordonRecord, cordon_record
+from gputop.model.k8s.cordon import (
+    CORDON_ANNOTATION,
+    CORDON_MANAGER,
+    GUARD_RUN,
+    CordonRecord,
+    cordon_record,
+    guard_fault,
+)
 from gputop.model.k8s.objects import KubeObject, Node, Pod
 from gputop.model.k8s.scheduling import Taint
 from gputop.util.clock import SYSTEM_CLOCK, Clock
@@ -85,7 +92,7 @@ async def set_cordon(
     uncordoning, has been cordoned again or begun to change its driver.
 
     A drain that finds another drain's cordon puts its own id into the record, so that the other cannot undo
-    the cordon.
+    the cordon. Any cordon takes the guard's over.
     """
     joining = False
 
@@ -101,6 +108,8 @@ async def set_cordon(
                 raise NodeChangedError(node, "has begun a driver upgrade or a MIG change")
             return _annotation_patch(record) | {"spec": {"unschedulable": True}}
         found = cordon_record(node)
+        if not record.drain and guard_fault(node):
+            return _annotation_patch(record)
         if record.drain in ("", GUARD_RUN) or found is None or found.drain in ("", record.drain):
             return None
         joining = True

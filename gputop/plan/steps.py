@@ -87,6 +87,8 @@ class Plan(NamedTuple):
     caps: Caps = NO_CAPS
     scope: frozenset[str] = frozenset()
     """The nodes that a rebalance with --sources reports on. Empty for the whole fleet."""
+    closed: frozenset[str] = frozenset()
+    """The nodes that a rebalance must move no pod to."""
     work: object = None
     """For an apply or a roll, what its procedure needs besides the steps."""
 

@@ -9,6 +9,8 @@ import pytest
 from gputop.cli.connect import build_monitor
 from gputop.cli.options import Options
 from gputop.feeds import discovery
+from gputop.guard.policies.fault_signs import gpu_faults, is_driver_down
+from gputop.model.settings import Settings
 from gputop.model.snapshot import NO_ANSWER_YET, NodeSnapshot, SourceState
 from gputop.util.units import MIB
 from tests.advice.objects import Doctor
@@ -128,6 +130,38 @@ def test_doctor_reports_an_exporter_without_the_driver_although_dcgm_exporter_st
         finding = Doctor("--kubeconfig", api_server.kubeconfig).only("nvml")
     assert finding.startswith("error: node a: The exporter cannot read the driver.")
     assert finding.endswith("gputop install -n monitoring --set node.runtimeClassName=nvidia")
+
+
+async def test_dcgm_exporter_hides_neither_a_lost_gpu_nor_a_driver_that_both_have_lost(
+    api_server, netns, tmp_path
+):
+    with ExitStack() as stack:
+        node = busy_node(stack, api_server, tmp_path, "a")
+        node.start(host="192.0.2.10", port=9450)
+        pages = [dcgm_page(node)]
+        stack.enter_context(serve(lambda _: pages[-1], "192.0.2.11", 9400))
+        announce(api_server, "a", OPERATOR, 11)
+        announce(api_server, "a", GPUTOP, 10)
+        async with build_monitor(Options(kubeconfig=str(api_server.kubeconfig))) as monitor:
+
+            def shown():
+                """Return the feed, whether each GPU is up, and whether NVML is."""
+                view = monitor.fleet().by_name.get("a")
+                if view and view.snapshot:
+                    nvml = [source.up for source in view.snapshot.sources if source.name == "nvml"]
+                    return view.feed, [gpu.up for gpu in view.gpus], nvml
+                return None
+
+            await eventually(lambda: shown() == ("exporter", [True], [True]))
+            pages.append((503, {}, b""))
+            node.apply(state="unloaded")
+            await eventually(lambda: shown() == ("exporter", [False], [False]))
+            view = monitor.fleet().by_name["a"]
+            assert (is_driver_down(view), list(gpu_faults(view, Settings(), 0))) == (True, [])
+            pages.append(pages[0])
+            node.cards[0].lost = True
+            node.apply()
+            await eventually(lambda: shown() == ("exporter", [False], [True]))
 
 
 def test_doctor_waits_for_an_exporter_whose_driver_has_yet_to_answer(api_server):

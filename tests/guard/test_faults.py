@@ -2,7 +2,7 @@ import pytest
 from msgspec.structs import replace
 
 from gputop.guard.policies.state import STATE_ANNOTATION, read_state, state_annotations
-from gputop.model.feed_capabilities import EXPORTER_IN_PROMETHEUS
+from gputop.model.feed_capabilities import DCGM, EXPORTER_IN_PROMETHEUS
 from gputop.model.k8s.objects import NodeInfo
 from gputop.model.readings import Xid
 from gputop.model.snapshot import SourceState
@@ -16,7 +16,14 @@ STREAM = {"streaming": True, "encoder_fps": 60, "quiet_seconds": 0}
 
 def driver_down(view, last_success=NOW):
     sources = (SourceState(name="nvml", up=False, last_success=last_success),)
-    return replace(view, snapshot=replace(view.snapshot, gpus=(), sources=sources))
+    gpus = tuple(replace(gpu, up=False, error="no source reports it any more") for gpu in view.gpus)
+    return replace(view, snapshot=replace(view.snapshot, gpus=gpus, sources=sources))
+
+
+def unready(since):
+    return {
+        "conditions": [{"type": "Ready", "status": "False", "lastTransitionTime": f"2027-01-15T{since}:00Z"}]
+    }
 
 
 def rebooted(view):
@@ -49,7 +56,9 @@ async def test_a_fault_cordons_at_once_and_then_evicts_that_gpus_pods_and_the_ot
     "view",
     [
         node("n", [pod("a", **STREAM)], gpu=xid(48)),
+        node("n", [pod("a", streaming=True, encoder_utilization_ratio=0.2)], gpu=xid(48)),
         node("n", [pod("a")], gpu=xid(79, None)),
+        node("n", [pod("a", status=unready("07:00"), utilization_ratio=0.9)], gpu=xid(79, None)),
         node("n", [pod("a")], gpu={"up": False, "error": SILENT}),
         node("n", [pod("a")], gpu={"up": False}, declared_capabilities=EXPORTER_IN_PROMETHEUS),
         driver_down(node("n", [pod("a")])),
@@ -57,30 +66,19 @@ async def test_a_fault_cordons_at_once_and_then_evicts_that_gpus_pods_and_the_ot
         node("n", [pod("a", owner=None)], gpu=LOST),
         node("n", [pod("a", owner="DaemonSet")], gpu=LOST),
     ],
-    ids=[
-        "frames",
-        "undated",
-        "no access",
-        "cause unknown",
-        "exporter's NVML",
-        "opt-out",
-        "bare",
-        "DaemonSet",
-    ],
 )
 async def test_a_pod_that_may_be_working_or_that_must_not_move_outlasts_the_cordon(view):
     assert await Rehearsal("faults").sees(view, seconds=100) == ["cordon node/n"]
 
 
-async def test_a_dead_driver_costs_the_pods_that_have_failed_and_all_once_the_plugin_agrees():
-    tenants = [pod("works"), pod("broken", status={"conditions": []})]
-    guard = Rehearsal("faults")
-    assert await guard.sees(driver_down(node("n", tenants)), seconds=28) == []
-    assert await guard.sees(driver_down(node("n", tenants)), seconds=30) == [
-        "cordon node/n",
-        "evict ns/broken",
-    ]
-    assert await guard.sees(driver_down(node("n", tenants, allocatable={GPU: 0}))) == ["evict ns/works"]
+async def test_a_dead_driver_costs_the_pods_that_have_failed_and_all_once_the_plugin_has_long_agreed():
+    tenants = [pod("works"), pod("broken", status=unready("07:00")), pod("starting", status=unready("08:00"))]
+    guard, down = Rehearsal("faults"), driver_down(node("n", tenants))
+    assert await guard.sees(down, seconds=28) == []
+    assert await guard.sees(down, seconds=30) == ["cordon node/n", "evict ns/broken"]
+    withdrawn = driver_down(node("n", tenants, allocatable={GPU: 0}))
+    assert await guard.sees(withdrawn, seconds=110) == []
+    assert await guard.sees(withdrawn, seconds=20) == ["evict ns/works", "evict ns/starting"]
 
 
 @pytest.mark.parametrize(
@@ -148,13 +146,31 @@ async def test_an_xid_is_over_only_after_a_reset(after, done):
 
 
 @pytest.mark.parametrize("cordoned_by_hand", [False, True])
-async def test_an_uncordon_overrules_it_until_there_is_another_fault(cordoned_by_hand):
+@pytest.mark.parametrize(
+    "another", [node("n", gpu=LOST), node("n", gpu=xid(95)), rebooted(node("n", gpu=xid(48)))]
+)
+async def test_an_uncordon_overrules_it_until_there_is_another_fault(cordoned_by_hand, another):
     guard = Rehearsal("faults")
     await guard.sees(node("n", gpu=xid(48), spec={"unschedulable": cordoned_by_hand}), seconds=4)
     guard.pretending._cordons.clear()
     assert await guard.sees(node("n", [pod("a")], gpu=xid(48)), seconds=600, step=20) == []
     assert guard.reasons() == {"node/n": "overruled"}
-    assert await guard.sees(node("n", gpu=xid(48) | LOST)) == ["cordon node/n"]
+    assert await guard.sees(another) == ["cordon node/n"]
+
+
+async def test_a_feed_that_cannot_show_the_fault_does_not_show_a_recovery():
+    for facts in (LOST, {"recovery_action": "reset_gpu"}):
+        guard = Rehearsal("faults")
+        await guard.sees(node("n", gpu=facts))
+        assert await guard.sees(node("n", declared_capabilities=DCGM), seconds=400, step=20) == []
+
+
+async def test_an_xid_that_comes_after_the_cordon_needs_a_reset_too():
+    guard = Rehearsal("faults")
+    await guard.sees(node("n", gpu=LOST))
+    await guard.sees(node("n", gpu=xid(48)), seconds=4)
+    assert await guard.sees(node("n"), seconds=400, step=20) == []
+    assert await guard.sees(rebooted(node("n"))) == ["uncordon node/n"]
 
 
 async def test_it_decides_nothing_while_it_cannot_see_the_cluster():

@@ -173,4 +173,4 @@ def test_a_rebalance_does_not_rely_on_the_guards_taint_to_keep_a_replacement_off
     plan = rebalance(nodes)
     assert moved(plan) == [("hot0", "cool")]
     state = RebalanceState(nodes, PodDependencies(), Settings(), RebalanceOptions())
-    assert plan_steering(state, plan.moves[0]).taints == {"hot": 1}
+    assert plan_steering(state, plan.moves[0]).taints == {"hot": 2}

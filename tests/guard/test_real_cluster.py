@@ -94,26 +94,27 @@ async def test_the_breaker_and_the_caps_hold_across_two_replicas_and_a_restart(c
 
 
 async def test_people_overrule_it_by_an_uncordon_a_drain_or_a_pause(cluster):
-    add_nodes(cluster, "a", "b", "c")
+    add_nodes(cluster, "a", "b", "c", "d")
     with cards_of(cluster, NodeCards) as cards:
-        cards.by_node = dict.fromkeys("ab", LOST)
+        cards.by_node = dict.fromkeys("abd", LOST)
         async with guarding(
             cluster, cards, "faults", {"faults": {"max_cordoned": 1, "recovered_after": "1ms"}}
         ) as running:
-            await running.decides(2, action="cordon", outcome="done")
+            await running.decides(3, action="cordon", outcome="done")
             await asyncio.to_thread(cluster.kubectl, "uncordon", "a")
             await running.decides(subject="node/a", reason="overruled")
-            assert (await command(cluster, "drain", "b", "--yes")).returncode == 0
-            await running.decides(subject="node/b", reason="already_cordoned")
+            for action, name in (("drain", "b"), ("cordon", "d")):
+                assert (await command(cluster, action, name, "--yes")).returncode == 0
+                await running.decides(subject=f"node/{name}", reason="already_cordoned")
 
             pause = {"metadata": {"annotations": {"gputop.io/guard-paused": "by ann"}}}
             cluster.request("PATCH", GUARD_LEASE, pause)
             cards.by_node = {"a": LOST, "c": LOST}
             await running.decides(subject="node/c", reason="paused")
-            assert cordoned_nodes(cluster) == {"b"}
+            assert cordoned_nodes(cluster) == {"b", "d"}
             await command(cluster, "guard", "--resume")
             await running.decides(subject="node/c", outcome="done")
-    assert cordoned_nodes(cluster) == {"b", "c"}
+    assert cordoned_nodes(cluster) == {"b", "c", "d"}
 
 
 async def test_a_guard_that_has_lost_its_lease_evicts_nobody(cluster):
@@ -132,6 +133,21 @@ async def test_a_guard_that_has_lost_its_lease_evicts_nobody(cluster):
         async with guarding(cluster, cards, "faults", before_write=take_over) as running:
             await eventually(lambda: "Standing by: other leads." in running.said)
     assert (evictions, uids(cluster)) == ([], before)
+
+
+async def test_a_stop_during_the_last_read_of_a_run_still_stops_it(api_server, monkeypatch):
+    api_server.add_node("a")
+
+    async def stop_now(context):
+        running.task.cancel()
+        await asyncio.sleep(0.2)
+
+    monkeypatch.setattr("gputop.actions.executor.read_back_open_steps", stop_now)
+    with cards_of(api_server) as cards:
+        cards.facts = LOST
+        async with guarding(api_server, cards, "faults") as running:
+            await eventually(running.task.done)
+    assert not api_server.request("GET", GUARD_LEASE)["spec"]["holderIdentity"]
 
 
 async def test_a_disruption_budget_holds_a_pod_on_a_lost_gpu_and_the_policy_counts_as_stuck(cluster):
@@ -217,7 +233,7 @@ async def test_a_namespace_that_opted_in_has_its_idle_workloads_warned_and_suspe
         ("suspend", "default/deployment")
     ]
     assert [(reason, name[:3]) for reason, name in warnings(cluster)] == [("IdleReclaimPending", "n-0")]
-    assert "PDB keep" in running.has(outcome="held")[0].message
+    assert "PDB keep" in running.has(reason="not_reclaimable")[0].message
     assert events(cluster) == [("Suspended", "n-0")]
 
 

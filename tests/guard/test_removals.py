@@ -3,10 +3,15 @@
 import pytest
 from msgspec.structs import replace
 
+from gputop.guard.policies import idle
+from gputop.guard.policies.observations import Observations
+from gputop.guard.policies.situation import Situation
+from gputop.guard.policies.state import GuardState
 from gputop.model.feed_capabilities import DCGM
+from gputop.model.settings import Settings
 from gputop.util.units import MIB
 from tests.guard.rehearsal import JUST_NOW, Rehearsal
-from tests.plan.fleets import as_pod, node, pod, pods
+from tests.plan.fleets import NOW, as_pod, fleet, node, pod, pods
 
 BUDGET = {"memory_budget_bytes": 1000 * MIB, "budget_kind": "explicit"}
 FULL = {"nearly_full_seconds": 61}
@@ -99,14 +104,14 @@ async def test_a_pod_that_was_used_after_its_warning_gets_a_new_one():
 
 
 async def test_each_waiting_pod_that_would_fit_reclaims_one_idle_pod_the_longest_idle_first():
-    idle = node(
+    taken = node(
         "n", [notebook(name, quiet, when="needed") for name, quiet in (("a", 7000), ("b", 9000))], replicas=2
     )
     elsewhere = as_pod(pod("picky", status=UNSCHEDULABLE, spec={"nodeSelector": {"pool": "other"}}))
     guard = Rehearsal("idle")
-    assert await guard.sees(idle, unbound=(elsewhere,)) == []
+    assert await guard.sees(taken, unbound=(elsewhere,)) == []
     waiting = (elsewhere, as_pod(pod("new", status=UNSCHEDULABLE)))
-    assert await guard.sees(idle, unbound=waiting, seconds=1500, step=20) == ["warn ns/b", "suspend ns/b"]
+    assert await guard.sees(taken, unbound=waiting, seconds=1500, step=20) == ["warn ns/b", "suspend ns/b"]
 
 
 @pytest.mark.parametrize(
@@ -119,9 +124,9 @@ async def test_each_waiting_pod_that_would_fit_reclaims_one_idle_pod_the_longest
         (notebook("a", 9999, after=" Never"), None),
         (notebook("a", 9999, streaming=None), None),
         (notebook("a", None), None),
-        (notebook("a", 9999, marks={"gputop.io/do-not-move": "true"}), "blocked"),
-        (notebook("a", 9999, owner=None), "blocked"),
-        (notebook("a", 9999, spec={"volumes": [{"name": "work", "emptyDir": {}}]}), "blocked"),
+        (notebook("a", 9999, marks={"gputop.io/do-not-move": "true"}), "not_reclaimable"),
+        (notebook("a", 9999, owner=None), "not_reclaimable"),
+        (notebook("a", 9999, spec={"volumes": [{"name": "work", "emptyDir": {}}]}), "not_reclaimable"),
     ],
 )
 async def test_a_doubtful_opt_in_or_idleness_reclaims_nothing(tenant, reason):
@@ -154,3 +159,15 @@ async def test_it_says_what_a_feed_cannot_support(policy, text):
     guard = Rehearsal(policy)
     await guard.sees(node("n", [pod("a", None)], declared_capabilities=DCGM))
     assert any(line.startswith(policy) and text in line for line in guard.said), guard.said
+
+
+def test_idle_pods_that_cannot_be_suspended_do_not_keep_the_others_from_being_looked_at():
+    view = node("n", [notebook(f"p{number}", 9999) for number in range(120)])
+    seen, looked_at = Observations(Settings()), set()
+    for minute in range(3):
+        moment = replace(fleet(view), now=NOW + 60 * minute)
+        seen.update(moment)
+        looked_at |= {
+            pod.name for pod in idle.needs(Situation(moment, Settings(), seen, GuardState())).suspendable
+        }
+    assert len(looked_at) == 120

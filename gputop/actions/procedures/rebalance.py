@@ -81,6 +81,7 @@ class _Rebalance:
             self._options,
             expected=expected_demands(self._done),
             only={move.pod.uid for move in remaining},
+            closed=self._plan.closed,
         )
 
     async def _wait_for_next_move(self, remaining: Sequence[Move]) -> _NextMove | None:

@@ -2,6 +2,9 @@
 
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
+from gputop.guard.policies.fault_signs import Fault
 from gputop.guard.policies.nodes import why_hands_off
 from gputop.guard.policies.observations import NodeObservation
 from gputop.guard.policies.situation import GuardOptions, Situation, no_change
@@ -32,7 +35,7 @@ def _plan_cordon(view: NodeView, node: Node, seen: NodeObservation, situation: S
         text = f"{first.text}, but someone else has cordoned the node, and its pods are left to them"
         return no_change("cordon", node, text, "already_cordoned")
     was_cordoned = entry is not None and entry.stage in ("made", "by_another")
-    if entry and was_cordoned and {fault.key for fault in seen.faults} <= set(entry.faults):
+    if entry and was_cordoned and set(seen.fault_keys) <= set(entry.faults):
         return no_change("cordon", node, f"{first.text}, but someone has uncordoned the node", "overruled")
 
     with_xid = {fault.uuid for fault in seen.faults if fault.kind == "xid"}
@@ -40,7 +43,7 @@ def _plan_cordon(view: NodeView, node: Node, seen: NodeObservation, situation: S
         kind=first.kind,
         gpus=max(len(view.gpus), view.inventory.cards or 0),
         boot_id=node.status.node_info.boot_id,
-        xid_gpus={gpu.uuid: gpu.energy_joules for gpu in view.gpus if gpu.uuid in with_xid and gpu.up},
+        xid_gpus={gpu.uuid: gpu.energy_joules for gpu in view.gpus if gpu.uuid in with_xid},
     )
     step = Step("cordon", node, Why(first.text, first.kind))
     return Plan("cordon", GuardOptions(reason=first.text, fault=record), (step,))
@@ -65,12 +68,24 @@ def _why_still_cordoned(view: NodeView, node: Node, record: FaultRecord, situati
         return Why(f"only {len(view.gpus)} of its {record.gpus} GPUs are back", "cordoned")
     if seen.lasted("healthy") < situation.settings.guard.faults.recovered_after:
         return Why("its GPUs have not worked for long enough yet", "cordoned")
-    if not _was_reset(view, node, record):
+    # The faults that came after the cordon count too.
+    faults = [(record.kind, ""), *(Fault.kind_and_uuid(key) for key in (entry.faults if entry else ()))]
+    if not all(_would_show(kind, view) for kind, _ in faults):
+        return Why("its present feed would not show the fault", "cordoned")
+    later_xids = {uuid: None for kind, uuid in faults if kind == "xid" and uuid}
+    if not _was_reset(view, node, replace(record, xid_gpus=later_xids | record.xid_gpus)):
         text = "its XID is no longer reported, but no reset was seen. Reset the GPU, and uncordon the node"
         return Why(text, "needs_reset")
     if entry and entry.times > 1:
         return Why("it has failed again within a day, so only a person may uncordon it", "repeated_fault")
     return None
+
+
+def _would_show(kind: str, view: NodeView) -> bool:
+    """A node whose exporter has died is read from dcgm-exporter, which shows less."""
+    if kind == "recovery":
+        return all(gpu.recovery_action is not None for gpu in view.gpus)
+    return kind == "xid" or view.capabilities.measures_pods
 
 
 def _was_reset(view: NodeView, node: Node, record: FaultRecord) -> bool:

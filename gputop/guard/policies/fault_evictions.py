@@ -17,6 +17,7 @@ from gputop.plan.pdb import PdbTracker
 from gputop.plan.steps import Plan, Step
 from gputop.plan.why import Why
 
+_UNREADY_SECONDS = 300
 _EVICTED = ("faulty_gpu", "idle_on_faulty_node")
 
 
@@ -80,12 +81,20 @@ def _verdict(pod: Pod, view: NodeView, faults: Sequence[Fault], situation: Situa
         if fault.is_certain and not not_idle_because(pod, fleet, situation.settings.thresholds.idle_after):
             return fault, Why(f"it is idle, and on its node {fault.text}", "idle_on_faulty_node")
         return fault, Why("its own GPU works, so it stays while it is in use", "still_running")
-    if any(gpu.up and use.streaming and use.encoder_fps for gpu, use in view.uses_of(pod)):
+    uses = [use for gpu, use in view.uses_of(pod) if gpu.up]
+    if any(use.streaming and (use.encoder_fps or use.encoder_utilization_ratio) for use in uses):
         return fault, Why(f"{fault.text}, but the pod's stream still has frames", "still_running")
-    has_failed = crash_loop(pod, fleet.now) or (pod.status.phase == "Running" and not pod.ready)
+    has_failed = _has_failed(pod, fleet.now) and not any(use.utilization_ratio for use in uses)
     if not (fault.is_certain or has_failed):
         return fault, Why(f"{fault.text}, but nothing confirms that the pod has failed", "still_running")
     return fault, Why(fault.text, "faulty_gpu")
+
+
+def _has_failed(pod: Pod, now: float) -> bool:
+    """Whether the pod crashes, or has been unready for longer than a start or a slow probe explains."""
+    ready = pod.condition("Ready")
+    since = ready.last_transition_time if ready and not pod.ready and pod.status.phase == "Running" else None
+    return bool(crash_loop(pod, now)) or (since is not None and now - since.timestamp() >= _UNREADY_SECONDS)
 
 
 def _faults_under(pod: Pod, view: NodeView, faults: Sequence[Fault]) -> list[Fault]:

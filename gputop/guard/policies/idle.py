@@ -1,5 +1,6 @@
 """The idle policy: warn an idle pod that has opted in, and later suspend its workload."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -18,7 +19,8 @@ from gputop.util.units import format_duration, parse_duration
 
 RECLAIM_AFTER = "gputop.io/reclaim-idle-after"
 RECLAIM_WHEN = "gputop.io/reclaim-idle-when"
-_MAX_AT_A_TIME = 50
+_PER_TURN = 50
+_TURN_SECONDS = 60
 
 
 class _Idle(NamedTuple):
@@ -35,7 +37,11 @@ def needs(situation: Situation) -> Needs:
     idle, _ = _opted_in(situation)
     waiting = WaitingPods(situation)
     wanted = [each.pod for each in idle if each.always or waiting.would_use(each.pod)]
-    return Needs(suspendable=wanted[:_MAX_AT_A_TIME], namespaces=has_quiet_pod)
+    warned = [pod for pod in wanted if pod.uid in situation.state.warned]
+    # The others take turns, or those that can never be suspended would keep the rest from being looked at.
+    others = [pod for pod in wanted if pod.uid not in situation.state.warned]
+    turn = int(situation.fleet.now / _TURN_SECONDS) % max(math.ceil(len(others) / _PER_TURN), 1)
+    return Needs(suspendable=warned + others[turn * _PER_TURN :][:_PER_TURN], namespaces=has_quiet_pod)
 
 
 def plan_reclaims(situation: Situation) -> Iterator[Plan]:
@@ -52,10 +58,11 @@ def plan_reclaims(situation: Situation) -> Iterator[Plan]:
         cause = f"after {format_duration(after)} of idleness, as {RECLAIM_AFTER} allows"
         plan = plan_suspension(pod, Why(text, "idle"), GuardOptions(cause=cause, idle_for=after), situation)
         if not plan.todo:
-            yield plan
+            # A tenant's pod that cannot be reclaimed is no reason to call the policy stuck.
+            yield no_change("suspend", pod, plan.steps[0].why, "not_reclaimable")
         elif stranger := next((other for other in plan.pods if not _has_same_terms(other, pod)), None):
             yield no_change(
-                "suspend", pod, f"{text}, but {stranger.name} has opted in differently", "blocked"
+                "suspend", pod, f"{text}, but {stranger.name} has opted in differently", "not_reclaimable"
             )
         else:
             planned.update(other.uid for other in plan.pods)

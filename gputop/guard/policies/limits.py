@@ -10,7 +10,7 @@ from collections.abc import Collection, Sequence
 from msgspec.structs import replace
 
 from gputop.guard.policies.nodes import has_opted_out, why_hands_off
-from gputop.guard.policies.situation import Situation
+from gputop.guard.policies.situation import LEAVING_SECONDS, Situation
 from gputop.guard.policies.state import HOUR, CordonEntry, GuardState, Removal
 from gputop.model.guard import Policy
 from gputop.model.k8s.cordon import guard_fault
@@ -55,6 +55,11 @@ def admit(plan: Plan, policy: Policy, situation: Situation) -> tuple[Why | None,
     if not plan.pods:
         return None, state
     uids = {pod.uid for pod in plan.pods}
+    if any(
+        each.uid in uids and each.policy != policy and now - each.at < LEAVING_SECONDS
+        for each in state.removals
+    ):
+        return Why("another policy is removing the pod", "leaving"), state
     earlier = [each for each in state.removals if now - each.at < HOUR and each.uid not in uids]
     new = [
         Removal(at=round(now), policy=policy, uid=pod.uid, node=pod.spec.node_name, owner=owner_of(pod))
@@ -82,7 +87,7 @@ def _admit_cordon(node: Node, why: Why, situation: Situation) -> tuple[Why | Non
 
 def _fault_keys(node: str, situation: Situation) -> tuple[str, ...]:
     seen = situation.seen.nodes.get(node)
-    return tuple(sorted({fault.key for fault in seen.faults})) if seen else ()
+    return seen.fault_keys if seen else ()
 
 
 def _exceeded_cap(earlier: Sequence[Removal], new: Sequence[Removal], caps: HourlyCaps) -> str:
@@ -125,6 +130,8 @@ def _made(entry: CordonEntry) -> CordonEntry:
 def tidied(situation: Situation) -> GuardState:
     """Return the state without what has lapsed, and with what others have done to the faulty nodes."""
     state, now = situation.state, situation.fleet.now
+    if state.is_unreadable:
+        return state
     faulty = (name for name, seen in situation.seen.nodes.items() if seen.faults)
     entries = ((name, _entry_now(name, situation)) for name in sorted({*state.cordons, *faulty}))
     warning_lasts = situation.settings.guard.idle.warning + HOUR

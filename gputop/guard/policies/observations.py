@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass, field
 
-from gputop.guard.policies.fault_signs import Fault, driver_fault, gpu_faults, is_driver_down
+from gputop.guard.policies.fault_signs import Fault, gpu_faults, is_driver_down, offers_no_slice
 from gputop.guard.policies.nodes import is_fresh
 from gputop.guard.policies.room import CLOSED, Room, room_on
 from gputop.guard.policies.session_sizes import Sample, SessionSizes, samples_of
@@ -15,6 +15,7 @@ from gputop.render.notes import threshold_for
 
 _SIZES_SECONDS = 2
 """How often the session sizes are worked out anew."""
+_PLUGIN_RESTART_SECONDS = 120
 
 
 @dataclass
@@ -35,10 +36,15 @@ class NodeObservation:
     def lasted(self, condition: Hashable) -> float:
         """Return for how long every reading has shown the condition, or -1 if the last one does not.
 
-        The conditions are `healthy`, `driver_down`, `("encoder", UUID)` for saturation, and `("grade", N)`
-        for a grade of N or better, with the margin.
+        The conditions are `healthy`, `driver_down`, `no_slice`, `("encoder", UUID)` for saturation, and
+        `("grade", N)` for a grade of N or better, with the margin.
         """
         return self.read_at - self._since[condition] if condition in self._since else -1
+
+    @property
+    def fault_keys(self) -> tuple[str, ...]:
+        boot_id = self.view.node.status.node_info.boot_id if self.view.node else ""
+        return tuple(sorted({fault.key(boot_id) for fault in self.faults}))
 
     def judge(self, sizes: SessionSizes, settings: Settings, now: float, *, packed: bool) -> None:
         view = self.view
@@ -53,6 +59,7 @@ class NodeObservation:
         conditions: dict[Hashable, bool] = {
             "healthy": works and not self.faults,
             "driver_down": is_driver_down(view),
+            "no_slice": offers_no_slice(view),
             **{
                 ("grade", most): room is not None and room.grade_with_margin <= most for most in range(CLOSED)
             },
@@ -60,7 +67,8 @@ class NodeObservation:
         }
         self._since = {key: self._since.get(key, self.read_at) for key, holds in conditions.items() if holds}
         if self.lasted("driver_down") >= settings.guard.faults.driver_down_after:
-            self.faults += (driver_fault(view),)
+            is_confirmed = self.lasted("no_slice") >= _PLUGIN_RESTART_SECONDS
+            self.faults += (Fault("driver", "its driver has stopped answering", is_certain=is_confirmed),)
 
 
 class Observations:

@@ -53,7 +53,9 @@ def plan_moves(situation: Situation) -> Iterator[Plan]:
         step = move_step(move)._replace(
             why=Why(f"{cause} on {move.source.node}; {move.target} has room", cause.code)
         )
-        yield Plan("rebalance", options, (step,), scope=frozenset([move.source.node]))
+        yield Plan(
+            "rebalance", options, (step,), scope=frozenset([move.source.node]), closed=frozenset(closed)
+        )
         return
     reasons = {pod.uid: why for pod, why in plan.held}
     for view, why, pods in saturated:

@@ -17,7 +17,7 @@ from gputop.plan.steps import Operation, Plan, Step, Target
 from gputop.plan.suspend_warnings import Surroundings
 from gputop.plan.why import Why
 
-_LEAVING_SECONDS = 60
+LEAVING_SECONDS = 60
 """How long a pod that the guard has removed is left alone, although it may not show as Terminating yet."""
 _FLAG_HINT = re.compile(r" \(--[^)]*\)")
 
@@ -76,7 +76,7 @@ class Situation(NamedTuple):
 
     def is_leaving(self, pod: Pod) -> bool:
         return pod.terminating or any(
-            removal.uid == pod.uid and self.fleet.now - removal.at < _LEAVING_SECONDS
+            removal.uid == pod.uid and self.fleet.now - removal.at < LEAVING_SECONDS
             for removal in self.state.removals
         )
 

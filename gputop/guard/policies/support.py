@@ -18,6 +18,12 @@ def support_for(policy: Policy, situation: Situation) -> tuple[int, str]:
         for (works, text), count in verdicts.most_common()
         if text
     ]
+    unknown = sum(each == "unknown" for each in situation.seen.allocation_policies.values())
+    if policy == "placement" and unknown and not situation.settings.guard.placement.packed:
+        notes.append(
+            f"the device plugin's config cannot be read for {plural(unknown, 'node')}, so if its allocation "
+            "policy is packed, set guard.placement.packed"
+        )
     if unread := len(situation.fleet.nodes) - verdicts.total():
         notes.append(f"no current reading of {plural(unread, 'node')}")
     return sum(count for (works, _), count in verdicts.items() if works), "; ".join(notes)

@@ -31,6 +31,8 @@ def plan_suspension(pod: Pod, why: Why, options: GuardOptions, situation: Situat
     found = workloads[pod.uid]
     if isinstance(found, Why):
         return blocked(f"it {found}")
+    if all(other.uid != pod.uid for other in found.pods):
+        return no_change("suspend", pod, f"{why}, but it has just left its workload", "leaving")
     if text := next(_blockers(found, situation), ""):
         return blocked(text)
     asked = SuspendOptions(idle_for=options.idle_for)
@@ -46,6 +48,8 @@ def _blockers(found: Surroundings, situation: Situation) -> Iterator[str]:
     name = found.workload.full_name
     if found.gitops_owner:
         yield f"{found.gitops_owner} would start {name} again"
+    if found.scaled_objects is None:
+        yield "KEDA's ScaledObjects cannot be read"
     if found.scaled_objects:
         yield f"KEDA would start {name} again"
     if deleted_claims(found.workload, found.pods):

@@ -53,10 +53,7 @@ def plan_rebalance(
     `only` has the uids of the pods that may move, if not all may. No pod moves to a node in `closed`.
     """
     require_complete_view(fleet, "rebalance", readings=options.by == "load")
-    state = RebalanceState(fleet, related, settings, options, only=only)
-    for name in closed:
-        if name in state.levels:
-            state.close(name, "has no current reading, or is being changed")
+    state = RebalanceState(fleet, related, settings, options, only=only, closed=closed)
     if not state.levels:
         narrowed = f" matches {options.selector}" if options.selector else " was found"
         raise GputopError(f"No GPU node{narrowed}, so there is nothing to rebalance.")

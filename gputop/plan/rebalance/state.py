@@ -62,6 +62,7 @@ class RebalanceState:
         *,
         expected: Mapping[str, GpuDemand] | None = None,
         only: Collection[str] | None = None,
+        closed: Collection[str] = (),
     ) -> None:
         """`expected` is what each replacement pod will use, and `only` the pods that may move, by uid."""
         self.options = options
@@ -69,7 +70,7 @@ class RebalanceState:
         self.gauge = BySlices(settings) if options.by == "slices" else ByLoad(settings)
         self.placement = Placement(fleet, related)
         self.moves: list[Move] = []
-        self.closed: dict[str, str] = {}
+        self.closed = dict.fromkeys(closed, "has no current reading, or is being changed")
         """The nodes that are excluded as destinations, each with the reason."""
         self.levels: dict[str, list[GpuPressure]] = {}
         """The pressure of each GPU, for each node in the rebalance."""

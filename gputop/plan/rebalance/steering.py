@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from gputop.plan.eviction_outcomes import SCORED_NODES
 from gputop.plan.rebalance.state import Move, RebalanceState
-from gputop.plan.topology import count_prefer_no_schedule, tolerates
+from gputop.plan.topology import count_prefer_no_schedule
 
 TAINT_MULTIPLIER = 5
 """Other nodes get at least this many times as many PreferNoSchedule taints as the destination has.
@@ -38,12 +38,8 @@ def plan_steering(state: RebalanceState, move: Move) -> Steering:
         name: count_prefer_no_schedule(pod, placement.hosts[name].node)
         for name in {*feasible, move.source.node}
     }
-    for name in existing.keys() - {move.target}:
-        # The guard takes its taint off as soon as a node has room, as the source does after the eviction.
-        existing[name] -= sum(
-            taint.is_guards and taint.effect == "PreferNoSchedule" and not tolerates(pod, taint)
-            for taint in placement.hosts[name].node.spec.taints
-        )
-    wanted = max(TAINT_MULTIPLIER * existing[move.target], *existing.values(), 1)
+    # The guard may take its taints off the source after the eviction, so most of the source's must be ours.
+    passing = sum(taint.is_guards for taint in placement.hosts[move.source.node].node.spec.taints)
+    wanted = max(TAINT_MULTIPLIER * existing[move.target], *existing.values(), 3 * passing, 1)
     taints = {name: wanted - count for name, count in sorted(existing.items()) if name not in accepted}
     return Steering({name: count for name, count in taints.items() if count}, frozenset(accepted))
