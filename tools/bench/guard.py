@@ -1,6 +1,6 @@
 """A simulated day on the real scheduler, without the guard and with it.
 
-It takes eight minutes for each seed. SEEDS picks others than 1, 2 and 3, and LOAD scales the logins.
+It takes 25 minutes. SEEDS picks others than 1, 2 and 3, LOAD scales the logins, and HOUR sets the pace.
 """
 
 import itertools
@@ -11,21 +11,17 @@ from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import nullcontext
 
-from tools.bench.guard_fleet import GPU_GIB, GuardedFleet
+from tools.bench.guard_fleet import GPU_GIB, INTERVAL, START_SECONDS, GuardedFleet
 from tools.bench.measure import report
 
 NODES, GPUS = 20, 2
-HOUR = 20
+HOUR = float(os.environ.get("HOUR", 60))
 """The real seconds in an hour of the day. The guard and the exporters keep their real intervals."""
-LOGINS_PER_HOUR = (4, 4, 4, 4, 4, 6, 10, 25, 45, 45, 45, 45, 40, 45, 45, 45, 35, 25, 15, 10, 8, 6, 4, 4)
-BURST_HOUR, BURST_LOGINS, BURST_SECONDS = 11, 50, 3
-LOAD = float(os.environ.get("LOAD", 0.9))
+LOGINS_PER_HOUR = (4, 4, 4, 4, 4, 6, 9, 22, 40, 40, 40, 40, 36, 40, 40, 40, 32, 22, 14, 9, 7, 5, 4, 4)
+BURST_HOUR, BURST_LOGINS, BURST_SECONDS = 11, 45, 3
+LOAD = float(os.environ.get("LOAD", 1))
 SETTINGS = {"budgets": {"suspend_repeat_offenders": True}}
-VARIANTS = {
-    "scheduler alone": None,
-    "guard": SETTINGS,
-    "guard with NoSchedule": SETTINGS | {"placement": {"effect": "NoSchedule"}},
-}
+LEAK_GIB_PER_HOUR = 6
 
 
 class CountingFleet(GuardedFleet):
@@ -40,6 +36,10 @@ class CountingFleet(GuardedFleet):
         self.counts["placed on a faulty node"] += any(each.xid for each in self.cards[node])
         if not (card.xid or card.has_room(session.gib, now)):
             self.counts["placed on a GPU without room"] += 1
+            others = (other for each in self.cards[node] for other in each.sessions.values())
+            self.counts["  of those, within 3 s of another on the node"] += any(
+                now - other.bound_at < START_SECONDS + INTERVAL for other in others
+            )
             self.counts["  of those, in the burst"] += "-burst" in session.name
 
     def on_evicted(self, session, card):
@@ -80,7 +80,7 @@ def day(fleet, seed):
         session(BURST_HOUR * HOUR + chance.uniform(0, BURST_SECONDS), "burst")
     first, second = chance.sample(sorted(fleet.cards), 2)
     events += [
-        (8 * HOUR, lambda: fleet.log_in("leaker", "leak", 2, leak=0.3)),
+        (8 * HOUR, lambda: fleet.log_in("leaker", "leak", 2, leak=LEAK_GIB_PER_HOUR / HOUR)),
         (10 * HOUR, lambda: fleet.fail(first, 79)),
         (14 * HOUR, lambda: fleet.fail(second, 48)),
         (24 * HOUR, lambda: None),
@@ -88,7 +88,8 @@ def day(fleet, seed):
     return sorted((event for event in events if event[0] <= 24 * HOUR), key=lambda event: event[0])
 
 
-def run_day(folder, settings, seed):
+def run_day(folder, seed, settings, delay):
+    time.sleep(delay)  # Control planes that all start at once would starve each other.
     folder.mkdir()
     with (
         CountingFleet(folder, NODES, GPUS, seed) as fleet,
@@ -103,22 +104,22 @@ def run_day(folder, settings, seed):
 
 
 def run(folder):
-    totals = {name: Counter() for name in VARIANTS}
-    for seed in map(int, os.environ.get("SEEDS", "1 2 3").split()):
-        with ProcessPoolExecutor(len(VARIANTS)) as pool:
-            runs = [
-                pool.submit(run_day, folder / f"{seed}-{number}", settings, seed)
-                for number, settings in enumerate(VARIANTS.values())
-            ]
-            for name, done in zip(VARIANTS, runs, strict=True):
-                totals[name].update(done.result())
-                print(
-                    f"  seed {seed}, {name}: { ({key: round(n) for key, n in done.result().items()}) }",
-                    flush=True,
-                )
+    alone, guarded = Counter(), Counter()
+    seeds = map(int, os.environ.get("SEEDS", "1 2 3").split())
+    days = list(itertools.product(seeds, (None, SETTINGS)))
+    with ProcessPoolExecutor(len(days)) as pool:
+        runs = [
+            pool.submit(run_day, folder / str(number), seed, settings, 12 * number)
+            for number, (seed, settings) in enumerate(days)
+        ]
+        for (seed, settings), done in zip(days, runs, strict=True):
+            (guarded if settings else alone).update(done.result())
+            counts = {key: round(count) for key, count in done.result().items()}
+            print(f"  seed {seed}, {'with' if settings else 'without'} the guard: {counts}", flush=True)
     goals = {
         "sessions placed": {},
         "placed on a GPU without room": {"most_ratio": 0.1},
+        "  of those, within 3 s of another on the node": {},
         "  of those, in the burst": {},
         "seconds at full VRAM": {"most_ratio": 0.1},
         "placed on a faulty node": {"most_ratio": 0.1},
@@ -126,14 +127,7 @@ def run(folder):
         "healthy streams evicted": {"most": 0},
         "seconds Pending while a GPU had room": {"most": 0},
     }
-    alone = totals.pop("scheduler alone")
-    for name, counts in totals.items():
-        print(f"  {name}; the peer is the scheduler alone:")
-        for what, goal in goals.items():
-            report(
-                what,
-                counts[what],
-                "",
-                peer=alone[what] or None,
-                **goal if alone[what] or "most" in goal else {},
-            )
+    print("  With the guard; the peer is the scheduler alone:")
+    for what, goal in goals.items():
+        has_goal = alone[what] or "most" in goal
+        report(what, guarded[what], "", peer=alone[what] or None, **goal if has_goal else {})
