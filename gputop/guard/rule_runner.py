@@ -1,6 +1,7 @@
 """Runs one rule, round after round: read, plan, pass the limits, perform, and account for it."""
 
 import asyncio
+import time
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -49,13 +50,14 @@ class RuleRunner:
     ) -> None:
         self.rule = rule
         self.planning_seconds = 0.0
-        """How long the last round took to plan."""
+        """The CPU time that the last round took to plan. Waiting for a busy machine's CPU does not count."""
         self._performer, self._journal, self._look, self._reader = performer, journal, look, reader
         self._clock = clock
         self._waits: dict[tuple[str, str, str], _Wait] = {}
 
     async def round(self) -> None:
         """Raises GputopError if the rule cannot plan."""
+        cpu_before = time.thread_time()
         if (situation := await self._read()) is None:
             return
         began, now = situation.fleet.monotonic, situation.fleet.now
@@ -64,7 +66,7 @@ class RuleRunner:
         }
         standing: list[GuardDecision] = []
         plans = list(self.rule.plan(situation))
-        self.planning_seconds = self._clock.monotonic() - began
+        self.planning_seconds = time.thread_time() - cpu_before
         deadline = self._clock.monotonic() + _PLAN_SECONDS
         for plan in plans:
             standing += (

@@ -1,6 +1,6 @@
 """A simulated day on the real scheduler, without the guard and with it.
 
-It takes 25 minutes. SEEDS picks others than 1, 2 and 3, LOAD scales the logins, and HOUR sets the pace.
+It takes 50 minutes. SEEDS picks others than 1, 2 and 3, LOAD scales the logins, and HOUR sets the pace.
 """
 
 import itertools
@@ -90,7 +90,7 @@ def day(fleet, seed):
 
 def run_day(folder, seed, settings, delay):
     time.sleep(delay)  # Control planes that all start at once would starve each other.
-    folder.mkdir()
+    folder.mkdir(parents=True)
     with (
         CountingFleet(folder, NODES, GPUS, seed) as fleet,
         fleet.guard(settings) if settings else nullcontext(),
@@ -103,19 +103,23 @@ def run_day(folder, seed, settings, delay):
             return Counter(fleet.counts) + Counter({"peak VRAM in percent": fleet.peak_fill})
 
 
-def run(folder):
-    alone, guarded = Counter(), Counter()
-    seeds = map(int, os.environ.get("SEEDS", "1 2 3").split())
-    days = list(itertools.product(seeds, (None, SETTINGS)))
-    with ProcessPoolExecutor(len(days)) as pool:
+def run_days(folder, settings):
+    """Run a day for each seed at once, and return the sums."""
+    seeds, sums = [int(seed) for seed in os.environ.get("SEEDS", "1 2 3").split()], Counter()
+    with ProcessPoolExecutor(len(seeds)) as pool:
         runs = [
-            pool.submit(run_day, folder / str(number), seed, settings, 12 * number)
-            for number, (seed, settings) in enumerate(days)
+            pool.submit(run_day, folder / str(seed), seed, settings, 12 * number)
+            for number, seed in enumerate(seeds)
         ]
-        for (seed, settings), done in zip(days, runs, strict=True):
-            (guarded if settings else alone).update(done.result())
+        for seed, done in zip(seeds, runs, strict=True):
+            sums.update(done.result())
             counts = {key: round(count) for key, count in done.result().items()}
             print(f"  seed {seed}, {'with' if settings else 'without'} the guard: {counts}", flush=True)
+    return sums
+
+
+def run(folder):
+    alone, guarded = run_days(folder / "alone", None), run_days(folder / "guarded", SETTINGS)
     goals = {
         "sessions placed": {},
         "placed on a GPU without room": {"most_ratio": 0.1},

@@ -22,7 +22,7 @@ class Rule(NamedTuple):
 
 
 RULES = (
-    Rule("placement", placement.plan_taints, 0.1),
+    Rule("placement", placement.plan_taints, 0.05),
     Rule("faults", fault_cordons.plan_cordons, 0.25),
     Rule("faults", fault_evictions.plan_evictions, 1, fault_evictions.needs),
     Rule("budgets", notices.plan_budget_notices, 2, is_notice=True),
