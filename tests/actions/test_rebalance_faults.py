@@ -92,6 +92,7 @@ def tainting(path, body):
     return "/nodes/" in path and STEERING_TAINT in str(body)
 
 
+@pytest.mark.long
 async def test_kill_9_before_each_write(crowded, pytestconfig):
     left_taints, step = 0, 0
     while True:

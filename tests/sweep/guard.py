@@ -31,6 +31,13 @@ class GuardScenario(Scenario):
     def parse(printed):
         return [json.loads(line) for line in printed.splitlines(keepends=True) if line.endswith("\n")]
 
+    def is_swept(self, request):
+        """The requests with which every guard starts are left to `Faults`."""
+        if is_write(request):
+            return request.nth <= 4
+        is_shared = request.path in ("/api/v1/nodes", "/api/v1/pods", GUARD_LEASE)
+        return request.nth == 1 and not (is_shared or "/selfsubject" in request.path)
+
     def start_guard(self):
         self.cards = self.enter_context(cards_of(self.cluster, NodeCards))
         config = Path(self.enter_context(TemporaryDirectory())) / "settings.yaml"
@@ -75,6 +82,9 @@ class Faults(GuardScenario):
     act, awaited, may_cordon = "placement,faults", {"taint", "cordon", "evict"}, {"a"}
     settings = {"evictions_per_hour": {"node": 1}}
     most_removed, replicas = 1, 2
+
+    def is_swept(self, request):
+        return request.nth <= 4
 
     def build(self):
         add_nodes(self.cluster, "a", "b")
@@ -205,4 +215,4 @@ def try_guard_case(scenario, gateway, folder, fault=None, request=None):
         scenario.settle()
         scenario.restore()
         scenario.settle()
-    return first._replace(requests=[each for each in first.requests if each.nth <= 4])
+    return first._replace(requests=[each for each in first.requests if scenario.is_swept(each)])
