@@ -53,13 +53,19 @@ class GuardScenario(Scenario):
         self.cluster.request("DELETE", GUARD_LEASE, check=False)
 
     def stop_when_done(self, process, folder, is_unreachable):
+        """A removal that was entered but not made counts for the hour, so the work may never be done."""
+        renewals = set()
+
         def is_done():
             if not process.is_alive() or is_unreachable.is_set():
                 return True
+            if "This guard leads" not in (folder / "stderr").read_text():
+                return False
+            lease = self.cluster.request("GET", GUARD_LEASE, check=False)
+            renewals.add(lease["spec"]["renewTime"])
             if self.is_second_run:
-                return self.has_caught_up(folder)
-            decisions = self.parse((folder / "stdout").read_text())
-            return self.awaited <= {each["action"] for each in decisions if each["outcome"] == "done"}
+                return len(renewals) > 10
+            return not self.undone(self.parse((folder / "stdout").read_text())) or len(renewals) > 60
 
         try:
             wait_for(is_done)
@@ -67,13 +73,8 @@ class GuardScenario(Scenario):
             if process.is_alive():
                 os.kill(process.pid, signal.SIGTERM)
 
-    def has_caught_up(self, folder):
-        """A removal that was entered but not made counts for the hour, so only a round is waited for."""
-        lease = self.cluster.request("GET", GUARD_LEASE, check=False)
-        if "This guard leads" not in (folder / "stderr").read_text():
-            return False
-        self.renewals.add(lease["spec"]["renewTime"])
-        return len(self.renewals) > 8
+    def undone(self, decisions, outcomes=("done",)):
+        return set(self.awaited) - {each["action"] for each in decisions if each["outcome"] in outcomes}
 
 
 class Faults(GuardScenario):
@@ -169,6 +170,7 @@ def _check_harm(scenario, ran, before, after):
     )
     assert gone <= {removal.uid for removal in state.removals}, "a removal is not counted in the cluster"
     assert after.cordoned <= state.cordons.keys(), "a cordon is not counted in the cluster"
+    return state
 
 
 def _check_report(ran, fault, before, after):
@@ -198,11 +200,14 @@ def try_guard_case(scenario, gateway, folder, fault=None, request=None):
     scenario.is_second_run = False
     first = run(scenario, gateway, folder, fault, request)
     try:
-        _check_harm(scenario, first, before, after := checks.read_state(cluster))
+        state = _check_harm(scenario, first, before, after := checks.read_state(cluster))
         _check_report(first, fault, before, after)
+        if fault not in _CUT_SHORT and not first.code:
+            unsaid = scenario.undone(first.report or (), ("done", "failed", "unknown"))
+            assert unsaid <= ({"evict", "move", "suspend"} if state.removals else set()), "it gave up"
         if (fault in _CUT_SHORT or first.code) and any(map(is_write, first.requests)):
             scenario.settle()
-            scenario.is_second_run, scenario.renewals = True, set()
+            scenario.is_second_run = True
             second = run(scenario, gateway, folder)
             _check_harm(scenario, second, before, after := checks.read_state(cluster))
             assert (second.code, len(after.cordoned)) == (0, min(len(scenario.may_cordon), 1))

@@ -16,7 +16,8 @@ _Number = TypeVar("_Number", int, float)
 
 REMEMBERED_SECONDS = 4 * 86400
 """How long a size outlasts its last session: over a long weekend, for the first logins after it."""
-MAX_REMEMBERED = 10_000
+MAX_REMEMBERED = 1_000
+"""The most workloads that are remembered while they have no session."""
 
 
 class Sample(NamedTuple):
@@ -98,7 +99,7 @@ class SessionSizes:
 
     def __init__(self, settings: PlacementSettings) -> None:
         self._settings = settings
-        self._sizes: dict[Hashable, tuple[Sizes, float]] = {}
+        self._sizes: dict[tuple[str, Hashable], tuple[Sizes, float]] = {}
         """Each with the time of its measurement, oldest first."""
 
     def update(self, samples: Iterable[Sample], now: float) -> None:
@@ -107,11 +108,13 @@ class SessionSizes:
             groups["pool", pool].append(demand)
             if owner:
                 groups["workload", owner].append(demand)
-        self._sizes = {
-            key: entry
-            for key, entry in list(self._sizes.items())[-MAX_REMEMBERED:]
+        absent = [
+            (key, entry)
+            for key, entry in self._sizes.items()
             if key not in groups and now - entry[1] < REMEMBERED_SECONDS
-        }
+        ]
+        pools = [(key, entry) for key, entry in absent if key[0] == "pool"]
+        self._sizes = dict(pools + absent[-MAX_REMEMBERED:])
         for key, demands in groups.items():
             self._sizes[key] = _sizes_of(demands, self._settings.large_session_quantile), now
 
