@@ -101,6 +101,15 @@ def _read_key(text: str, id: str) -> str:
     return name
 
 
+def _make_way(keymap: dict[str, str]) -> None:
+    """Move the guard's keys to function keys if the settings, which may be older than they, use them."""
+    taken = {key for keys in keymap.values() for key in keys.split(",")}
+    free = (f"f{number}" for number in range(2, 25) if f"f{number}" not in taken)
+    for id, key in {each.id: each.key for each in all_bindings() if each.id and "guard" in each.id}.items():
+        if id not in keymap and key in taken:
+            keymap[id] = next(free)
+
+
 def read_keymap(setting: Mapping[str, str]) -> dict[str, str]:
     """Return the `keys` setting as Textual's keymap. Raise InputError for a bad name or key, or a clash."""
     ids = {binding.id for binding in all_bindings() if binding.id}
@@ -111,6 +120,7 @@ def read_keymap(setting: Mapping[str, str]) -> dict[str, str]:
                 f"The setting keys has no entry {excerpt(id)}.{suggestion(id, ids)} The help lists them."
             )
         keymap[id] = ",".join(_read_key(part, id) for part in ([text] if text == "," else text.split(",")))
+    _make_way(keymap)
     for scope in _scopes():
         owners: dict[str, Binding] = {}
         for binding in scope:

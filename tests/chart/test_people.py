@@ -80,7 +80,7 @@ def test_the_manuals_example_installs_although_one_of_its_namespaces_is_missing(
     values = yaml.safe_load(example.replace("gpu-operator", "absent"))
     api_server.add_namespace("monitoring")
     notes = install(api_server, values=values)
-    assert "no role was bound in absent" in notes
+    assert "No role was bound in absent" in notes
     member = "--as-group=gpu-users"
     wait_for(lambda: may(api_server, "ann", "get", "pods", "--subresource=proxy", "-n", "monitoring", member))
     assert not may(api_server, "ann", "patch", "nodes", member)

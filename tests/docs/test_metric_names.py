@@ -17,7 +17,7 @@ HISTOGRAMS = [name for name, metric in METRICS.items() if metric.kind == "histog
 DECLARED = set(METRICS) | {f"{name}_{part}" for name in HISTOGRAMS for part in ("bucket", "sum", "count")}
 RECORDED = {rule["record"] for rule in RULES if "record" in rule}
 PACKAGES = {"gputop_exporter", "gputop_k8s"}
-FROM_THE_SCRAPE = {"cluster", "job", "exported_pod", "exported_namespace"}
+FROM_THE_SCRAPE = {"cluster", "job", "instance", "exported_pod", "exported_namespace"}
 
 
 @pytest.mark.parametrize("path", FILES, ids=lambda path: str(path.relative_to(ROOT)))

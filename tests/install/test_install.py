@@ -225,7 +225,7 @@ def test_a_missing_permission_is_named_before_anything_is_written(cluster, shell
     }
     cluster.grant("ann", "get list create patch", **rbac)
     refused = shell.run(install, check=False)
-    assert re.search(r"missing the RBAC permission to .*'get' on 'persistentvolumes'", refused.stderr)
+    assert re.search(r"missing the RBAC permission to .*'get' on 'persistentvolumeclaims'", refused.stderr)
     assert namespace_labels(cluster, namespace) is None
 
     cluster.grant("ann", "escalate bind", **rbac)

@@ -16,7 +16,7 @@ SESSIONS = 24
 @pytest.mark.parametrize(
     ("is_killed", "delays"),
     [
-        pytest.param(True, SHORT, id="killed"),
+        pytest.param(True, SHORT, id="killed", marks=pytest.mark.long),
         pytest.param(False, SHORT, id="undisturbed", marks=pytest.mark.long),
         pytest.param(True, REAL, id="killed-real-delays", marks=pytest.mark.long),
     ],

@@ -59,6 +59,12 @@ def test_a_bad_setting_names_its_cause(setting, says):
         read_keymap(setting)
 
 
+def test_settings_that_use_the_guards_keys_for_something_else_still_hold():
+    keymap = read_keymap({"drain": "0", "logs": "Z,f2"})
+    assert (keymap.pop("drain"), keymap.pop("logs"), keymap["view.guard"]) == ("0", "Z,f2", "f3")
+    assert sorted(keymap.values()) == ["f3", "f4"]
+
+
 def test_no_two_default_keys_clash_and_keys_can_be_swapped():
     defaults = {binding.id: binding.key for binding in all_bindings() if binding.id}
     assert read_keymap(defaults | {"cordon": "u", "uncordon": "c"})["cordon"] == "u"

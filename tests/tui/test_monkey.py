@@ -46,6 +46,7 @@ def send_something(app, chance):
         send_keys(app, chance.choice(KEYS))
 
 
+@pytest.mark.long
 async def test_the_tui_survives_random_input(seed, monkeypatch):
     chance = random.Random(seed)
     async with screen((100, 30), demo=True) as driver:

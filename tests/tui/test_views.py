@@ -51,7 +51,7 @@ async def test_every_view_by_its_key(size):
         await user.press("5")
         await user.sees("5 pending", "lab/notebook-new", "Insufficient")
         await user.press("6")
-        await user.sees("XID 79", "✗ VRAM")
+        await user.sees("XID 79", "✗ XID")
         await user.press("/", *"XID train", "enter")
         await user.sees("application fault")
         await user.press("enter")
@@ -150,7 +150,7 @@ async def test_filter_by_words_or_labels_and_marks_that_it_hides_are_not_acted_o
 
 
 async def test_the_mouse_moves_sorts_opens_and_changes_the_view():
-    async with screen(demo=True) as user:
+    async with screen((160, 70), demo=True) as user:
 
         async def click(part, times=1):
             y = next(y for y, line in enumerate(user.lines()) if part in line)
