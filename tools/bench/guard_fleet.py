@@ -168,7 +168,10 @@ class GuardedFleet(ExitStack):
     @contextmanager
     def guard(self, settings=None, *, kubeconfig=None, env=None):
         """Run `gputop guard --act all`, and yield its process once it leads."""
-        (config := self.folder / "settings.yaml").write_text(yaml.safe_dump({"guard": settings or {}}))
+        # Sessions come about 60 times as fast as in life, so the hour of scheduling history is a minute.
+        targets = {"scheduling": {"window": "1m"}}
+        config = self.folder / "settings.yaml"
+        config.write_text(yaml.safe_dump({"guard": settings or {}, "targets": targets}))
         words = [f"--kubeconfig={kubeconfig or self.cluster.kubeconfig}", f"--config={config}", "--act=all"]
         words += [f"--exporter={self._url}/{name}/snapshot" for name in self.cards]
         log = self.folder / "guard.log"
