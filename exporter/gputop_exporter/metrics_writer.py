@@ -4,18 +4,14 @@ prometheus-client is not used because it takes six times as long, and scrapes ar
 """
 
 from collections.abc import Iterable
-from functools import lru_cache
 
 from gputop.model.metrics import METRICS, PREFIX, Metric
 from gputop.model.snapshot import SourceState
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
-
-@lru_cache(maxsize=2048)
-def _format_label(name: str, value: str) -> str:
-    escaped = value.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
-    return f'{name}="{escaped}"'
+_SHORT_NAMES = [name.removeprefix(PREFIX) for name in METRICS]
+_HEADERS = {name: f"# HELP {name} {one.help}\n# TYPE {name} {one.kind}" for name, one in METRICS.items()}
 
 
 def labels(base: str = "", /, **more: object) -> str:
@@ -23,28 +19,36 @@ def labels(base: str = "", /, **more: object) -> str:
 
     A label that is empty or None is left out, as Prometheus would drop it.
     """
-    pairs = [
-        _format_label(name, str(value)) for name, value in more.items() if value is not None and value != ""
-    ]
-    return ",".join([base, *pairs] if base else pairs)
+    for name, value in more.items():
+        if value is not None and (text := str(value)):
+            if '"' in text or "\\" in text or "\n" in text:
+                text = text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
+            base = f'{base},{name}="{text}"' if base else f'{name}="{text}"'
+    return base
 
 
 class MetricsWriter:
     """A builder of /metrics output. It accepts only the metrics that `gputop.model.metrics` defines."""
 
     def __init__(self) -> None:
-        self._lines: dict[str, list[str]] = {name: [] for name in METRICS}
+        self._samples: dict[str, list[str]] = {name: [] for name in METRICS}
+        """Each metric's lines, without the name that they start with."""
+        self._by_short_name = dict(zip(_SHORT_NAMES, self._samples.values(), strict=True))
 
     def add(self, name: str, series: str, value: float | None, suffix: str = "") -> None:
         """Add one sample, unless the value is None. `name` has no prefix, and `series` is from `labels`."""
         if value is not None:
-            self._write(PREFIX + name, series, value, suffix)
+            # The plus makes a bool a number.
+            self._by_short_name[name].append(
+                f"{suffix}{{{series}}} {+value}" if series else f"{suffix} {+value}"
+            )
 
     def add_fields(self, metrics: Iterable[Metric], series: str, subject: object) -> None:
         """Add a sample for each metric, from the attribute of `subject` that the metric names."""
+        braced = f"{{{series}}}" if series else ""
         for metric in metrics:
             if (value := getattr(subject, metric.field)) is not None:
-                self._write(metric.name, series, value)
+                self._samples[metric.name].append(f"{braced} {+value}")
 
     def add_sources(self, series: str, sources: Iterable[SourceState]) -> None:
         """Add the health metrics of each source."""
@@ -54,19 +58,10 @@ class MetricsWriter:
             self.add("source_last_success_timestamp_seconds", source_labels, source.last_success)
             self.add("source_duration_seconds", source_labels, source.duration_seconds)
 
-    def _write(self, name: str, series: str, value: float, suffix: str = "") -> None:
-        number = +value  # Makes a bool a number.
-        self._lines[name].append(
-            f"{name}{suffix}{{{series}}} {number}" if series else f"{name}{suffix} {number}"
-        )
-
     def render(self) -> bytes:
-        parts = []
-        for name, lines in self._lines.items():
-            if lines:
-                parts += [
-                    f"# HELP {name} {METRICS[name].help}",
-                    f"# TYPE {name} {METRICS[name].kind}",
-                    *lines,
-                ]
-        return "\n".join([*parts, ""]).encode(errors="replace")
+        families = [
+            f"\n{name}".join([_HEADERS[name], *samples]).encode(errors="replace")
+            for name, samples in self._samples.items()
+            if samples
+        ]
+        return b"\n".join([*families, b""])
