@@ -32,6 +32,7 @@ async def any_snapshot(request):
     return of_node(SNAPSHOT, 0)
 
 
-app = web.Application()
-app.add_routes([web.get("/metrics", metrics), web.get("/snapshot", any_snapshot)])
-web.run_app(app, port=int(sys.argv[1]), access_log=None)
+if __name__ == "__main__":
+    app = web.Application()
+    app.add_routes([web.get("/metrics", metrics), web.get("/snapshot", any_snapshot)])
+    web.run_app(app, port=int(sys.argv[1]), access_log=None)
