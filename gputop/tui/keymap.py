@@ -49,6 +49,20 @@ _DIALOGS: dict[str, type[Widget]] = {
     "In logs": LogsDialog,
     "In a preview": ActionDialog,
 }
+_ESTABLISHED = """
+    advice.next advice.previous advise apply back bottom commands context cordon describe dialog.close
+    dialog.refresh doctor down drain evict filter fix help logs logs.container logs.follow logs.previous
+    logs.time map.colour map.group map.label map.left map.right map.trouble mark node.graphs node.next_gpu
+    node.previous_gpu node.processes node.why node.wide nodes.wide notices open page_down page_up pager.next
+    pager.previous pager.search pause pods.graphs pods.wide preview.more quit rebalance report reverse sort
+    suspend theme time.back time.forward time.go time.next_event time.now time.play time.previous_event
+    time.rewind time.skip top uncordon up view.alerts view.events view.map view.namespaces view.nodes
+    view.pending view.pods view.pools view.targets why yaml
+""".split()  # noqa: SIM905
+"""A setting that takes a key of one of these bindings must move that binding too, or it is an error.
+
+Add no binding here, and no key to these: a user's setting may already have that key.
+"""
 _SYMBOLS = (
     ("–", "Unknown, which is not 0"),
     ("✓ ✗ ?", "A target is met, missed or unknown"),
@@ -101,13 +115,20 @@ def _read_key(text: str, id: str) -> str:
     return name
 
 
-def _make_way(keymap: dict[str, str]) -> None:
-    """Move the guard's keys to function keys if the settings, which may be older than they, use them."""
-    taken = {key for keys in keymap.values() for key in keys.split(",")}
-    free = (f"f{number}" for number in range(2, 25) if f"f{number}" not in taken)
-    for id, key in {each.id: each.key for each in all_bindings() if each.id and "guard" in each.id}.items():
-        if id not in keymap and key in taken:
-            keymap[id] = next(free)
+def _yield_to_setting(keymap: dict[str, str]) -> None:
+    """Take from each binding outside `_ESTABLISHED` the default keys that the setting uses beside it.
+
+    One that is left with no key gets a free function key.
+    """
+    chosen = {id: keys.split(",") for id, keys in keymap.items()}
+    used = {key for each in all_bindings() for key in keymap.get(str(each.id), each.key).split(",")}
+    free = (f"f{number}" for number in range(2, 25) if f"f{number}" not in used)
+    for scope in _scopes():
+        taken = {key for binding in scope for key in chosen.get(str(binding.id), ())}
+        for id, default in {each.id: each.key for each in scope if each.id}.items():
+            keys = keymap.get(id, default).split(",")
+            if id not in chosen and id not in _ESTABLISHED and taken.intersection(keys):
+                keymap[id] = ",".join(key for key in keys if key not in taken) or next(free, default)
 
 
 def read_keymap(setting: Mapping[str, str]) -> dict[str, str]:
@@ -120,7 +141,7 @@ def read_keymap(setting: Mapping[str, str]) -> dict[str, str]:
                 f"The setting keys has no entry {excerpt(id)}.{suggestion(id, ids)} The help lists them."
             )
         keymap[id] = ",".join(_read_key(part, id) for part in ([text] if text == "," else text.split(",")))
-    _make_way(keymap)
+    _yield_to_setting(keymap)
     for scope in _scopes():
         owners: dict[str, Binding] = {}
         for binding in scope:

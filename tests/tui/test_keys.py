@@ -3,6 +3,7 @@
 import pytest
 
 from gputop.tui.keymap import all_bindings, help_lines, read_keymap
+from gputop.tui.keys import MAIN_KEYS, key
 from gputop.util.errors import InputError
 from tests.lab.processes import eventually
 from tests.tui.driving import screen, send_keys
@@ -63,6 +64,27 @@ def test_settings_that_use_the_guards_keys_for_something_else_still_hold():
     keymap = read_keymap({"drain": "0", "logs": "Z,f2"})
     assert (keymap.pop("drain"), keymap.pop("logs"), keymap["view.guard"]) == ("0", "Z,f2", "f3")
     assert sorted(keymap.values()) == ["f3", "f4"]
+
+
+def test_any_new_default_key_yields_to_a_setting_that_uses_it_in_the_same_place(monkeypatch):
+    monkeypatch.setitem(MAIN_KEYS, "new", key("X,f2", "new", "new", "Do something new"))
+    assert read_keymap({"drain": "X"}) == {"drain": "X", "new": "f2"}
+    assert read_keymap({"drain": "X,f2"}) == {"drain": "X,f2", "new": "f3"}
+    assert read_keymap({"logs.follow": "X"}) == {"logs.follow": "X"}
+
+
+def test_a_binding_has_the_same_keys_wherever_it_is_active():
+    keys = {}
+    for binding in all_bindings():
+        keys.setdefault(binding.id, set()).update(binding.key.split(","))
+    for same in (
+        ("nodes.wide", "pods.wide", "node.wide"),
+        ("pods.graphs", "node.graphs"),
+        ("filter", "pager.search"),
+    ):
+        assert len({frozenset(keys[id]) for id in same}) == 1, same
+    for binding in MAIN_KEYS.values():
+        assert keys[binding.id] == set(binding.key.split(","))
 
 
 def test_no_two_default_keys_clash_and_keys_can_be_swapped():
