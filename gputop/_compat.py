@@ -273,7 +273,12 @@ FORWARDS = {
     ),
     "gputop.cli.answers": Forward(
         "gputop.cli.advice_output",
-        {"aim_of": "gputop.cli.options:cluster_ref_of", "output_option": "gputop.cli.output:output_option"},
+        {
+            "aim_of": "gputop.cli.options:cluster_ref_of",
+            "output_option": "gputop.cli.output:output_option",
+            "read_period": "gputop.cli.period_options:read_period",
+            "MAX_PERIOD_SECONDS": "gputop.cli.period_options:MAX_PERIOD_SECONDS",
+        },
     ),
     **{
         f"gputop.cli.{name}": Forward("gputop.cli.actions")

@@ -31,7 +31,7 @@ from gputop_exporter.server import serve
 @click.option(
     "--role",
     metavar="node|cluster",
-    help="Export this node's GPUs and pods (default), or the cluster's state.",
+    help="Export this node's GPUs and pods, or the cluster's state. Default: node.",
 )
 @click.option("--node-name", metavar="NAME", help="This node's name. Default: $NODE_NAME, then the hostname.")
 @click.option("--interval", metavar="SECONDS", help="The time between readings. Default: 2.")

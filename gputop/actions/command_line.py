@@ -15,9 +15,9 @@ Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 _BOOLEAN_VALUES = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
 _ARGUMENTS: dict[str, list[Decorator]] = {
-    "nodes": [click.argument("nodes", nargs=-1)],
+    "nodes": [click.argument("nodes", nargs=-1, metavar="[NODE]...")],
     "pods": [click.argument("pods", nargs=-1, metavar="[NAMESPACE/]POD...")],
-    "workloads": [click.argument("workloads", nargs=-1, metavar="[KIND/NAME]...")],
+    "workloads": [click.argument("workloads", nargs=-1, metavar="[[NAMESPACE/]KIND/NAME]...")],
     "fleet": [],
     "pools": [],
 }

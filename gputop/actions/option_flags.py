@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 import msgspec
 
 from gputop.model.cluster_ref import ClusterRef
+from gputop.model.k8s.kind_prefixes import node_name_in
 from gputop.model.k8s.selector import parse_selector
 from gputop.util.errors import InputError
 from gputop.util.text import excerpt
@@ -64,7 +65,7 @@ OPTION_PARSERS: dict[str, Callable[[str], object]] = {
     "max_pressure": _parse_ratio,
     "selector": _parse_selector,
     "pod_selector": _parse_selector,
-    "sources": lambda text: ",".join(text.replace(",", " ").split()),
+    "sources": lambda text: ",".join(map(node_name_in, text.replace(",", " ").split())),
     "reason": _parse_reason,
     "filename": str,
     "inventory": str,

@@ -216,16 +216,18 @@ _REBALANCE = ActionSpec(
     flags=(
         Flag(
             "strategy",
-            "spread (the default) relieves overloaded GPUs; pack empties whole nodes.",
+            "spread relieves overloaded GPUs; pack empties whole nodes. Default: spread.",
             choices=("spread", "pack"),
         ),
         Flag(
-            "by", "Plan by measured load (the default), or by slice counts alone.", choices=("load", "slices")
+            "by",
+            "Plan by measured load, or by slice counts alone. Default: load.",
+            choices=("load", "slices"),
         ),
         Flag(
             "max_pressure",
             "The highest VRAM fill or encoder load that a GPU should have. Default: 0.8.",
-            "SHARE",
+            "RATIO",
         ),
         Flag("max_moves", "The most pods to move. Default: 5.", "N"),
         Flag("selector", "Move pods only among the nodes with these labels.", "SELECTOR", "-l"),

@@ -8,7 +8,7 @@ import click
 
 from gputop.actions.command_line import action_command, action_parameters, given
 from gputop.actions.registry import ACTIONS, CAP_FLAGS, ActionSpec, Request
-from gputop.cli.options import Options, common_options
+from gputop.cli.options import Options, common_options, reworded
 from gputop.cli.output import output_option
 
 
@@ -26,7 +26,8 @@ def _command(name: str) -> click.Command:
         return _run(spec, options, given(flags), dry_run=dry_run, yes=yes, as_json=output == "json")
 
     parameters = action_parameters(spec, CAP_FLAGS if "eviction" in spec.needs else ())
-    return action_command(spec, [common_options, *parameters, output_option()], callback)
+    command = action_command(spec, [common_options, *parameters, output_option()], callback)
+    return reworded(namespace="")(command) if spec.acts_on in ("nodes", "pools") else command
 
 
 def _run(spec: ActionSpec, options: Options, flags: dict[str, Any], **how: Any) -> int:

@@ -14,10 +14,7 @@ from gputop.model.cluster_ref import ClusterRef
 from gputop.model.fleet import Fleet
 from gputop.model.severity import Severity
 from gputop.render.blocks import Block, lay_out
-from gputop.util.errors import InputError
-from gputop.util.units import parse_duration
 
-MAX_PERIOD_SECONDS = 731 * 86400
 _COLOURS: dict[str, str] = {
     Severity.OK: "green",
     Severity.WARNING: "yellow",
@@ -37,14 +34,6 @@ def print_blocks(blocks: Iterable[Block]) -> None:
 def print_notices(fleet: Fleet) -> None:
     for notice in fleet.notices:
         warn(f"warning: {notice}")
-
-
-def read_period(text: str) -> float:
-    """Parse the value of `--since` into seconds."""
-    seconds = parse_duration(text)
-    if not 60 <= seconds <= MAX_PERIOD_SECONDS:
-        raise InputError("--since takes from a minute to two years, with a unit: 90m, 24h or 7d.")
-    return seconds
 
 
 def ref_for_advice(options: Options, monitor: Monitor) -> ClusterRef:

@@ -6,16 +6,17 @@ import click
 
 from gputop.advice.capacity.answer import CapacityAdvice, CapacityQuery, ask_advice
 from gputop.advice.capacity.show import replica_remarks, show_advice
-from gputop.cli.advice_output import print_blocks, print_notices, read_period, ref_for_advice
+from gputop.cli.advice_output import print_blocks, print_notices, ref_for_advice
 from gputop.cli.connect import build_monitor
 from gputop.cli.options import Options, common_options
 from gputop.cli.output import output_option, print_json
+from gputop.cli.period_options import read_period
 from gputop.deviceplugin.rollout import as_yaml, replicas_by_node
 from gputop.feeds.monitor import Monitor
 from gputop.model.fleet import Fleet
 from gputop.pools.export import advised_pools
 from gputop.pools.pool_file import pools_as_yaml
-from gputop.render.blocks import with_cluster_flags
+from gputop.render.blocks import DEMO_MARK, with_cluster_flags
 from gputop.util.errors import GputopError
 
 
@@ -29,13 +30,19 @@ from gputop.util.errors import GputopError
     help="Print the ConfigMap for N replicas per GPU instead of the advised count. 1 turns sharing off.",
 )
 @click.option(
-    "--workload", default="", metavar="NS/NAME", help="Count how many more pods of this workload fit."
+    "--workload",
+    default="",
+    metavar="[NAMESPACE/][KIND/]NAME",
+    help="Count how many more pods of this workload fit.",
 )
 @click.option(
-    "-l", "--selector", default="", metavar="SELECTOR", help="Consider only the nodes with these labels."
+    "-l", "--selector", default="", metavar="SELECTOR", help="Look only at the nodes with these labels."
 )
 @click.option(
-    "--since", default="7d", metavar="DURATION", help="How much history to read from Prometheus. Default: 7d."
+    "--since",
+    default="7d",
+    metavar="DURATION|TIME",
+    help="The length or the start of the period to read from Prometheus. Default: 7d.",
 )
 def advise(
     options: Options, output: str, replicas: int | None, workload: str, selector: str, since: str
@@ -66,7 +73,7 @@ def advise(
         print_blocks(with_cluster_flags(ref, show_advice(advice)))
     elif advice.rollouts:
         remarks = [
-            *(["DEMO (simulated data)"] if advice.demo else []),
+            *([DEMO_MARK] if advice.demo else []),
             *replica_remarks(advice),
             *advice.notes,
         ]

@@ -10,7 +10,8 @@ from gputop.cli.advice_output import print_blocks
 from gputop.cli.connect import build_monitor
 from gputop.cli.options import Options, past_options
 from gputop.cli.output import output_option, print_json
-from gputop.cli.past import period_start, require_past, time_in
+from gputop.cli.past import require_past, time_in
+from gputop.cli.period_options import period_start
 from gputop.model.cluster_ref import ClusterRef
 from gputop.model.k8s.kind_prefixes import node_name_in
 from gputop.render.blocks import with_cluster_flags

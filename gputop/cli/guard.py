@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 import click
 
 from gputop.cli.connect import build_cluster_monitor, build_monitor
-from gputop.cli.options import Options, past_options
+from gputop.cli.options import Options, past_options, reworded
 from gputop.cli.output import output_option, print_json, print_table, say, warn
 from gputop.cli.past import require_past
 from gputop.cli.signals import on_stop_signals, outlast_the_terminal
@@ -22,6 +22,7 @@ from gputop.guard.replay import CAVEAT, Replay
 from gputop.guard.simulated import demo_guard
 from gputop.model.cluster_ref import ClusterRef
 from gputop.model.guard import GuardDecision, GuardStatus, Mode, Policy
+from gputop.render.blocks import DEMO_MARK
 from gputop.render.guard import decision_line, headlines, policy_state
 from gputop.util.errors import GputopError, InputError
 from gputop.util.text import name_list
@@ -30,13 +31,14 @@ from gputop.util.times import local_time
 _TIME = "%Y-%m-%d %H:%M:%S"
 
 
+@reworded(namespace="", at="", replay="Report what the guard would have done during a recording.")
 @click.command()
 @past_options
 @click.option(
     "--act",
     multiple=True,
     metavar="POLICY,...",
-    help="Let these policies act, without asking: placement, faults, budgets, pressure, idle or all.",
+    help="Let these act, without asking: placement, faults, budgets, pressure, idle or all. Repeatable.",
 )
 @click.option(
     "--publish",
@@ -174,8 +176,8 @@ async def _replay(
     for (_, action, _, _), count in journal.counts.items():
         totals[action] += count
     done = ", ".join(f"{action} {count}" for action, count in sorted(totals.items())) or "nothing"
-    simulated = " (DEMO: simulated data)" if journal.demo else ""
-    warn(f"From {local_time(start)} to {local_time(end)}{simulated}, the guard would have done: {done}.")
+    simulated = f"{DEMO_MARK}: " if journal.demo else ""
+    warn(f"{simulated}From {local_time(start)} to {local_time(end)}, the guard would have done: {done}.")
     warn(CAVEAT)
 
 
@@ -198,7 +200,7 @@ async def _control(options: Options, switch: Switch | None, *, as_json: bool) ->
 
 def _print_status(status: GuardStatus, now: float, ref: ClusterRef) -> None:
     if status.demo:
-        say("DEMO: simulated data")
+        say(DEMO_MARK)
     for text, _ in headlines(status):
         say(text)
     for is_due, when, flag in (

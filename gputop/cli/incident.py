@@ -14,9 +14,9 @@ from gputop.cli.output import print_json
 from gputop.cli.past import require_past, time_in
 from gputop.model.k8s.kind_prefixes import node_name_in
 from gputop.util.errors import InputError
-from gputop.util.units import parse_duration
+from gputop.util.units import DAY, parse_duration
 
-_LONGEST_SECONDS = 7 * 86400
+_LONGEST_SECONDS = 7 * DAY
 
 
 @click.command()

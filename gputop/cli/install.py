@@ -16,7 +16,7 @@ from gputop.cli.advice_output import print_blocks
 from gputop.cli.confirm import confirm
 from gputop.cli.connect import build_cluster_monitor
 from gputop.cli.doctor import run_doctor
-from gputop.cli.options import Options, common_options
+from gputop.cli.options import Options, common_options, reworded
 from gputop.cli.output import say, warn
 from gputop.cli.signals import on_stop_signals
 from gputop.install.installer import Installer, InstallRequest
@@ -29,7 +29,7 @@ from gputop.kube.client import ApiClient
 from gputop.model.chart import DEFAULT_NAMESPACE
 from gputop.model.cluster_ref import ClusterRef
 from gputop.model.severity import Severity
-from gputop.render.blocks import demo_mark, heading
+from gputop.render.blocks import DEMO_MARK, demo_mark, heading
 from gputop.util.errors import GputopError, InputError, RefusedError
 from gputop.util.text import excerpt
 
@@ -38,6 +38,7 @@ _EXPORTER_CHECKS = ("exporter", "hostpid", "kubelet", "nvml")
 """doctor's checks whose errors mean that the install does not work."""
 
 
+@reworded(namespace=f"The release's namespace. Default: {DEFAULT_NAMESPACE}.")
 @click.command(cls=ActionCommand)
 @common_options
 @click.option("--image", metavar="REF", help="The exporter's image. An upgrade keeps the one that it has.")
@@ -51,20 +52,28 @@ _EXPORTER_CHECKS = ("exporter", "hostpid", "kubelet", "nvml")
     metavar="FILE",
     help="A file of chart values. Repeatable.",
 )
-@click.option("--set", "assignments", multiple=True, metavar="KEY=VALUE", help="Chart values, as for Helm.")
 @click.option(
-    "--unset", "unset_keys", multiple=True, metavar="KEY", help="Forget a value that you gave earlier."
+    "--set", "assignments", multiple=True, metavar="KEY=VALUE", help="Chart values, as for Helm. Repeatable."
+)
+@click.option(
+    "--unset",
+    "unset_keys",
+    multiple=True,
+    metavar="KEY",
+    help="Forget a value that you gave earlier. Repeatable.",
 )
 @click.option("--reset-values", is_flag=True, help="Forget all of those values, except the image.")
 @click.option("--move", is_flag=True, help="Move the release here from the namespace that it is in.")
 @click.option("--no-wait", is_flag=True, help="Do not wait for the pods, and do not run doctor.")
-@value_option("timeout", "DURATION", "How long to wait for the pods. Default: 5m. 0 is no limit.")
+@value_option(
+    "timeout", "DURATION", "How long to wait for the pods to be Ready; 0 means no limit. Default: 5m."
+)
 @click.option(
     "-o",
     "--output",
     type=click.Choice(["table", "yaml"]),
     default="table",
-    help="With yaml, print the values for GitOps and change nothing.",
+    help="Output format. With yaml, print the values for GitOps and change nothing. Default: table.",
 )
 @partial(confirmation_options, on_server="Helm renders the chart against the cluster too")
 def install(
@@ -146,7 +155,7 @@ async def _install(
         plan = await installer.plan()
         if request.values_only:
             _print_warnings(monitor.ref, *plan.warnings, *plan.refusals)
-            say(("# DEMO (simulated data)\n" if monitor.demo else "") + values_file(plan))
+            say((f"# {DEMO_MARK}\n" if monitor.demo else "") + values_file(plan))
             return False
         print_blocks([*demo_mark(monitor.demo), *show_plan(plan, monitor.place)])
         _print_warnings(monitor.ref, *plan.warnings)

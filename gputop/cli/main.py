@@ -16,26 +16,41 @@ from gputop.cli.options import Options, past_options
 from gputop.cli.output import warn
 from gputop.util.errors import GputopError, missing_module_message
 
-# Name: module and summary. The summaries are here so that --help imports none of the modules.
-COMMANDS = {
-    "status": ("status", "Print GPU, node and pod status."),
-    "doctor": ("doctor", "Check the GPU set-up, and say how to fix it."),
-    "why": ("why", "Explain why a pod is Pending, or what slows it down."),
-    "advise": ("advise", "Estimate how many more sessions fit, and how many replicas and GPUs to have."),
-    "report": ("report", "Summarise past GPU use by namespace, workload, label, GPU model, node or pool."),
-    "events": ("events", "List what happened: XIDs, kills, full GPUs, alerts and actions."),
-    "incident": ("incident", "Write the evidence about a node around a past time."),
-    "record": ("record", "Save the fleet over time in one file, for --replay."),
-    "pools": ("pools", "List the node pools with their drift, or write them as a file for apply."),
-    **{spec.name: ("actions", spec.summary) for spec in ACTIONS.values()},
-    "guard": (
-        "guard",
-        "Taint full nodes, cordon faulty ones and more, unattended, or report what it would do.",
-    ),
-    "install": ("install", "Install or upgrade the exporters, alerts and dashboards with Helm."),
-    "bundle": ("bundle", "Write the chart, manifests, alerts, dashboards and the image's build context."),
-    "completion": ("completion", "Print the shell completion script."),
+
+def _actions(*names: str) -> dict[str, tuple[str, str]]:
+    return {name: ("actions", ACTIONS[name].summary) for name in names}
+
+
+# By heading, each command's module and summary. The summaries are here so that --help imports no command.
+COMMAND_GROUPS = {
+    "See and explain": {
+        "status": ("status", "Print GPU, node and pod status."),
+        "why": ("why", "Explain what is wrong with a pod or a node, and who causes it."),
+        "doctor": ("doctor", "Check the GPU set-up, and say how to fix it."),
+    },
+    "Look back": {
+        "events": ("events", "List what happened: XIDs, kills, full GPUs, alerts and actions."),
+        "incident": ("incident", "Write the evidence about a node around a past time."),
+        "report": ("report", "Summarise past GPU use, and what it cost."),
+        "record": ("record", "Save the fleet over time in one file, for --replay."),
+    },
+    "Move and stop pods": _actions("evict", "suspend", "resume", "rebalance", "enforce"),
+    "Maintain nodes": _actions("cordon", "uncordon", "drain", "roll"),
+    "Plan and change sharing": {
+        "advise": ("advise", "Estimate how many sessions fit, and advise on replicas and GPUs."),
+        "pools": ("pools", "List the node pools, or write them as a file for apply."),
+        **_actions("apply"),
+    },
+    "Run unattended": {
+        "guard": ("guard", "Taint full nodes, cordon faulty ones and more, or only report."),
+    },
+    "Set up": {
+        "install": ("install", "Install or upgrade the exporters, alerts and dashboards."),
+        "bundle": ("bundle", "Write the chart, manifests, alerts, dashboards and Dockerfile."),
+        "completion": ("completion", "Print the shell completion script."),
+    },
 }
+COMMANDS = {name: entry for group in COMMAND_GROUPS.values() for name, entry in group.items()}
 
 _EXAMPLES = """\b
 Examples:
@@ -63,9 +78,13 @@ class _LazyCommands(click.Group):
         )
         return command
 
-    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        with formatter.section("Commands"):
-            formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """Write the commands under their headings, and then the flags that they share."""
+        width = max(map(len, COMMANDS))
+        for heading, group in COMMAND_GROUPS.items():
+            with formatter.section(heading):
+                formatter.write_dl([(name.ljust(width), summary) for name, (_, summary) in group.items()])
+        click.Command.format_options(self, ctx, formatter)
 
 
 @click.group(

@@ -9,7 +9,7 @@ Command = TypeVar("Command", bound=Callable[..., object])
 
 
 def node_options(command: Command) -> Command:
-    """Add `[NODES]...` and `-l`, as the parameters `nodes` and `selector`."""
+    """Add `[NODE]...` and `-l`, as the parameters `nodes` and `selector`."""
     selector = click.option(
         "-l", "--selector", default="", metavar="SELECTOR", help="Select nodes by label instead of by name."
     )

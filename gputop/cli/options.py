@@ -157,6 +157,18 @@ def _past_flags(*, hidden: bool) -> tuple[Callable[..., Any], ...]:
     )
 
 
+def reworded(**helps: str) -> Callable[[click.Command], click.Command]:
+    """Give shared flags another help text in one command. An empty text hides a flag of no use there."""
+
+    def reword(command: click.Command) -> click.Command:
+        for param in command.params:
+            if isinstance(param, click.Option) and param.name in helps:
+                param.help, param.hidden = helps[param.name], not helps[param.name]
+        return command
+
+    return reword
+
+
 def past_options(command: Callable[..., Any]) -> Callable[..., Any]:
     """Like `common_options`, for a command that can also show the past."""
     return common_options(command, shows_past=True)

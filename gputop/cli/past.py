@@ -3,13 +3,12 @@
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager
 
-from gputop.cli.advice_output import MAX_PERIOD_SECONDS
 from gputop.cli.connect import build_monitor
 from gputop.cli.options import Options
 from gputop.feeds.monitor import Monitor
 from gputop.history.monitor import NO_PAST, PastMonitor, past_of
 from gputop.history.past import Past
-from gputop.util.errors import GputopError, InputError
+from gputop.util.errors import GputopError
 from gputop.util.times import local_time, parse_time
 
 
@@ -23,14 +22,6 @@ async def time_in(past: Past, text: str | None) -> float:
     """Read the value of `--at` or `--until`. Without one, return the latest time that the past has."""
     end = (await past.span()).end
     return end if text is None else min(parse_time(text, end), end)
-
-
-def period_start(since: str, end: float) -> float:
-    """Read the value of `--since`: the length of a period that ends at `end`, or the time of its start."""
-    start = parse_time(since, end)
-    if not 1 <= end - start <= MAX_PERIOD_SECONDS:
-        raise InputError(f"--since must be from a second to two years before {local_time(end)}.")
-    return start
 
 
 @asynccontextmanager

@@ -6,18 +6,18 @@ import click
 
 from gputop.cli.advice_output import print_notices
 from gputop.cli.connect import build_monitor
-from gputop.cli.options import Options, common_options
+from gputop.cli.options import Options, common_options, reworded
 from gputop.cli.output import output_option, print_json, print_table, say
 from gputop.deviceplugin.discover import find_installs
 from gputop.pools.current import PoolList, pool_statuses
 from gputop.pools.export import export_pools
 from gputop.pools.pool_file import pools_as_yaml
+from gputop.render.blocks import DEMO_MARK
 from gputop.util.errors import GputopError
 from gputop.util.units import DASH, format_count
 
-DEMO_MARK = "DEMO (simulated data)"
 
-
+@reworded(namespace="")
 @click.command()
 @common_options
 @output_option("yaml")

@@ -12,9 +12,10 @@ import click
 
 from gputop.cli.advice_output import print_notices
 from gputop.cli.connect import build_monitor
-from gputop.cli.options import Options, common_options
+from gputop.cli.options import Options, common_options, reworded
 from gputop.cli.output import warn
-from gputop.cli.past import period_start, require_past, time_in
+from gputop.cli.past import require_past, time_in
+from gputop.cli.period_options import period_start, until_option
 from gputop.cli.signals import on_stop_signals, outlast_the_terminal
 from gputop.feeds.monitor import Monitor
 from gputop.history.recording.recorder import LiveRecorder, copy_period
@@ -24,13 +25,14 @@ from gputop.util.times import local_time
 from gputop.util.units import MIB, format_duration, parse_duration, parse_quantity
 
 
+@reworded(namespace="")
 @click.command()
 @common_options
 @click.option("--for", "length", metavar="DURATION", help="Stop after this long. Default: when interrupted.")
 @click.option(
-    "--since", metavar="DURATION|TIME", help="Copy a period from Prometheus: its length or its start."
+    "--since", metavar="DURATION|TIME", help="The length or the start of a period to copy from Prometheus."
 )
-@click.option("--until", metavar="TIME", help="The end of that period. Default: now.")
+@until_option
 @click.option(
     "--max-age", metavar="DURATION", help="Delete the moments that are older than this, such as 24h."
 )

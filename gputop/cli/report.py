@@ -4,6 +4,7 @@ import asyncio
 import math
 import re
 from collections.abc import Sequence
+from contextlib import aclosing
 
 import click
 from msgspec.structs import astuple
@@ -12,10 +13,12 @@ from gputop.advice.report.build import Report, ReportQuery, ask_report
 from gputop.advice.report.html import html_page
 from gputop.advice.report.show import show_report
 from gputop.advice.report.totals import Price, PriceUnit, ReportRow
-from gputop.cli.advice_output import print_blocks, read_period
+from gputop.cli.advice_output import print_blocks
 from gputop.cli.connect import build_monitor
 from gputop.cli.options import Options, common_options
 from gputop.cli.output import output_option, print_csv, print_json, warn
+from gputop.cli.period_options import read_period, until_option
+from gputop.render.blocks import DEMO_MARK
 from gputop.util.clock import SYSTEM_CLOCK
 from gputop.util.errors import InputError
 from gputop.util.text import excerpt
@@ -25,17 +28,18 @@ from gputop.util.times import parse_time
 @click.command()
 @common_options
 @output_option("csv", "html")
-@click.option("--since", default="7d", metavar="DURATION", help="The length of the period. Default: 7d.")
 @click.option(
-    "--until",
-    metavar="TIME",
-    help="The end of the period, such as 2026-03-01 or 2026-03-01T12:00Z. Default: now.",
+    "--since",
+    default="7d",
+    metavar="DURATION|TIME",
+    help="The length or the start of the period. Default: 7d.",
 )
+@until_option
 @click.option(
     "--by",
     default="namespace",
     metavar="GROUP",
-    help="Group by namespace (default), workload, pod, label:KEY, model, node or pool.",
+    help="Group by namespace, workload, pod, label:KEY, model, node or pool. Default: namespace.",
 )
 @click.option(
     "--price",
@@ -64,16 +68,17 @@ def report(
     Examples:
       gputop report --prometheus monitoring/prometheus-operated:9090
       gputop report --since 30d --by label:team --price 1.20 -o csv
-      gputop report --since 30d --by pool --price A10=1.20 --price H100=4.50
+      gputop report --since 2026-03-01 --until 2026-04-01 --by pool --price A10=1.20 --price H100=4.50
       gputop report --by workload -o html > week.html
     """
     if not re.fullmatch(r"namespace|workload|pod|model|node|pool|label[:=][\w./-]+", by, re.ASCII):
         raise InputError(
             f"Cannot group by {excerpt(by)}. Write namespace, workload, pod, label:KEY, model, node or pool."
         )
+    end = None if until is None else parse_time(until, SYSTEM_CLOCK.time())
     query = ReportQuery(
-        seconds=read_period(since),
-        until=None if until is None else parse_time(until, SYSTEM_CLOCK.time()),
+        seconds=read_period(since, end),
+        until=end,
         by=by.replace("=", ":"),
         namespace=options.namespace,
         price=_read_price(price, per) if price else None,
@@ -101,11 +106,8 @@ def _read_price(values: Sequence[str], per: PriceUnit) -> Price:
 
 async def _ask(options: Options, query: ReportQuery) -> Report:
     # The monitor is not started: a report needs no current readings.
-    monitor = build_monitor(options)
-    try:
+    async with aclosing(build_monitor(options)) as monitor:
         return await ask_report(monitor, query)
-    finally:
-        await monitor.aclose()
 
 
 def _print(result: Report, output: str) -> None:
@@ -119,7 +121,7 @@ def _print(result: Report, output: str) -> None:
             map(astuple, (*result.rows, result.rest)),
         )
         if result.demo:
-            warn("warning: DEMO: this is simulated data.")
+            warn(f"warning: {DEMO_MARK}")
         for gap in result.gaps:
             warn(f"warning: {gap}")
     else:

@@ -12,7 +12,7 @@ from gputop.model.k8s.crashes import last_exit, restarts
 from gputop.model.k8s.objects import Pod
 from gputop.model.settings import Thresholds
 from gputop.model.snapshot import Gpu
-from gputop.render.blocks import past_banner
+from gputop.render.blocks import DEMO_MARK, past_banner
 from gputop.render.notes import gpu_models, node_notes, node_state, other_memory
 from gputop.render.pod_rows import PodRow, pod_rows
 from gputop.slo.gpu_targets import TITLES, goal_of
@@ -163,10 +163,7 @@ class StatusPrinter:
         fleet = self._fleet
         if fleet.past:
             say(past_banner(fleet.now, fleet.past))
-        say(
-            "  ".join(filter(None, ("DEMO (simulated data)" if fleet.demo else fleet.context, fleet.feed)))
-            + "\n"
-        )
+        say("  ".join(filter(None, (DEMO_MARK if fleet.demo else fleet.context, fleet.feed))) + "\n")
         print_table(
             ("TARGET", "STATE", "VALUE", "GOAL", "DETAIL"),
             (

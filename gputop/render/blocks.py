@@ -25,6 +25,7 @@ class Paragraph(NamedTuple):
 
 
 Block = Paragraph | Table
+DEMO_MARK = "DEMO (simulated data)"
 
 
 def heading(text: str) -> list[Block]:
@@ -34,7 +35,7 @@ def heading(text: str) -> list[Block]:
 
 def demo_mark(demo: bool) -> list[Block]:
     """The banner that marks simulated data, or nothing for a real cluster."""
-    return [Paragraph("DEMO (simulated data)", Severity.WARNING), Paragraph()] if demo else []
+    return [Paragraph(DEMO_MARK, Severity.WARNING), Paragraph()] if demo else []
 
 
 def past_banner(at: float, source: PastSource) -> str:

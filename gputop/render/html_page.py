@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from html import escape
 
+from gputop.render.blocks import DEMO_MARK
 from gputop.render.table import Table
 from gputop.util.text import printable
 
@@ -46,7 +47,7 @@ def whole_page(title: str, body: str, style: str, *, demo: bool) -> str:
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
 <title>{escaped(title)}</title><style>{_STYLE}{style}</style></head><body>
-{'<p class="demo">DEMO (simulated data)</p>' if demo else ""}
+{f'<p class="demo">{DEMO_MARK}</p>' if demo else ""}
 <h1>{escaped(title)}</h1>{body}</body></html>
 """
     # A shell may save standard output in any encoding.

@@ -10,6 +10,8 @@ from gputop.util.text import excerpt
 
 MIB = 1 << 20
 GIB = 1 << 30
+HOUR = 3600
+DAY = 24 * HOUR
 DASH = "–"
 """Shown in place of an unknown value."""
 
@@ -28,9 +30,9 @@ _SECONDS = {
     "ms": 1e-3,
     "s": 1,
     "m": 60,
-    "h": 3600,
-    "d": 86400,
-    "w": 604800,
+    "h": HOUR,
+    "d": DAY,
+    "w": 7 * DAY,
 }
 
 
@@ -113,9 +115,9 @@ def format_duration(seconds: float | None) -> str:
         return f"{seconds:.0f} s"
     if seconds < 3570:
         return f"{seconds / 60:.0f} min"
-    if seconds < 48 * 3600:
-        return f"{round(seconds / 3600, 1):g} h"
-    return f"{round(seconds / 86400, 1):g} d"
+    if seconds < 2 * DAY:
+        return f"{round(seconds / HOUR, 1):g} h"
+    return f"{round(seconds / DAY, 1):g} d"
 
 
 def format_ago(at: float, now: float) -> str:

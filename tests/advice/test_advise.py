@@ -128,8 +128,11 @@ def test_a_workload_counts_its_own_size_requests_and_nodes():
     desk = pod("desk", 500, cpu="4", spec={"nodeSelector": {"pool": "vdi"}})
     views = node("vdi", [desk, pod("other", 4000)], labels={"pool": "vdi"}), node("elsewhere")
     assert room(*views, workload="ns/desk") == (2, "cpu")
-    with pytest.raises(GputopError, match="Did you mean 'ns/desk'"):
-        advised(*views, workload="ns/dsk")
+    kind = views[0].pods[0].workload[0].lower()
+    assert room(*views, workload=f"{kind}/desk") == room(*views, workload=f"ns/{kind}s/desk") == (2, "cpu")
+    for wrong in ("ns/dsk", "ns/job/desk"):
+        with pytest.raises(GputopError, match="Did you mean 'ns/desk'"):
+            advised(*views, workload=wrong)
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from gputop.advice.capacity.replicas import ReplicaAdvice, advise_replicas
 from gputop.advice.capacity.session_size import SessionSize, present_sessions, size_of
 from gputop.advice.capacity.waits import may_run, waits_by_group
 from gputop.advice.history import WEEK, prometheus_of
+from gputop.advice.why.find_workload import kind_named
 from gputop.deviceplugin.allocation import policies_of
 from gputop.deviceplugin.discover import PluginInstalls, find_installs
 from gputop.deviceplugin.install import (
@@ -231,6 +232,15 @@ def _sum_known(counts: Sequence[int | None]) -> int | None:
     return None if all(count is None for count in counts) else sum(count or 0 for count in counts)
 
 
+def _is_named(pod: Pod, text: str) -> bool:
+    """Whether `[NAMESPACE/][KIND/]NAME` names the pod's workload."""
+    kind, name = pod.workload
+    *scope, last = text.split("/")
+    if scope and kind_named(scope[-1]).lower() == kind.lower() and scope != [pod.namespace]:
+        scope.pop()
+    return last == name and scope in ([], [pod.namespace])
+
+
 def _example_pod(fleet: Fleet, question: CapacityQuery) -> Pod:
     """Return the newest GPU pod of the workload."""
     pods = {
@@ -241,8 +251,8 @@ def _example_pod(fleet: Fleet, question: CapacityQuery) -> Pod:
     name = question.workload
     keys = [
         key
-        for key in pods
-        if name in (key, key.partition("/")[2]) and question.namespace in (None, pods[key].namespace)
+        for key, pod in pods.items()
+        if _is_named(pod, name) and question.namespace in (None, pod.namespace)
     ]
     if len(keys) > 1:
         raise InputError(f"Several workloads have that name: {name_list(keys)}. Write NAMESPACE/NAME.")

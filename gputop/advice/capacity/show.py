@@ -7,9 +7,7 @@ from gputop.model.severity import Severity
 from gputop.render.blocks import Block, Paragraph, demo_mark, heading
 from gputop.render.table import Table
 from gputop.util.text import name_list, plural
-from gputop.util.units import DASH, format_bytes, format_count, format_duration, percent
-
-_DAY = 86400
+from gputop.util.units import DASH, DAY, format_bytes, format_count, format_duration, percent
 
 
 def headline(advice: CapacityAdvice) -> str:
@@ -107,7 +105,7 @@ def _show_gpu_counts(capacities: Sequence[ModelCapacity]) -> Iterator[Block]:
         models = name_list(dict.fromkeys(waited), 10)
         yield Paragraph(f"For {models}, today's slices would have held the pods that waited.")
     if any(
-        min(count.change, count.change_without_idle) < 0 and count.seen_seconds < _DAY for _, count in counts
+        min(count.change, count.change_without_idle) < 0 and count.seen_seconds < DAY for _, count in counts
     ):
         yield Paragraph(
             "Under a day of history may miss the busiest time. Check again before you retire a GPU.",

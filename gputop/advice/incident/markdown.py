@@ -16,6 +16,7 @@ from gputop.advice.incident.sections import (
     sections_of,
     title_of,
 )
+from gputop.render.blocks import DEMO_MARK
 from gputop.render.table import Table
 from gputop.util.text import printable
 from gputop.util.times import local_time
@@ -34,7 +35,7 @@ def markdown_page(incident: Incident) -> str:
     first, last = sections_of(incident)
     lines = [f"# {_escaped(title_of(incident))}", ""]
     if incident.demo:
-        lines += ["**DEMO (simulated data)**", ""]
+        lines += [f"**{DEMO_MARK}**", ""]
     lines += [_escaped(scope_of(incident)), *_sections(first)]
     if incident.charts:
         lines += ["", f"## {CHARTS_TITLE}"]

@@ -15,8 +15,8 @@ from gputop.feeds.prometheus.usage_history import (
 )
 from gputop.model.base import Record
 from gputop.model.hardware import model_matches
+from gputop.util.units import HOUR
 
-HOUR = 3600
 KWH = 3.6e6
 NO_POD = "(no pod)"
 OTHERS = "(other namespaces)"

@@ -86,7 +86,7 @@ def _queries(text: str, namespace: str) -> list[_Query]:
             queries = [_Query(namespace, "", name)] if name == text else []
         case [first, name]:
             queries = [_Query(namespace, first, name), _Query(first, "", name)]
-            if _kind(first) not in WORKLOAD_VERSIONS:
+            if kind_named(first) not in WORKLOAD_VERSIONS:
                 queries.reverse()
         case [first, kind, name]:
             queries = [_Query(first, kind, name)]
@@ -98,13 +98,13 @@ def _queries(text: str, namespace: str) -> list[_Query]:
         scopes = [query.namespace for query in queries if not query.kind] or [namespace]
         queries.append(_Query(scopes[0], "statefulset", owner, index + 1))
     return [
-        query._replace(kind=_kind(query.kind))
+        query._replace(kind=kind_named(query.kind))
         for query in queries
         if _NAME.fullmatch(query.name) and _NAME.fullmatch(query.namespace or "all")
     ]
 
 
-def _kind(word: str) -> str:
+def kind_named(word: str) -> str:
     """Return the kind that kubectl would take `jobs.batch` or `sts` for. Any other word is lowercased."""
     word = word.lower().partition(".")[0]
     return _KINDS.get(word, word)
