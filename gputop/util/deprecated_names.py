@@ -74,6 +74,8 @@ class _OldModule(ModuleType):
     """Stands in for a module that has moved. Reads and writes go to the new place."""
 
     _forward: Forward
+    _displaced: dict[str, list[object]]
+    """By name, the values that assignments have replaced. A patch of a module is undone by `delattr`."""
 
     def __getattr__(self, name: str) -> Any:
         if name == "__all__":
@@ -87,18 +89,24 @@ class _OldModule(ModuleType):
         return _resolve(self.__name__, self._forward, name)
 
     def __setattr__(self, name: str, value: object) -> None:
-        if name.startswith("__") or name == "_forward" or isinstance(value, _OldModule):
+        if name.startswith("__") or name in ("_forward", "_displaced") or isinstance(value, _OldModule):
             super().__setattr__(name, value)
         else:
             module, new_name = self._forward.locate(name)
-            setattr(importlib.import_module(module), new_name, value)
+            target = importlib.import_module(module)
+            if hasattr(target, new_name):
+                self._displaced.setdefault(name, []).append(getattr(target, new_name))
+            setattr(target, new_name, value)
 
     def _defines(self, name: str) -> bool:
         return not isinstance(_load(*self._forward.locate(name)), ModuleType)
 
     def __delattr__(self, name: str) -> None:
         module, new_name = self._forward.locate(name)
-        delattr(importlib.import_module(module), new_name)
+        if self._displaced.get(name):
+            setattr(importlib.import_module(module), new_name, self._displaced[name].pop())
+        else:
+            delattr(importlib.import_module(module), new_name)
 
     def __dir__(self) -> list[str]:
         renamed = filter(str.isidentifier, self._forward.renamed)
@@ -207,7 +215,7 @@ class _OldModuleLoader:
 
     def create_module(self, spec: ModuleSpec) -> ModuleType:
         module = _OldModule(spec.name, f"Deprecated: this is now {self._forward.module}.")
-        module._forward = self._forward
+        module._forward, module._displaced = self._forward, {}
         return module
 
     def exec_module(self, module: ModuleType) -> None:

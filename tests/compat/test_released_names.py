@@ -180,3 +180,14 @@ def test_a_patch_through_an_old_module_reaches_the_new_one_and_is_undone():
     with mock.patch("gputop.model.units.size", return_value="patched"):
         assert units.format_bytes(0) == "patched"
     assert units.format_bytes(0) == "0 MiB"
+
+
+def test_undoing_a_monkeypatch_through_an_old_module_leaves_the_new_one_whole():
+    from gputop.kube import in_memory_server, memory
+
+    before = in_memory_server.KEPT_EVENTS
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(memory, "KEPT_EVENTS", 2)
+        patch.setattr(memory, "KEPT_EVENTS", 3)
+        assert in_memory_server.KEPT_EVENTS == 3
+    assert before == in_memory_server.KEPT_EVENTS
