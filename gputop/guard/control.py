@@ -7,7 +7,6 @@ from msgspec.structs import replace
 
 from gputop.guard.policies.state import (
     BREAKER_ANNOTATION,
-    HOUR,
     PAUSE_ANNOTATION,
     STATE_ANNOTATION,
     STATUS_ANNOTATION,
@@ -60,7 +59,7 @@ async def read_guard_status(api: ApiClient, now: float) -> GuardStatus | None:
         leader=printable(lease.spec.holder_identity) if is_led else None,
         paused=state.paused or None,
         breaker=state.breaker or None,
-        evictions_last_hour=sum(now - removal.at < HOUR for removal in state.removals),
+        evictions_last_hour=state.removed_in_last_hour(now),
         standing=status.standing if is_led else (),
     )
 

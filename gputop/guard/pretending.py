@@ -6,12 +6,13 @@ from datetime import UTC, datetime
 from msgspec.structs import replace
 
 from gputop.actions.results import Reason, RunResult, StepResult
-from gputop.guard.policies.state import HOUR, GuardState
+from gputop.guard.policies.state import GuardState
 from gputop.model.fleet import Fleet, NodeView
 from gputop.model.k8s.cordon import CORDON_ANNOTATION, GUARD_RUN, CordonRecord, guard_fault
 from gputop.model.k8s.objects import Node
 from gputop.model.k8s.scheduling import Taint
 from gputop.plan.steps import Operation, Plan
+from gputop.util.units import HOUR
 
 _REASONS: dict[Operation, Reason] = {
     "taint": "tainted",

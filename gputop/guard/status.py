@@ -31,19 +31,22 @@ class StatusKeeper:
         self._notices_at = 0.0
 
     def update(self, situation: Situation, *, is_real: bool) -> None:
-        """Unless `is_real`, the situation has what a guard that only reports would have done."""
+        """Unless `is_real`, the situation has what a guard that only reports would have done.
+
+        What is really tainted, cordoned and evicted is then unknown.
+        """
         fleet, before = situation.fleet, self.latest
         state = situation.state if is_real else GuardState()
-        nodes = [view.node for view in fleet.nodes if view.node and is_real]
+        nodes = [view.node for view in fleet.nodes if view.node]
         self.latest = status = GuardStatus(
             demo=fleet.demo,
             paused=state.paused or None,
             breaker=state.breaker or None,
             gpu_nodes=len(fleet.nodes),
-            tainted_nodes=sum(bool(guard_taints(node)) for node in nodes),
-            cordoned_nodes=sum(guard_fault(node) is not None for node in nodes),
+            tainted_nodes=sum(bool(guard_taints(node)) for node in nodes) if is_real else None,
+            cordoned_nodes=sum(guard_fault(node) is not None for node in nodes) if is_real else None,
             cordon_budget=cordon_budget(situation),
-            evictions_last_hour=len(state.removals),
+            evictions_last_hour=state.removed_in_last_hour(fleet.now) if is_real else None,
             policies=tuple(self._policy_status(policy, situation) for policy in self._modes),
             standing=tuple(self._journal.standing()[:SHOWN]),
             recent=tuple(self._journal.recent),

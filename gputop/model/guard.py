@@ -69,11 +69,12 @@ class GuardStatus(Record, frozen=True, kw_only=True):
     """Who paused it, and when."""
     breaker: str | None = None
     """Why the breaker is open. None while it is closed."""
-    gpu_nodes: int = 0
-    tainted_nodes: int = 0
-    cordoned_nodes: int = 0
-    cordon_budget: int = 0
-    evictions_last_hour: int = 0
+    gpu_nodes: int | None = None
+    """None, like the other counts, if it is unknown, as when the Lease's annotation cannot be read."""
+    tainted_nodes: int | None = None
+    cordoned_nodes: int | None = None
+    cordon_budget: int | None = None
+    evictions_last_hour: int | None = None
     policies: tuple[PolicyStatus, ...] = ()
     standing: tuple[GuardDecision, ...] = ()
     """The first few of the decisions that hold now, the most urgent first."""

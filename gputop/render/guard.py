@@ -27,14 +27,23 @@ def headlines(status: GuardStatus) -> list[tuple[str, Severity]]:
     if status.paused:
         lines.append((f"The guard is paused ({status.paused}).", Severity.WARNING))
     if status.leader:
-        text = (
-            f"Leader: {status.leader}. Of {plural(status.gpu_nodes, 'GPU node')}, "
-            f"{status.tainted_nodes} tainted and {status.cordoned_nodes} cordoned "
-            f"(budget {status.cordon_budget}). "
-            f"{plural(status.evictions_last_hour, 'pod')} removed in the last hour."
-        )
-        lines.append((text, Severity.NONE))
+        lines.append((f"Leader: {status.leader}. {_node_counts(status)} {_removals(status)}", Severity.NONE))
     return lines
+
+
+def _node_counts(status: GuardStatus) -> str:
+    if status.gpu_nodes is None or status.tainted_nodes is None:
+        return "How many nodes it has tainted and cordoned is unknown."
+    return (
+        f"Of {plural(status.gpu_nodes, 'GPU node')}, {status.tainted_nodes} tainted and "
+        f"{status.cordoned_nodes} cordoned (budget {status.cordon_budget})."
+    )
+
+
+def _removals(status: GuardStatus) -> str:
+    if status.evictions_last_hour is None:
+        return "How many pods it removed in the last hour is unknown."
+    return f"{plural(status.evictions_last_hour, 'pod')} removed in the last hour."
 
 
 def policy_state(policy: PolicyStatus, now: float) -> str:

@@ -51,6 +51,10 @@ class Rehearsal:
     def decisions(self):
         return list(self._new)
 
+    @property
+    def status(self):
+        return self._replay._status.latest
+
     def reasons(self):
         """Return the code of each decision that stands, by subject."""
         return {each.subject: each.reason for each in self.journal.standing()}

@@ -47,8 +47,12 @@ def plan_budgets(situation: Situation) -> Iterator[Plan]:
     def decide(history: Mapping[str, float]) -> list[EnforceDecision]:
         return plan_enforce(fleet, situation.inputs.related, situation.settings, options, history)
 
-    by_gpu_alone = {key: at for key, at in history.items() if key.count("/") < 2}
-    for decision, unspared in zip(decide(history), decide(by_gpu_alone), strict=True):
+    # enforce spares a workload that has lost a pod this hour. Planning without that finds a repeat offender.
+    owners = {owner_of(pod) for view in fleet.nodes for pod in view.pods} if history else set()
+    without_owners = {key: at for key, at in history.items() if key not in owners}
+    decisions = decide(history)
+    sparing_none = decisions if without_owners == history else decide(without_owners)
+    for decision, unspared in zip(decisions, sparing_none, strict=True):
         (step,) = enforce_steps([decision], fleet)
         if unspared.pod and _offends_again(unspared.pod, history):
             yield _plan_for_repeat(unspared.pod, unspared.text, situation)

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from gputop.guard.policies.nodes import has_opted_out, why_hands_off
 from gputop.guard.policies.situation import LEAVING_SECONDS, Situation
-from gputop.guard.policies.state import HOUR, CordonEntry, GuardState, Removal
+from gputop.guard.policies.state import CordonEntry, GuardState, Removal
 from gputop.model.guard import Policy
 from gputop.model.k8s.cordon import guard_fault
 from gputop.model.k8s.objects import Node
@@ -21,6 +21,7 @@ from gputop.plan.steps import Plan
 from gputop.plan.why import Why
 from gputop.util.text import plural
 from gputop.util.times import stamp
+from gputop.util.units import HOUR
 
 IDLE_WARNING = "idle_reclaim_pending"
 _WATCH_LAG_SECONDS = 120

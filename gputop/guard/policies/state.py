@@ -9,12 +9,12 @@ from msgspec.structs import replace
 from gputop.model.base import Record
 from gputop.model.guard import Policy
 from gputop.util.text import printable
+from gputop.util.units import HOUR
 
 STATE_ANNOTATION = "gputop.io/guard-state"
 BREAKER_ANNOTATION = "gputop.io/guard-breaker"
 PAUSE_ANNOTATION = "gputop.io/guard-paused"
 STATUS_ANNOTATION = "gputop.io/guard-status"
-HOUR = 3600
 
 
 class Removal(Record, frozen=True, kw_only=True):
@@ -52,6 +52,9 @@ class GuardState(Record, frozen=True, kw_only=True):
     """Why it is open. This and `paused` have annotations of their own, which people change."""
     paused: str = ""
     is_unreadable: bool = False
+
+    def removed_in_last_hour(self, now: float) -> int | None:
+        return None if self.is_unreadable else sum(now - removal.at < HOUR for removal in self.removals)
 
 
 def read_state(annotations: Mapping[str, str]) -> GuardState:
