@@ -3,7 +3,7 @@
 from typing import Any, TypeVar
 
 from gputop.actions.find_objects import list_pods_strictly
-from gputop.deviceplugin.discover import HELM_RELEASE, gitops_owner
+from gputop.deviceplugin.managed_by import HELM_RELEASE, gitops_owner
 from gputop.kube.client import ApiClient
 from gputop.kube.controllers import list_controllers
 from gputop.kube.lookup import OptionalList

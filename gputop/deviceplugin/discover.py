@@ -5,18 +5,24 @@ import posixpath
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 from urllib.parse import quote
 
+from msgspec import Raw
+
 from gputop.deviceplugin.install import CONFIG_FLAG, PluginInstall, is_plugin_name, on_openshift
+from gputop.deviceplugin.managed_by import HELM_RELEASE, gitops_owner, managed_by
 from gputop.deviceplugin.objects import ClusterPolicy, ConfigMap, Container, DaemonSet, PodSpec, variables_of
 from gputop.kube.client import ApiClient
 from gputop.kube.errors import ApiError
 from gputop.kube.lookup import OptionalList, list_optional
 from gputop.model.fleet import Fleet
+from gputop.model.k8s.config_objects import ConfigObject
 from gputop.model.k8s.objects import ObjectMeta
 
-HELM_RELEASE = "meta.helm.sh/release-name"
+T = TypeVar("T")
+
+_POLICIES = "/apis/nvidia.com/v1/clusterpolicies"
 _NVIDIA_CHART = re.compile(r"nvidia-device-plugin-(v?\d.*)")
 _SHARING_CONFIG = re.compile(r"^[\s{\"]*sharing\"?\s*:[\s\S]*replicas", re.MULTILINE | re.IGNORECASE)
 
@@ -34,14 +40,20 @@ class InstallObjects(NamedTuple):
 
     policies: OptionalList[ClusterPolicy]
     daemonsets: OptionalList[DaemonSet]
+    whole_policies: Sequence[ConfigObject] = ()
+    """The same ClusterPolicies with all of their fields, as a change needs them."""
 
 
 async def read_install_objects(api: ApiClient | None) -> InstallObjects:
-    policies, daemonsets = await asyncio.gather(
-        list_optional(api, "/apis/nvidia.com/v1/clusterpolicies", ClusterPolicy),
-        list_optional(api, "/apis/apps/v1/daemonsets", DaemonSet),
+    listed, daemonsets = await asyncio.gather(
+        list_optional(api, _POLICIES, Raw), list_optional(api, "/apis/apps/v1/daemonsets", DaemonSet)
     )
-    return InstallObjects(policies, daemonsets)
+
+    def decoded(type: type[T]) -> list[T]:
+        return [item for raw in listed.items if api and (item := api.decode_item(_POLICIES, raw, type))]
+
+    policies = OptionalList(decoded(ClusterPolicy), listed.missing, listed.absent)
+    return InstallObjects(policies, daemonsets, decoded(ConfigObject))
 
 
 async def find_installs(api: ApiClient | None, fleet: Fleet) -> PluginInstalls:
@@ -51,7 +63,7 @@ async def find_installs(api: ApiClient | None, fleet: Fleet) -> PluginInstalls:
 
 async def installs_in(objects: InstallObjects, api: ApiClient | None, fleet: Fleet) -> PluginInstalls:
     """Find the installs in objects that are already read, and read their ConfigMaps."""
-    policies, daemonsets = objects
+    policies, daemonsets = objects.policies, objects.daemonsets
     plugins = [
         _with_companions(install, daemonset, daemonsets.items)
         for daemonset in daemonsets.items
@@ -97,7 +109,7 @@ def _from_policy(policy: ClusterPolicy, running: PluginInstall | None, fleet: Fl
         variables={**base.variables, **variables_of(plugin.env)},
         version=plugin.version,
         mig_strategy="" if "MIG_STRATEGY" in variables_of(plugin.env) else policy.spec.mig.strategy,
-        managed_by=_manager_of(policy.metadata),
+        managed_by=_where_to_change(policy.metadata),
     )
 
 
@@ -129,7 +141,7 @@ def install_of(daemonset: DaemonSet) -> PluginInstall | None:
         affinity=affinity.required if affinity else None,
         pod_labels=daemonset.spec.selector.match_labels,
         rolls=daemonset.spec.update_strategy.type != "OnDelete",
-        managed_by=_manager_of(meta),
+        managed_by=_where_to_change(meta),
     )
     if owner := next((ref for ref in meta.owner_references if ref.kind == "ClusterPolicy"), None):
         install = replace(install, kind="operator", owner=owner.name)
@@ -169,20 +181,8 @@ def install_of(daemonset: DaemonSet) -> PluginInstall | None:
     )
 
 
-def gitops_owner(meta: ObjectMeta) -> str:
-    """Return the Flux or Argo CD object that has marked this one as its own, if any."""
-    for group, kind in (("helm", "HelmRelease"), ("kustomize", "Kustomization")):
-        if name := meta.labels.get(f"{group}.toolkit.fluxcd.io/name"):
-            return f"Flux {kind} {name}"
-    tracked = meta.annotations.get("argocd.argoproj.io/tracking-id", "").partition(":")[0]
-    name = tracked or meta.labels.get("argocd.argoproj.io/instance", "")
-    return f"Argo CD Application {name}" if name else ""
-
-
-def _manager_of(meta: ObjectMeta) -> str:
-    """Return the GitOps object or the Helm release that the object comes from, if any."""
-    release = meta.annotations.get(HELM_RELEASE)
-    return gitops_owner(meta) or (f"the values of Helm release {release}" if release else "")
+def _where_to_change(meta: ObjectMeta) -> str:
+    return managed_by(meta, before_helm="the values of ")
 
 
 def _with_companions(install: PluginInstall, own: DaemonSet, others: Sequence[DaemonSet]) -> PluginInstall:
@@ -241,7 +241,7 @@ async def _with_config_map(api: ApiClient, install: PluginInstall) -> PluginInst
             ),
         )
     try:
-        found = await api.get(f"{path}/{quote(name, safe='')}", ConfigMap)
+        found = await api.get(f"{path}/{quote(name, safe='')}", ConfigObject)
     except ApiError as error:
         if error.status != 404:
             return replace(install, unreadable=str(error))
@@ -252,13 +252,16 @@ async def _with_config_map(api: ApiClient, install: PluginInstall) -> PluginInst
             install, strays=tuple(config_map.key for config_map in await _config_maps_named(api, name))
         )
     meta = found.metadata
+    # A plain ObjectMeta drops kubectl's copy of the last applied file.
+    own = ObjectMeta(labels=meta.labels, annotations=dict(meta.annotations))
     return replace(
         install,
         data=found.data,
+        map_object=found,
         # Argo CD renders a chart without a release, so only the chart's label tells.
         helm_owns_map=HELM_RELEASE in meta.annotations or "helm.sh/chart" in meta.labels,
-        map_managed_by=_manager_of(meta),
-        map_metadata={key: held for key in ("labels", "annotations") if (held := getattr(meta, key))},
+        map_managed_by=_where_to_change(meta),
+        map_metadata={key: held for key in ("labels", "annotations") if (held := getattr(own, key))},
     )
 
 

@@ -13,6 +13,7 @@ from gputop.deviceplugin.profile import GPU, Profile, load_profile
 from gputop.deviceplugin.reconfigure import CONFIG_FLAG as CONFIG_FLAG
 from gputop.deviceplugin.reconfigure import reconfigure_command
 from gputop.model.fleet import NodeView
+from gputop.model.k8s.config_objects import ConfigObject
 from gputop.model.k8s.objects import Pod
 from gputop.model.k8s.scheduling import NodeSelector, Toleration
 from gputop.model.operator_state import turned_off_by
@@ -93,6 +94,8 @@ class PluginInstall:
     """The same for the ConfigMap."""
     map_metadata: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     """The ConfigMap's `labels` and `annotations`, which `kubectl apply` drops from a file without them."""
+    map_object: ConfigObject | None = field(default=None, repr=False, compare=False)
+    """The ConfigMap as it was read."""
 
     @property
     def by_operator(self) -> bool:

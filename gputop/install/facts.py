@@ -7,7 +7,8 @@ from functools import cached_property
 from typing import NamedTuple
 
 from gputop.advice.doctor.specs import ClusterSpecs, specs_of
-from gputop.deviceplugin.discover import HELM_RELEASE, gitops_owner, read_install_objects
+from gputop.deviceplugin.discover import read_install_objects
+from gputop.deviceplugin.managed_by import HELM_RELEASE, gitops_owner
 from gputop.kube.client import ApiClient
 from gputop.kube.lookup import OptionalList, list_optional
 from gputop.model.base import Wire
@@ -76,7 +77,7 @@ async def read_facts(api: ApiClient, fleet: Fleet) -> ClusterFacts:
         list_optional(api, "/api/v1/namespaces", KubeObject),
         list_optional(api, "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings", _Binding, ours),
     )
-    lists = (*objects, classes, prometheuses, gpu_clusters, namespaces, bindings)
+    lists = (objects.policies, objects.daemonsets, classes, prometheuses, gpu_clusters, namespaces, bindings)
     return ClusterFacts(
         fleet=fleet,
         specs=specs_of(objects),

@@ -76,10 +76,8 @@ class ClusterConfig(NamedTuple):
 
 
 async def read_cluster_config(api: ApiClient, fleet: Fleet) -> ClusterConfig:
-    objects, policies, machine_sets = await asyncio.gather(
-        read_install_objects(api),
-        _list(api, "nvidia.com/v1", "ClusterPolicy"),
-        _list(api, MACHINE_API, "MachineSet"),
+    objects, machine_sets = await asyncio.gather(
+        read_install_objects(api), _list(api, MACHINE_API, "MachineSet")
     )
     installs, unread = await installs_in(objects, api, fleet)
     # RBAC refuses a list even of a kind that the cluster does not have.
@@ -87,14 +85,17 @@ async def read_cluster_config(api: ApiClient, fleet: Fleet) -> ClusterConfig:
         installs and not objects.daemonsets.missing and not any(each.by_operator for each in installs)
     ):
         unread = ""
-    elif not policies.absent:
-        unread = unread or policies.missing
     ignored = {policy.name for policy in objects.policies.items if policy.status.state == "ignored"}
+    policies = (
+        replace(policy, kind="ClusterPolicy", api_version="nvidia.com/v1")
+        for policy in objects.whole_policies
+        if policy.name not in ignored
+    )
     config_maps = {}
     for install in installs:
         try:
             wanted = ClusterConfig().config_map_of(install)
-            if found := await get_if_exists(api, path_of(wanted), ConfigObject):
+            if found := install.map_object or await get_if_exists(api, path_of(wanted), ConfigObject):
                 config_maps[found.key] = replace(found, kind=wanted.kind, api_version=wanted.api_version)
         except ApiError as error:
             unread = unread or str(error)
@@ -106,7 +107,7 @@ async def read_cluster_config(api: ApiClient, fleet: Fleet) -> ClusterConfig:
     failed = (found.missing for found in (machine_sets, machines) if has_machines and not found.absent)
     return ClusterConfig(
         installs,
-        next((policy for policy in policies.items if policy.name not in ignored), None),
+        next(policies, None),
         config_maps,
         objects.daemonsets.items,
         machine_sets.items,

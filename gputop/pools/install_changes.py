@@ -6,13 +6,14 @@ from typing import Any
 import msgspec
 
 from gputop.deviceplugin.install import CONFIG_LABEL, PluginInstall
+from gputop.deviceplugin.managed_by import managed_by
 from gputop.deviceplugin.node_change import NodeChange
 from gputop.deviceplugin.stranded import offer_of
 from gputop.model.fleet import NodeView
 from gputop.model.k8s.config_objects import ConfigMeta, ConfigObject
 from gputop.model.k8s.scheduling import Taint, Toleration
 from gputop.plan.why import Why
-from gputop.pools.object_change import ObjectChange, field_changes, owner_of
+from gputop.pools.object_change import ObjectChange, field_changes
 from gputop.pools.records import FieldChange
 from gputop.pools.reload import offer_now
 from gputop.util.text import name_list
@@ -53,7 +54,7 @@ def policy_change(
     if not (fields := field_changes(policy, wanted)):
         return None
     # The operator's chart has the same keys as the ClusterPolicy's spec.
-    owner = owner_of(policy.metadata)
+    owner = managed_by(policy.metadata)
     is_from_chart = "helm.sh/chart" in policy.metadata.labels or "Helm" in owner
     in_values = tuple(msgspec.structs.replace(field, path=field.path[1:]) for field in fields)
     return ObjectChange(policy, fields, owner, in_values if is_from_chart else ())

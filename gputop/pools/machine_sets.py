@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from gputop.deviceplugin.managed_by import managed_by
 from gputop.model.fleet import NodeView
 from gputop.model.k8s.config_objects import ConfigObject
 from gputop.model.k8s.objects import Node
@@ -12,7 +13,7 @@ from gputop.model.k8s.scheduling import Taint
 from gputop.model.k8s.selector import parse_selector
 from gputop.pools.cluster_config import MACHINE_ANNOTATION, ClusterConfig
 from gputop.pools.labels_and_taints import LabelsAndTaints, taint_id
-from gputop.pools.object_change import ObjectChange, field_changes, owner_of
+from gputop.pools.object_change import ObjectChange, field_changes
 from gputop.pools.pool import Pool
 
 _SET_LABEL = "machine.openshift.io/cluster-api-machineset"
@@ -39,7 +40,7 @@ def template_change(obj: ConfigObject, wanted: LabelsAndTaints) -> ObjectChange 
         listed = obj.value_at((*spec, "taints")) or ()
         kept = [entry for entry in listed if taint_id(msgspec.convert(entry, Taint)) not in changes.taints]
         values.append(((*spec, "taints"), [*kept, *msgspec.to_builtins(changes.present_taints)] or None))
-    return ObjectChange(obj, field_changes(obj, values), owner_of(obj.metadata)) if changes else None
+    return ObjectChange(obj, field_changes(obj, values), managed_by(obj.metadata)) if changes else None
 
 
 def machine_of(node: Node | None, machines: Mapping[str, ConfigObject]) -> ConfigObject | None:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from gputop.deviceplugin.managed_by import managed_by
 from gputop.deviceplugin.stranded import Cause, may_strand, stranded_pods
 from gputop.model.fleet import NodeView
 from gputop.model.inventory import is_gpu_node
@@ -16,7 +17,6 @@ from gputop.pools.cluster_config import ClusterConfig
 from gputop.pools.labels_and_taints import LabelsAndTaints
 from gputop.pools.machine_sets import machine_change
 from gputop.pools.node_state import why_busy
-from gputop.pools.object_change import owner_of
 from gputop.pools.pool import Pool, describe_offer
 from gputop.pools.records import node_record
 from gputop.pools.reload import Reload
@@ -132,7 +132,7 @@ def why_held(update: NodeUpdate, node: Node, config: ClusterConfig) -> Why | Non
         return busy
     if failed := failed_changes(node.metadata.labels):
         return Why(f"its {failed[0].name} has failed", "upgrade_failed")
-    if owner := owner_of(node.metadata):
+    if owner := managed_by(node.metadata):
         return Why(f"make the change in {owner}, which owns the node", "gitops")
     if (machine := machine_change(node, update.changes, config)) and machine.owner:
         return Why(f"make the change in {machine.owner}, which owns its {machine.target.title}", "gitops")

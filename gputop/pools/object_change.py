@@ -6,18 +6,11 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from gputop.deviceplugin.discover import HELM_RELEASE, gitops_owner
 from gputop.kube.paths import collection_path, plural_of
-from gputop.model.k8s.config_objects import ARGO_MANAGERS, ConfigObject
-from gputop.model.k8s.objects import ObjectMeta
+from gputop.model.k8s.config_objects import ConfigObject
 from gputop.pools.records import FieldChange
 from gputop.util.patches import merge_patch
 from gputop.util.yaml_text import dump_yaml
-
-_OWNERS_BY_MANAGER = dict.fromkeys(ARGO_MANAGERS, "Argo CD") | {
-    "kustomize-controller": "Flux",
-    "helm-controller": "Flux",
-}
 
 
 class ObjectChange(NamedTuple):
@@ -80,21 +73,6 @@ def nested(values: Iterable[tuple[Sequence[str], Any]]) -> dict[str, Any]:
             level = level.setdefault(key, {})
         level[last] = value
     return patch
-
-
-def owner_of(meta: ObjectMeta) -> str:
-    """Return the Helm release, or the object of Argo CD or Flux, that would undo a direct change."""
-    if owner := gitops_owner(meta):
-        return owner
-    # Before version 3, Argo CD's only other mark is a label that many tools set.
-    for entry in meta.managed_fields:
-        if entry.manager in _OWNERS_BY_MANAGER:
-            return f"the source of {_OWNERS_BY_MANAGER[entry.manager]}"
-    if release := meta.annotations.get(HELM_RELEASE):
-        return f"Helm release {release}"
-    if meta.labels.get("app.kubernetes.io/managed-by") == "Helm":
-        return f"the Helm chart {meta.labels.get('helm.sh/chart', '')}".strip()
-    return ""
 
 
 def _without_unset(value: Any) -> Any:

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 from gputop.deviceplugin.install import CONFIG_LABEL
+from gputop.deviceplugin.managed_by import managed_by
 from gputop.model.fleet import Fleet, NodeView
 from gputop.model.k8s.config_objects import ConfigObject
 from gputop.plan.why import Why
@@ -19,7 +20,7 @@ from gputop.pools.install_changes import (
 from gputop.pools.labels_and_taints import LabelsAndTaints
 from gputop.pools.machine_sets import born_with
 from gputop.pools.node_update import NodeUpdate, why_held
-from gputop.pools.object_change import ObjectChange, field_changes, owner_of
+from gputop.pools.object_change import ObjectChange, field_changes
 from gputop.pools.pool_plan import PoolPlan
 from gputop.pools.records import (
     ApplyRecord,
@@ -139,7 +140,7 @@ class _Planner:
         undone = field_changes(
             obj, ((each.path, each.old) for each in record.fields if each not in (*overwritten, *needed))
         )
-        return ObjectChange(obj, undone, owner_of(obj.metadata), still_needed=tuple(needed))
+        return ObjectChange(obj, undone, managed_by(obj.metadata), still_needed=tuple(needed))
 
     def _undo_policy(
         self, policy: ConfigObject, record: ObjectRecord, values: Sequence[LabelsAndTaints]

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from gputop.deviceplugin.install import CONFIG_LABEL, PluginInstall
+from gputop.deviceplugin.managed_by import managed_by
 from gputop.deviceplugin.mps import MPS_CAPABLE_LABEL, max_mps_clients
 from gputop.deviceplugin.new_profile import add_profile, current_profile, profile_text
 from gputop.deviceplugin.profile import GPU, Profile, load_profile
@@ -12,7 +13,7 @@ from gputop.model.k8s.config_objects import ConfigObject
 from gputop.model.k8s.resources import is_mig_resource
 from gputop.model.severity import Severity
 from gputop.model.sharing.mode_table import SharingMode
-from gputop.pools.object_change import ObjectChange, field_changes, owner_of
+from gputop.pools.object_change import ObjectChange, field_changes
 from gputop.pools.pool import Sharing
 from gputop.pools.records import FieldChange
 from gputop.pools.reload import REPLICAS_LABEL, Reload, interrupted_reload, offer_now, plan_reload
@@ -124,7 +125,7 @@ def config_map_change(config_map: ConfigObject, install: PluginInstall) -> Objec
     wanted = ((("data", key), text) for key, text in (install.data or {}).items())
     if not (fields := field_changes(config_map, wanted)):
         return None
-    change = ObjectChange(config_map, fields, owner_of(config_map.metadata))
+    change = ObjectChange(config_map, fields, managed_by(config_map.metadata))
     if not config_map.metadata.labels.get("helm.sh/chart", "").startswith(
         ("gpu-operator-", "nvidia-device-plugin-")
     ):

@@ -23,12 +23,14 @@ class Roll(NamedTuple):
     def nodes_digest(self) -> str:
         return digest_of(sorted(node.name for node in self.nodes))
 
-    def records(self) -> dict[str, RollRecord]:
-        """Return what an interrupted run of this same roll has recorded, by the node's name."""
+    def records(self, nodes: Iterable[Node] | None = None) -> dict[str, RollRecord]:
+        """Return what an interrupted run of this roll has recorded on its nodes, or on these, by name."""
+        if self.restart:
+            return {}
         digest = self.nodes_digest
         return {
             node.name: record
-            for node in (() if self.restart else self.nodes)
+            for node in (self.nodes if nodes is None else nodes)
             if (record := roll_record(node))
             and (record.nodes_digest == digest or (self.selector and record.selector == self.selector))
         }

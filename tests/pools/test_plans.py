@@ -3,6 +3,7 @@
 import asyncio
 import json
 from contextlib import asynccontextmanager
+from unittest import mock
 
 import pytest
 from click.testing import CliRunner
@@ -16,6 +17,7 @@ from gputop.cli.main import gputop
 from gputop.demo.feed import demo_monitor
 from gputop.deviceplugin.profile import load_profile
 from gputop.model.settings import Settings
+from gputop.pools.cluster_config import read_cluster_config
 from gputop.pools.current import pool_statuses
 from gputop.pools.reload import offer_now
 from gputop.util.patches import merge_patch
@@ -233,3 +235,15 @@ async def test_apply_rollback_and_roll_work_on_the_demo(tmp_path):
         assert await run(build_apply, rollback=True, max_unavailable="2") == [8]
         await run(build_roll, "stream-02", run=f"touch {tmp_path}/ran", reboot=True)
     assert not (tmp_path / "ran").exists()
+
+
+async def test_the_policy_and_the_config_map_are_read_once():
+    async with demo_monitor(Settings()) as monitor:
+        fleet, api = await monitor.settled(), monitor.api
+        with (
+            mock.patch.object(api, "get", wraps=api.get) as get,
+            mock.patch.object(api, "list", wraps=api.list) as read,
+        ):
+            config = await read_cluster_config(api, fleet)
+    paths = [call.args[0] for call in (*get.call_args_list, *read.call_args_list)]
+    assert (config.policy.kind, len(config.config_maps), len(paths)) == ("ClusterPolicy", 1, len(set(paths)))

@@ -8,10 +8,11 @@ from msgspec.structs import replace
 from gputop.actions.context import ActionContext
 from gputop.actions.procedures.node_work import FIELD_MANAGER
 from gputop.actions.results import StepResult
+from gputop.deviceplugin.managed_by import managed_by
 from gputop.kube.lookup import get_if_exists
 from gputop.kube.writes import Patch, dry_run_params, edit_object
 from gputop.model.k8s.config_objects import ConfigObject
-from gputop.pools.object_change import ObjectChange, owner_of, path_of
+from gputop.pools.object_change import ObjectChange, path_of
 from gputop.pools.pool_plan import PoolPlan
 from gputop.pools.records import APPLY_ANNOTATION, ObjectRecord, encode, object_record
 from gputop.util.errors import GputopError
@@ -89,7 +90,7 @@ async def patch_object(context: ActionContext, change: ObjectChange, record: str
     target = change.target
 
     def edit(current: ConfigObject) -> Patch | None:
-        if owner := owner_of(current.metadata):
+        if owner := managed_by(current.metadata):
             raise GputopError(f"{target.title} belongs to {owner}. Make the change there.")
         found = [current.value_at(field.path) for field in change.fields]
         if any(

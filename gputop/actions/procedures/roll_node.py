@@ -86,7 +86,7 @@ class NodeRoller(NodeWork):
             return record
         if roll.restart:
             return replace(record, cordoned_by=earlier.cordoned_by)
-        is_resumed = node.name in roll.records() and earlier.command_digest == record.command_digest
+        is_resumed = bool(roll.records([self.planned])) and earlier.command_digest == record.command_digest
         return replace(
             record,
             state=earlier.state if is_resumed else "draining",
