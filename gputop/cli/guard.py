@@ -12,7 +12,7 @@ from gputop.cli.connect import build_cluster_monitor, build_monitor
 from gputop.cli.options import Options, past_options, reworded
 from gputop.cli.output import output_option, print_json, print_table, say, warn
 from gputop.cli.past import require_past
-from gputop.cli.signals import on_stop_signals, outlast_the_terminal
+from gputop.cli.signals import cancel_on_stop_signals, outlast_the_terminal
 from gputop.feeds.monitor import Monitor
 from gputop.guard.control import NO_GUARD, Switch, read_guard_status, switch_guard
 from gputop.guard.guard import Guard
@@ -145,11 +145,7 @@ async def _run(guard: Guard, monitor: Monitor, listen: str | None) -> int:
 
     async with monitor:
         task = asyncio.create_task(work())
-
-        def stop(_: int) -> None:
-            task.cancel()
-
-        with on_stop_signals(stop), contextlib.suppress(asyncio.CancelledError):
+        with cancel_on_stop_signals(task), contextlib.suppress(asyncio.CancelledError):
             try:
                 await task
             except* GputopError as errors:

@@ -18,7 +18,7 @@ from gputop.cli.connect import build_cluster_monitor
 from gputop.cli.doctor import run_doctor
 from gputop.cli.options import Options, common_options, reworded
 from gputop.cli.output import say, warn
-from gputop.cli.signals import on_stop_signals
+from gputop.cli.signals import cancel_on_stop_signals
 from gputop.install.installer import Installer, InstallRequest
 from gputop.install.own_values import ValueFlags
 from gputop.install.plan import InstallPlan
@@ -132,12 +132,7 @@ def install(
 async def _until_stopped(work: Coroutine[None, None, bool]) -> bool:
     """Cancel the work on a signal, so that Helm is stopped and the temporary files are removed."""
     task = asyncio.create_task(work)
-
-    def stop(_: int) -> None:
-        if not task.cancelling():
-            task.cancel()
-
-    with on_stop_signals(stop):
+    with cancel_on_stop_signals(task, once=True):
         try:
             return await task
         except asyncio.CancelledError:

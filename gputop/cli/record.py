@@ -16,7 +16,7 @@ from gputop.cli.options import Options, common_options, reworded
 from gputop.cli.output import warn
 from gputop.cli.past import require_past, time_in
 from gputop.cli.period_options import period_start, until_option
-from gputop.cli.signals import on_stop_signals, outlast_the_terminal
+from gputop.cli.signals import cancel_on_stop_signals, outlast_the_terminal
 from gputop.feeds.monitor import Monitor
 from gputop.history.recording.recorder import LiveRecorder, copy_period
 from gputop.history.recording.writer import Caps, RecordingWriter
@@ -123,11 +123,7 @@ async def _record_present(
 
 async def _until_stopped(work: Coroutine[Any, Any, None]) -> None:
     task = asyncio.create_task(work)
-
-    def stop(_: int) -> None:
-        task.cancel()
-
-    with on_stop_signals(stop), contextlib.suppress(asyncio.CancelledError):
+    with cancel_on_stop_signals(task), contextlib.suppress(asyncio.CancelledError):
         await task
 
 

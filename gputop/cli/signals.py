@@ -5,7 +5,7 @@ import io
 import signal
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
 
 _STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
@@ -28,6 +28,16 @@ def on_stop_signals(stop: Callable[[int], None]) -> Iterator[None]:
     finally:
         for number, handler in previous_handlers.items():
             signal.signal(number, handler)
+
+
+def cancel_on_stop_signals(task: asyncio.Task[Any], *, once: bool = False) -> AbstractContextManager[None]:
+    """Cancel the task at each stop signal. With `once`, a second signal does not cut its clean-up short."""
+
+    def stop(_: int) -> None:
+        if not (once and task.cancelling()):
+            task.cancel()
+
+    return on_stop_signals(stop)
 
 
 class _LossyFile(io.FileIO):

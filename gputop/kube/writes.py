@@ -13,7 +13,7 @@ from gputop.kube.errors import ApiError
 from gputop.kube.lookup import get_if_exists
 from gputop.kube.paths import pod_path
 from gputop.kube.read_back import DEFAULT_RETRY, Retry, UnknownOutcomeError
-from gputop.model.fleet_events import ACTION_REPORTER, GUARD_REPORTER, node_of
+from gputop.model.fleet_events import ACTION_REPORTER, node_of
 from gputop.model.inventory import driver_changing
 from gputop.model.k8s.controllers import KINDS, Controller
 from gputop.model.k8s.cordon import (
@@ -232,8 +232,9 @@ async def create_event(
     *,
     clock: Clock = SYSTEM_CLOCK,
     is_warning: bool = False,
+    reporter: str = ACTION_REPORTER,
 ) -> None:
-    """Record a Kubernetes Event about a node, pod or workload: an action, or a warning by the guard."""
+    """Record a Kubernetes Event about a node, pod or workload."""
     if isinstance(about, Controller):
         api_version, kind = KINDS[about.kind].api_version, about.kind
     else:
@@ -257,7 +258,7 @@ async def create_event(
         "type": "Warning" if is_warning else "Normal",
         "reason": reason,
         "message": message[:MAX_EVENT_CHARS],
-        "source": {"component": GUARD_REPORTER if is_warning else ACTION_REPORTER, "host": node_of(about)},
+        "source": {"component": reporter, "host": node_of(about)},
         "firstTimestamp": now,
         "lastTimestamp": now,
         "count": 1,
