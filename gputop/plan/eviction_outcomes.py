@@ -7,18 +7,18 @@ from typing import Literal, NamedTuple
 from gputop.model.k8s.objects import Pod
 from gputop.model.k8s.pod_dependencies import PodDependencies, owner_key
 from gputop.model.k8s.virtual_machines import hotplug_owner, vm_name
-from gputop.plan.fit import CORDON_TAINT, Placement, scheduler_rank
+from gputop.plan.fit import CORDON_TAINT, Placement
 from gputop.plan.fractions import taken_along
 from gputop.plan.gpu_allocation import GpuDemand
 from gputop.plan.job_failure import JobFailure, job_failures
+from gputop.plan.node_search import SCORED_NODES as SCORED_NODES
+from gputop.plan.node_search import NodeSearch
 from gputop.plan.pdb import PdbTracker
 from gputop.plan.pending_pods import TOO_MANY, PendingQueue
-from gputop.plan.reasons import Fit
 from gputop.plan.same_gpu import same_gpu_warning
 from gputop.plan.siblings import Siblings
 from gputop.plan.topology import tolerates
 from gputop.plan.vm_eviction import launchers_by_vm, vm_fate
-from gputop.util.text import plural
 from gputop.util.units import format_bytes
 
 OutcomeKind = Literal[
@@ -33,10 +33,6 @@ OutcomeKind = Literal[
     "shuts_down",
     "cannot_migrate",
 ]
-
-SCORED_NODES = 100
-"""The search stops at this many feasible nodes, as the scheduler's does."""
-_REASONS_SHOWN = 3
 
 
 class EvictionOutcome(NamedTuple):
@@ -87,34 +83,8 @@ def _job_failures(pods: Sequence[Pod], related: PodDependencies, by_delete: bool
     return failures
 
 
-def _relevance_key(fit: Fit) -> tuple[bool, int]:
-    """Return a sort key that puts first the nodes that best explain why a pod is Pending.
-
-    A node that the pod's selector or affinity rules out explains the least.
-    """
-    return any(reason.kind in ("selector", "affinity") for reason in fit.obstacles), len(fit.obstacles)
-
-
 def _or_preempt(pod: Pod) -> str:
     return ", unless it preempts another pod" if pod.spec.priority > 0 else ""
-
-
-def _why_unschedulable(fits: dict[str, Fit]) -> str:
-    """Summarise why no node can take the pod, grouping the nodes that give the same reason."""
-    if not fits:
-        return "there is no other node"
-    nodes_by_reason: dict[str, list[str]] = {}
-    for name, fit in sorted(fits.items(), key=lambda item: _relevance_key(item[1])):
-        message = next(reason.message for reason in fit.obstacles if reason.by_scheduler)
-        nodes_by_reason.setdefault(message, []).append(name)
-    parts = []
-    for message, names in nodes_by_reason.items():
-        more = f" and {len(names) - 1} more" if len(names) > 1 else ""
-        parts.append(f"{names[0]}{more}: {message}")
-    shown, hidden = parts[:_REASONS_SHOWN], parts[_REASONS_SHOWN:]
-    if hidden:
-        shown.append(plural(len(hidden), "other reason"))
-    return "; ".join(shown)
 
 
 class _Simulator:
@@ -126,7 +96,7 @@ class _Simulator:
         self._placement = placement
         self._related = placement.related
         self._closed = closed
-        self._destinations = [name for name in placement.hosts if name not in closed]
+        self._search = NodeSearch(placement, closed)
         self._by_delete = by_delete
         self._evicted = {pod.key for pod in pods}
         waiting = (pod for pod in placement.fleet.unbound if pod.key not in self._evicted)
@@ -251,48 +221,28 @@ class _Simulator:
 
     def _place(self, pod: Pod, demand: GpuDemand, avoid: str) -> EvictionOutcome:
         placement = self._placement
-        fits: dict[str, Fit] = {}
-        feasible: list[str] = []
-        for name in (name for name in self._destinations if name != avoid):
-            fits[name] = placement.fit(pod, name, demand)
-            if fits[name].schedulable is not False:
-                feasible.append(name)
-                if len(feasible) == SCORED_NODES and any(
-                    not fits[candidate].obstacles for candidate in feasible
-                ):
-                    break
-        if not feasible:
-            return EvictionOutcome(
-                pod, "pending", f"will be Pending{_or_preempt(pod)} ({_why_unschedulable(fits)})"
-            )
-        feasible.sort(key=lambda name: scheduler_rank(pod, placement.hosts[name]))
-        node = min(feasible, key=lambda name: (bool(fits[name].obstacles), bool(fits[name].doubts)))
-        source, same_gpu = pod.spec.node_name, ""
-        if source in placement.hosts and source not in self._closed and source != avoid:
-            at_source = fits.get(source) or placement.fit(pod, source, demand)
-            if at_source.schedulable is not False:
-                same_gpu = same_gpu_warning(pod, placement, only_node=feasible == [source])
+        choice = self._search.find(pod, demand, avoid)
+        if isinstance(choice, str):
+            return EvictionOutcome(pod, "pending", f"will be Pending{_or_preempt(pod)} ({choice})")
+        node, source, same_gpu, risk = choice.node, pod.spec.node_name, "", ""
+        fit = placement.fit(pod, node, demand)
+        may_return = source in placement.hosts and source not in self._closed and source != avoid
+        if may_return and not any(placement.scheduler_obstacles(pod, source)):
+            same_gpu = same_gpu_warning(pod, placement, only_node=choice.is_only and node == source)
+        if risky := choice.risky_node:
+            obstacle = placement.fit(pod, risky, demand).obstacles[0]
+            risk = f"the scheduler may pick {risky} instead: {obstacle.message}"
         placement.add(pod, node, demand)
-        if fits[node].obstacles:
-            return EvictionOutcome(
-                pod,
-                "harmed",
-                f"will not run well ({node}: {fits[node].obstacles[0].message})",
-                node,
-                (same_gpu,),
-            )
-        risks = [
-            f"the scheduler may pick {name} instead: {fits[name].obstacles[0].message}"
-            for name in feasible
-            if fits[name].obstacles
-        ]
-        doubts = [*self._owner_doubts(pod), *(doubt.message for doubt in fits[node].doubts)]
+        if fit.obstacles:
+            text = f"will not run well ({node}: {fit.obstacles[0].message})"
+            return EvictionOutcome(pod, "harmed", text, node, (same_gpu,))
+        doubts = [*self._owner_doubts(pod), *(doubt.message for doubt in fit.doubts)]
         if self._pending.cut_short:
             doubts.append(TOO_MANY)
         if doubts:
             text = f"has room on {node}, but cannot tell: {'; '.join(doubts)}"
-            return EvictionOutcome(pod, "unsure", text, node, (*risks[:1], same_gpu))
-        return EvictionOutcome(pod, "fits", f"fits on {node}", node, (*risks[:1], same_gpu))
+            return EvictionOutcome(pod, "unsure", text, node, (risk, same_gpu))
+        return EvictionOutcome(pod, "fits", f"fits on {node}", node, (risk, same_gpu))
 
     def _owner_doubts(self, pod: Pod) -> list[str]:
         """Return the reasons to doubt that the pod's controller will replace it."""

@@ -1,6 +1,7 @@
 """The check that a pod fits a node, by the scheduler's filters and by the measured load of its GPUs."""
 
 from collections.abc import Callable, Hashable, Iterator
+from typing import NamedTuple
 
 from gputop.model.fleet import Fleet
 from gputop.model.k8s.free_names import freely_named_gpus, with_gpu_names
@@ -12,24 +13,27 @@ from gputop.model.k8s.scheduling import Taint
 from gputop.plan.fractions import lacks_gpus_for_vgpus
 from gputop.plan.gpu_allocation import GpuDemand, ProjectedGpus, demand_of, shares_memory
 from gputop.plan.mig_fit import instance_fit
+from gputop.plan.pod_affinity import Affinities, affinity_terms, anti_affinity_terms
 from gputop.plan.reasons import Fit, Reason
 from gputop.plan.replacement import Replacement, replacement_of
+from gputop.plan.residents import Residents, resident_key
 from gputop.plan.simulated_node import SimulatedNode, requested_by
-from gputop.plan.topology import (
-    Topology,
-    affinity_terms,
-    anti_affinity_terms,
-    count_prefer_no_schedule,
-    label_obstacles,
-    tolerates,
-    untolerated_taints,
-)
+from gputop.plan.topology import count_prefer_no_schedule, label_obstacles, tolerates, untolerated_taints
+from gputop.plan.topology_spread import Spread
 from gputop.plan.volumes import Volumes
 from gputop.plan.vram_fit import vram_fit
 from gputop.util.text import plural
 from gputop.util.units import format_bytes
 
 CORDON_TAINT = Taint("node.kubernetes.io/unschedulable", effect="NoSchedule")
+
+
+class PodFilters(NamedTuple):
+    """The filters of one pod that depend on other pods and on volumes, worked out once for all nodes."""
+
+    affinities: Affinities
+    spreads: list[Spread]
+    volumes: Volumes
 
 
 class Placement:
@@ -48,13 +52,8 @@ class Placement:
             for name, view in fleet.by_name.items()
             if view.node
         }
-        self._anti_affinity_pods = {
-            key: (host.node, pod)
-            for host in self.hosts.values()
-            for key, pod in host.pods.items()
-            if anti_affinity_terms(pod)
-        }
-        self._cached_filters: tuple[Pod, Topology, Volumes] | None = None
+        self.residents = Residents(self.hosts.values(), self.related.namespaces)
+        self._cached_filters: tuple[Pod, PodFilters] | None = None
         self._replacements: dict[str, tuple[Pod, Replacement]] = {}
 
     def replacement(self, pod: Pod) -> Replacement:
@@ -74,19 +73,38 @@ class Placement:
 
     def fit(self, pod: Pod, node: str, demand: GpuDemand | None = None) -> Fit:
         """Check the pod against a node. Measured VRAM and the encoder count only if `demand` is given."""
-        host = self.hosts[node]
+        host, new = self.hosts[node], self.replacement(pod).pod
+        load = self.load_fit(new, host, demand)
+        return Fit(
+            (*self.scheduler_obstacles(pod, node), *load.obstacles),
+            (*node_doubts(new, host), *self.doubts_on_every_node(pod), *load.doubts),
+        )
+
+    def scheduler_obstacles(self, pod: Pod, node: str) -> Iterator[Reason]:
+        """Yield the ways in which the node fails the scheduler's filters. `NodeSieve` follows this order."""
+        host, pod = self.hosts[node], self.replacement(pod).pod
+        affinities, spreads, volumes = self.filters_for(pod)
+        yield from node_obstacles(pod, host.node)
+        yield from resource_obstacles(pod, host)
+        yield from _port_obstacles(pod, host)
+        yield from affinities.obstacles(host.node)
+        for spread in spreads:
+            yield from spread.obstacles(host.node)
+        yield from volumes.obstacles(host.node)
+
+    def doubts_on_every_node(self, pod: Pod) -> list[Reason]:
+        """Return the doubts about the pod's affinities, volumes and size."""
         pod, size_doubt = self.replacement(pod)
-        topology, volumes = self._filters_for(pod)
-        obstacles = [
-            *_node_obstacles(pod, host.node),
-            *_resource_obstacles(pod, host),
-            *_port_obstacles(pod, host),
-            *topology.obstacles(host.node),
-            *volumes.obstacles(host.node),
+        affinities, _, volumes = self.filters_for(pod)
+        return [
+            *affinities.doubts,
+            *volumes.doubts,
+            *([Reason("resized", "", size_doubt)] if size_doubt else ()),
         ]
-        doubts = [*_doubts(pod, host), *topology.doubts, *volumes.doubts]
-        if size_doubt:
-            doubts.append(Reason("resized", "", size_doubt))
+
+    def load_fit(self, pod: Pod, host: SimulatedNode, demand: GpuDemand | None) -> Fit:
+        """Check a replacement against what the scheduler ignores: the node's health, VRAM and encoder."""
+        node, obstacles, memory = host.view.name, [], Fit()
         if not host.node.ready:
             obstacles.append(Reason("not_ready", node, "is not Ready"))
         if pod.slice_count and host.suspect:
@@ -94,10 +112,9 @@ class Placement:
         if demand is not None and pod.slice_count:
             memory = self._memory_fit(pod, demand, host) if pod.gpu_requests else Fit()
             obstacles += memory.obstacles
-            doubts += memory.doubts
             if (demand.encoder_sessions or demand.encoder_ratio) and host.lacks_encoder:
                 obstacles.append(Reason("encoder", node, "has no encoder"))
-        return Fit(tuple(obstacles), tuple(doubts))
+        return Fit(tuple(obstacles), memory.doubts)
 
     def _memory_fit(self, pod: Pod, demand: GpuDemand, host: SimulatedNode) -> Fit:
         fit, *if_packed = (self._memory_fit_under(gpus, pod, demand, host) for gpus in host.projections)
@@ -124,28 +141,25 @@ class Placement:
 
     def remove(self, pod: Pod) -> None:
         """Remove a pod from the node that it is bound to."""
-        host, key = self.hosts.get(pod.spec.node_name), pod.uid or pod.key
+        host, key = self.hosts.get(pod.spec.node_name), resident_key(pod)
         if host is None or key not in host.pods:
             return
         add_into(host.requested, {name: -amount for name, amount in host.pods[key].requests.items()})
-        del host.pods[key]
+        self.residents.remove(pod.spec.node_name, key)
         host.unmeasured.pop(pod.uid, None)
         host.projections = tuple(gpus.removing(host.view.uses_of(pod)) for gpus in host.projections)
-        self._anti_affinity_pods.pop(key, None)
         self._cached_filters = None
 
     def add(self, pod: Pod, node: str, demand: GpuDemand | None = None) -> None:
         """Add a pod to a node, so that it counts against the next one."""
-        host, key, pod = self.hosts[node], pod.uid or pod.key, self.replacement(pod).pod
+        host, pod = self.hosts[node], self.replacement(pod).pod
         add_into(host.requested, host.requests_of(pod))
-        host.pods[key] = pod
+        self.residents.add(node, pod)
         if shares_memory(pod):
             demand = demand or self.demand(pod)
             host.projections = tuple(gpus.adding(demand) for gpus in host.projections)
             if demand.memory_bytes is None:
                 host.unmeasured[pod.uid] = pod
-        if anti_affinity_terms(pod):
-            self._anti_affinity_pods[key] = (host.node, pod)
         self._cached_filters = None
 
     def add_pending(self, pod: Pod, node: str) -> None:
@@ -169,15 +183,14 @@ class Placement:
     def checkpoint(self, *nodes: str) -> Callable[[], None]:
         """Return a function that undoes every later change to these nodes."""
         hosts = [self.hosts[name] for name in nodes]
-        saved = [
-            (dict(host.pods), dict(host.requested), dict(host.unmeasured), host.projections) for host in hosts
-        ]
-        anti_affinity_pods = dict(self._anti_affinity_pods)
+        saved = [(dict(host.requested), dict(host.unmeasured), host.projections) for host in hosts]
+        restore_pods = self.residents.checkpoint(*nodes)
 
         def undo() -> None:
+            restore_pods()
             for host, state in zip(hosts, saved, strict=True):
-                host.pods, host.requested, host.unmeasured, host.projections = state
-            self._anti_affinity_pods, self._cached_filters = anti_affinity_pods, None
+                host.requested, host.unmeasured, host.projections = state
+            self._cached_filters = None
 
         return undo
 
@@ -185,37 +198,33 @@ class Placement:
         """Whether more than its requests, selectors and tolerations decides where the pod fits."""
         spec = pod.spec
         return bool(
-            self._anti_affinity_pods
+            self.residents.repeller_count
             or spec.topology_spread_constraints
             or spec.resource_claims
             or affinity_terms(pod)
             or anti_affinity_terms(pod)
-            or _host_ports(pod)
+            or host_ports(pod)
             or any(volume.persistent_volume_claim or volume.ephemeral for volume in spec.volumes)
         )
 
     def setup_cost(self, pod: Pod) -> int:
-        """Return how many other pods the next `fit` of this pod has to look at before it checks the node."""
+        """Return how many other pods, at most, the next `fit` of this pod looks at before the node."""
         if self._cached_filters is not None and self._cached_filters[0] is pod:
             return 0
         if pod.spec.topology_spread_constraints or affinity_terms(pod) or anti_affinity_terms(pod):
             return sum(len(host.pods) for host in self.hosts.values())
-        return len(self._anti_affinity_pods)
+        return self.residents.repeller_count
 
-    def _filters_for(self, pod: Pod) -> tuple[Topology, Volumes]:
-        """Return the topology and volume filters for a pod.
+    def filters_for(self, pod: Pod) -> PodFilters:
+        """Return the filters of a replacement, or of a pod without a node.
 
         Callers check one pod against many nodes, so the last pod's filters are cached.
         """
         if self._cached_filters is None or self._cached_filters[0] is not pod:
-            hosts = self.hosts.values()
-            residents = ((host.node, host.pods.values()) for host in hosts)
-            self._cached_filters = (
-                pod,
-                Topology(pod, residents, self._anti_affinity_pods.values(), self.related.namespaces),
-                Volumes(pod, self.related, (other for host in hosts for other in host.pods.values())),
-            )
-        return self._cached_filters[1:]
+            residents = self.residents
+            volumes = Volumes(pod, self.related, residents.sharing_pvcs_with(pod))
+            self._cached_filters = pod, PodFilters(residents.affinities(pod), residents.spreads(pod), volumes)
+        return self._cached_filters[1]
 
 
 def scheduler_rank(pod: Pod, host: SimulatedNode) -> tuple[bool, int, float]:
@@ -246,7 +255,7 @@ def shape_of(pod: Pod, *, gpus_only: bool = False) -> Hashable:
     )
 
 
-def _node_obstacles(pod: Pod, node: Node) -> Iterator[Reason]:
+def node_obstacles(pod: Pod, node: Node) -> Iterator[Reason]:
     cordoned = node.spec.unschedulable and not tolerates(pod, CORDON_TAINT)
     if cordoned:
         yield Reason("cordoned", node.name, "is cordoned")
@@ -271,7 +280,7 @@ def _room_noun(resource: str) -> str:
     return "slice" if is_gpu_resource(resource) else resource
 
 
-def _resource_obstacles(pod: Pod, host: SimulatedNode) -> Iterator[Reason]:
+def resource_obstacles(pod: Pod, host: SimulatedNode) -> Iterator[Reason]:
     if host.node.allocatable.get(VOLCANO_VGPU) and lacks_gpus_for_vgpus(pod, host.view):
         gpu_count = host.view.inventory.cards or 0
         message = f"has {plural(gpu_count, 'GPU')}, and each vGPU of a container needs its own"
@@ -294,29 +303,29 @@ def _resource_obstacles(pod: Pod, host: SimulatedNode) -> Iterator[Reason]:
         yield Reason("resource", name, message, needed, free)
 
 
-def _host_ports(pod: Pod) -> list[ContainerPort]:
+def host_ports(pod: Pod) -> list[ContainerPort]:
     return [
         port for container in pod.containers_and_sidecars() for port in container.ports if port.host_port > 0
     ]
 
 
 def _port_obstacles(pod: Pod, host: SimulatedNode) -> Iterator[Reason]:
-    for port in _host_ports(pod):
+    for port in host_ports(pod):
         for other in host.pods.values():
-            if any(_ports_conflict(port, taken) for taken in _host_ports(other)):
+            if any(ports_conflict(port, taken) for taken in host_ports(other)):
                 subject = f"{port.host_port}/{port.protocol}"
                 yield Reason("port", subject, f"has host port {subject} taken by {other.key}")
                 break
 
 
-def _ports_conflict(port: ContainerPort, other: ContainerPort) -> bool:
+def ports_conflict(port: ContainerPort, other: ContainerPort) -> bool:
     addresses = {port.host_ip, other.host_ip}
     return (port.host_port, port.protocol) == (other.host_port, other.protocol) and (
         len(addresses) == 1 or not addresses.isdisjoint(("", "0.0.0.0"))
     )
 
 
-def _doubts(pod: Pod, host: SimulatedNode) -> Iterator[Reason]:
+def node_doubts(pod: Pod, host: SimulatedNode) -> Iterator[Reason]:
     if host.rivals and host.has_room(pod):
         for name, _, _ in host.shortages(pod, after_rivals=True):
             rival = next(other.key for other in host.rivals if requested_by(other, name))

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from gputop.model.k8s.objects import Node, Pod
 from gputop.model.k8s.pod_dependencies import PersistentVolume, PersistentVolumeClaim, PodDependencies
+from gputop.model.k8s.selector import Requirement
 from gputop.plan.reasons import Reason
 
 _ZONE_LABELS = {
@@ -48,6 +49,16 @@ class Volumes:
     @property
     def rule_out_every_node(self) -> bool:
         return bool(self._obstacles_on_every_node)
+
+    def node_requirements(self) -> Iterator[Requirement]:
+        """Yield requirements such that nodes which meet the same of them have the same obstacles."""
+        for _, volume in self._bound:
+            if required := volume.spec.node_affinity.required:
+                yield from required.requirements()
+            labels = volume.metadata.labels
+            if zones := [zone for key in _ZONE_LABELS if key in labels for zone in labels[key].split("__")]:
+                yield from (Requirement(key, "Exists") for key in _ZONE_LABELS)
+                yield from (Requirement(key, "In", (zone,)) for key in _ZONE_LABELS for zone in zones)
 
     def obstacles(self, node: Node) -> Iterator[Reason]:
         yield from self._obstacles_on_every_node

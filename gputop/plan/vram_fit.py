@@ -28,6 +28,10 @@ def _mps_obstacles(demand: GpuDemand, view: NodeView) -> Iterator[Reason]:
             yield Reason("vram", f"GPU {gpu.index}", message, needed, limit)
 
 
+def exceeds_mps_limit(demand: GpuDemand, view: NodeView) -> bool:
+    return view.inventory.sharing is SharingMode.MPS and any(_mps_obstacles(demand, view))
+
+
 def vram_fit(demand: GpuDemand, view: NodeView, gpus: ProjectedGpus, unmeasured: Collection[Pod]) -> Fit:
     """Check the pod's VRAM against every GPU that the device plugin may give it on the node.
 

@@ -1,6 +1,7 @@
 """The other Kubernetes objects that decide whether a pod can be evicted, and where it can be scheduled."""
 
 from collections.abc import Mapping
+from functools import cached_property
 
 import msgspec
 from msgspec.structs import force_setattr
@@ -10,7 +11,7 @@ from gputop.model.base import Wire
 from gputop.model.k8s.objects import Condition, KubeObject, Pod
 from gputop.model.k8s.pod_spec import Container, Resources
 from gputop.model.k8s.scheduling import NodeSelector
-from gputop.model.k8s.selector import Selector
+from gputop.model.k8s.selector import Selector, SelectorIndex
 from gputop.model.k8s.virtual_machines import VmPolicy
 
 WORKLOAD_VERSIONS = {
@@ -205,7 +206,7 @@ class Workload(KubeObject, frozen=True):
     status: WorkloadStatus = WorkloadStatus()
 
 
-class PodDependencies(msgspec.Struct, frozen=True, kw_only=True):
+class PodDependencies(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     """The PDBs, volumes, namespaces and workloads that an eviction plan needs.
 
     None, or a missing key of `workloads`, means "could not be read", never "there is none".
@@ -242,7 +243,18 @@ class PodDependencies(msgspec.Struct, frozen=True, kw_only=True):
 
     def pdbs_of(self, pod: Pod) -> list[PodDisruptionBudget]:
         """The PodDisruptionBudgets that select the pod."""
-        return [pdb for pdb in self.budgets or () if pdb.covers(pod)]
+        budgets, index = self.budgets or (), self._budget_indexes.get(pod.namespace)
+        numbers = sorted(index.candidates(pod.metadata.labels)) if index else ()
+        return [budgets[number] for number in numbers if budgets[number].covers(pod)]
+
+    @cached_property
+    def _budget_indexes(self) -> dict[str, SelectorIndex[int]]:
+        """By namespace, the positions in `budgets`."""
+        indexes: dict[str, SelectorIndex[int]] = {}
+        for number, pdb in enumerate(self.budgets or ()):
+            if pdb.spec.selector is not None:
+                indexes.setdefault(pdb.namespace, SelectorIndex()).add(pdb.spec.selector, number)
+        return indexes
 
 
 def owner_key(owned: KubeObject) -> tuple[str, str, str]:

@@ -110,6 +110,11 @@ class NodeSelector(Wire, frozen=True):
     def matches(self, name: str, labels: Mapping[str, str]) -> bool:
         return any(term.matches(name, labels) for term in self.node_selector_terms)
 
+    def requirements(self) -> list[Requirement]:
+        """The requirements of all the terms, on labels and on fields."""
+        terms = self.node_selector_terms
+        return [each for term in terms for each in (*term.match_expressions, *term.match_fields)]
+
 
 class PreferredNodeTerm(Wire, frozen=True):
     """A weighted term of a preferred node affinity."""

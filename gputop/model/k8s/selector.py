@@ -1,12 +1,15 @@
 """Label selectors, in kubectl's text form and in the form that objects carry."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from typing import Generic, TypeVar
 
 import msgspec
 
 from gputop.util.errors import InputError
 from gputop.util.text import excerpt
+
+T = TypeVar("T")
 
 MAX_SELECTOR_CHARS = 4096
 
@@ -53,9 +56,45 @@ class Selector(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True, 
     match_expressions: tuple[Requirement, ...] = ()
 
     def matches(self, labels: Mapping[str, str]) -> bool:
-        return all(labels.get(key) == value for key, value in self.match_labels.items()) and all(
-            requirement.matches(labels) for requirement in self.match_expressions
+        return self.match_labels.items() <= labels.items() and (
+            not self.match_expressions or all(each.matches(labels) for each in self.match_expressions)
         )
+
+    def label_keys(self) -> set[str]:
+        """The keys of the labels that it looks at."""
+        return {*self.match_labels, *(each.key for each in self.match_expressions)}
+
+    def required_labels(self) -> list[list[tuple[str, str]]]:
+        """Lists of labels. Whatever it matches has a label of each list."""
+        choices = (each for each in self.match_expressions if each.operator == "In")
+        return [
+            *([label] for label in self.match_labels.items()),
+            *([(each.key, value) for value in dict.fromkeys(each.values)] for each in choices),
+        ]
+
+
+class SelectorIndex(Generic[T]):
+    """Items that each have a selector, filed so that a lookup need not try all of them."""
+
+    def __init__(self) -> None:
+        self._by_label: dict[tuple[str, str], list[T]] = {}
+        self._unfiled: list[T] = []
+
+    def add(self, selector: Selector, item: T) -> None:
+        """File the item under the label, of those that its selector requires, that has the fewest so far."""
+        if not (choices := selector.required_labels()):
+            self._unfiled.append(item)
+            return
+        for label in min(
+            choices, key=lambda labels: sum(len(self._by_label.get(each, ())) for each in labels)
+        ):
+            self._by_label.setdefault(label, []).append(item)
+
+    def candidates(self, labels: Mapping[str, str]) -> Iterator[T]:
+        """Yield, in no set order, at least every item whose selector matches the labels."""
+        yield from self._unfiled
+        for label in labels.items():
+            yield from self._by_label.get(label, ())
 
 
 def parse_selector(text: str) -> Selector:
