@@ -13,9 +13,10 @@ _METRICS_HEAD = """\
 
 <!-- Made by `make generate` from gputop/model/metrics.py. -->
 
-`gputop-exporter` serves these at `/metrics`. A figure that is unknown is an absent series, never 0.
-No card's figure is repeated for its pods, so `sum()` over any of them means something.
-`mig` is the id of a MIG instance, and is left out on a card without MIG.
+`gputop-exporter` and `gputop guard --listen` serve these at `/metrics`.
+A figure that is unknown is an absent series, never 0.
+No GPU's figure is repeated for its pods, so `sum()` over any of them means something.
+`mig` is the id of a MIG instance, and is left out on a GPU without MIG.
 Scrape with `honor_labels: true`, since `namespace` and `pod` name the workload: see [install](install.md).
 """
 _ROLES = {"node": "Node exporter", "cluster": "Cluster exporter", "both": "Both exporters", "guard": "Guard"}
