@@ -21,8 +21,8 @@ from gputop.plan.drain import DrainPlan, pod_steps
 from gputop.plan.steps import Plan
 from gputop.plan.why import Why
 from gputop.pools.ansible import Host, read_hosts
-from gputop.pools.cluster_config import read_cluster_config
 from gputop.pools.export import resized_pool
+from gputop.pools.gpu_setup import read_gpu_setup
 from gputop.pools.inventory import pools_of_inventory
 from gputop.pools.machine_sets import machine_change
 from gputop.pools.object_change import path_of
@@ -154,7 +154,7 @@ class Apply(Action[ApplyOptions]):
             node.name: seen.by_name[node.name].pods if node.name in seen.by_name else () for node in nodes
         }
         fleet = with_listed(seen, nodes, pods)
-        config = await read_cluster_config(self.api, fleet)
+        config = await read_gpu_setup(self.api, fleet)
         pools, notes = self._pools, list[Why]()
         if self._hosts is not None:
             pools, notes = pools_of_inventory(self._hosts, printable(request.inventory), nodes)

@@ -8,6 +8,7 @@ import msgspec
 from gputop.model.cluster_ref import ClusterRef
 from gputop.model.k8s.kind_prefixes import node_name_in
 from gputop.model.k8s.selector import parse_selector
+from gputop.model.ranges import MAX_COUNT
 from gputop.util.errors import InputError
 from gputop.util.text import excerpt
 from gputop.util.units import parse_duration
@@ -15,11 +16,13 @@ from gputop.util.units import parse_duration
 MAX_REASON_CHARS = 500
 
 
-def _integer_parser(minimum: int) -> Callable[[str], int]:
+def _integer_parser(minimum: int, maximum: int = 10**9) -> Callable[[str], int]:
     def read(text: str) -> int:
         if not re.fullmatch(r"-?[0-9]{1,9}", text.strip()) or int(text) < minimum:
             bound = f" from {minimum} up" if minimum >= 0 else ""
             raise InputError(f"{excerpt(text)} is not a whole number{bound}.")
+        if int(text) > maximum:
+            raise InputError(f"{excerpt(text)} is more than {maximum:,}.")
         return int(text)
 
     return read
@@ -71,7 +74,7 @@ OPTION_PARSERS: dict[str, Callable[[str], object]] = {
     "inventory": str,
     "pool": str.strip,
     "run": str,
-    "replicas": _integer_parser(1),
+    "replicas": _integer_parser(1, MAX_COUNT),
     "max_unavailable": _parse_max_unavailable,
     "node_timeout": parse_duration,
     "mount_delay": parse_duration,

@@ -4,6 +4,7 @@ import asyncio
 
 import click
 
+from gputop.actions.command_line import value_option
 from gputop.advice.capacity.answer import CapacityAdvice, CapacityQuery, ask_advice
 from gputop.advice.capacity.show import replica_remarks, show_advice
 from gputop.cli.advice_output import print_blocks, print_notices, ref_for_advice
@@ -23,11 +24,8 @@ from gputop.util.errors import GputopError
 @click.command()
 @common_options
 @output_option("yaml", "pools")
-@click.option(
-    "--replicas",
-    type=click.IntRange(1, 100_000),
-    metavar="N",
-    help="Print the ConfigMap for N replicas per GPU instead of the advised count. 1 turns sharing off.",
+@value_option(
+    "replicas", "N", "Print the ConfigMap for N replicas per GPU, not the advised count. 1 turns sharing off."
 )
 @click.option(
     "--workload",

@@ -15,6 +15,7 @@ from gputop.actions.registry import ACTIONS
 from gputop.cli.options import Options, past_options
 from gputop.cli.output import warn
 from gputop.util.errors import GputopError, missing_module_message
+from gputop.util.text import excerpt, suggestion
 
 
 def _actions(*names: str) -> dict[str, tuple[str, str]]:
@@ -77,6 +78,14 @@ class _LazyCommands(click.Group):
             importlib.import_module(f"gputop.cli.{COMMANDS[cmd_name][0]}"), cmd_name
         )
         return command
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        name = args[0]
+        if name not in COMMANDS and not (ctx.resilient_parsing or name.startswith("-")):
+            ctx.fail(f"No such command {excerpt(name)}.{suggestion(name, COMMANDS)}")
+        return super().resolve_command(ctx, args)
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         """Write the commands under their headings, and then the flags that they share."""

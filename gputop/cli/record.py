@@ -19,7 +19,7 @@ from gputop.cli.period_options import period_start, until_option
 from gputop.cli.signals import cancel_on_stop_signals, outlast_the_terminal
 from gputop.feeds.monitor import Monitor
 from gputop.history.recording.recorder import LiveRecorder, copy_period
-from gputop.history.recording.writer import Caps, RecordingWriter
+from gputop.history.recording.writer import RecordingWriter, Retention
 from gputop.util.errors import GputopError, InputError
 from gputop.util.times import local_time
 from gputop.util.units import MIB, format_duration, parse_duration, parse_quantity
@@ -66,10 +66,10 @@ def record(
         raise InputError("--for records the present, and --since copies the past. Give one of them.")
     if options.namespace:
         raise InputError("A recording holds every namespace. Leave out -n, and give it with --replay.")
-    caps = Caps(_seconds("--max-age", max_age), None if max_size is None else _size(max_size))
+    retention = Retention(_seconds("--max-age", max_age), None if max_size is None else _size(max_size))
     seconds = _seconds("--for", length)
     with outlast_the_terminal():
-        asyncio.run(_record(build_monitor(options), file, caps, seconds, since, until))
+        asyncio.run(_record(build_monitor(options), file, retention, seconds, since, until))
 
 
 def _seconds(flag: str, text: str | None) -> float | None:
@@ -87,17 +87,22 @@ def _size(text: str) -> int:
 
 
 async def _record(
-    monitor: Monitor, file: str, caps: Caps, seconds: float | None, since: str | None, until: str | None
+    monitor: Monitor,
+    file: str,
+    retention: Retention,
+    seconds: float | None,
+    since: str | None,
+    until: str | None,
 ) -> None:
     async with contextlib.aclosing(monitor):
         if since is None:
-            with _new_recording(file, caps) as writer:
+            with _new_recording(file, retention) as writer:
                 await _until_stopped(_record_present(monitor, writer, file, seconds))
             return
         past = require_past(monitor)
         end = await time_in(past, until)
         start = period_start(since, end)
-        with _new_recording(file, caps) as writer:
+        with _new_recording(file, retention) as writer:
             warn(f"Copying {local_time(start)} to {local_time(end)} ({format_duration(end - start)}).")
             await _until_stopped(copy_period(past, writer, start, end, _show_progress))
             if writer.last_at is None:
@@ -133,9 +138,9 @@ def _show_progress(share: float) -> None:
 
 
 @contextlib.contextmanager
-def _new_recording(file: str, caps: Caps) -> Iterator[RecordingWriter]:
+def _new_recording(file: str, retention: Retention) -> Iterator[RecordingWriter]:
     """Create the file, and at the end say what it holds, also after an error. An empty one is removed."""
-    writer = RecordingWriter(file, caps)
+    writer = RecordingWriter(file, retention)
     try:
         yield writer
     finally:

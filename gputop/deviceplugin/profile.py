@@ -10,13 +10,14 @@ from gputop.deviceplugin.launch import UNKNOWN_LAUNCH, Launch, Version, format_v
 from gputop.deviceplugin.schema import CONFIG, Items, Keys, Leaf, Rule, full_name, parents_of
 from gputop.deviceplugin.yaml_nodes import name_of, pairs_of, value_of
 from gputop.model.finding import Finding, error, info, warning
+from gputop.model.k8s.resources import WHOLE_GPU
 from gputop.model.severity import Severity
 from gputop.model.sharing.mode_table import SharingMode
 from gputop.util.errors import InputError
 from gputop.util.text import excerpt, suggestion
 from gputop.util.yamlsafe import compose_documents
 
-GPU = "nvidia.com/gpu"
+GPU = WHOLE_GPU
 MAX_MPS_REPLICAS = 48
 MAX_MPS_REPLICAS_BEFORE_TURING = 16
 """Below compute capability 7.5, which includes the V100."""

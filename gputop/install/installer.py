@@ -13,6 +13,7 @@ from gputop.install.permissions import forbidden_message, missing_permissions, r
 from gputop.install.plan import InstallPlan, plan_install
 from gputop.kube.client import ApiClient
 from gputop.kube.paths import ResourcePath
+from gputop.kube.writes import dry_run_params
 from gputop.model.chart import DEFAULT_RELEASE
 from gputop.model.fleet import Fleet
 from gputop.util.errors import GputopError, RefusedError
@@ -82,7 +83,7 @@ class Installer:
 
     async def apply(self, plan: InstallPlan, *, dry_run: bool) -> tuple[int, str]:
         """Prepare the namespace and run Helm. Return the release's revision and the chart's notes."""
-        params = {"dryRun": "All"} if dry_run else None
+        params = dry_run_params(dry_run)
         body = {"metadata": {"name": plan.namespace, "labels": plan.missing_labels}}
         if plan.creates_namespace:
             await self._api.send("POST", "/api/v1/namespaces", body, params=params)

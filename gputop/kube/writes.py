@@ -28,6 +28,7 @@ from gputop.model.k8s.objects import KubeObject, Node, Pod
 from gputop.model.k8s.scheduling import Taint
 from gputop.util.clock import SYSTEM_CLOCK, Clock
 from gputop.util.errors import GputopError
+from gputop.util.times import stamp
 
 MAX_CONFLICTS = 20
 MAX_EVENT_CHARS = 1000
@@ -239,7 +240,7 @@ async def create_event(
         api_version, kind = KINDS[about.kind].api_version, about.kind
     else:
         api_version, kind = "v1", "Pod" if isinstance(about, Pod) else "Node"
-    now = clock.utc_now().strftime("%Y-%m-%dT%H:%M:%SZ")
+    now = stamp(clock.time())
     namespace = about.namespace or "default"
     event = {
         "apiVersion": "v1",

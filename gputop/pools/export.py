@@ -10,9 +10,9 @@ from gputop.model.fleet import Fleet, NodeView, driver_of
 from gputop.model.k8s.controller_taints import names_a_state, taint_owner
 from gputop.model.k8s.resources import is_mig_resource
 from gputop.model.k8s.selector import is_label_value
-from gputop.pools.cluster_config import install_for
 from gputop.pools.current import Group, group_nodes
 from gputop.pools.expectations import count_working_gpus
+from gputop.pools.gpu_setup import install_for
 from gputop.pools.labels_and_taints import LabelsAndTaints
 from gputop.pools.pool import Expectations, Pool, Sharing
 from gputop.pools.reload import offer_now

@@ -11,7 +11,7 @@ from gputop.model.k8s.config_objects import ConfigObject
 from gputop.model.k8s.objects import Node
 from gputop.model.k8s.scheduling import Taint
 from gputop.model.k8s.selector import parse_selector
-from gputop.pools.cluster_config import MACHINE_ANNOTATION, ClusterConfig
+from gputop.pools.gpu_setup import MACHINE_ANNOTATION, GpuSetup
 from gputop.pools.labels_and_taints import LabelsAndTaints, taint_id
 from gputop.pools.object_change import ObjectChange, field_changes
 from gputop.pools.pool import Pool
@@ -47,14 +47,14 @@ def machine_of(node: Node | None, machines: Mapping[str, ConfigObject]) -> Confi
     return machines.get(node.metadata.annotations.get(MACHINE_ANNOTATION, "")) if node else None
 
 
-def machine_change(node: Node, changes: LabelsAndTaints, config: ClusterConfig) -> ObjectChange | None:
+def machine_change(node: Node, changes: LabelsAndTaints, config: GpuSetup) -> ObjectChange | None:
     """Return what must change in a node's Machine. OpenShift keeps copying its values to the node."""
     machine = machine_of(node, config.machines)
     return template_change(machine, changes.only(born_with(machine))) if machine else None
 
 
 def machine_sets_with_nodes(
-    config: ClusterConfig, views: Iterable[NodeView]
+    config: GpuSetup, views: Iterable[NodeView]
 ) -> Iterator[tuple[ConfigObject, list[NodeView]]]:
     by_set: dict[str, list[NodeView]] = {}
     for view in views if config.machine_sets else ():

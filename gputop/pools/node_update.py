@@ -13,7 +13,7 @@ from gputop.model.k8s.objects import Node, Pod
 from gputop.model.k8s.scheduling import Taint
 from gputop.model.operator_state import failed_changes
 from gputop.plan.why import Why
-from gputop.pools.cluster_config import ClusterConfig
+from gputop.pools.gpu_setup import GpuSetup
 from gputop.pools.labels_and_taints import LabelsAndTaints
 from gputop.pools.machine_sets import machine_change
 from gputop.pools.node_state import why_busy
@@ -126,7 +126,7 @@ class NodeUpdate(NamedTuple):
         )
 
 
-def why_held(update: NodeUpdate, node: Node, config: ClusterConfig) -> Why | None:
+def why_held(update: NodeUpdate, node: Node, config: GpuSetup) -> Why | None:
     """Return why an apply must leave the node, as it is now, alone. None if it need not."""
     if busy := why_busy(node):
         return busy

@@ -9,8 +9,8 @@ from gputop.deviceplugin.stranded import offer_of
 from gputop.model.fleet import Fleet, NodeView
 from gputop.model.inventory import is_gpu_node, offers_gpus
 from gputop.plan.why import Why
-from gputop.pools.cluster_config import ClusterConfig
 from gputop.pools.expectations import unmet_expectations
+from gputop.pools.gpu_setup import GpuSetup
 from gputop.pools.install_changes import (
     untolerated,
 )
@@ -29,14 +29,14 @@ from gputop.pools.reload import Reload, counts_its_gpus, interrupted_reload, off
 from gputop.pools.revision import all_records, next_revision
 
 
-def plan_apply(pools: Sequence[Pool], fleet: Fleet, config: ClusterConfig) -> PoolPlan:
+def plan_apply(pools: Sequence[Pool], fleet: Fleet, config: GpuSetup) -> PoolPlan:
     return _Planner(pools, fleet, config).plan()
 
 
 class _Planner:
     """Plans the nodes first, since the objects are to have what the nodes need."""
 
-    def __init__(self, pools: Sequence[Pool], fleet: Fleet, config: ClusterConfig) -> None:
+    def __init__(self, pools: Sequence[Pool], fleet: Fleet, config: GpuSetup) -> None:
         self._pools, self._fleet, self._config = pools, fleet, config
         self._warnings, self._refusals = Notes(), Notes()
         self._choosers: dict[int, ProfileChooser] = {}

@@ -8,7 +8,7 @@ from gputop.deviceplugin.profile import Profile
 from gputop.model.fleet import Fleet
 from gputop.model.k8s.config_objects import ConfigObject
 from gputop.model.k8s.scheduling import Taint
-from gputop.pools.cluster_config import ClusterConfig
+from gputop.pools.gpu_setup import GpuSetup
 from gputop.pools.labels_and_taints import LabelsAndTaints
 from gputop.pools.machine_sets import born_with, machine_sets_with_nodes, pools_of_empty_set, template_change
 from gputop.pools.node_update import NodeUpdate
@@ -32,7 +32,7 @@ def plan_machine_sets(
     updates: Mapping[str, NodeUpdate],
     choosers: Sequence[ProfileChooser],
     fleet: Fleet,
-    config: ClusterConfig,
+    config: GpuSetup,
 ) -> MachineSetPlan:
     """`updates` has every node of the pools, by name."""
     plan, covered = MachineSetPlan([], [], Notes(), Notes()), set[str]()

@@ -8,7 +8,7 @@ from gputop.deviceplugin.managed_by import managed_by
 from gputop.model.fleet import Fleet, NodeView
 from gputop.model.k8s.config_objects import ConfigObject
 from gputop.plan.why import Why
-from gputop.pools.cluster_config import ClusterConfig, install_for
+from gputop.pools.gpu_setup import GpuSetup, install_for
 from gputop.pools.install_changes import (
     PLUGIN_CONFIG,
     TOLERATIONS,
@@ -35,11 +35,11 @@ from gputop.pools.revision import Revision, all_records, last_apply
 from gputop.util.text import name_list
 
 
-def plan_rollback(pools: Collection[str] | None, fleet: Fleet, config: ClusterConfig) -> PoolPlan:
+def plan_rollback(pools: Collection[str] | None, fleet: Fleet, config: GpuSetup) -> PoolPlan:
     """Plan to undo the last apply that changed one of these pools, or any pool for None."""
     last = last_apply(all_records(fleet, config), pools)
     plan = PoolPlan(config, is_rollback=True)
-    for problem in filter(None, (config.installs_unread, config.machines_unread)):
+    if problem := config.installs_unread or config.machines_unread:
         return plan._replace(refusals=[Why(f"The set-up cannot be read: {problem}", "objects_unreadable")])
     return _Planner(fleet, config, last[0], pools).plan() if last else plan
 
@@ -48,7 +48,7 @@ class _Planner:
     """Restores a value only where it is still the one that the apply wrote, and nothing else needs it."""
 
     def __init__(
-        self, fleet: Fleet, config: ClusterConfig, last: ApplyRecord, pools: Collection[str] | None
+        self, fleet: Fleet, config: GpuSetup, last: ApplyRecord, pools: Collection[str] | None
     ) -> None:
         self._fleet, self._config, self._last, self._pools = fleet, config, last, pools
         self._warnings: list[Why] = []

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from gputop.plan.why import Why
-from gputop.pools.cluster_config import ClusterConfig
+from gputop.pools.gpu_setup import GpuSetup
 from gputop.pools.node_update import NodeUpdate
 from gputop.pools.object_change import ObjectChange
 from gputop.pools.revision import Revision
@@ -17,7 +17,7 @@ _FOLLOWING = ("awaits_owner", "max_unavailable")
 class PoolPlan(NamedTuple):
     """The changes to objects and to nodes, each in the order in which they are made."""
 
-    config: ClusterConfig
+    config: GpuSetup
     revision: Revision = Revision()
     first: Sequence[ObjectChange] = ()
     nodes: Sequence[NodeUpdate] = ()

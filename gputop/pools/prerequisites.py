@@ -8,7 +8,7 @@ from gputop.model.fleet import Fleet
 from gputop.model.inventory import is_gpu_node
 from gputop.model.k8s.scheduling import Taint
 from gputop.plan.why import Why
-from gputop.pools.cluster_config import ClusterConfig
+from gputop.pools.gpu_setup import GpuSetup
 from gputop.pools.install_changes import (
     TOLERATIONS,
     daemonset_change,
@@ -36,7 +36,7 @@ def plan_prerequisites(
     updates: Sequence[NodeUpdate],
     new_node_taints: Sequence[Taint],
     fleet: Fleet,
-    config: ClusterConfig,
+    config: GpuSetup,
 ) -> Prerequisites:
     """`updates` has every node of the pools. `new_node_taints` are those of their MachineSets."""
     result = Prerequisites([], [], [])
@@ -95,7 +95,7 @@ def _check_restart(
     install: PluginInstall,
     after: PluginInstall,
     fleet: Fleet,
-    config: ClusterConfig,
+    config: GpuSetup,
 ) -> None:
     result.warnings.extend(restart_warnings(change, install))
     harms = restart_harms(install, after, config.nodes_of(install, fleet))
@@ -105,7 +105,7 @@ def _check_restart(
         result.warnings.extend(Why(f"{harm}.", harm.code) for harm in harms)
 
 
-def depends_on(update: NodeUpdate, change: ObjectChange, config: ClusterConfig) -> bool:
+def depends_on(update: NodeUpdate, change: ObjectChange, config: GpuSetup) -> bool:
     """Whether the node may not be changed before the object has been."""
     target, install = change.target, config.install_of(update.view, update.changes)
     if target.kind == "ConfigMap":

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from gputop.model.fleet import Fleet
 from gputop.model.k8s.objects import Node
-from gputop.pools.cluster_config import ClusterConfig
+from gputop.pools.gpu_setup import GpuSetup
 from gputop.pools.node_update import NodeUpdate
 from gputop.pools.records import ApplyRecord, NodeRecord, node_record, object_record
 
@@ -24,7 +24,7 @@ class Revision(NamedTuple):
         return self.number, self.digest
 
 
-def all_records(fleet: Fleet, config: ClusterConfig) -> list[ApplyRecord]:
+def all_records(fleet: Fleet, config: GpuSetup) -> list[ApplyRecord]:
     on_nodes = (node_record(view.node) for view in fleet.by_name.values())
     return [record for record in (*on_nodes, *map(object_record, config.objects)) if record]
 

@@ -10,12 +10,12 @@ from gputop.deviceplugin.install import CONFIG_LABEL
 from gputop.model.k8s.controller_taints import taint_owner
 from gputop.model.k8s.scheduling import Taint
 from gputop.model.k8s.selector import is_label_key, is_label_value, parse_selector
+from gputop.model.ranges import MAX_COUNT
 from gputop.pools.labels_and_taints import taint_id
 from gputop.util.errors import InputError
 from gputop.util.text import excerpt, suggestion
 from gputop.util.units import parse_quantity
 
-MAX_REPLICAS = 100_000
 TAINT_KEYS = ("key", "value", "effect")
 
 _EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
@@ -41,8 +41,8 @@ def read_boolean(text: str) -> bool:
 
 
 def read_count(text: str) -> int:
-    if not (found := re.fullmatch(r"([0-9]{1,6})(\.0+)?", text)) or int(found[1]) > MAX_REPLICAS:
-        raise InputError(f"{excerpt(text)} is not a whole number from 0 to {MAX_REPLICAS:,}.")
+    if not (found := re.fullmatch(r"([0-9]{1,6})(\.0+)?", text)) or int(found[1]) > MAX_COUNT:
+        raise InputError(f"{excerpt(text)} is not a whole number from 0 to {MAX_COUNT:,}.")
     return int(found[1])
 
 

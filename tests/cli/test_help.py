@@ -15,6 +15,7 @@ from gputop.cli.period_options import read_period
 from gputop.util.times import parse_time
 from gputop_exporter.main import main as exporter
 from tests.advice.objects import invoke
+from tests.lab.in_process import run_here
 
 ALL = {name: gputop.get_command(click.Context(gputop), name) for name in COMMANDS} | {"exporter": exporter}
 OPTIONS = [(name, each) for name in ALL for each in ALL[name].params if isinstance(each, click.Option)]
@@ -63,6 +64,16 @@ def test_the_help_texts_use_the_same_words():
 def test_the_help_does_not_offer_a_flag_that_the_command_refuses(command, flag):
     assert f" {flag} " not in invoke(command, "--help").stdout
     assert f" {flag} " in invoke("why", "--help").stdout
+
+
+def test_a_mistyped_command_gets_the_nearest_one():
+    done = run_here("gputop", "drian")
+    assert (done.returncode, "Did you mean 'drain'?" in done.stderr) == (2, True)
+
+
+@pytest.mark.parametrize("words", [("advise",), ("apply", "--pool=vdi", "--dry-run")])
+def test_replicas_have_one_limit(words):
+    assert "more than 100,000" in run_here("gputop", "--demo", *words, "--replicas=100001").stderr
 
 
 def test_since_takes_a_start_as_well_as_a_length():

@@ -8,7 +8,7 @@ import httpx
 import pytest
 from msgspec.structs import replace
 
-from gputop.history.recording.writer import Caps, RecordingWriter
+from gputop.history.recording.writer import RecordingWriter, Retention
 from gputop.model.fleet import Fleet
 from tests.guard.rig import LOST
 from tests.lab.exporter import BIN, values
@@ -51,7 +51,7 @@ def test_on_the_demo_it_acts_serves_its_metrics_and_stops_cleanly():
 
 
 def test_a_replay_says_what_it_would_have_done_and_when(tmp_path):
-    writer = RecordingWriter(str(file := tmp_path / "night.gputop"), Caps())
+    writer = RecordingWriter(str(file := tmp_path / "night.gputop"), Retention())
     for seconds in [*range(0, 120, 4), *range(600, 620, 4)]:
         count = 4 if 20 <= seconds < 60 else 2
         nodes = [

@@ -5,7 +5,7 @@ import asyncio
 import msgspec
 
 from gputop.history.recording.reader import RecordedPast
-from gputop.history.recording.writer import Caps, RecordingWriter
+from gputop.history.recording.writer import RecordingWriter, Retention
 from gputop.history.timeline import EventTracker
 from gputop.model.fleet import Fleet, NodeView
 from gputop.model.k8s.objects import Node, Pod
@@ -54,7 +54,7 @@ def moment(at, *views, **more):
 
 
 def record(path, moments, **caps):
-    writer, tracker = RecordingWriter(str(path), Caps(**caps)), EventTracker()
+    writer, tracker = RecordingWriter(str(path), Retention(**caps)), EventTracker()
     try:
         for fleet in moments:
             writer.add(fleet, 10, tracker.observe(fleet))

@@ -17,8 +17,8 @@ from gputop.cli.main import gputop
 from gputop.demo.feed import demo_monitor
 from gputop.deviceplugin.profile import load_profile
 from gputop.model.settings import Settings
-from gputop.pools.cluster_config import read_cluster_config
 from gputop.pools.current import pool_statuses
+from gputop.pools.gpu_setup import read_gpu_setup
 from gputop.pools.reload import offer_now
 from gputop.util.patches import merge_patch
 from tests.cases import fleet_of
@@ -244,6 +244,6 @@ async def test_the_policy_and_the_config_map_are_read_once():
             mock.patch.object(api, "get", wraps=api.get) as get,
             mock.patch.object(api, "list", wraps=api.list) as read,
         ):
-            config = await read_cluster_config(api, fleet)
+            config = await read_gpu_setup(api, fleet)
     paths = [call.args[0] for call in (*get.call_args_list, *read.call_args_list)]
     assert (config.policy.kind, len(config.config_maps), len(paths)) == ("ClusterPolicy", 1, len(set(paths)))

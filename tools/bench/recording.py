@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from gputop.history.recording.reader import RecordedPast
 from gputop.history.recording.recorder import frame_seconds
-from gputop.history.recording.writer import Caps, RecordingWriter
+from gputop.history.recording.writer import RecordingWriter, Retention
 from gputop.history.timeline import EventTracker
 from gputop.model.feed_capabilities import EXPORTER
 from gputop.model.fleet import Fleet, NodeView
@@ -101,7 +101,7 @@ class NoisyNode:
 def run(folder):
     chance, path, start = random.Random(1), str(folder / "hour.gputop"), time.time() - HOUR
     nodes = [NoisyNode(number, chance) for number in range(NODES)]
-    writer, tracker, at, writes = RecordingWriter(path, Caps()), EventTracker(), start, []
+    writer, tracker, at, writes = RecordingWriter(path, Retention()), EventTracker(), start, []
     while at < start + HOUR:
         if len(writes) % 2:
             chance.choice(nodes).replace_a_pod()

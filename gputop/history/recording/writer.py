@@ -21,7 +21,7 @@ _SEGMENTS_PER_CAP = 5
 """A cap deletes whole segments, so each is at most this small a part of it."""
 
 
-class Caps(NamedTuple):
+class Retention(NamedTuple):
     """How much a recording keeps. Beyond that, its oldest moments are deleted."""
 
     seconds: float | None = None
@@ -40,8 +40,8 @@ class _Stored(NamedTuple):
 class RecordingWriter:
     """A writer of one new recording. After an error it must only be closed."""
 
-    def __init__(self, path: str, caps: Caps) -> None:
-        self._path, self._caps = path, caps
+    def __init__(self, path: str, retention: Retention) -> None:
+        self._path, self._retention = path, retention
         self._database = create_database(path)
         self._subject_ids: dict[Subject, int] = {}
         self._stored: dict[Subject, _Stored] = {}
@@ -80,11 +80,11 @@ class RecordingWriter:
             rows = ((event.at or at, msgspec.json.encode(event).decode()) for event in events)
             database.executemany("INSERT INTO events VALUES (?, ?)", rows)
             self._note_departures(fleet)
-            self._apply_caps(at)
+            self._delete_old(at)
         self.last_at = at
 
     def _is_segment_full(self, at: float) -> bool:
-        seconds, size_bytes = self._caps
+        seconds, size_bytes = self._retention
         longest = min(SEGMENT_SECONDS, seconds / _SEGMENTS_PER_CAP) if seconds else SEGMENT_SECONDS
         is_large = size_bytes is not None and self._segment_bytes > size_bytes / _SEGMENTS_PER_CAP
         return is_large or at - self._segment_start >= longest
@@ -123,8 +123,8 @@ class RecordingWriter:
         self._database.executemany("INSERT INTO departures VALUES (?, ?, ?)", rows)
         self._pods = pods
 
-    def _apply_caps(self, at: float) -> None:
-        seconds, size_bytes = self._caps
+    def _delete_old(self, at: float) -> None:
+        seconds, size_bytes = self._retention
         if seconds:
             self._keep_from(
                 "SELECT at, first_part FROM frames WHERE at <= ? ORDER BY at DESC LIMIT 1", at - seconds

@@ -31,7 +31,7 @@ def install_for(view: NodeView, installs: Sequence[PluginInstall]) -> PluginInst
     return install_on(view, installs)
 
 
-class ClusterConfig(NamedTuple):
+class GpuSetup(NamedTuple):
     """What a plan needs to know of the cluster besides its nodes and pods."""
 
     installs: Sequence[PluginInstall] = ()
@@ -75,7 +75,7 @@ class ClusterConfig(NamedTuple):
         return [*self.config_maps.values(), *filter(None, [self.policy]), *self.machine_sets]
 
 
-async def read_cluster_config(api: ApiClient, fleet: Fleet) -> ClusterConfig:
+async def read_gpu_setup(api: ApiClient, fleet: Fleet) -> GpuSetup:
     objects, machine_sets = await asyncio.gather(
         read_install_objects(api), _list(api, MACHINE_API, "MachineSet")
     )
@@ -94,7 +94,7 @@ async def read_cluster_config(api: ApiClient, fleet: Fleet) -> ClusterConfig:
     config_maps = {}
     for install in installs:
         try:
-            wanted = ClusterConfig().config_map_of(install)
+            wanted = GpuSetup().config_map_of(install)
             if found := install.map_object or await get_if_exists(api, path_of(wanted), ConfigObject):
                 config_maps[found.key] = replace(found, kind=wanted.kind, api_version=wanted.api_version)
         except ApiError as error:
@@ -105,7 +105,7 @@ async def read_cluster_config(api: ApiClient, fleet: Fleet) -> ClusterConfig:
         view.node and MACHINE_ANNOTATION in view.node.metadata.annotations for view in fleet.nodes
     )
     failed = (found.missing for found in (machine_sets, machines) if has_machines and not found.absent)
-    return ClusterConfig(
+    return GpuSetup(
         installs,
         next(policies, None),
         config_maps,
