@@ -4,6 +4,7 @@ They are rebuilt from each snapshot, so the series of a GPU or pod that has gone
 """
 
 import re
+from functools import lru_cache
 
 from gputop.model import metrics
 from gputop.model.readings import THROTTLE_BITS
@@ -17,6 +18,7 @@ _MIG_FIELDS = metrics.fields_with(metrics.MIG_LABELS)
 _VGPU_FIELDS = metrics.fields_with(metrics.VGPU_LABELS)
 _POD_FIELDS = metrics.fields_with(metrics.POD_LABELS)
 _SLICE_FIELDS = metrics.fields_with(metrics.SLICE_LABELS)
+_THROTTLE_LABELS = {reason: labels(reason=reason) for reason in THROTTLE_BITS}
 
 
 def write_node(page: MetricsWriter, snapshot: NodeSnapshot, counters: Counters) -> None:
@@ -56,7 +58,7 @@ def _write_gpu(writer: MetricsWriter, gpu_labels: str, gpu: Gpu) -> None:
     writer.add("gpu_other_memory_bytes", gpu_labels + ',owner="host"', gpu.host_memory_bytes)
     writer.add("gpu_other_memory_bytes", gpu_labels + ',owner="unattributed"', gpu.unattributed_memory_bytes)
     for state, count in gpu.slices.items():
-        writer.add("gpu_slices", labels(gpu_labels, state=state), count)
+        writer.add("gpu_slices", f'{gpu_labels},state="{state}"', count)
     for instance in gpu.instances:
         mig = labels(gpu_labels, mig=instance.id)
         writer.add("mig_info", labels(mig, profile=instance.profile), 1)
@@ -74,8 +76,8 @@ def _write_health(writer: MetricsWriter, gpu_labels: str, gpu: Gpu) -> None:
     if gpu.recovery_action:
         writer.add("gpu_recovery_action_info", labels(gpu_labels, action=gpu.recovery_action), 1)
     if gpu.throttles is not None:
-        for reason in THROTTLE_BITS:
-            writer.add("gpu_throttled", labels(gpu_labels, reason=reason), reason in gpu.throttles)
+        for reason, label in _THROTTLE_LABELS.items():
+            writer.add("gpu_throttled", f"{gpu_labels},{label}", reason in gpu.throttles)
     writer.add("gpu_ecc_errors_total", gpu_labels + ',kind="corrected"', gpu.ecc_corrected_errors)
     writer.add("gpu_ecc_errors_total", gpu_labels + ',kind="uncorrected"', gpu.ecc_uncorrected_errors)
     for xid in gpu.xids:
@@ -100,13 +102,18 @@ def _write_targets(writer: MetricsWriter, gpu_labels: str, gpu: Gpu, thresholds:
             ("max", verdict.max),
             ("window", verdict.window_seconds or None),
         ):
-            writer.add("gpu_threshold", labels(gpu_labels, name=verdict.name, bound=bound), value)
+            writer.add("gpu_threshold", f'{gpu_labels},name="{verdict.name}",bound="{bound}"', value)
     for name, value in thresholds.items():
         writer.add("gpu_threshold", f'{gpu_labels},name="{name}",bound="max"', value)
 
 
 def _pod_labels(gpu_labels: str, use: PodUse) -> str:
-    return labels(gpu_labels, mig=use.mig, namespace=use.namespace, pod=use.name)
+    return _format_pod_labels(gpu_labels, use.mig, use.namespace, use.name)
+
+
+@lru_cache(maxsize=512)
+def _format_pod_labels(gpu_labels: str, mig: int | None, namespace: str, name: str) -> str:
+    return labels(gpu_labels, mig=mig, namespace=namespace, pod=name)
 
 
 def _write_pod(writer: MetricsWriter, pod: str, use: PodUse, *, with_slices: bool) -> None:

@@ -1,4 +1,4 @@
-"""What stands in for the reading of a GPU that is slower than its neighbour in every round."""
+"""How the GPUs share threads, and what stands in for the reading of a slow one."""
 
 import itertools
 import threading
@@ -34,3 +34,30 @@ def test_a_slow_gpus_old_reading_is_not_kept_when_rounds_are_far_apart(monkeypat
     finally:
         turns.release(9)
         threads.close()
+
+
+def test_one_thread_reads_the_gpus_in_turn_for_as_long_as_they_answer(monkeypatch):
+    order = []
+
+    def read_gpu(index):
+        order.append((index, threading.get_ident()))
+        return GpuReading(uuid=str(index), index=index)
+
+    monkeypatch.setattr(gpu_threads, "_IN_TURN_SECONDS", 60)
+    threads = gpu_threads.GpuThreads(read_gpu, deadline_seconds=600)
+    assert [gpu.uuid for gpu in threads.read(3)] == ["0", "1", "2"]
+    threads.close()
+    assert order == [(index, order[0][1]) for index in range(3)]
+
+
+def test_a_gpu_that_hangs_does_not_hold_up_those_after_it():
+    last_was_read = threading.Event()
+
+    def read_gpu(index):
+        if index == 2:
+            last_was_read.set()
+        return GpuReading(uuid=str(index), index=index, up=last_was_read.wait(60))
+
+    threads = gpu_threads.GpuThreads(read_gpu, deadline_seconds=600)
+    assert [gpu.up for gpu in threads.read(3)] == [True, True, True]
+    threads.close()

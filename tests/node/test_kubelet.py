@@ -112,7 +112,7 @@ async def test_a_short_rate_limit_is_waited_out_and_a_long_one_is_reported(kubel
     kubelet.requests.clear()
     with pytest.raises(GputopError, match="rate-limiting"):
         await source.read()
-    assert kubelet.requests == {"List": 4}
+    assert kubelet.requests == {"List": 4, "GetAllocatableResources": 1}
     kubelet.rate_limit(0)
     assert (await source.read()).holdings == (DESK,)
 
@@ -161,3 +161,13 @@ def test_the_socket_is_found_where_a_distribution_keeps_it(tmp_path):
         path.parent.mkdir(parents=True)
         path.touch()
         assert find_socket(tmp_path) == str(path)
+
+
+async def test_an_answer_is_decoded_again_only_if_more_than_its_order_has_changed(kubelet, source):
+    both, ids = [DESK, holding("vdi/other", "GPU-a::1")], replicas("GPU-a", 2)
+    kubelet.set(both, {"nvidia.com/gpu": ids})
+    first = await source.read()
+    kubelet.set(both[::-1], {"nvidia.com/gpu": ids[::-1]})
+    assert await source.read() is first
+    kubelet.set(both, {"nvidia.com/gpu": ids[:1]})
+    assert (await source.read()).allocatable == {"nvidia.com/gpu": (ids[0],)}

@@ -19,7 +19,7 @@ def total(parts: Iterable[object], name: str) -> Any:
 def total_ratio(parts: Iterable[object], name: str) -> float | None:
     """Like `total`, but at most 1."""
     ratio = total(parts, name)
-    return None if ratio is None else min(ratio, 1)
+    return ratio if ratio is None or ratio <= 1 else 1
 
 
 def summed_usage(reading: GpuReading, parts: Sequence[ProcessReading | Vgpu]) -> dict[str, Any]:
@@ -31,21 +31,24 @@ def summed_usage(reading: GpuReading, parts: Sequence[ProcessReading | Vgpu]) ->
     }
     streams = [stream for part in parts for stream in part.streams]
     if reading.has_encoder is False:
-        return usage | {"streaming": bool(streams)}
-    encoder = total_ratio(parts, "encoder_utilization_ratio")
-    encoding = [stream for stream in streams if stream.kind == "encoder"]
+        usage["streaming"] = bool(streams)
+        return usage
+    encoder = usage["encoder_utilization_ratio"] = total_ratio(parts, "encoder_utilization_ratio")
+    sessions = 0
+    fps: float = 0
+    latency: float = 0
+    for stream in streams:
+        if stream.kind == "encoder":
+            sessions += 1
+            fps += stream.fps
+            latency = max(latency, stream.latency_seconds)
     known = reading.streams_known or not parts
-    latency = max((stream.latency_seconds for stream in encoding), default=0)
-    streaming: bool | None = None
+    usage["encoder_sessions"] = sessions if known else None
+    usage["encoder_fps"] = fps / sessions if sessions else None
+    # A session that encoded no frame in the last second reports a latency of 0.
+    usage["encoder_latency_seconds"] = latency or None
     if streams or encoder:
-        streaming = True
-    elif known:
-        streaming = False
-    return usage | {
-        "encoder_utilization_ratio": encoder,
-        "encoder_sessions": len(encoding) if known else None,
-        "encoder_fps": sum(stream.fps for stream in encoding) / len(encoding) if encoding else None,
-        # A session that encoded no frame in the last second reports a latency of 0.
-        "encoder_latency_seconds": latency or None,
-        "streaming": streaming,
-    }
+        usage["streaming"] = True
+    else:
+        usage["streaming"] = False if known else None
+    return usage

@@ -1,19 +1,22 @@
 """Track a node's usage over time: means, idleness, VRAM growth, XIDs, verdicts and counters. No I/O."""
 
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from msgspec.structs import asdict, replace
 
 from gputop.model.hardware import nvenc_session_cap
 from gputop.model.k8s.crashes import crash_loop
+from gputop.model.k8s.objects import Pod
 from gputop.model.readings import Xid
 from gputop.model.recovery import recovery_for
 from gputop.model.settings import Settings
 from gputop.model.snapshot import Activity, Gpu, NodeSnapshot, PodUse, Problem
 from gputop.model.xids import xid_class, xid_meaning
-from gputop.node.attribution.attribute import Attribution, attribute
+from gputop.node.attribution.attribute import Attribution, attribute_again
 from gputop.node.attribution.counters import Counters
 from gputop.node.attribution.inputs import NodeInputs
+from gputop.node.attribution.layout import NodeLayout
 from gputop.slo.gpu_targets import judge_gpu, judged_ratio
 from gputop.util.text import plural
 from gputop.util.time_windows import DurationTracker, GrowthDetector, TrailingMean
@@ -22,7 +25,6 @@ SUSPECT_SECONDS = 3600
 """How long a hardware XID keeps a GPU suspect."""
 
 _RELEASED = Problem(kind="released", message="NVML is paused while the GPU Operator changes the driver.")
-_MEANS = ("utilization_ratio", "encoder_utilization_ratio", "decoder_utilization_ratio")
 
 
 class Tick(NamedTuple):
@@ -40,7 +42,9 @@ class _PodState:
     """What is remembered about one pod on one device between readings."""
 
     def __init__(self, window: float) -> None:
-        self.means = {name: TrailingMean(window) for name in _MEANS}
+        self.utilization = TrailingMean(window)
+        self.encoder = TrailingMean(window)
+        self.decoder = TrailingMean(window)
         self.slices: dict[int, TrailingMean] = {}
         self.quiet = DurationTracker()
         self.growth = GrowthDetector()
@@ -70,12 +74,14 @@ class UsageTracker:
         self._node = node
         self._settings = settings
         self._attribution: Attribution | None = None
+        self._layout: NodeLayout | None = None
         self._gpu_states: dict[str, _GpuState] = {}
         self._last_read_at: float | None = None
         self._cap_disproved = False
         self._dcgm_seen = False
-        self._crashing: set[str] = set()
-        """The `namespace/name` of each pod that is in a crash loop."""
+        self._pods: Sequence[Pod] = ()
+        self._crashing: set[str] | None = None
+        """The `namespace/name` of each pod that is in a crash loop, once this reading has needed them."""
 
     def account(
         self, inputs: NodeInputs, now: float, wall: float, longest_gap: float | None = None
@@ -90,8 +96,9 @@ class UsageTracker:
         tick = Tick(now, wall, elapsed if covered else 0)
         self._last_read_at = now
         self._dcgm_seen = inputs.dcgm is not None and bool(inputs.dcgm.cards)
-        self._crashing = {pod.key for pod in inputs.pods or () if crash_loop(pod, wall)}
-        self._attribution = attribution = attribute(inputs, settings, self._attribution)
+        self._pods, self._crashing = inputs.pods or (), None
+        attribution, self._layout = attribute_again(inputs, settings, self._attribution, self._layout)
+        self._attribution = attribution
         gpus = tuple(
             self._track_gpu(gpu, attribution.sampled_seconds[gpu.uuid], tick) for gpu in attribution.gpus
         )
@@ -134,12 +141,13 @@ class UsageTracker:
         pods = []
         for use in gpu.pods:
             key = (use.key, use.mig, use.uid)
-            state.pods[key] = before.get(key) or _PodState(settings.pods.utilization_window)
-            pods.append(self._track_pod(gpu, use, state.pods[key], sampled_seconds, encoder_unused, tick))
+            pod_state = state.pods[key] = before.get(key) or _PodState(settings.pods.utilization_window)
+            pods.append(self._track_pod(gpu, use, pod_state, sampled_seconds, encoder_unused, tick))
         self.counters.add_gpu(gpu, tick.seconds)
-        # A fault can end its pod before the next reading, so the pods of the previous one count too.
-        placements = [(key, mig) for key, mig, _ in (*(before if tick.seconds else ()), *state.pods)]
-        self._record_xids(state, gpu.xids, tick.wall if state.dcgm_seen else None, placements)
+        if gpu.xids:
+            # A fault can end its pod before the next reading, so the pods of the previous one count too.
+            placements = [(key, mig) for key, mig, _ in (*(before if tick.seconds else ()), *state.pods)]
+            self._record_xids(state, gpu.xids, tick.wall if state.dcgm_seen else None, placements)
         state.dcgm_seen = self._dcgm_seen
         xids = tuple(state.xids.values())
         growth, usable = state.growth.add(now, gpu.memory_used_bytes), gpu.memory_usable_bytes
@@ -176,9 +184,7 @@ class UsageTracker:
     ) -> PodUse:
         now, thresholds = tick.now, self._settings.thresholds
         seconds = tick.seconds if sampled_seconds is None else min(sampled_seconds, tick.seconds)
-        means: dict[str, Any] = {
-            name: mean.add(now, getattr(use, name), seconds) for name, mean in state.means.items()
-        }
+        utilization = state.utilization.add(now, use.utilization_ratio, seconds)
         slice_use = []
         for current in use.slice_use:
             if current.number not in state.slices:
@@ -186,13 +192,11 @@ class UsageTracker:
             ratio = state.slices[current.number].add(now, current.utilization_ratio, seconds)
             slice_use.append(replace(current, utilization_ratio=ratio))
         streaming = False if use.streaming is None and encoder_unused else use.streaming
-        quiet = _is_quiet(
-            means["utilization_ratio"], _utilization_ceiling(gpu, use), streaming, thresholds.idle_below
-        )
+        quiet = _is_quiet(utilization, _utilization_ceiling(gpu, use), streaming, thresholds.idle_below)
         if quiet is None and _works_alone(gpu, use, thresholds.idle_below):
             quiet = False
         # It wants the GPU and cannot get to use it, so it must not be reported or evicted as idle.
-        if quiet and use.key in self._crashing:
+        if quiet and self._is_crashing(use, tick):
             quiet = None
         quiet_seconds = state.quiet.add(now, quiet, after_gap=not tick.seconds)
         state.was_active = quiet is False or (state.was_active and quiet is not None)
@@ -201,7 +205,9 @@ class UsageTracker:
             activity = "idle"
         tracked = replace(
             use,
-            **means,
+            utilization_ratio=utilization,
+            encoder_utilization_ratio=state.encoder.add(now, use.encoder_utilization_ratio, seconds),
+            decoder_utilization_ratio=state.decoder.add(now, use.decoder_utilization_ratio, seconds),
             slice_use=tuple(slice_use),
             streaming=streaming,
             state=activity,
@@ -211,6 +217,11 @@ class UsageTracker:
         busy = None if use.utilization_ratio is None else use.utilization_ratio * seconds
         self.counters.add_pod(gpu.uuid, tracked, now, tick.seconds, busy)
         return tracked
+
+    def _is_crashing(self, use: PodUse, tick: Tick) -> bool:
+        if self._crashing is None:
+            self._crashing = {pod.key for pod in self._pods if crash_loop(pod, tick.wall)}
+        return use.key in self._crashing
 
     def _record_xids(
         self,

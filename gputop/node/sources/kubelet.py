@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from gputop.model.k8s.resources import GPUSHARE_MEMORY, is_gpu_resource, is_unknown_resource
@@ -20,6 +20,7 @@ _KUBELET_ROOTS = (
     "var/snap/microk8s/common/var/lib/kubelet",
     "var/lib/rancher/k3s/agent/kubelet",
 )
+_LIST, _ALLOCATABLE = "List", "GetAllocatableResources"
 _CDI_NAME = re.compile(r"k8s\.gpu\.nvidia\.com/claim=[0-9a-f-]{36}-(gpu-.+)")
 _CHANNEL_OPTIONS = (
     ("grpc.max_receive_message_length", 16 * 2**20),
@@ -28,6 +29,10 @@ _CHANNEL_OPTIONS = (
     # A new channel must not inherit the previous one's reconnect backoff.
     ("grpc.use_local_subchannel_pool", 1),
     ("grpc.enable_http_proxy", 0),
+    # Bandwidth probes, gRPC's own retries and its statistics cost CPU at each call, and are of no use here.
+    ("grpc.http2.bdp_probe", 0),
+    ("grpc.enable_retries", 0),
+    ("grpc.enable_channelz", 0),
 )
 # The kubelet admits 100 requests a second from all its clients together.
 _RATE_LIMIT_PAUSES = (0.03, 0.1, 0.3)
@@ -39,6 +44,14 @@ def find_socket(root: Path = Path("/")) -> str | None:
     return next(filter(os.path.exists, paths), None)
 
 
+class _Failure(NamedTuple):
+    """A call that gRPC or the kubelet refused."""
+
+    code: str
+    details: str
+    on_new_channel: bool
+
+
 class KubeletSource:
     """A gRPC client for the kubelet's pod-resources API."""
 
@@ -46,71 +59,87 @@ class KubeletSource:
         self._path = os.path.abspath(socket_path.removeprefix("unix://"))
         self._deadline_seconds = deadline_seconds
         self._channel: Any = None
+        self._methods: dict[str, Any] = {}
+        self._allocation = KubeletAllocation()
+        self._decoded_from: tuple[frozenset[bytes], frozenset[bytes] | None] | None = None
 
     async def read(self) -> KubeletAllocation:
         """Return the GPU devices that containers hold, and those that are allocatable."""
-        listed = await self._call("List", "ListPodResourcesResponse")
-        allocatable = await self._call(
-            "GetAllocatableResources", "AllocatableResourcesResponse", optional=True
-        )
-        # A device is listed once for each of its NUMA nodes, and in no fixed order.
-        holdings = [
-            DeviceAssignment(
-                namespace=printable(namespace),
-                pod=printable(pod),
-                container=printable(container),
-                resource=printable(resource),
-                device_id=printable(device_id),
-            )
-            for namespace, pod, container, resource, device_id in sorted(set(_held_devices(listed)))
-        ]
-        return KubeletAllocation(
-            holdings=tuple(holdings),
-            allocatable=None if allocatable is None else _allocatable_ids(allocatable),
-        )
+        # Two calls that are under way together cost less CPU than one after the other.
+        first_tries = await self._send(_LIST, _ALLOCATABLE)
+        listed = await self._reply(_LIST, first_tries[0]) or b""
+        allocatable = await self._reply(_ALLOCATABLE, first_tries[1], optional=True)
+        return self._decode(listed, allocatable)
 
     async def aclose(self) -> None:
         channel, self._channel = self._channel, None
         if channel is not None:
             await channel.close()
 
-    async def _call(self, method: str, response_type: str, *, optional: bool = False) -> Any:
-        if self._channel is None:
-            self._check_socket()
-        # Imported here, so that a machine without a kubelet never spends time loading them.
+    async def _send(self, *methods: str) -> list[bytes | _Failure]:
+        """Call the methods at once, on a channel that is opened if need be."""
+        if is_new := self._channel is None:
+            self._open()
         import grpc
+
+        calls = [self._methods[method](b"", timeout=self._deadline_seconds) for method in methods]
+        results: list[bytes | _Failure] = []
+        for call in calls:
+            try:
+                results.append(await call)
+            except grpc.aio.AioRpcError as error:
+                results.append(_Failure(error.code().name, error.details() or "", is_new))
+        return results
+
+    def _open(self) -> None:
+        self._check_socket()
+        # Imported here, so that a machine without a kubelet never spends time loading it.
+        import grpc
+
+        self._channel = grpc.aio.insecure_channel(f"unix://{quote(self._path)}", _CHANNEL_OPTIONS)
+        self._methods = {
+            method: self._channel.unary_unary(f"/v1.PodResourcesLister/{method}")
+            for method in (_LIST, _ALLOCATABLE)
+        }
+
+    async def _reply(self, method: str, result: bytes | _Failure, *, optional: bool = False) -> bytes | None:
+        """Return a method's reply, given the result of a first try. It tries again where that may help."""
+        pauses = iter(_RATE_LIMIT_PAUSES)
+        while isinstance(result, _Failure):
+            # Before 1.28, a feature gate could turn the call off, which the kubelet reports as unknown.
+            if optional and result.code in ("UNIMPLEMENTED", "UNKNOWN"):
+                return None
+            if result.code == "RESOURCE_EXHAUSTED" and (pause := next(pauses, None)):
+                await asyncio.sleep(pause)
+            else:
+                await self.aclose()
+                # A kubelet that has restarted listens on a new socket.
+                if result.code != "UNAVAILABLE" or result.on_new_channel:
+                    raise GputopError(self._describe_error(result.code, result.details))
+            [result] = await self._send(method)
+        return result
+
+    def _decode(self, listed: bytes, allocatable: bytes | None) -> KubeletAllocation:
+        """Decode the replies, unless they have the same entries as the last ones."""
         from google.protobuf.message import DecodeError
 
-        from gputop.node.sources.podresources import message_class
+        from gputop.node.sources.podresources import entries, message_class
 
-        codes = grpc.StatusCode
-        pauses = iter(_RATE_LIMIT_PAUSES)
-        while True:
-            was_open = self._channel is not None
-            if not was_open:
-                self._channel = grpc.aio.insecure_channel(f"unix://{quote(self._path)}", _CHANNEL_OPTIONS)
-            try:
-                call = self._channel.unary_unary(f"/v1.PodResourcesLister/{method}")
-                return message_class(response_type).FromString(
-                    await call(b"", timeout=self._deadline_seconds)
-                )
-            except (DecodeError, UnicodeDecodeError):
-                raise GputopError(
-                    f"The answer from {self._path} cannot be read. Is it the kubelet's pod-resources socket?"
-                ) from None
-            except grpc.aio.AioRpcError as error:
-                code, details = error.code(), error.details() or ""
-            # Before 1.28, a feature gate could turn the call off, which the kubelet reports as unknown.
-            if optional and code in (codes.UNIMPLEMENTED, codes.UNKNOWN):
-                return None
-            if code == codes.RESOURCE_EXHAUSTED and (pause := next(pauses, None)):
-                await asyncio.sleep(pause)
-                continue
-            await self.aclose()
-            # A kubelet that has restarted listens on a new socket.
-            if code != codes.UNAVAILABLE or not was_open:
-                raise GputopError(self._describe_error(code.name, details))
-            self._check_socket()
+        try:
+            found = entries(listed), None if allocatable is None else entries(allocatable)
+            if found == self._decoded_from:
+                return self._allocation
+            pods = message_class("ListPodResourcesResponse").FromString(listed)
+            devices = message_class("AllocatableResourcesResponse").FromString(allocatable or b"")
+        except (DecodeError, UnicodeDecodeError):
+            raise GputopError(
+                f"The answer from {self._path} cannot be read. Is it the kubelet's pod-resources socket?"
+            ) from None
+        self._allocation = KubeletAllocation(
+            holdings=_holdings(pods), allocatable=None if allocatable is None else _allocatable_ids(devices)
+        )
+        self._decoded_from = found
+        return self._allocation
 
     def _check_socket(self) -> None:
         try:
@@ -150,6 +179,20 @@ def _has_gpu_ids(devices: Any) -> bool:
     if is_unknown_resource(resource):
         return any(device_id.startswith(("GPU-", "MIG-")) for device_id in devices.device_ids)
     return is_gpu_resource(resource) and resource != GPUSHARE_MEMORY
+
+
+def _holdings(response: Any) -> tuple[DeviceAssignment, ...]:
+    # A device is listed once for each of its NUMA nodes, and in no fixed order.
+    return tuple(
+        DeviceAssignment(
+            namespace=printable(namespace),
+            pod=printable(pod),
+            container=printable(container),
+            resource=printable(resource),
+            device_id=printable(device_id),
+        )
+        for namespace, pod, container, resource, device_id in sorted(set(_held_devices(response)))
+    )
 
 
 def _held_devices(response: Any) -> Iterator[tuple[str, str, str, str, str]]:

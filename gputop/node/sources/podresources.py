@@ -19,6 +19,11 @@ def message_class(name: str) -> Any:
     return message_factory.GetMessageClass(_pool().FindMessageTypeByName(f"v1.{name}"))
 
 
+def entries(response: bytes) -> frozenset[bytes]:
+    """The pods or devices of a response, undecoded. The kubelet sends them in no fixed order."""
+    return frozenset(message_class("Entries").FromString(response).entries)
+
+
 @cache
 def _pool() -> descriptor_pool.DescriptorPool:
     text = resources.files("gputop.node.sources").joinpath("podresources.proto").read_text(encoding="utf-8")
@@ -32,6 +37,8 @@ def _pool() -> descriptor_pool.DescriptorPool:
                 field.type = field.TYPE_STRING
             else:
                 field.type, field.type_name = field.TYPE_MESSAGE, f".v1.{kind}"
+    field = file.message_type.add(name="Entries").field.add(name="entries", number=1)
+    field.label, field.type = field.LABEL_REPEATED, field.TYPE_BYTES
     pool = descriptor_pool.DescriptorPool()
     pool.Add(file)
     return pool

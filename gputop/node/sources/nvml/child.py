@@ -8,6 +8,7 @@ import time
 
 import msgspec
 
+from gputop.node.sources.nvml.binding import read_numbers_directly
 from gputop.node.sources.nvml.driver import DriverReader
 from gputop.node.sources.nvml.protocol import DEADLINE_SECONDS, LENGTH, Reply
 from gputop.util.errors import GputopError, cause_of
@@ -20,6 +21,7 @@ def main(channel: int, deadline_seconds: float = DEADLINE_SECONDS) -> None:
     # The session is closed once every call has returned, so NVML always shuts down cleanly.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     threading.Thread(target=_end_with_parent, daemon=True).start()
+    read_numbers_directly()
     session = None
     with open(channel, "wb") as out:
 

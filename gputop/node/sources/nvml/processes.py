@@ -94,8 +94,9 @@ def mean_use(records: list[tuple[int, int, int]]) -> Use:
     """Average some records of SM, encoder and decoder percentages. Without any, the use is unknown."""
     if not records:
         return _UNKNOWN
-    sm, encoder, decoder = (sum(engine) / (100 * len(records)) for engine in zip(*records, strict=True))
-    return sm, encoder, decoder
+    sm, encoder, decoder = records[0] if len(records) == 1 else map(sum, zip(*records, strict=True))
+    whole = 100 * len(records)
+    return sm / whole, encoder / whole, decoder / whole
 
 
 def read_encoder_streams(
@@ -165,7 +166,7 @@ def join(
     """Combine the process list, utilisation and sessions into one reading per process."""
     shares = {pid: _UNKNOWN if use is None else use.get(pid, _IDLE) for pid, _ in listing}
     # The driver's values are statistical, and can add up to more than the engine has.
-    sums = [max(sum(share[engine] or 0 for share in shares.values()), 1) for engine in range(3)]
+    sums = [max(sum(filter(None, engine)), 1) for engine in zip(*shares.values(), strict=True)]
     sessions: dict[int, list[EncoderSession]] = {}
     for pid, stream in streams:
         sessions.setdefault(pid, []).append(stream)
@@ -178,14 +179,10 @@ def join(
                 kinds=tuple(listed.kinds),
                 mig=mig,
                 memory_used_bytes=listed.memory,
-                utilization_ratio=_scaled(sm, sums[0]),
-                encoder_utilization_ratio=_scaled(encoding, sums[1]) if encoder else None,
-                decoder_utilization_ratio=_scaled(decoding, sums[2]),
+                utilization_ratio=sm and sm / sums[0],
+                encoder_utilization_ratio=(encoding and encoding / sums[1]) if encoder else None,
+                decoder_utilization_ratio=decoding and decoding / sums[2],
                 streams=tuple(sessions.pop(pid, ())),
             )
         )
     return tuple(readings)
-
-
-def _scaled(ratio: float | None, total: float) -> float | None:
-    return ratio / total if ratio else ratio

@@ -1,6 +1,6 @@
 """Means over the time since the previous reading, from the driver's own history."""
 
-from itertools import pairwise
+from operator import mul, sub
 from typing import NamedTuple
 
 import pynvml
@@ -41,18 +41,17 @@ def mean_ratio(calls: NvmlCalls, sample_type: int, span: SampleWindow) -> float 
     if value_type != pynvml.NVML_VALUE_TYPE_UNSIGNED_INT:
         return None
     # After the clock is set back, the history holds samples from the future.
-    latest = span.until_us + _SLOWEST_TICK_SECONDS * 1e6
+    earliest, latest = span.since_us, span.until_us + int(_SLOWEST_TICK_SECONDS * 1e6)
     points = {
         stamp: percent
         for sample in samples
-        if span.since_us < (stamp := sample.timeStamp) <= latest
-        and (percent := sample.sampleValue.uiVal) <= 100
+        if earliest < (stamp := sample.timeStamp) <= latest and (percent := sample.sampleValue.uiVal) <= 100
     }
     if not points:
         return None
     stamps = sorted(points)
     # A sample covers the time since the one before it. The first is taken to be as long as the second.
-    gaps = [later - earlier for earlier, later in pairwise(stamps)]
+    gaps = list(map(sub, stamps[1:], stamps))
     weights = [gaps[0], *gaps] if gaps else [1]
-    busy = sum(points[stamp] * weight for stamp, weight in zip(stamps, weights, strict=True))
+    busy = sum(map(mul, map(points.__getitem__, stamps), weights))
     return float(busy / (100 * sum(weights)))

@@ -15,6 +15,15 @@ from gputop.util.errors import GputopError, cause_of
 
 # Starting Python is slow on a throttled container, which is not the driver's fault.
 _START_SECONDS = 60
+_REPLY_DECODER = msgspec.msgpack.Decoder(Reply)
+
+
+def _decode(frame: bytearray) -> Reply:
+    try:
+        return _REPLY_DECODER.decode(frame)
+    except msgspec.ValidationError:
+        # A value that is out of range becomes unknown, and the rest of the reading is kept.
+        return convert_valid(msgspec.msgpack.decode(frame), Reply)[0]
 
 
 class Worker:
@@ -67,8 +76,7 @@ class Worker:
                 self._ready = True
             async with asyncio.timeout(deadline_seconds):
                 self._socket.send(b"?")
-                # A value that is out of range becomes unknown, and the rest of the reading is kept.
-                return convert_valid(msgspec.msgpack.decode(await self._read_frame()), Reply)[0]
+                return _decode(await self._read_frame())
         except (ConnectionError, EOFError):
             await self.ended(within_seconds=1)
             return Reply(failure=self._describe_exit())
