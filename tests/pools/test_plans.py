@@ -247,3 +247,12 @@ async def test_the_policy_and_the_config_map_are_read_once():
             config = await read_gpu_setup(api, fleet)
     paths = [call.args[0] for call in (*get.call_args_list, *read.call_args_list)]
     assert (config.policy.kind, len(config.config_maps), len(paths)) == ("ClusterPolicy", 1, len(set(paths)))
+
+
+async def test_kubectls_copy_of_a_config_map_is_not_passed_on():
+    annotations = {"kubectl.kubernetes.io/last-applied-configuration": "{}", "team": "a"}
+    async with demo() as monitor:
+        (found,) = (await read_gpu_setup(monitor.api, await monitor.settled())).config_maps.values()
+    async with demo(("ConfigMap", found.name, {"metadata": {"annotations": annotations}})) as monitor:
+        (install,) = (await read_gpu_setup(monitor.api, await monitor.settled())).installs
+    assert install.map_metadata["annotations"] == {"team": "a"}
