@@ -3,21 +3,21 @@
 import asyncio
 from collections import Counter
 from functools import partial
+from itertools import islice
 
 from gputop.feeds.action_events import ActionWatch
 from gputop.feeds.informer import ClusterInformer
 from gputop.model.inventory import EXPECTED_ANNOTATION as EXPECTED_ANNOTATION
-from gputop.model.inventory import count_slices, driver_changing, is_gpu_node, read_inventory, stated_gpus
-from gputop.model.k8s.objects import Node
 from gputop.model.metrics import LATENCY_BUCKETS
 from gputop.model.snapshot import ClusterSnapshot, OomKill, Snapshot
-from gputop.node.attribution.counters import LINGER_SECONDS
 from gputop.node.sources.polling import SourceHealth
 from gputop.slo.pod_targets import MAX_OFFENDERS
 from gputop_exporter.collectors import wait_for
 from gputop_exporter.exit_logs import ExitLogReader
+from gputop_exporter.kill_counters import KillCounters
 from gputop_exporter.metrics_writer import MetricsWriter, labels
-from gputop_exporter.object_metrics import write_actions, write_node_identity, write_pods
+from gputop_exporter.node_pages import NodePages
+from gputop_exporter.object_metrics import write_actions
 
 _OUTAGE_SECONDS = 30
 """How long the last known nodes and pods are still exported while the API server is unreachable."""
@@ -39,9 +39,10 @@ class ClusterCollector:
         self._last_synced_at = -float(_OUTAGE_SECONDS)
         self._latencies: Counter[int] = Counter()
         self._trackers = {"oom": cluster.oom, "vram": cluster.vram}
-        self._kills = {kind: Counter[tuple[str, str]]() for kind in self._trackers}
-        self._pod_seen_at: dict[tuple[str, str], float] = {}
-        self._max_gpus_seen: dict[str, int] = {}
+        self._changed = cluster.changes()
+        self._changed |= cluster.nodes.keys() | cluster.pods_on.keys()
+        self._kills = KillCounters()
+        self._node_pages = NodePages(cluster)
         self._actions = ActionWatch(cluster.api, cluster.clock)
         self._log_reader = ExitLogReader(cluster) if read_logs else None
         cluster.on_kill, cluster.on_vram_kill = partial(self._on_kill, "oom"), partial(self._on_kill, "vram")
@@ -61,8 +62,7 @@ class ClusterCollector:
     def _on_kill(self, kind: str, kill: OomKill) -> None:
         # Timestamps are whole seconds, and the previous process may have counted the second we started in.
         if kill.at > self._started:
-            self._kills[kind][kill.namespace, kill.pod] += 1
-            self._pod_seen_at[kill.namespace, kill.pod] = self._cluster.clock.monotonic()
+            self._kills.count(kind, kill.namespace, kill.pod, self._cluster.clock.monotonic())
 
     def _on_bound(self, at: float, seconds: int) -> None:
         if at > self._started:
@@ -82,32 +82,28 @@ class ClusterCollector:
             self._health.follow(cluster.watches, cluster.list_seconds)
         if cluster.pods_complete and cluster.error is None:
             self._last_synced_at = now
-        for pods in cluster.pods_on.values():
-            self._pod_seen_at |= {(pod.namespace, pod.name): now for pod in pods.values() if pod.wants_gpu}
-        for key in [key for key, at in self._pod_seen_at.items() if now - at > LINGER_SECONDS]:
-            del self._pod_seen_at[key], self._kills["oom"][key], self._kills["vram"][key]
-        for uid in self._max_gpus_seen.keys() - {node.uid for node in cluster.nodes.values()}:
-            del self._max_gpus_seen[uid]
-        earlier_gpu_counts = {}
-        for node in cluster.nodes.values():
-            count, most = read_inventory(node).cards or 0, self._max_gpus_seen.get(node.uid, 0)
-            self._max_gpus_seen[node.uid] = max(count, most)
-            if count < most:
-                earlier_gpu_counts[node.name] = most
+        self._take_in_changes()
         self._snapshot = ClusterSnapshot(
             interval_seconds=self._interval,
             sources=(self._health.state,),
             targets=cluster.verdicts(),
             oom_kills=tuple(cluster.oom.kills(cluster.clock.time())[:MAX_OFFENDERS]),
             vram_kills=tuple(cluster.vram.kills(cluster.clock.time())[:MAX_OFFENDERS]),
-            earlier_gpu_counts=earlier_gpu_counts,
-            node_uids=tuple(node.uid for node in cluster.nodes.values())[:10],
+            earlier_gpu_counts=dict(self._node_pages.earlier_gpu_counts),
+            node_uids=tuple(node.uid for node in islice(cluster.nodes.values(), 10)),
         )
         return self._snapshot
+
+    def _take_in_changes(self) -> None:
+        cluster = self._cluster
+        self._kills.update({name: cluster.pods_of(name) for name in self._changed}, cluster.clock.monotonic())
+        self._node_pages.update(self._changed)
+        self._changed.clear()
 
     def write(self, page: MetricsWriter) -> None:
         if self._snapshot is None:
             return
+        self._take_in_changes()
         page.add_sources(labels(role="cluster"), self._snapshot.sources)
         for verdict in self._snapshot.targets:
             target = labels(target=verdict.name)
@@ -122,11 +118,7 @@ class ClusterCollector:
         write_actions(page, self._actions.actions)
         if self._cluster.clock.monotonic() - self._last_synced_at <= _OUTAGE_SECONDS + self._interval:
             self._write_pending(page)
-            for node in filter(is_gpu_node, self._cluster.nodes.values()):
-                self._write_node(page, node)
-            now = self._cluster.clock.time()
-            for pods in self._cluster.pods_on.values():
-                write_pods(page, pods.values(), now)
+            self._node_pages.write(page, self._cluster.clock.time())
 
     def _write_counters(self, writer: MetricsWriter) -> None:
         name, latencies = "scheduling_latency_seconds", self._latencies
@@ -136,13 +128,11 @@ class ClusterCollector:
         writer.add(name, labels(le="+Inf"), latencies.total(), "_bucket")
         writer.add(name, "", sum(seconds * count for seconds, count in latencies.items()), "_sum")
         writer.add(name, "", latencies.total(), "_count")
+        self._kills.write(writer)
         for kind in self._trackers:
-            self._write_kills(writer, kind)
+            self._write_last_kills(writer, kind)
 
-    def _write_kills(self, writer: MetricsWriter, kind: str) -> None:
-        for namespace, pod in self._pod_seen_at:
-            count = self._kills[kind][namespace, pod]
-            writer.add(f"pod_{kind}_kills_total", labels(namespace=namespace, pod=pod), count)
+    def _write_last_kills(self, writer: MetricsWriter, kind: str) -> None:
         latest = {
             labels(node=kill.node, namespace=kill.namespace, pod=kill.pod, container=kill.container): kill.at
             for kill in reversed(self._trackers[kind].kills(self._cluster.clock.time()))
@@ -159,47 +149,6 @@ class ClusterCollector:
             writer.add(
                 "pod_waiting_seconds", labels(namespace=pod.namespace, pod=pod.name), pod.waiting_seconds
             )
-
-    def _write_node(self, writer: MetricsWriter, node: Node) -> None:
-        node_labels = labels(node=node.name)
-        inventory = read_inventory(node)
-        pods = self._cluster.pods_of(node.name)
-        writer.add("node_info", labels(node_labels, model=inventory.model, sharing=inventory.sharing), 1)
-        write_node_identity(writer, node, inventory)
-        writer.add("node_ready", node_labels, node.ready)
-        writer.add("node_unschedulable", node_labels, node.spec.unschedulable)
-        writer.add("node_driver_changing", node_labels, driver_changing(node))
-        annotated = stated_gpus(node)
-        writer.add("node_gpus_stated", node_labels, annotated)
-        max_seen = self._max_gpus_seen.get(node.uid) or None
-        writer.add("node_gpus_expected", node_labels, max_seen if annotated is None else annotated)
-        counts = count_slices(node, pods)
-        for resource, count in counts.items():
-            resource_labels = labels(node_labels, resource=resource)
-            writer.add("node_slices_capacity", resource_labels, count.capacity)
-            writer.add("node_slices_allocatable", resource_labels, count.allocatable)
-            writer.add("node_slices_requested", resource_labels, count.used)
-            writer.add(
-                "node_slices_oversubscribed", resource_labels, max((count.used or 0) - count.allocatable, 0)
-            )
-        requested = sum(
-            pod.slice_count for pod in pods if not (pod.finished or pod.claims_gpu or pod.reserves_gpu)
-        )
-        writer.add(
-            "node_oversubscription_ratio",
-            node_labels,
-            requested / inventory.cards if inventory.cards else None,
-        )
-        writer.add(
-            "node_admission_failed_pods", node_labels, sum(pod.wants_gpu and pod.rejected for pod in pods)
-        )
-        expired = [
-            taint.expired(self._cluster.clock.time())
-            for taint in node.spec.taints
-            if taint.is_steering or taint.is_guards
-        ]
-        writer.add("node_steering_taints", labels(node_labels, state="active"), expired.count(False))
-        writer.add("node_steering_taints", labels(node_labels, state="expired"), expired.count(True))
 
     async def aclose(self) -> None:
         """Do nothing: the caller closes the API client that it passed in."""

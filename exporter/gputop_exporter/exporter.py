@@ -1,5 +1,8 @@
 """The exporter's collection loop."""
 
+import zlib
+from collections.abc import Iterable
+
 import msgspec
 
 from gputop import __version__
@@ -9,6 +12,12 @@ from gputop_exporter.collectors import Collector
 from gputop_exporter.metrics_writer import MetricsWriter, labels
 
 _FIRST_ROUND_TIMEOUT_SECONDS = 3
+
+
+def gzip_of(parts: Iterable[bytes]) -> bytes:
+    """Compress at the fastest level, without ever holding all the parts."""
+    packer = zlib.compressobj(level=1, wbits=16 + zlib.MAX_WBITS)
+    return b"".join([*map(packer.compress, parts), packer.flush()])
 
 
 class Exporter:
@@ -24,7 +33,7 @@ class Exporter:
         self._interval = interval
         self._snapshot: Snapshot | None = None
         self._taken_at = 0.0
-        self._metrics: bytes | None = None
+        self._metrics: dict[bool, bytes] = {}
 
     @property
     def ready(self) -> bool:
@@ -34,7 +43,7 @@ class Exporter:
     async def round(self, timeout: float | None) -> None:
         """Collect once, waiting no longer than `timeout` for any source."""
         self._snapshot = await self._role.round(timeout)
-        self._taken_at, self._metrics = self._clock.monotonic(), None
+        self._taken_at, self._metrics = self._clock.monotonic(), {}
 
     async def run(self) -> None:
         """Collect once per interval, until cancelled."""
@@ -45,16 +54,16 @@ class Exporter:
             await self._clock.sleep(due - self._clock.monotonic())
             await self.round(self._interval / 2)
 
-    def metrics(self) -> bytes:
-        """Return the /metrics output. It is rendered at most once per round."""
-        if self._metrics is None:
+    def metrics(self, *, gzipped: bool = False) -> bytes:
+        """Return the /metrics output. Each form of it is rendered at most once per round."""
+        if gzipped not in self._metrics:
             writer = MetricsWriter()
             writer.add(
                 "build_info", labels(role=self.name, version=__version__, demo=str(self.demo).lower()), 1
             )
             self._role.write(writer)
-            self._metrics = writer.render()
-        return self._metrics
+            self._metrics[gzipped] = gzip_of(writer.families()) if gzipped else writer.render()
+        return self._metrics[gzipped]
 
     def snapshot(self) -> bytes | None:
         """Return the latest snapshot as JSON with its current age, or None before the first round."""

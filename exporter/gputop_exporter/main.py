@@ -105,9 +105,8 @@ def _real_role(
             "The cluster exporter needs a cluster, but found no kubeconfig. "
             "Run it in a pod, or pass --kubeconfig."
         )
-    return ClusterCollector(
-        ClusterInformer(api, settings.targets), settings.interval, read_logs=read_logs
-    ), api
+    cluster = ClusterInformer(api, settings.targets, gpu_pods_only=True)
+    return ClusterCollector(cluster, settings.interval, read_logs=read_logs), api
 
 
 async def _run(

@@ -3,12 +3,15 @@
 prometheus-client is not used because it takes six times as long, and scrapes are frequent.
 """
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator
 
 from gputop.model.metrics import METRICS, PREFIX, Metric
 from gputop.model.snapshot import SourceState
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
+PagePart = tuple[tuple[str, str], ...]
+"""Samples that are kept from one page to the next: each metric's name, and its lines without that."""
 
 _SHORT_NAMES = [name.removeprefix(PREFIX) for name in METRICS]
 _HEADERS = {name: f"# HELP {name} {one.help}\n# TYPE {name} {one.kind}" for name, one in METRICS.items()}
@@ -58,10 +61,28 @@ class MetricsWriter:
             self.add("source_last_success_timestamp_seconds", source_labels, source.last_success)
             self.add("source_duration_seconds", source_labels, source.duration_seconds)
 
+    def add_zeros(self, name: str, many_series: Collection[str]) -> None:
+        """Add a sample of 0 for each of the series, which must have labels."""
+        if many_series:
+            self._by_short_name[name].append("{" + "} 0\n{".join(many_series) + "} 0")
+
+    def take_part(self) -> PagePart:
+        """Remove the samples added so far, and return them for `add_part`."""
+        part = tuple((name, "\n".join(samples)) for name, samples in self._samples.items() if samples)
+        for name, _ in part:
+            self._samples[name].clear()
+        return part
+
+    def add_part(self, part: PagePart) -> None:
+        for name, lines in part:
+            self._samples[name].append(lines)
+
+    def families(self) -> Iterator[bytes]:
+        """Yield the output one metric at a time, since a large cluster's takes tens of megabytes."""
+        for name, samples in self._samples.items():
+            if samples:
+                lines = "\n".join(samples).replace("\n", f"\n{name}")
+                yield f"{_HEADERS[name]}\n{name}{lines}\n".encode(errors="replace")
+
     def render(self) -> bytes:
-        families = [
-            f"\n{name}".join([_HEADERS[name], *samples]).encode(errors="replace")
-            for name, samples in self._samples.items()
-            if samples
-        ]
-        return b"\n".join([*families, b""])
+        return b"".join(self.families())

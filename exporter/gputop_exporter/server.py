@@ -5,14 +5,12 @@ It limits connections, so that a flooding or stalled client cannot exhaust its m
 
 import asyncio
 import contextlib
-import gzip
 import logging
 import os
 import re
 import socket
 from collections import Counter
 from collections.abc import AsyncIterator
-from functools import lru_cache
 from typing import cast
 
 from aiohttp import web
@@ -20,7 +18,7 @@ from aiohttp import web
 from gputop import __version__
 from gputop.util.errors import GputopError, InputError
 from gputop.util.text import excerpt
-from gputop_exporter.exporter import Exporter
+from gputop_exporter.exporter import Exporter, gzip_of
 from gputop_exporter.metrics_writer import CONTENT_TYPE
 
 MAX_CONNECTIONS = 128
@@ -53,26 +51,19 @@ def parse_listen(text: str) -> tuple[str | None, int]:
     return found[1] or found[2] or None, int(found[3])
 
 
-@lru_cache(maxsize=2)
-def _gzipped(body: bytes) -> bytes:
-    return gzip.compress(body, compresslevel=1)
-
-
-def _body_response(request: web.Request, body: bytes, content_type: str) -> web.Response:
-    """Build a response, compressed with gzip if the client accepts that."""
-    if "gzip" in request.headers.get("Accept-Encoding", ""):
-        return web.Response(
-            body=_gzipped(body), headers={"Content-Type": content_type, "Content-Encoding": "gzip"}
-        )
-    return web.Response(body=body, headers={"Content-Type": content_type})
+def _body_response(body: bytes, content_type: str, *, gzipped: bool) -> web.Response:
+    encoding = {"Content-Encoding": "gzip"} if gzipped else {}
+    return web.Response(body=body, headers={"Content-Type": content_type, **encoding})
 
 
 def _route(exporter: Exporter, request: web.Request) -> web.Response:
+    gzipped = "gzip" in request.headers.get("Accept-Encoding", "")
     match request.path:
         case "/metrics":
-            return _body_response(request, exporter.metrics(), CONTENT_TYPE)
+            return _body_response(exporter.metrics(gzipped=gzipped), CONTENT_TYPE, gzipped=gzipped)
         case "/snapshot" if (snapshot := exporter.snapshot()) is not None:
-            return _body_response(request, snapshot, "application/json")
+            body = gzip_of([snapshot]) if gzipped else snapshot
+            return _body_response(body, "application/json", gzipped=gzipped)
         case "/snapshot" | "/readyz" if not exporter.ready:
             return web.Response(status=503, text="Not ready: the first reading is still in progress.\n")
         case "/":

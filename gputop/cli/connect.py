@@ -2,12 +2,15 @@
 
 import os
 import re
+from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from gputop.cli.options import Options, cluster_ref_of
 from gputop.cli.output import warn
+from gputop.cli.progress import showing_progress
+from gputop.feeds.automatic import AutomaticFeed
 from gputop.feeds.base import Feed
 from gputop.feeds.dcgm import DcgmFeed, DcgmFileFeed, is_file
 from gputop.feeds.discovery import DiscoveryFeed
@@ -34,6 +37,8 @@ def build_monitor(options: Options, *, for_guard: bool = False, direct: bool = F
     """
     monitor = _monitor(options, for_guard=for_guard, direct=direct)
     monitor.past_flags = cluster_ref_of(options).past_flags
+    monitor.while_loading = partial(showing_progress, lambda: f"Loading: {monitor.progress()}")
+    monitor.store.keeps_history = not for_guard
     return monitor
 
 
@@ -78,7 +83,9 @@ def _monitor(options: Options, *, for_guard: bool, direct: bool) -> Monitor:
     feeds = _feeds(feed, api)
     if for_guard and not feeds:
         feeds = [_guard_feed(cluster, settings, direct=direct or config.is_in_cluster)]
-    return Monitor(settings, cluster, feeds or [DiscoveryFeed(cluster)])
+    if not feeds:
+        feeds = [AutomaticFeed(cluster, feed.prometheus) if feed.find_prometheus else DiscoveryFeed(cluster)]
+    return Monitor(settings, cluster, feeds)
 
 
 def _guard_feed(cluster: ClusterInformer, settings: Settings, *, direct: bool) -> DiscoveryFeed:

@@ -4,7 +4,7 @@ import csv
 import io
 import json
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import click
@@ -32,12 +32,26 @@ def warn(text: str) -> None:
 
 def print_json(value: Any, indent: int = 2) -> None:
     """Print a value or struct as JSON. Non-ASCII is escaped, so no control character reaches a terminal."""
+    click.echo(_json_text(value, indent))
+
+
+def print_json_with_list(fields: Mapping[str, Any], key: str, items: Iterable[Any]) -> None:
+    """Like `print_json`, for an object whose last field is a long list. Only one item is held at a time."""
+    click.echo(_json_text({**fields, key: []}, 2).removesuffix("]\n}"), nl=False)
+    separator = ""
+    for item in items:
+        click.echo(separator + f"\n{_json_text(item, 2)}".replace("\n", "\n    "), nl=False)
+        separator = ","
+    click.echo("\n  ]\n}" if separator else "]\n}")
+
+
+def _json_text(value: Any, indent: int) -> str:
     import msgspec
 
     text = msgspec.json.format(msgspec.json.encode(value), indent=indent).decode()
-    click.echo(
-        re.sub("[^\x00-\x7e]+", lambda found: json.dumps(found[0])[1:-1].replace("\x7f", "\\u007f"), text)
-    )
+    if text.isascii() and "\x7f" not in text:
+        return text
+    return re.sub("[^\x00-\x7e]+", lambda found: json.dumps(found[0])[1:-1].replace("\x7f", "\\u007f"), text)
 
 
 def print_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -29,6 +29,7 @@ async def open_monitor(options: Options) -> AsyncIterator[Monitor]:
     """Yield a started monitor of the present, or one that stands at the past time that the flags select."""
     monitor = build_monitor(options)
     if not options.is_past:
+        monitor.store.keeps_history = False
         async with monitor:
             yield monitor
         return

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from gputop.cli.output import print_csv, print_json, print_table, say
+from gputop.cli.output import print_csv, print_json_with_list, print_table, say
 from gputop.cli.pod_health import pod_health
 from gputop.model.fleet import Fleet, NodeView, PendingPod, load_of
 from gputop.model.k8s.crashes import last_exit, restarts
@@ -70,7 +70,7 @@ class StatusPrinter:
 
     def json(self) -> None:
         fleet = self._fleet
-        print_json(
+        print_json_with_list(
             {
                 "version": STATUS_VERSION,
                 "context": fleet.context or None,
@@ -81,8 +81,9 @@ class StatusPrinter:
                 "notices": fleet.notices,
                 "targets": fleet.targets,
                 "pending": self._pending(),
-                "nodes": [self._node_json(view) for view in fleet.nodes],
-            }
+            },
+            "nodes",
+            map(self._node_json, fleet.nodes),
         )
 
     def _node_json(self, view: NodeView) -> dict[str, Any]:

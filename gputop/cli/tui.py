@@ -3,6 +3,7 @@
 import asyncio
 import os
 import sys
+from contextlib import nullcontext
 from dataclasses import replace
 
 from gputop.actions.preview import CANCELLED
@@ -12,6 +13,7 @@ from gputop.cli.output import warn
 from gputop.cli.past import require_past, time_in
 from gputop.cli.signals import on_stop_signals, outlast_the_terminal
 from gputop.feeds.local import LocalFeed
+from gputop.feeds.monitor import Monitor
 from gputop.kube.auth.kubeconfig import list_contexts
 
 
@@ -35,8 +37,15 @@ def _reduce_key_latency() -> None:
     sys.setswitchinterval(0.001)
 
 
-async def _run(options: Options) -> int:
+def _monitor_for_tui(options: Options) -> Monitor:
+    """The TUI shows its own progress, and what it has read so far."""
     monitor = build_monitor(options)
+    monitor.store.wants_preview, monitor.while_loading = True, nullcontext
+    return monitor
+
+
+async def _run(options: Options) -> int:
+    monitor = _monitor_for_tui(options)
     # An exec credential plugin may prompt the user, so it runs before the TUI takes over the terminal.
     if monitor.api is not None:
         await monitor.api.bearer_token()
@@ -51,7 +60,7 @@ async def _run(options: Options) -> int:
             monitor,
             options.namespace,
             list_contexts(options.kubeconfig) if live else (),
-            lambda context: build_monitor(
+            lambda context: _monitor_for_tui(
                 _for_context(options, context, monitor.api.context if monitor.api else "")
             ),
             at,

@@ -1,6 +1,7 @@
 """The base class of all feeds."""
 
 import asyncio
+from collections.abc import Collection
 
 from gputop.feeds.store import ReadingStore
 from gputop.model.alerts import Alert
@@ -39,6 +40,10 @@ class Feed:
                 self.error = None
             self.tried.set()
 
+    async def refresh_nodes(self, store: ReadingStore, nodes: Collection[str]) -> None:
+        """Like `refresh`, for a caller that needs only these nodes."""
+        await self.refresh(store)
+
     def interval(self, store: ReadingStore) -> float:
         """Return the seconds between rounds."""
         return store.settings.interval
@@ -57,6 +62,10 @@ class Feed:
     async def alerts(self, store: ReadingStore) -> tuple[Alert, ...]:
         """Return the firing alerts, worst first, or raise GputopError. Only for a feed that `has_alerts`."""
         raise NotImplementedError
+
+    def alerts_interval(self, store: ReadingStore) -> float:
+        """Return the seconds between reads of the alerts."""
+        return self.interval(store)
 
     async def aclose(self) -> None:
         """Close the feed's connections and other resources."""

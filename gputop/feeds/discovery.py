@@ -1,4 +1,4 @@
-"""The default feed, which finds each node's exporters and reads them through the API server's pod proxy."""
+"""The feed that finds each node's exporters and reads them through the API server's pod proxy."""
 
 import asyncio
 import contextlib
@@ -19,7 +19,7 @@ from gputop.kube.errors import ApiError
 from gputop.model.chart import is_from_chart
 from gputop.model.inventory import is_gpu_node
 from gputop.model.k8s.objects import Pod
-from gputop.model.snapshot import NodeSnapshot
+from gputop.model.snapshot import ClusterSnapshot, NodeSnapshot
 from gputop.node.sources.dcgm import dcgm_port
 from gputop.node.sources.dcgm_parser import MAX_METRICS_BYTES, parse_metrics
 from gputop.node.sources.nvml.protocol import ACCESS_ERRORS
@@ -63,7 +63,7 @@ def _sources(pods: Iterable[Pod]) -> dict[str, Pod]:
     return {kind: pod for kind, pod in found.items() if pod}
 
 
-def _tells_of_gpus(snapshot: NodeSnapshot) -> bool:
+def tells_of_gpus(snapshot: NodeSnapshot) -> bool:
     """Whether a snapshot has a reading of a GPU, or shows one to be lost, which dcgm-exporter would hide."""
     has_driver = any(source.name == "nvml" and source.up for source in snapshot.sources)
     return any(
@@ -118,6 +118,11 @@ class DiscoveryFeed(Feed):
         self._discover(store)
         await self._scheduler.poll_all()
 
+    async def refresh_nodes(self, store: ReadingStore, nodes: Collection[str]) -> None:
+        await store.objects_ready()
+        self._discover(store)
+        await self._scheduler.poll(nodes)
+
     def _discover(self, store: ReadingStore) -> None:
         """Find the exporters on the nodes that have changed."""
         cluster, changed = self._cluster, sorted(self._changed - {""})
@@ -137,19 +142,24 @@ class DiscoveryFeed(Feed):
             self._sources[name] = found
             if "exporter" not in found:
                 self.passed_over.pop(name, None)
-            may_have_gpus = node is None or is_gpu_node(node)
-            if may_have_gpus and (found or name == self._local_node):
-                self._scheduler.add(name)
-            else:
-                self._scheduler.remove(name)
-                store.fail(name, "no gputop exporter or dcgm-exporter runs here" if may_have_gpus else "")
+            self._schedule(name, store)
         if self._cluster_exporters:
             self._scheduler.add(_CLUSTER_EXPORTER)
         else:
             self._scheduler.remove(_CLUSTER_EXPORTER)
-        count = sum(map(bool, self._sources.values()))
+        count = len(self._scheduler) - bool(self._cluster_exporters)
         large = f"{count} nodes are slow to read one by one. Try --prometheus."
         store.note("large", large if count > LARGE_FLEET and not self._direct else None)
+
+    def _schedule(self, name: str, store: ReadingStore) -> None:
+        """Start or stop polling a node, by the sources that it has now."""
+        node = self._cluster.nodes.get(name)
+        may_have_gpus = node is None or is_gpu_node(node)
+        if may_have_gpus and (self._sources[name] or name == self._local_node):
+            self._scheduler.add(name)
+        else:
+            self._scheduler.remove(name)
+            store.fail(name, "no gputop exporter or dcgm-exporter runs here" if may_have_gpus else "")
 
     def _trusted_pods(self, node: str, store: ReadingStore) -> list[Pod]:
         pods = self._cluster.pods_of(node)
@@ -174,8 +184,7 @@ class DiscoveryFeed(Feed):
             return
         pod = min(self._cluster_exporters.values(), key=lambda pod: pod.terminating)
         with contextlib.suppress(GputopError):  # On failure, the informer's own trackers are used.
-            data = await self._fetch(pod, exporter_port(pod), "snapshot", MAX_SNAPSHOT_BYTES, store)
-            store_snapshot(parse_snapshot(data, pod.key), store)
+            store_snapshot(await self._fetch_snapshot(pod, store), store)
 
     async def _read_node(self, name: str, store: ReadingStore) -> None:
         """Read a node from its first working source. A recently failed one is skipped, unless it is last."""
@@ -192,7 +201,7 @@ class DiscoveryFeed(Feed):
                 errors.append(f"{kind}: {error}")
             else:
                 reading = store.readings.get(name)
-                if not (reading and _tells_of_gpus(reading.snapshot)):
+                if not (reading and tells_of_gpus(reading.snapshot)):
                     self._report_dead_driver(name, store)
                 return
         if self._report_dead_driver(name, store):
@@ -224,15 +233,18 @@ class DiscoveryFeed(Feed):
             data = await self._fetch(pod, dcgm_port(pod), "metrics", MAX_METRICS_BYTES, store)
             self._attributor.post(name, parse_metrics(data, "the response")[0], store, "dcgm", expiry)
             return
-        data = await self._fetch(pod, exporter_port(pod), "snapshot", MAX_SNAPSHOT_BYTES, store)
-        snapshot = parse_snapshot(data, "the response")
+        snapshot = await self._fetch_snapshot(pod, store)
         if isinstance(snapshot, NodeSnapshot):
-            if not (last or _tells_of_gpus(snapshot)):
+            if not (last or tells_of_gpus(snapshot)):
                 self.passed_over[name] = snapshot
                 raise GputopError("it cannot read any GPU.")
             self.passed_over.pop(name, None)
             snapshot = replace(snapshot, node=name)
         store_snapshot(snapshot, store, expiry)
+
+    async def _fetch_snapshot(self, pod: Pod, store: ReadingStore) -> NodeSnapshot | ClusterSnapshot:
+        data = await self._fetch(pod, exporter_port(pod), "snapshot", MAX_SNAPSHOT_BYTES, store)
+        return parse_snapshot(data, "the response")
 
     async def _fetch(
         self, pod: Pod, port: int | None, path: str, limit_bytes: int, store: ReadingStore
@@ -252,10 +264,13 @@ class DiscoveryFeed(Feed):
         except ApiError as error:
             if error.status == 403:
                 self._forbidden_at[pod.namespace] = store.clock.monotonic()
-                store.note(f"proxy {pod.namespace}", f"Readings are missing. {error}")
+                self._note_forbidden(pod, error, store)
             raise
         store.note(f"proxy {pod.namespace}", None)
         return data
+
+    def _note_forbidden(self, pod: Pod, error: ApiError, store: ReadingStore) -> None:
+        store.note(f"proxy {pod.namespace}", f"Readings are missing. {error}")
 
     async def aclose(self) -> None:
         await self._local.aclose()

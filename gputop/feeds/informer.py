@@ -8,6 +8,7 @@ from typing import Any
 from gputop.kube.client import ApiClient
 from gputop.kube.errors import ApiError
 from gputop.kube.watch import Watch
+from gputop.model.k8s.compact import Compactor, may_want_gpu
 from gputop.model.k8s.crashes import ContainerExit
 from gputop.model.k8s.free_names import freely_named_gpus, with_gpu_names
 from gputop.model.k8s.objects import KubeObject, Node, Pod
@@ -16,6 +17,7 @@ from gputop.model.snapshot import OomKill, Verdict
 from gputop.slo.pod_targets import OomTracker, SchedulingTracker, VramKillTracker, WatchCoverage
 from gputop.util.clock import SYSTEM_CLOCK, Clock
 from gputop.util.errors import GputopError
+from gputop.util.text import plural
 
 _RETRY_SECONDS = 3
 _LONGEST_RECHECK_SECONDS = 60
@@ -30,10 +32,18 @@ class ClusterInformer:
 
     If RBAC forbids listing nodes, it runs without them. If it forbids listing all pods, it watches only those
     in `namespace`. `refusals` says so, until the permission is granted.
+
+    With `gpu_pods_only` it keeps no other pods, which is too few to plan an eviction with.
     """
 
     def __init__(
-        self, api: ApiClient, targets: Targets, *, namespace: str = "", clock: Clock = SYSTEM_CLOCK
+        self,
+        api: ApiClient,
+        targets: Targets,
+        *,
+        namespace: str = "",
+        clock: Clock = SYSTEM_CLOCK,
+        gpu_pods_only: bool = False,
     ) -> None:
         self.api = api
         self.clock = clock
@@ -49,6 +59,8 @@ class ClusterInformer:
         self.on_bound: Callable[[float, int], None] = lambda at, seconds: None
         self.tried = asyncio.Event()
         """Set when the first attempt to list has ended, whether or not it succeeded."""
+        self.nodes_tried = asyncio.Event()
+        """The same for the nodes alone, whose list is much shorter."""
         self.list_seconds: float | None = None
         self.refusals: dict[str, str] = {}
         """For each resource that may not be listed, a notice that names the missing RBAC permission."""
@@ -58,8 +70,19 @@ class ClusterInformer:
         self._targets = targets
         self._namespace = namespace
         self._coverage = WatchCoverage()
-        self._nodes = Watch(api, _NODES, Node, on_change=self._node_changed)
-        self._pods = Watch(api, _PODS, Pod, on_change=self._pod_changed)
+        self._gpu_pods_only = gpu_pods_only
+        self._compactor = Compactor()
+        self._nodes = Watch(api, _NODES, Node, on_change=self._node_changed, transform=self._compactor.node)
+        self._pods = Watch(api, _PODS, Pod, on_change=self._pod_changed, transform=self._pod_to_keep)
+
+    def _pod_to_keep(self, pod: Pod) -> Pod | None:
+        self._compactor.share_requests(pod)
+        return None if self._gpu_pods_only and not may_want_gpu(pod) else self._compactor.pod(pod)
+
+    @property
+    def progress(self) -> str:
+        """Say how far the first lists have come."""
+        return f"{plural(self._nodes.listed_count, 'node')}, {plural(self._pods.listed_count, 'pod')}"
 
     @property
     def watches(self) -> list[Watch[Any]]:
@@ -160,6 +183,7 @@ class ClusterInformer:
             return
         if refusal := await _try_list(self._nodes):
             self.refusals["nodes"] = f"Node state and slice counts are missing. {refusal}"
+        self.nodes_tried.set()
 
     async def _list_pods(self) -> None:
         if self._pods.synced.is_set():

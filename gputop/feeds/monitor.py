@@ -2,7 +2,8 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Awaitable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import Any, Self
 
 from gputop.feeds.action_events import ActionWatch
@@ -14,6 +15,7 @@ from gputop.feeds.store import ReadingStore
 from gputop.feeds.summary import cluster_verdicts, describe_feed, fleet_events, node_notices
 from gputop.kube.errors import ApiError
 from gputop.model.cluster_ref import ClusterRef
+from gputop.model.feed_capabilities import PREVIEW
 from gputop.model.fleet import Fleet, FleetEvent, NodeView
 from gputop.model.fleet_events import newest_first
 from gputop.model.graph_history import GraphHistory
@@ -21,7 +23,7 @@ from gputop.model.settings import Settings
 from gputop.model.snapshot import Verdict
 from gputop.slo.gpu_targets import judge_sessions, judge_utilization
 from gputop.util.clock import SYSTEM_CLOCK, Clock
-from gputop.util.text import printable
+from gputop.util.text import plural, printable
 
 MAX_EVENTS = 1000
 
@@ -50,6 +52,8 @@ class Monitor:
         self.clock = clock
         self.past_flags: tuple[tuple[str, str], ...] = ()
         """As in `ClusterRef`."""
+        self.while_loading: Callable[[], AbstractAsyncContextManager[object]] = nullcontext
+        """Entered while `settled` waits. A command sets it to show `progress`."""
         self.store = ReadingStore(settings, cluster, clock)
         self._cluster = cluster
         self._views = NodeViews(self.store)
@@ -108,9 +112,10 @@ class Monitor:
 
     async def settled(self) -> Fleet:
         """Wait for the first lists and readings, and return the Fleet. Raise if all of them failed."""
-        await self._wait_or_raise(
-            asyncio.gather(self.store.objects_ready(), *(feed.tried.wait() for feed in self.feeds))
-        )
+        async with self.while_loading():
+            await self._wait_or_raise(
+                asyncio.gather(self.store.objects_ready(), *(feed.tried.wait() for feed in self.feeds))
+            )
         cluster, store = self._cluster, self.store
         if not (store.readings or store.cluster_snapshot or (cluster and cluster.loaded)):
             errors = [*(feed.error for feed in self.feeds), cluster.error if cluster else None]
@@ -118,10 +123,23 @@ class Monitor:
                 raise error
         return self.fleet()
 
-    async def refresh(self) -> Fleet:
-        """Read the feeds again immediately, and return the Fleet."""
-        await self._wait_or_raise(asyncio.gather(*(feed.refresh(self.store) for feed in self.feeds)))
+    async def refresh(self, nodes: Collection[str] | None = None) -> Fleet:
+        """Read the feeds again immediately, and return the Fleet. With `nodes`, others may be left unread."""
+        store = self.store
+        reads = (
+            feed.refresh(store) if nodes is None else feed.refresh_nodes(store, nodes) for feed in self.feeds
+        )
+        await self._wait_or_raise(asyncio.gather(*reads))
         return self.fleet()
+
+    def progress(self) -> str:
+        """Say how far the first lists and readings have come."""
+        cluster, readings = self._cluster, self.store.readings.values()
+        if cluster and not cluster.tried.is_set():
+            return f"listed {cluster.progress}"
+        previews = sum(reading.capabilities == PREVIEW for reading in readings)
+        text = f"read {plural(len(readings), 'node')}"
+        return f"{text}, {len(readings) - previews} with their pods" if previews else text
 
     async def backfill(self, node: str) -> None:
         """Fill a node's graphs with past readings from the feeds that have history."""
@@ -153,14 +171,16 @@ class Monitor:
         notices += store.notices.values()
         notices += node_notices(nodes)
         snapshots = (store.cluster_snapshot, *(view.snapshot for view in nodes))
+        tried = [*(feed.tried for feed in self.feeds), *([cluster.tried] if cluster else ())]
+        loading = not all(event.is_set() for event in tried)
         return Fleet(
             now=now,
             monotonic=monotonic,
             context=self.api.context if self.api else "",
             demo=self.demo or any(snapshot and snapshot.demo for snapshot in snapshots),
             feed=describe_feed(nodes, [feed.name for feed in self.feeds]),
-            loading=not all(feed.tried.is_set() for feed in self.feeds)
-            or bool(cluster and not cluster.tried.is_set()),
+            loading=loading,
+            progress=self.progress() if loading else "",
             connected=error is None or (isinstance(error, ApiError) and error.status == 403),
             pods_complete=cluster is not None and cluster.pods_complete,
             nodes=nodes,

@@ -36,6 +36,11 @@ class PollScheduler:
         """The nodes by name. The one that has waited longest comes first."""
         self._in_flight: dict[str, asyncio.Task[None]] = {}
         self._next_request = 0.0
+        self._urgent: list[str] = []
+        """The nodes that a caller of `poll` is waiting for."""
+
+    def __len__(self) -> int:
+        return len(self._queue)
 
     def add(self, name: str) -> None:
         self._queue.setdefault(name, _PollState())
@@ -65,6 +70,19 @@ class PollScheduler:
         while any(state.read_from < began for state in self._queue.values()):
             await self._clock.sleep(0.02)
 
+    async def poll(self, names: Collection[str]) -> None:
+        """Poll these nodes ahead of all others, and wait until that is done."""
+        began = self._clock.monotonic()
+        self._urgent += names
+        try:
+            for name in self._queue.keys() & names:
+                self._queue[name].due = min(self._queue[name].due, began)
+            while any(self._queue[name].read_from < began for name in names if name in self._queue):
+                await self._clock.sleep(0.02)
+        finally:
+            for name in names:
+                self._urgent.remove(name)
+
     async def run(
         self, read: Callable[[str], Awaitable[None]], visible: Callable[[], Collection[str]], interval: float
     ) -> None:
@@ -74,12 +92,9 @@ class PollScheduler:
                 await self._clock.sleep(max(self._next_request - self._clock.monotonic(), 0))
                 for name in [name for name, task in self._in_flight.items() if task.done()]:
                     self._in_flight.pop(name).result()
-                visible_nodes = sorted(
-                    (name for name in visible() if name in self._queue),
-                    key=lambda name: self._queue[name].due,
-                )
-                preferred = visible_nodes if count % 2 == 0 else []
-                chosen = self._first_due(itertools.chain(preferred, self._queue))
+                preferred = self._longest_due_first(visible()) if count % 2 == 0 else []
+                urgent = self._longest_due_first(self._urgent)
+                chosen = self._first_due(itertools.chain(urgent, preferred, self._queue))
                 if chosen is None:
                     await self._clock.sleep(0.1)
                     continue
@@ -91,6 +106,10 @@ class PollScheduler:
             for task in self._in_flight.values():
                 task.cancel()
             await asyncio.gather(*self._in_flight.values(), return_exceptions=True)
+
+    def _longest_due_first(self, names: Iterable[str]) -> list[str]:
+        queue = self._queue
+        return sorted((name for name in names if name in queue), key=lambda name: queue[name].due)
 
     def _first_due(self, names: Iterable[str]) -> str | None:
         now, busy = self._clock.monotonic(), len(self._in_flight)

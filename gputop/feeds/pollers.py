@@ -1,6 +1,5 @@
 """Polls what only the TUI shows: the firing alerts, and pods' CPU and RAM use."""
 
-import asyncio
 from collections.abc import Sequence
 
 from gputop.feeds.base import Feed
@@ -24,22 +23,25 @@ class AlertPoller:
     """The firing alerts, from the first feed that has any to give."""
 
     def __init__(self, feeds: Sequence[Feed], store: ReadingStore) -> None:
-        self._feed = next((feed for feed in feeds if feed.has_alerts), None)
+        self._feeds = feeds
         self._store = store
         self.alerts: tuple[Alert, ...] | None = None
-        self.error = "" if self._feed else NO_PROMETHEUS
+        self.error = "" if self._feed() else NO_PROMETHEUS
+
+    def _feed(self) -> Feed | None:
+        return next((feed for feed in self._feeds if feed.has_alerts), None)
 
     async def run(self) -> None:
-        if (feed := self._feed) is None:
-            await asyncio.Future()  # The Monitor's tasks run until they are cancelled.
-            return
-        await feed.tried.wait()
+        # The default feed may yet find a Prometheus, and a large fleet's first round is too long to wait for.
+        while (feed := self._feed()) is None or not (feed.tried.is_set() or self._store.readings):
+            self.error = "" if feed else NO_PROMETHEUS
+            await self._store.clock.sleep(0.05 if feed else 1)
         while True:
             try:
                 self.alerts, self.error = await feed.alerts(self._store), ""
             except GputopError as error:
                 self.alerts, self.error = None, f"The alerts cannot be read. {error}"
-            await self._store.clock.sleep(feed.interval(self._store))
+            await self._store.clock.sleep(feed.alerts_interval(self._store))
 
 
 class PodLoadPoller:

@@ -42,6 +42,10 @@ class ReadingStore:
         self.changed: set[str] = set()
         self.visible: frozenset[str] = frozenset()
         """The nodes visible in the TUI. A feed that cannot read all nodes at once reads these first."""
+        self.keeps_history = True
+        """A command that draws no graphs turns it off."""
+        self.wants_preview = False
+        """Whether a large fleet's GPUs should be stored before their pods, while the first round lasts."""
         self._cluster_snapshot: tuple[ClusterSnapshot, float] | None = None
 
     def put(
@@ -63,12 +67,19 @@ class ReadingStore:
         previous = self.readings.get(name)
         self.readings[name] = StoredReading(snapshot, feed, read_at, read_at + lifetime, capabilities)
         continuous = previous is not None and now <= previous.expires_at
-        if now <= read_at + lifetime:
-            self.history.record(
-                name, snapshot.gpus, now, now - previous.read_at if previous and continuous else 0
-            )
+        if self.keeps_history and now <= read_at + lifetime:
+            seconds = now - previous.read_at if previous and continuous else 0
+            self.history.record(name, snapshot.gpus, now, seconds, is_visible=name in self.visible)
         self.errors.pop(name, None)
         self.changed.add(name)
+
+    def has_newer(self, node: str, feed: str, age_seconds: float) -> bool:
+        """True if another feed has a current reading from the node's gputop exporter, newer than this age."""
+        reading, now = self.readings.get(node), self.clock.monotonic()
+        if reading is None or reading.feed == feed or now > reading.expires_at:
+            return False
+        is_as_rich = reading.capabilities is not None and reading.capabilities.from_exporter
+        return is_as_rich and now - reading.read_at < age_seconds
 
     def fail(self, node: str, error: str) -> None:
         """Record why a node could not be read.

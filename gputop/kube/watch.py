@@ -40,7 +40,8 @@ class Watch(Generic[T]):
     """A local copy of one collection, kept up to date by list and watch.
 
     `on_change(old, new)` is called after `items` has changed. `old` is None for an added object, and `new` is
-    None for a deleted one.
+    None for a deleted one. As in client-go, `transform` is applied to each object before it is stored. If it
+    returns None, the object counts as absent.
     """
 
     def __init__(
@@ -51,9 +52,12 @@ class Watch(Generic[T]):
         *,
         params: Params = None,
         on_change: Callable[[T | None, T | None], None] | None = None,
+        transform: Callable[[T], T | None] = lambda item: item,
     ) -> None:
         self.items: dict[str, T] = {}
         """The objects by UID. They are kept during an outage."""
+        self.listed_count = 0
+        """How many objects the latest list has brought so far."""
         self.synced = asyncio.Event()
         """Set after the first complete list."""
         self.error: GputopError | None = None
@@ -64,6 +68,7 @@ class Watch(Generic[T]):
         self._type = type
         self._params = dict(params or {})
         self._on_change = on_change or (lambda old, new: None)
+        self._transform = transform
         self._version: str | None = None
         self._opened_at: float | None = None
         self._empty_watches = 0
@@ -119,8 +124,10 @@ class Watch(Generic[T]):
         async for page in self._api.pages(self.path, self._type, self._params):
             if page.first:
                 listed.clear()
+                self.listed_count = 0
             version = page.version
-            for item in page.items:
+            self.listed_count += len(page.items)
+            for item in filter(None, map(self._transform, page.items)):
                 key = _key(item)
                 cached = self.items.get(key)
                 listed[key] = cached if cached is not None and cached == item else item
@@ -178,9 +185,11 @@ class Watch(Generic[T]):
         decoded = item or self._api.decode_item(self.path, event.object, KubeObject)
         if decoded is None:
             return
-        if item is not None and (event.type != "DELETED" or self._final_state_differs(item)):
-            self._put(item)
-        if event.type == "DELETED" and _key(decoded) in self.items:
+        kept = None if item is None else self._transform(item)
+        if kept is not None and (event.type != "DELETED" or self._final_state_differs(kept)):
+            self._put(kept)
+        is_absent = event.type == "DELETED" or (item is not None and kept is None)
+        if is_absent and _key(decoded) in self.items:
             self._on_change(self.items.pop(_key(decoded)), None)
         self._version = decoded.metadata.resource_version or self._version
 

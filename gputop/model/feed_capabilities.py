@@ -23,6 +23,8 @@ EXPORTER = FeedCapabilities(
     has_history=True, measures_pods=True, lists_processes=True, knows_encoder_limit=True, from_exporter=True
 )
 EXPORTER_IN_PROMETHEUS = EXPORTER._replace(lists_processes=False)
+PREVIEW = EXPORTER_IN_PROMETHEUS._replace(measures_pods=False, may_be_partial=True)
+"""A node's GPUs without their pods, which the TUI shows until a large fleet has been read in full."""
 LOCAL = EXPORTER._replace(has_history=False, from_exporter=False)
 DCGM = FeedCapabilities(
     has_history=False,

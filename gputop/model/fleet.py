@@ -335,6 +335,8 @@ class Fleet(msgspec.Struct, frozen=True, kw_only=True, dict=True, eq=False):
     feed: str = ""
     """Such as `exporters 12/12`."""
     loading: bool = False
+    progress: str = ""
+    """How far the loading has come."""
     connected: bool = True
     """False while the API server cannot be reached; the nodes and pods are then the last ones seen."""
     pods_complete: bool = True

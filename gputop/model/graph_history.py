@@ -11,6 +11,7 @@ from gputop.util.time_windows import known_mean, known_sum
 
 GraphMetric = Literal["gpu", "vram", "encoder"]
 GRAPH_METRICS: tuple[GraphMetric, ...] = ("gpu", "vram", "encoder")
+MAX_PODS = 10_000
 _UNKNOWN = 255
 
 
@@ -63,14 +64,25 @@ class GraphHistory:
         for step in range(last - min(int(seconds // STEP_SECONDS), STEPS), last + 1):
             ring.put(step, ratio)
 
-    def record(self, node: str, gpus: Iterable[Gpu], at: float, seconds: float = 0) -> None:
-        """Record every graph metric that is known for each of a node's GPUs, and for their pods."""
+    def record(
+        self, node: str, gpus: Iterable[Gpu], at: float, seconds: float = 0, *, is_visible: bool = True
+    ) -> None:
+        """Record every graph metric that is known for each of a node's GPUs, and for their pods.
+
+        Once there are `MAX_PODS`, another node's pods are recorded only from when it `is_visible`.
+        """
         gpus, step = tuple(gpus), int(at // STEP_SECONDS)
-        self._pods.record(node, gpus, step - int(seconds // STEP_SECONDS), step)
+        if is_visible or node in self._pods or len(self._pods) < MAX_PODS:
+            self._pods.record(node, gpus, step - int(seconds // STEP_SECONDS), step)
         for gpu in gpus:
             for metric in GRAPH_METRICS:
                 if (ratio := graph_ratio(gpu, metric)) is not None:
                     self.put(node, gpu.uuid, metric, at, ratio, seconds)
+
+    def start_pods(self, node: str, gpus: Iterable[Gpu], at: float) -> None:
+        """Start to record pods that `MAX_PODS` has kept out, so that their past can be filled in."""
+        if node not in self._pods:
+            self._pods.record(node, gpus, int(at // STEP_SECONDS), int(at // STEP_SECONDS))
 
     def forget(self, node: str) -> None:
         self._nodes.pop(node, None)

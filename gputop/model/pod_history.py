@@ -93,6 +93,10 @@ class PodHistory:
     def __len__(self) -> int:
         return self._count
 
+    def __contains__(self, node: str) -> bool:
+        """Whether any of the node's pods is recorded."""
+        return any(self._nodes.get(node, {}).values())
+
     def record(self, node: str, gpus: Iterable[Gpu], since: int, step: int) -> None:
         """Add a reading of all of a node's GPUs, and forget the pods that have left."""
         before = self._nodes.get(node, {})

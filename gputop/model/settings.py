@@ -166,6 +166,7 @@ class FeedSettings(Record, frozen=True, kw_only=True):
     dcgm: tuple[str, ...] = ()
     local: bool = False
     prometheus: PrometheusSettings = PrometheusSettings()
+    find_prometheus: bool = True
 
 
 class ContextSettings(Record, frozen=True, kw_only=True):

@@ -3,8 +3,9 @@
 Times are Unix seconds.
 """
 
+import heapq
 import math
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Sequence
 
 from gputop.model.fleet import PendingPod
@@ -144,6 +145,42 @@ def oom_offenders(kills: Sequence[OomKill], now: float) -> tuple[Offender, ...]:
     )
 
 
+class _Latencies:
+    """The scheduling latencies within a window. Only the pods that missed the target are kept by name."""
+
+    def __init__(self, target: SchedulingTarget) -> None:
+        self._target = target
+        self._by_second: dict[float, Counter[int]] = {}
+        """By the time of binding, how many pods waited for each number of seconds."""
+        self._times: list[float] = []
+        """The keys of `_by_second`, as a heap."""
+        self.counts: Counter[int] = Counter()
+        self.slow: list[tuple[float, int, str, str]] = []  # bound at, seconds, pod, node
+
+    def add(self, at: float, seconds: int, pod: Pod) -> None:
+        if at not in self._by_second:
+            self._by_second[at] = Counter()
+            heapq.heappush(self._times, at)
+        self._by_second[at][seconds] += 1
+        self.counts[seconds] += 1
+        if seconds > self._target.max:
+            self.slow.append((at, seconds, pod.key, pod.spec.node_name))
+
+    def expire(self, now: float) -> None:
+        start, count = now - self._target.window, len(self._times)
+        while self._times and self._times[0] <= start:
+            self.counts -= self._by_second.pop(heapq.heappop(self._times))
+        if len(self._times) < count:
+            self.slow = [entry for entry in self.slow if entry[0] > start]
+
+    def p95(self) -> int | None:
+        left = math.ceil(0.95 * self.counts.total())
+        for seconds in sorted(self.counts):
+            if (left := left - self.counts[seconds]) <= 0:
+                return seconds
+        return None
+
+
 class SchedulingTracker:
     """A record of how long GPU pods wait to be scheduled.
 
@@ -155,7 +192,7 @@ class SchedulingTracker:
         self._pending: dict[str, Pod] = {}
         self._ungated_at: dict[str, int] = {}
         self._bound_uids: set[str] = set()
-        self._latencies: list[tuple[float, int, str, str]] = []  # bound at, seconds, pod, node
+        self._latencies = _Latencies(target)
 
     def observe(self, pod: Pod, now: float) -> tuple[float, int] | None:
         """Return when the pod was bound and how long it waited, the first time that it is seen bound."""
@@ -178,7 +215,7 @@ class SchedulingTracker:
         at = bound.last_transition_time.timestamp()
         seconds = max(int(at - start), 0)
         if at > now - self._target.window:
-            self._latencies.append((at, seconds, pod.key, pod.spec.node_name))
+            self._latencies.add(at, seconds, pod)
         return at, seconds
 
     def forget(self, pod: Pod) -> None:
@@ -215,9 +252,9 @@ class SchedulingTracker:
     def verdict(self, now: float, covered_seconds: float) -> Verdict:
         """Judge the scheduling target on the p95 latency or the longest current wait, whichever is higher."""
         target = self._target
-        self._latencies = [entry for entry in self._latencies if entry[0] > now - target.window]
-        ranked = sorted(self._latencies, key=lambda entry: entry[1])
-        p95 = ranked[math.ceil(0.95 * len(ranked)) - 1][1] if ranked else None
+        self._latencies.expire(now)
+        p95, count = self._latencies.p95(), self._latencies.counts.total()
+        slowest = heapq.nlargest(MAX_OFFENDERS, reversed(self._latencies.slow), key=lambda entry: entry[1])
         waits = [(pod.waiting_seconds or 0, pod) for pod in self.waiting(now) if not pod.gated]
         longest = waits[0][0] if waits else None
         value = max((seconds for seconds in (p95, longest) if seconds is not None), default=None)
@@ -227,13 +264,10 @@ class SchedulingTracker:
             if seconds > target.max
         ] + [
             Offender(subject=key, detail=f"waited {format_duration(seconds)}", node=node)
-            for _, seconds, key, node in reversed(ranked[-MAX_OFFENDERS:])
-            if seconds > target.max
+            for _, seconds, key, node in slowest
         ]
         latency_text = (
-            f"p95 {format_duration(p95)} over {plural(len(ranked), 'pod')}"
-            if ranked
-            else "no GPU pod was scheduled"
+            f"p95 {format_duration(p95)} over {plural(count, 'pod')}" if count else "no GPU pod was scheduled"
         )
         return Verdict(
             name="scheduling",

@@ -21,7 +21,7 @@ VERDICT_MARKS = {"met": Span("✓", "good"), "missed": Span("✗", "bad"), "unkn
 def _feed_texts(fleet: Fleet) -> list[str]:
     """Say where the readings come from and how old they are, at length and then more briefly."""
     if fleet.loading:
-        return ["loading…", ""]
+        return [f"loading… {fleet.progress}".rstrip(), "loading…", ""]
     feed = re.sub(r"(\d+)/(\d+)$", r"\1 of \2 nodes", fleet.feed)
     if fleet.age_seconds is None:
         return [feed, fleet.feed, ""]

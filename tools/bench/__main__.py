@@ -17,7 +17,9 @@ PARTS = (
     "tables",
     "fleet_map",
     "recording",
+    "rules",
     "cluster",
+    "large",
     "guard_reaction",
     "guard",
 )

@@ -127,6 +127,16 @@ def _requests(plane):
     return sum(float(line.rpartition(" ")[2]) for line in counted)
 
 
+def report_key_latency(screen, what):
+    """Move down 400 nodes, at random moments."""
+    pauses, answers = random.Random(1), []
+    for number in range(1, 401):
+        screen.idle(pauses.uniform(0.03, 0.2))
+        answers.append(screen.answer_seconds("j", f"{fleet.node_name(number)} · GPU 0".encode()))
+    report(f"{what}: key to picture, median", 1000 * statistics.median(answers), "ms")
+    report(f"{what}: key to picture, p99", 1000 * statistics.quantiles(answers, n=100)[98], "ms", most=50)
+
+
 def _live(plane, what, flags, complete):
     with Terminal([BIN / "gputop", "--kubeconfig", plane.kubeconfig, *flags]) as screen:
         report(f"{what}: every node read", screen.until(lambda output: complete in output), "s")
@@ -139,12 +149,7 @@ def _live(plane, what, flags, complete):
             "a second",
             most=20.5,
         )
-        pauses, answers = random.Random(1), []
-        for number in range(1, 401):
-            screen.idle(pauses.uniform(0.03, 0.2))
-            answers.append(screen.answer_seconds("j", f"{fleet.node_name(number)} · GPU 0".encode()))
-        report(f"{what}: key to picture, median", 1000 * statistics.median(answers), "ms")
-        report(f"{what}: key to picture, p99", 1000 * statistics.quantiles(answers, n=100)[98], "ms", most=50)
+        report_key_latency(screen, what)
         report(f"{what}: CPU", 100 * cores, "% of a core", most=25)
         report(f"{what}: memory (PSS)", pss_mib(screen.pid), "MiB")
 

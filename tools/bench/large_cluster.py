@@ -3,6 +3,7 @@
 It writes DIR/kubeconfig once it is ready. Nodes and pods are listed in gzipped pages and watched, as from a
 real server. The pod proxy leads to simulated exporters, which also answer at their pods' loopback addresses.
 `POST /bench?events=200` sets the pod events a second, and `?prometheus=URL` adds a Service that leads there.
+With `?exporters=0` the pod proxy is forbidden.
 """
 
 import asyncio
@@ -68,6 +69,7 @@ def _place_of(pod_name):
 class LargeCluster:
     def __init__(self, nodes):
         self.nodes, self.events_a_second, self.prometheus = nodes, 0, ""
+        self.has_exporters = True
         self.others = _OtherObjects(objects.workloads(nodes))
         for api_version, kind in (
             *(("v1", kind) for kind in ("Service", "Event", "Namespace", "PersistentVolumeClaim")),
@@ -97,6 +99,7 @@ class LargeCluster:
 
     async def configure(self, request):
         self.events_a_second = int(request.query.get("events", self.events_a_second))
+        self.has_exporters = request.query.get("exporters", str(int(self.has_exporters))) == "1"
         if url := request.query.get("prometheus"):
             self.prometheus = url
             meta = {"name": "prometheus-operated", "namespace": "monitoring"}
@@ -108,6 +111,9 @@ class LargeCluster:
     async def list_nodes(self, request):
         if "watch" in request.query:
             return await self._watch(request, self._node_event, lambda: self.nodes / _HEARTBEAT_SECONDS)
+        if (selector := request.query.get("labelSelector", "")).startswith("pool=p"):
+            numbers = range(int(selector.removeprefix("pool=p")), self.nodes, objects.POOLS)
+            return _gzipped(_page(map(objects.node, numbers)))
         return _gzipped(self.node_pages[int(request.query.get("continue", 0))])
 
     async def list_pods(self, request):
@@ -155,6 +161,8 @@ class LargeCluster:
         return web.Response(body=objects.pod(*_place_of(request.match_info["pod"])))
 
     async def snapshot(self, request):
+        if not self.has_exporters:
+            raise web.HTTPForbidden
         if pod := request.match_info.get("pod"):
             number = next(_place_of(pod))
         else:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import statistics
 import subprocess
 import time
@@ -30,6 +31,11 @@ def pss_mib(pid):
         line for one in family(pid) for line in Path(f"/proc/{one}/smaps_rollup").read_text().splitlines()
     )
     return sum(int(line.split()[1]) for line in lines if line.startswith("Pss:")) / 1024
+
+
+def peak_mib(pid):
+    """The largest resident set that the process has had."""
+    return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) / 1024
 
 
 def cores_during(pid, work):

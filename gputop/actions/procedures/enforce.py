@@ -90,7 +90,8 @@ async def run(context: ActionContext, plan: Plan) -> None:
                 evictor.fail(pod, error)
         return
     async with context.leased() as lease:
-        fleet, history = await context.monitor.refresh(), await read_history(context)
+        fleet = await context.monitor.refresh({pod.spec.node_name for pod in plan.pods})
+        history = await read_history(context)
         decisions, _ = await decide(context, fleet, cast(EnforceOptions, plan.options), history)
         selected = {decision.pod.uid: decision for decision in decisions if decision.pod}
         for pod in plan.pods:

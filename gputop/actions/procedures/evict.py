@@ -35,7 +35,7 @@ async def run(context: ActionContext, plan: Plan) -> None:
             evictor.fail(pod, error)
 
     if idle_for is not None:
-        await context.monitor.refresh()
+        await context.monitor.refresh({pod.spec.node_name for pod in plan.pods})
     try:
         async with asyncio.timeout(context.timeout or None):
             await run_all(map(evict, plan.pods))

@@ -91,11 +91,12 @@ class _Rebalance:
         not possible, this retries for up to `Timeouts.settle`.
         """
         context, pods = self._context, [move.pod for move in remaining]
+        nodes = {name for move in remaining for name in (move.source.node, move.target)}
         deadline = context.clock.monotonic() + (context.timeouts.settle if self._done else 0)
         while True:
             fleet = await context.connected_fleet()
             related = await context.waiting.read(partial(read_plan_inputs, context.api, fleet, pods))
-            fleet = await context.monitor.refresh()
+            fleet = await context.monitor.refresh(nodes)
             time_left = context.clock.monotonic() < deadline
             found, worth_waiting = await in_background(self._choose, fleet, related, remaining)
             if not (worth_waiting and time_left):
@@ -194,7 +195,7 @@ class _Rebalance:
         move, node = found.move, new.spec.node_name
         location, missed = node, node not in found.steering.accepted
         if node == move.target and self._options.by == "load":
-            view = (await self._context.monitor.refresh()).by_name.get(node)
+            view = (await self._context.monitor.refresh([node])).by_name.get(node)
             for gpu, _ in view.uses_of(new) if view else ():
                 if gpu.index not in found.expected_gpus:
                     missed, location = True, f"{node} GPU {gpu.index}, a GPU that the plan did not expect"

@@ -35,7 +35,7 @@ async def suspend(context: ActionContext, plan: Plan) -> None:
             shown[step.workload.uid].append(step.target)
             context.ledger.enter(StepResult("stop", step.target, "not_started", workload=step.workload))
     if idle_for is not None:
-        await context.monitor.refresh()
+        await context.monitor.refresh({pod.spec.node_name for pods in shown.values() for pod in pods})
     why = getattr(plan.options, "cause", "") or removal_cause(idle_for)
     for workload in plan.workloads:
         change = partial(_suspend, shown=shown[workload.uid], idle_for=idle_for, why=why)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
+from sys import intern
 from typing import Any
 
 import msgspec
@@ -35,7 +36,8 @@ CLUSTER_SERIES = (
     *("pod_last_oom_kill_timestamp_seconds", "pod_last_vram_kill_timestamp_seconds"),
 )
 _VERDICT_FIELDS = {"met": "state", "value": "value", "covered_seconds": "covered_seconds"}
-_ORDER = ("nvml", "dcgm", "kubelet", "kubernetes", "utilization", "sessions")
+_GPU_TARGETS = ("utilization", "sessions")
+_ORDER = ("nvml", "dcgm", "kubelet", "kubernetes", *_GPU_TARGETS)
 _BOUNDS = {"min": "min", "max": "max", "window": "window_seconds"}
 
 
@@ -44,6 +46,8 @@ def as_exported(sample: Sample) -> Sample:
 
     Without honor_labels, Prometheus renames a label to `exported_NAME` if the scrape target has it too.
     """
+    if "exported_" not in "".join(sample.labels):  # This is much faster than a look at each key.
+        return sample
     renamed = {
         key.removeprefix("exported_"): value
         for key, value in sample.labels.items()
@@ -106,12 +110,22 @@ class NodeSnapshotBuilder:
             vgpu[_FIELDS[name].field] = value
         elif name in _FIELDS:
             gpu[_FIELDS[name].field] = value
-        elif name == "gpu_threshold" and labels["name"] not in ("utilization", "sessions"):
-            self._node["thresholds"][labels["name"]] = value
+        elif name == "gpu_threshold" and labels["name"] not in _GPU_TARGETS:
+            self._node["thresholds"][intern(labels["name"])] = value
         elif name.startswith(("gpu_target_", "gpu_threshold")):
             _add_to_verdict(gpu["targets"], name, labels, value)
         else:
             self._add_to_gpu(gpu, name, labels, value)
+
+    def add_thresholds(self, thresholds: Iterable[Sample]) -> None:
+        """Add thresholds that name no GPU, because they hold for all. Call this after the other samples."""
+        for _, labels, value in thresholds:
+            name = labels.get("name", "")
+            if name not in _GPU_TARGETS:
+                self._node["thresholds"][name] = value
+            for gpu in self._gpus.values():
+                if name in gpu["targets"] and labels.get("bound") in _BOUNDS:
+                    _add_to_verdict(gpu["targets"], "gpu_threshold", labels, value)
 
     def _new_gpu(self, labels: Labels) -> Tree:
         parts: Tree = {part: {} for part in ("pods", "instances", "vgpus", "xids", "targets", "slices")}
@@ -130,10 +144,10 @@ class NodeSnapshotBuilder:
             case "pod_info":
                 self._pods[f"{labels['namespace']}/{labels['pod']}"] = {
                     "uid": labels.get("uid"),
-                    "workload_kind": labels.get("workload_kind", ""),
-                    "workload": labels.get("workload", ""),
+                    "workload_kind": intern(labels.get("workload_kind", "")),
+                    "workload": intern(labels.get("workload", "")),
                     "labels": {
-                        key.removeprefix("label_"): text
+                        intern(key.removeprefix("label_")): intern(text)
                         for key, text in labels.items()
                         if key.startswith("label_")
                     },
@@ -142,7 +156,7 @@ class NodeSnapshotBuilder:
     def _add_to_gpu(self, gpu: Tree, name: str, labels: Labels, value: float) -> None:
         match name:
             case "gpu_info":
-                gpu |= {key: labels[key] for key in ("model", "sharing", "driver") if key in labels}
+                gpu |= {key: intern(labels[key]) for key in ("model", "sharing", "driver") if key in labels}
             case "gpu_mode_info":
                 gpu |= {key: labels.get(key) for key in ("virtualization", "compute_mode", "geforce")}
                 gpu["persistence_mode"] = labels.get("persistence")
@@ -152,7 +166,7 @@ class NodeSnapshotBuilder:
             case "gpu_other_memory_bytes":
                 gpu[f"{labels['owner']}_memory_bytes"] = value
             case "gpu_slices":
-                gpu["slices"][labels["state"]] = value
+                gpu["slices"][intern(labels["state"])] = value
             case "gpu_throttled":
                 active = value and labels["reason"] in THROTTLE_BITS
                 throttles = gpu.setdefault("throttles", [])
@@ -176,10 +190,13 @@ class NodeSnapshotBuilder:
 
     def _add_to_pod(self, gpu: Tree, name: str, labels: Labels, value: float) -> None:
         namespace, pod, mig = labels["namespace"], labels["pod"], labels.get("mig")
-        use = _entry(gpu["pods"], (namespace, pod, mig), namespace=namespace, name=pod, mig=mig, slice_use={})
+        if (use := gpu["pods"].get(key := (namespace, pod, mig))) is None:
+            use = _entry(gpu["pods"], key, namespace=intern(namespace), name=pod, mig=mig, slice_use={})
         if name.startswith("slice_"):
             number = int(labels["slice"])
-            use = _entry(use["slice_use"], number, number=number, container=labels.get("container", ""))
+            use = _entry(
+                use["slice_use"], number, number=number, container=intern(labels.get("container", ""))
+            )
         if name in _FIELDS:
             use[_FIELDS[name].field] = value
         elif name == "pod_gpu_idle":

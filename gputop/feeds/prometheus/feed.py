@@ -1,18 +1,21 @@
 """The feed that reads from Prometheus."""
 
+import contextlib
 import time
-from collections.abc import Awaitable, Iterator, Sequence
+from collections import deque
+from collections.abc import Awaitable, Collection, Iterator, Sequence
 
 from gputop.feeds.base import Feed
-from gputop.feeds.prometheus.batches import ScrapeTarget, batches
+from gputop.feeds.prometheus.batches import NODES_PER_QUERY, ScrapeTarget, batches
 from gputop.feeds.prometheus.client import Prometheus
 from gputop.feeds.prometheus.dcgm_series import DcgmSeries
 from gputop.feeds.prometheus.firing_alerts import read_alerts
 from gputop.feeds.prometheus.gputop_series import GputopSeries
 from gputop.feeds.prometheus.graphs import GPUS_PER_QUERY, graph_queries, read_graph, read_pod_graphs
-from gputop.feeds.prometheus.query_groups import collect_warnings
+from gputop.feeds.prometheus.query_groups import collect_warnings, gather_queries
 from gputop.feeds.store import ReadingStore
 from gputop.model.alerts import Alert
+from gputop.model.feed_capabilities import PREVIEW
 from gputop.util.clock import Clock
 from gputop.util.errors import GputopError
 from gputop.util.text import name_list
@@ -23,6 +26,9 @@ FORGET_SECONDS = 600
 """How long a node that has left Prometheus is still shown as stale. Autoscaled nodes never come back."""
 REST_FACTOR = 7
 """In a throttled round, each batch is followed by a pause of this many times its CPU time."""
+CONCURRENT_BATCHES = 2
+"""While somebody waits for a round, the server works on one batch as gputop decodes another."""
+PREVIEW_ABOVE_TARGETS = 200
 
 _SeriesReader = GputopSeries | DcgmSeries
 
@@ -38,7 +44,11 @@ class PrometheusFeed(Feed):
         self.prometheus = prometheus
         self._gputop_series, self._dcgm_series = GputopSeries(prometheus), DcgmSeries(prometheus)
         self._targets: dict[_SeriesReader, list[ScrapeTarget]] = {}
-        self._expiry_seconds: float = EXPIRY_SECONDS
+        self.expiry_seconds: float = EXPIRY_SECONDS
+        self.nodes: frozenset[str] = frozenset()
+        """The nodes that had a scrape target in the last round."""
+        self.exporter_nodes: frozenset[str] = frozenset()
+        """Those whose target is a gputop exporter."""
         self._read_at: dict[str, float] = {}
         self._backfilled: set[str] = set()
 
@@ -52,6 +62,15 @@ class PrometheusFeed(Feed):
 
     async def read(self, store: ReadingStore) -> None:
         await self._read_round(store, throttled=False)
+
+    async def refresh_nodes(self, store: ReadingStore, nodes: Collection[str]) -> None:
+        if len(self.nodes) <= NODES_PER_QUERY or not self.nodes.issuperset(nodes):
+            await self.refresh(store)
+            return
+        try:
+            await self._read_nodes(nodes, store, throttled=False)
+        except GputopError as error:
+            self.error = error
 
     async def run(self, store: ReadingStore) -> None:
         """Read rounds until cancelled.
@@ -71,7 +90,7 @@ class PrometheusFeed(Feed):
                     store.fail(node, "Prometheus does not answer")
             else:
                 self.error = None
-                self._expiry_seconds = max(EXPIRY_SECONDS, 3 * (store.clock.monotonic() - started))
+                self.expiry_seconds = max(EXPIRY_SECONDS, 3 * (store.clock.monotonic() - started))
 
     async def _read_round(self, store: ReadingStore, *, throttled: bool) -> None:
         self.prometheus.warnings.clear()
@@ -81,25 +100,39 @@ class PrometheusFeed(Feed):
         self._update_notices(store, sorted(warnings))
         self._forget_departed(store)
 
+    async def find_targets(self, store: ReadingStore) -> None:
+        """Find the exporters' scrape targets, and with them `nodes`, `exporter_nodes` and `clusters`."""
+        await self.prometheus.read_clock()
+        ours = await self._gputop_series.discover_targets(store, self.expiry_seconds)
+        await self._keep_targets(store, ours)
+
+    async def _keep_targets(self, store: ReadingStore, ours: list[ScrapeTarget]) -> None:
+        theirs = await self._dcgm_series.discover_targets(store)
+        self._targets = {self._gputop_series: ours, self._dcgm_series: theirs}
+        self.exporter_nodes = frozenset(target.node for target in ours)
+        self.nodes = self.exporter_nodes | {target.node for target in theirs}
+        self._read_at = {node: self._read_at.get(node, 0) for node in self.nodes}
+
     async def _read_targets(self, store: ReadingStore, throttled: bool) -> None:
-        gputop_targets = await self._gputop_series.discover_targets(store, self._expiry_seconds)
+        ours = await self._gputop_series.discover_targets(store, self.expiry_seconds)
+        if store.wants_preview and not self.tried.is_set() and len(ours) > PREVIEW_ABOVE_TARGETS:
+            with contextlib.suppress(GputopError):  # A store may refuse answers this large.
+                await _process_result(self._gputop_series.preview(store), False, store.clock)
         await store.objects_ready()
-        self._targets = {
-            self._gputop_series: gputop_targets,
-            self._dcgm_series: await self._dcgm_series.discover_targets(store),
-        }
-        all_batches = [
+        await self._keep_targets(store, ours)
+        left = deque(
             (reader, batch) for reader, targets in self._targets.items() for batch in batches(targets)
-        ]
-        self._read_at = {
-            target.node: self._read_at.get(target.node, 0)
-            for targets in self._targets.values()
-            for target in targets
-        }
-        for reader, batch in all_batches:
-            if len(all_batches) > 1:
-                await self._read_visible(store, throttled)
-            await self._read(reader, batch, store, throttled)
+        )
+        is_long = len(left) > 1
+
+        async def read_batches() -> None:
+            while left:
+                reader, batch = left.popleft()
+                if is_long:
+                    await self._read_visible(store, throttled)
+                await self._read(reader, batch, store, throttled)
+
+        await gather_queries(*(read_batches() for _ in range(1 if throttled else CONCURRENT_BATCHES)))
 
     def _forget_departed(self, store: ReadingStore) -> None:
         cutoff = store.clock.monotonic() - FORGET_SECONDS
@@ -112,15 +145,24 @@ class PrometheusFeed(Feed):
     async def _read_visible(self, store: ReadingStore, throttled: bool) -> None:
         """Read the nodes visible in the TUI if they are due, so that they need not wait for a long round."""
         cutoff = store.clock.monotonic() - self.interval(store)
-        if due := {node for node in store.visible if self._read_at.get(node, cutoff) < cutoff}:
-            for reader, targets in self._targets.items():
-                for batch in batches(target for target in targets if target.node in due):
-                    await self._read(reader, batch, store, throttled)
+        due = {
+            node
+            for node in store.visible
+            if self._read_at.get(node, cutoff) < cutoff
+            and not store.has_newer(node, self.name, self.interval(store))
+        }
+        self._read_at |= dict.fromkeys(due, store.clock.monotonic())  # No concurrent batch reads them too.
+        await self._read_nodes(due, store, throttled)
+
+    async def _read_nodes(self, nodes: Collection[str], store: ReadingStore, throttled: bool) -> None:
+        for reader, targets in self._targets.items() if nodes else ():
+            for batch in batches(target for target in targets if target.node in nodes):
+                await self._read(reader, batch, store, throttled)
 
     async def _read(
         self, reader: _SeriesReader, batch: Sequence[ScrapeTarget], store: ReadingStore, throttled: bool
     ) -> None:
-        await _process_result(reader.read(batch, store, self._expiry_seconds), throttled, store.clock)
+        await _process_result(reader.read(batch, store, self.expiry_seconds), throttled, store.clock)
         self._read_at |= {target.node: store.clock.monotonic() for target in batch}
 
     def _update_notices(self, store: ReadingStore, warnings: Sequence[str]) -> None:
@@ -147,7 +189,7 @@ class PrometheusFeed(Feed):
         series = self._gputop_series
         if series.exporters is None:
             await self.prometheus.read_clock()
-            await series.discover_targets(store, self._expiry_seconds)
+            await series.discover_targets(store, self.expiry_seconds)
         await store.objects_ready()
         return await read_alerts(self.prometheus, store, series.exporters or (), series.own_pods)
 
@@ -155,10 +197,12 @@ class PrometheusFeed(Feed):
         self.prometheus.close()
 
     async def backfill(self, store: ReadingStore, node: str) -> None:
-        if node in self._backfilled or node not in store.readings:
+        reading = store.readings.get(node)
+        if node in self._backfilled or reading is None or reading.capabilities == PREVIEW:
             return
         self._backfilled.add(node)
-        uuids = [gpu.uuid for gpu in store.readings[node].snapshot.gpus]
+        store.history.start_pods(node, reading.snapshot.gpus, store.clock.monotonic())
+        uuids = [gpu.uuid for gpu in reading.snapshot.gpus]
         try:
             with collect_warnings() as warnings:
                 for start in range(0, len(uuids), GPUS_PER_QUERY):

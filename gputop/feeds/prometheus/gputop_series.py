@@ -16,15 +16,18 @@ from gputop.feeds.prometheus.decode import (
     build_cluster,
 )
 from gputop.feeds.prometheus.ended_series import cutoffs_expression, without_ended
+from gputop.feeds.prometheus.gpu_summary import read_gpu_summary
 from gputop.feeds.prometheus.many_metrics import query_expressions, query_metrics
 from gputop.feeds.prometheus.query_groups import collect_warnings, gather_queries
 from gputop.feeds.store import ReadingStore
-from gputop.model.feed_capabilities import EXPORTER_IN_PROMETHEUS, FeedCapabilities
+from gputop.model.feed_capabilities import EXPORTER_IN_PROMETHEUS, PREVIEW, FeedCapabilities
 from gputop.model.k8s.objects import Node
 from gputop.model.metrics import METRICS, PREFIX
 from gputop.model.snapshot import NodeSnapshot
 from gputop.util.exposition import Sample
 
+PREVIEW_SECONDS = 300
+"""How long a preview stays fresh, if no full reading replaces it."""
 _EXPORTER_LABELS = frozenset(("node", "node_uid", "pod", "namespace", "container", "exported_node"))
 
 
@@ -48,12 +51,16 @@ class _Origin(NamedTuple):
         """Build the node's snapshot from those of the samples that came from this origin."""
         builder = NodeSnapshotBuilder(node)
         for sample in samples:
-            try:
-                if self.produced(sample):
-                    builder.add(as_exported(sample))
-            except (KeyError, ValueError):
-                continue  # A label was dropped, or comes from a newer exporter.
+            self.add_to(builder, sample)
         return builder.build(self.age_seconds, demo)
+
+    def add_to(self, builder: NodeSnapshotBuilder, sample: Sample) -> None:
+        """Add the sample if it came from this origin."""
+        try:
+            if self.produced(sample):
+                builder.add(as_exported(sample))
+        except (KeyError, ValueError):
+            pass  # A label was dropped, or comes from a newer exporter.
 
 
 def _node_of(sample: Sample) -> str:
@@ -141,6 +148,38 @@ class GputopSeries:
         origins = choose_origins(ages, store.cluster.nodes if store.cluster else {})
         return self._store_snapshots(current, origins, store, expiry_seconds, capabilities)
 
+    async def preview(self, store: ReadingStore) -> Iterator[None]:
+        """Like `read`, for every node's GPUs without their pods. No other reading is replaced."""
+        prometheus, at = self._prometheus, self._prometheus.now()
+        info = prometheus.select(PREFIX + "node_exporter_info")
+        ages = await prometheus.query(f"time()-timestamp({info})", at)
+        asked, origins = (
+            store.clock.monotonic(),
+            choose_origins(ages, store.cluster.nodes if store.cluster else {}),
+        )
+        builders = {node: NodeSnapshotBuilder(node) for node in origins}
+
+        async def add(samples: Sequence[Sample]) -> None:
+            for count, sample in enumerate(samples):
+                if (node := _node_of(sample)) in origins:
+                    origins[node].add_to(builders[node], sample)
+                if count % 1000 == 0:
+                    await store.clock.sleep(0)
+
+        thresholds = await read_gpu_summary(prometheus, at, add)
+
+        def steps() -> Iterator[None]:
+            for node, origin in origins.items():
+                yield
+                builder, age = builders.pop(node), origin.age_seconds + store.clock.monotonic() - asked
+                builder.add_thresholds(thresholds)
+                with contextlib.suppress(msgspec.ValidationError, ValueError):  # The full reading tells.
+                    snapshot = builder.build(age, self._demo)
+                    if snapshot.gpus and node not in store.readings:
+                        store.put(snapshot, "prometheus", PREVIEW_SECONDS, capabilities=PREVIEW)
+
+        return steps()
+
     def _store_snapshots(
         self,
         samples: Sequence[Sample],
@@ -156,6 +195,8 @@ class GputopSeries:
             yield
             if node not in by_node:
                 continue  # The answer was partial, or the exporter has just gone. That is not "no GPUs".
+            if store.has_newer(node, "prometheus", origin.age_seconds):
+                continue
             try:
                 snapshot = origin.snapshot(node, by_node[node], demo=self._demo)
                 store.put(snapshot, "prometheus", expiry_seconds, capabilities=capabilities)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from gputop.kube.errors import ApiError
 from gputop.kube.pod_access.messages import Destination
 from gputop.model.base import Wire
-from gputop.model.k8s.objects import Pod
+from gputop.model.k8s.objects import KubeObject, Pod
 
 if TYPE_CHECKING:
     from gputop.kube.client import ApiClient
@@ -34,7 +34,7 @@ class _ServiceSpec(Wire, frozen=True):
     selector: dict[str, str] = {}
 
 
-class _Service(Wire, frozen=True):
+class Service(KubeObject, frozen=True):
     """A Kubernetes Service."""
 
     spec: _ServiceSpec = _ServiceSpec()
@@ -73,7 +73,7 @@ async def find_backend(api: "ApiClient", service: Destination) -> Backend:
     For a Service with a selector this takes the same RBAC permissions as `kubectl port-forward`.
     """
     base = f"/api/v1/namespaces/{service.namespace}"
-    spec = (await api.get(f"{base}/services/{service.name}", _Service)).spec
+    spec = (await api.get(f"{base}/services/{service.name}", Service)).spec
     tcp_ports = (port for port in spec.ports if port.protocol == "TCP")
     port = next((port for port in tcp_ports if service.port in (port.name, str(port.port))), None)
     if port is None:

@@ -135,6 +135,7 @@ class Condition(Wire, frozen=True):
     reason: str = ""
     message: str = ""
     last_transition_time: datetime | None = None
+    """The informer drops it from a pod's conditions that hold, except from a GPU pod's `PodScheduled`."""
 
 
 def _condition(conditions: tuple[Condition, ...], kind: str) -> Condition | None:
@@ -217,6 +218,7 @@ class ContainerRunning(Wire, frozen=True):
     """The `running` state of a container."""
 
     started_at: datetime | None = None
+    """The informer drops it if the pod has no GPU and the container has never exited."""
 
 
 class ContainerWaiting(Wire, frozen=True):
@@ -343,6 +345,22 @@ class Pod(KubeObject, frozen=True):
             return "Deployment", owner.name.removesuffix(suffix)
         return owner.kind, owner.name
 
+    def inputs_of_requests(self) -> tuple[object, ...]:
+        """All that the cached values, `requests` and `gpu_requests`, are computed from."""
+        spec, status = self.spec, self.status
+        return (
+            [(each.name, each.resources, each.restart_policy) for each in spec.init_containers],
+            [(each.name, each.resources) for each in spec.containers],
+            [(each.name, each.resources, each.allocated_resources) for each in self.all_statuses()],
+            (spec.resources, spec.overhead, status.resources, status.allocated_resources, status.resize),
+            [each.reason for each in status.conditions if each.type == "PodResizePending"],
+            self.gpu_names,
+        )
+
+    def use_cache(self, cache: dict[str, object]) -> None:
+        """Keep the cached values in `cache`, which pods with equal `inputs_of_requests` may share."""
+        force_setattr(self, "__dict__", cache)
+
     @cached_property
     def requests(self) -> dict[str, int]:
         """What the scheduler counts for this pod: CPU in millicores, all else in whole units."""
@@ -398,7 +416,7 @@ class Pod(KubeObject, frozen=True):
             "admin" in re.split("[-. ]", claim.names) for claim in self.spec.resource_claims
         )
 
-    @cached_property
+    @property
     def gpu_fraction(self) -> GpuFraction | None:
         """The fraction of a GPU that the pod asks of KAI or Run:ai, instead of requesting a resource."""
         meta = self.metadata
