@@ -48,6 +48,8 @@ class Action(ActionContext, ABC, Generic[Options]):
         self.timeout = timeout_of(options)
         self.planned: Plan | None = None
         """The plan that the last preview was drawn from."""
+        self.planning_stage = ""
+        """How far `plan` has come, for an action that tells."""
         self.result: RunResult | None = None
         """The typed result of the last run."""
         self._access = AccessReviewer(self.api)

@@ -15,7 +15,7 @@ from gputop.model.k8s.pod_dependencies import PodDependencies
 from gputop.plan.cordon import cordon_warnings
 from gputop.plan.drain import DrainOptions, SkippedPod, drain_steps, plan_drain
 from gputop.plan.steps import Plan
-from gputop.util.text import name_list
+from gputop.util.text import name_list, plural
 from gputop.util.threads import in_background
 
 
@@ -45,13 +45,18 @@ class Drain(Action[DrainOptions]):
         if self._cluster_view is None:
             self._nodes = await find_nodes(self.api, self._names, self._selector)
             await self.monitor.settled()
+            self.planning_stage = f"reading the pods of {plural(len(self._nodes), 'node')}"
             self._cluster_view = await read_drain_inputs(self, self._nodes, options)
         fleet, related = self._cluster_view
-        plan = await in_background(plan_drain, fleet, [node.name for node in self._nodes], options, related)
+        names = [node.name for node in self._nodes]
+        plan = await in_background(plan_drain, fleet, names, options, related, None, self._note_progress)
         self._kept = plan.kept
         warnings = cordon_warnings(self._nodes, self.monitor.ref)
         warnings += drain_warnings(fleet, related, [outcome.pod for outcome in plan.outcomes], options)
         return Plan("drain", options, drain_steps(self._nodes, plan, options), tuple(warnings), plan.refusals)
+
+    def _note_progress(self, done: int, total: int) -> None:
+        self.planning_stage = f"simulated {done:,} of {total:,} evictions" if done < total else ""
 
     def _describe(self, plan: Plan) -> Description:
         names = [node.name for node in plan.nodes("drain")]

@@ -2,7 +2,8 @@
 
 import asyncio
 import signal
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
 from typing import Any
 
 from gputop.actions.base import Action
@@ -13,11 +14,13 @@ from gputop.cli.confirm import confirm
 from gputop.cli.connect import build_monitor
 from gputop.cli.options import Options
 from gputop.cli.output import print_json, say, warn
+from gputop.cli.progress import showing_progress
 from gputop.cli.signals import on_stop_signals, outlast_the_terminal
 from gputop.model.severity import Severity
 from gputop.plan.steps import Plan
 from gputop.util.errors import GputopError, RefusedError
 from gputop.util.text import printable
+from gputop.util.units import format_duration
 
 
 def run_action(
@@ -87,7 +90,7 @@ class _Command:
 
     async def _plan_and_run(self) -> int:
         action = self._action
-        preview = await action.plan()
+        preview = await self._plan()
         plan = action.planned
         assert plan is not None
         will_run = preview.writes and not preview.refusals and action.dry_run != "client"
@@ -108,6 +111,32 @@ class _Command:
             return FAILED
         with outlast_the_terminal():
             return await self._execute(plan)
+
+    async def _plan(self) -> Preview:
+        """Make the plan. One line shows its progress, also while it waits for the monitor to load."""
+        action, monitor = self._action, self._action.monitor
+        started, is_loading = monitor.clock.monotonic(), False
+
+        @asynccontextmanager
+        async def while_loading() -> AsyncIterator[None]:
+            nonlocal is_loading
+            is_loading = True
+            yield
+            is_loading = False
+
+        def describe() -> str:
+            if is_loading:
+                return f"Loading: {monitor.progress()}"
+            return (
+                f"Planning: {action.planning_stage or format_duration(monitor.clock.monotonic() - started)}"
+            )
+
+        usual, monitor.while_loading = monitor.while_loading, while_loading
+        try:
+            async with showing_progress(describe):
+                return await action.plan()
+        finally:
+            monitor.while_loading = usual
 
     async def _execute(self, plan: Plan) -> int:
         action, self._is_executing = self._action, True

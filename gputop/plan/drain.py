@@ -9,7 +9,7 @@ from gputop.model.k8s.objects import Node, Pod
 from gputop.model.k8s.pod_dependencies import PodDependencies, owner_key
 from gputop.model.k8s.selector import parse_selector
 from gputop.plan.cordon import cordon_step
-from gputop.plan.eviction_outcomes import EvictionOutcome, simulate_evictions
+from gputop.plan.eviction_outcomes import EvictionOutcome, Progress, simulate_evictions
 from gputop.plan.fit import Placement
 from gputop.plan.fractions import awaits_first_pod, taken_along
 from gputop.plan.steps import Step, removal_step
@@ -126,11 +126,16 @@ def plan_drain(
     options: DrainOptions,
     related: PodDependencies,
     only: Collection[str] | None = None,
+    progress: Progress | None = None,
 ) -> DrainPlan:
     """Plan a drain of `nodes`, or of the pods there with the uids in `only`. None is replaced on them."""
     to_remove, kept = choose_pods(fleet, nodes, options, related, only)
     outcomes = simulate_evictions(
-        to_remove, Placement(fleet, related), closed=set(nodes), by_delete=options.disable_eviction
+        to_remove,
+        Placement(fleet, related),
+        closed=set(nodes),
+        by_delete=options.disable_eviction,
+        progress=progress,
     )
     return with_refusals(outcomes, kept, [fleet.by_name[name] for name in nodes], options)
 

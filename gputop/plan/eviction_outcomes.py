@@ -1,6 +1,6 @@
 """A simulation of what happens to pods that are evicted together, and to their replacements."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import cached_property
 from typing import Literal, NamedTuple
 
@@ -33,6 +33,8 @@ OutcomeKind = Literal[
     "shuts_down",
     "cannot_migrate",
 ]
+Progress = Callable[[int, int], None]
+"""Takes the number of pods that have been simulated, and the number of all."""
 
 
 class EvictionOutcome(NamedTuple):
@@ -54,7 +56,12 @@ class EvictionOutcome(NamedTuple):
 
 
 def simulate_evictions(
-    pods: Sequence[Pod], placement: Placement, *, closed: Collection[str] = (), by_delete: bool = False
+    pods: Sequence[Pod],
+    placement: Placement,
+    *,
+    closed: Collection[str] = (),
+    by_delete: bool = False,
+    progress: Progress | None = None,
 ) -> list[EvictionOutcome]:
     """Return the outcome for each pod, in the order given.
 
@@ -66,7 +73,11 @@ def simulate_evictions(
     simulator = _Simulator(pods, placement, closed, by_delete)
     # The order of the scheduler's queue is unknown. Placing the largest first wastes the least capacity.
     queue = sorted(pods, key=lambda pod: (-pod.spec.priority, -pod.slice_count, pod.key))
-    outcomes = {pod.key: simulator.outcome(pod) for pod in queue}
+    outcomes = {}
+    for done, pod in enumerate(queue, 1):
+        outcomes[pod.key] = simulator.outcome(pod)
+        if progress:
+            progress(done, len(queue))
     return [outcomes[pod.key] for pod in pods]
 
 

@@ -53,6 +53,8 @@ class Placement:
             if view.node
         }
         self.residents = Residents(self.hosts.values(), self.related.namespaces)
+        self.contested: set[int] = set()
+        """The positions of the nodes that have rivals."""
         self._cached_filters: tuple[Pod, PodFilters] | None = None
         self._replacements: dict[str, tuple[Pod, Replacement]] = {}
 
@@ -169,6 +171,11 @@ class Placement:
         self.add(pod, node)
         host.projections = projections
         host.queued += (pod,)
+
+    def add_rival(self, pod: Pod, node: str) -> None:
+        """Note a Pending pod that may take room on a node, but is not counted there."""
+        self.hosts[node].rivals += (pod,)
+        self.contested.add(self.residents.positions[node])
 
     def expect(self, pod: Pod, demand: GpuDemand) -> None:
         """Count a replacement pod once, at what the evicted pod used, until it is measured to use more."""

@@ -74,7 +74,7 @@ class NodeSearch:
         for refusal in refusals:
             if refused := refusal.nodes & nodes:
                 nodes ^= refused
-                for alike in [refused] if refusal.same_message else (1 << at for at in members(refused)):
+                for alike in filter(None, (part & refused for part in refusal.parts or [refused])):
                     message = self._first_obstacle(pod, first_member(alike))
                     by_message[message] = by_message.get(message, 0) | alike
         return by_message
@@ -85,13 +85,13 @@ class NodeSearch:
 
 def _best(ranked: Sequence[int], grade: Callable[[int], Grade]) -> int:
     """Return the first node of those that have no obstacle, and if possible no doubt either."""
-    first_of: dict[tuple[bool, bool], int] = {}
-    for position in ranked:
-        obstacles, has_doubts = grade(position)
-        if not (obstacles or has_doubts):
-            return position
-        first_of.setdefault((obstacles > 0, has_doubts), position)
-    return first_of[min(first_of)]
+    grades = []
+    for each in map(grade, ranked):
+        grades.append(each)
+        if not any(each):
+            break
+    best = min(dict.fromkeys(grades), key=lambda each: (each.obstacles > 0, each.has_doubts))
+    return ranked[grades.index(best)]
 
 
 def _tiers(nodes: NodeSet, refusals: Sequence[Refusal]) -> list[tuple[bool, int, NodeSet]]:

@@ -19,6 +19,12 @@ def members(nodes: NodeSet) -> Iterator[int]:
         yield position
 
 
+def singles(nodes: NodeSet) -> Iterator[NodeSet]:
+    """Yield a set for each of the nodes."""
+    for position in members(nodes):
+        yield 1 << position
+
+
 def first_member(nodes: NodeSet) -> int:
     return (nodes & -nodes).bit_length() - 1
 

@@ -10,7 +10,7 @@ from gputop.model.k8s.resources import GPUSHARE_MEMORY, VOLCANO_VGPU
 from gputop.model.k8s.selector import Requirement
 from gputop.model.sharing.gpushare import needs_one_gpu
 from gputop.plan.fit import Placement, host_ports, node_obstacles, ports_conflict, resource_obstacles
-from gputop.plan.node_sets import Grouping, NodeSet, first_member, group, union
+from gputop.plan.node_sets import Grouping, NodeSet, first_member, group, singles, union
 from gputop.plan.pod_affinity import Affinities
 from gputop.plan.reasons import Reason
 from gputop.plan.simulated_node import SimulatedNode
@@ -23,8 +23,8 @@ class Refusal(NamedTuple):
     """The nodes that fail one check. A node is in as many refusals as it has scheduler obstacles."""
 
     nodes: NodeSet
-    same_message: bool = True
-    """False if the message names another pod, and so differs from node to node."""
+    parts: Iterable[NodeSet] | None = None
+    """The parts of `nodes` that each have one message, if there are several. It can be read once."""
     by_label: bool = False
     """Whether the check is of the pod's node selector or node affinity."""
 
@@ -80,9 +80,14 @@ class NodeSieve:
         for name, needed in (*pod.requests.items(), ("pods", 1)):
             if name not in self._by_free:
                 self._by_free[name] = self._group_by_free(name)
-            for (free, _), nodes in self._by_free[name].groups().items():
-                if needed > free and not self._hosts[first_member(nodes)].is_externally_managed(pod, name):
-                    yield Refusal(nodes)
+            short = [
+                nodes
+                for (free, special), nodes in self._by_free[name].groups().items()
+                if needed > free
+                and not (special and self._hosts[first_member(nodes)].is_externally_managed(pod, name))
+            ]
+            if short:
+                yield Refusal(union(short), short)
 
     def _group_by_free(self, resource: str) -> Grouping[tuple[int, Hashable]]:
         """Group the nodes by how much of a resource is free, and by all else that a shortage depends on."""
@@ -111,7 +116,7 @@ class NodeSieve:
         for port in host_ports(pod):
             taken = self._taken_ports().get(port.host_port, {})
             nodes = union(nodes for other, nodes in taken.items() if ports_conflict(port, other))
-            yield Refusal(nodes, same_message=False)
+            yield Refusal(nodes, singles(nodes))
 
     def _taken_ports(self) -> dict[int, dict[ContainerPort, NodeSet]]:
         changes = self._residents.changes
@@ -133,7 +138,8 @@ class NodeSieve:
             else:
                 yield Refusal(self._all & ~self._labelled(key, required))
         for key, closed in affinities.closed_domains():
-            yield Refusal(self._labelled(key, closed), same_message=False)
+            nodes = self._labelled(key, closed)
+            yield Refusal(nodes, singles(nodes))
 
     def _spread_refusals(self, spread: Spread) -> Iterator[Refusal]:
         key = spread.constraint.topology_key

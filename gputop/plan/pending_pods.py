@@ -136,7 +136,7 @@ class PendingQueue:
                 and not host.had_room(pod)
                 and self._schedulable(pod, host.node.name) is not False
             ):
-                host.rivals += (pod,)
+                self._placement.add_rival(pod, host.node.name)
 
     def _fits_no_node(self, pod: Pod) -> bool:
         """Whether the pod would stay Pending even if every node were empty, by the cheap checks."""

@@ -53,7 +53,7 @@ def resident_key(pod: Pod) -> str:
 class Residents:
     """The pods on the nodes. Every change to a node's pods must be made through this class.
 
-    The indexes of nodes are built on first use and only grow, so an entry says where a pod may be.
+    The indexes are built on first use and only grow, so an entry says where a pod may be.
     """
 
     def __init__(self, hosts: Iterable[SimulatedNode], namespaces: NamespaceLabels) -> None:
@@ -63,7 +63,7 @@ class Residents:
         """Every change so far, from which a summary of the nodes can catch up."""
         self._namespaces = namespaces
         self._added_to: dict[str, set[int]] = {}
-        self._by_label: dict[str, dict[str, list[int]]] = {}
+        self._by_label: dict[str, dict[str, list[tuple[int, str]]]] = {}
         self._domains: dict[Hashable, Domains] = {}
         self._tallies: dict[Hashable, _Kept[SpreadTally]] = {}
         self._affinities: dict[Hashable, _Kept[Affinities]] = {}
@@ -143,7 +143,9 @@ class Residents:
     def affinities(self, pod: Pod) -> Affinities:
         """Return the pod's filter on pod affinity and anti-affinity. It is valid until the next call."""
         terms = affinity_terms(pod), anti_affinity_terms(pod)
-        if not (any(terms) or self._repellers) or self._copies_of(pod):
+        if not (any(terms) or self._repellers):
+            return Affinities(pod, self._namespaces)
+        if self._copies_of(pod):
             return self._new_affinities(pod).value
         looked_at = self._repelled_by.union(
             *(term.label_selector.label_keys() for term in terms[0] if term.label_selector)
@@ -213,26 +215,29 @@ class Residents:
         if not all(choices):
             return [(position, pod) for position, host in enumerate(self.hosts) for pod in host.pods.values()]
         rarest = {label for each in choices for label in min(each, key=self._count_with)}
-        positions = {position for key, value in rarest for position in self._with_label(key).get(value, ())}
-        return [
-            (position, pod)
-            for position in sorted(positions)
-            for pod in self.hosts[position].pods.values()
-            if not pod.metadata.labels.items().isdisjoint(rarest)
-        ]
+        by_host: dict[int, set[str]] = {}
+        for label, value in rarest:
+            for position, key in self._with_label(label).get(value, ()):
+                by_host.setdefault(position, set()).add(key)
+        found = []
+        for position, keys in sorted(by_host.items()):
+            pods = self.hosts[position].pods
+            in_order = keys if len(keys) == 1 else filter(keys.__contains__, pods)
+            found += [(position, pods[key]) for key in in_order if key in pods]
+        return found
 
     def _count_with(self, labels: Iterable[tuple[str, str]]) -> int:
         return sum(len(self._with_label(key).get(value, ())) for key, value in labels)
 
-    def _with_label(self, key: str) -> dict[str, list[int]]:
-        """Return the nodes of the pods with each value of a label."""
-        if key not in self._by_label:
-            index = self._by_label[key] = {}
+    def _with_label(self, label: str) -> dict[str, list[tuple[int, str]]]:
+        """Return the node and the key of the pods with each value of a label."""
+        if label not in self._by_label:
+            index = self._by_label[label] = {}
             for position, host in enumerate(self.hosts):
-                for pod in host.pods.values():
-                    if (value := pod.metadata.labels.get(key)) is not None:
-                        index.setdefault(value, []).append(position)
-        return self._by_label[key]
+                for key, pod in host.pods.items():
+                    if (value := pod.metadata.labels.get(label)) is not None:
+                        index.setdefault(value, []).append((position, key))
+        return self._by_label[label]
 
     @cached_property
     def _by_pvc(self) -> dict[str, list[int]]:
@@ -249,7 +254,7 @@ class Residents:
             return
         for key, value in pod.metadata.labels.items():
             if key in self._by_label:
-                self._by_label[key].setdefault(value, []).append(position)
+                self._by_label[key].setdefault(value, []).append((position, resident_key(pod)))
         for key in pvc_keys(pod):
             self._by_pvc.setdefault(key, []).append(position)
 

@@ -25,7 +25,7 @@ class Siblings:
     def _largest(self) -> dict[tuple[str, str, str], GpuDemand]:
         largest: dict[tuple[str, str, str], GpuDemand] = {}
         for view in self._fleet.nodes:
-            for pod in view.gpu_pods:
+            for pod in view.gpu_pods if view.gpus else ():
                 if (key := owner_key(pod)) in self._owners:
                     demand = demand_of(pod, view)
                     if (demand.memory_bytes or 0) > (largest.get(key, GpuDemand()).memory_bytes or 0):

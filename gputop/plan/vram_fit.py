@@ -11,7 +11,7 @@ from gputop.plan.reasons import Fit, Reason
 from gputop.util.units import format_bytes
 
 
-def _mps_obstacles(demand: GpuDemand, view: NodeView) -> Iterator[Reason]:
+def mps_obstacles(demand: GpuDemand, view: NodeView) -> Iterator[Reason]:
     """Yield a reason for each GPU whose MPS limit is below the pod's largest process.
 
     The MPS daemon limits each client to an equal part of the GPU's VRAM, however much is free.
@@ -28,16 +28,12 @@ def _mps_obstacles(demand: GpuDemand, view: NodeView) -> Iterator[Reason]:
             yield Reason("vram", f"GPU {gpu.index}", message, needed, limit)
 
 
-def exceeds_mps_limit(demand: GpuDemand, view: NodeView) -> bool:
-    return view.inventory.sharing is SharingMode.MPS and any(_mps_obstacles(demand, view))
-
-
 def vram_fit(demand: GpuDemand, view: NodeView, gpus: ProjectedGpus, unmeasured: Collection[Pod]) -> Fit:
     """Check the pod's VRAM against every GPU that the device plugin may give it on the node.
 
     `unmeasured` are the pods on the node whose VRAM may be missing from `gpus`.
     """
-    if mps_obstacle := next(_mps_obstacles(demand, view), None):
+    if mps_obstacle := next(mps_obstacles(demand, view), None):
         return Fit((mps_obstacle,))
     candidates = gpus.adding(demand).worst_reached()
     for gpu in candidates:

@@ -19,7 +19,7 @@ class RandomFleet:
         self._templates = {app: self._template(app) for app in APPS}
         self._most_pods = chance.choice([2, 4, 7])
         views = [self._node(name) for name in self.names]
-        waiting = [as_pod(self._pod(f"w{number}")) for number in range(chance.choice([0, 0, 1, 4]))]
+        waiting = [as_pod(self._pod(f"w{number}")) for number in range(chance.choice([0, 0, 1, 4, 8]))]
         self.fleet = fleet(*views, unbound=tuple(waiting))
         selectors = chance.sample([*({"app": app} for app in APPS), {"tier": "a"}, {}], 3)
         self.related = PodDependencies(
@@ -95,6 +95,7 @@ class RandomFleet:
         meta = {"namespace": chance.choice(["ns", "ns", "ns", "other"])}
         if not slices and chance.random() < 0.3:
             spec["schedulerName"], meta["annotations"] = "kai-scheduler", {"gpu-fraction": "0.4"}
+        spec |= self._some(0.05, schedulerName="other", resourceClaims=[{"name": "gpu"}])
         owner = chance.choice(["ReplicaSet"] * 6 + ["StatefulSet", "StatefulSet", "Job", "DaemonSet"])
         return spec, meta, slices, owner, chance.choice("ab")
 

@@ -215,9 +215,8 @@ class ActionDialog(Dialog[None]):
     def _show_planning(self) -> None:
         if self._spinner.display and self._execution is None:
             seconds = self.action.monitor.clock.monotonic() - self._planning_since
-            self._show_message(
-                ["Planning…" + (f" {format_duration(seconds)}" if seconds >= 1 else "")], "dim"
-            )
+            details = (format_duration(seconds), self.action.planning_stage) if seconds >= 1 else ()
+            self._show_message([f"Planning… {', '.join(filter(None, details))}".strip()], "dim")
 
     @work(group="plan", exclusive=True)
     async def _plan(self) -> None:
