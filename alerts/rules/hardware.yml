@@ -175,7 +175,7 @@ groups:
       # Ignores the power cap, which a busy GPU reaches by design.
       - alert: GputopGpuThrottled
         expr: |
-          max by (cluster, node, gpu, uuid, reason) (avg_over_time(gputop_gpu_throttled{reason!="power_cap"}[5m])) > 0.5
+          max by (cluster, node, gpu, uuid, reason) (avg_over_time(gputop_gpu_throttled{reason!="power_cap"}[5m]) > 0.5)
         for: 10m
         labels: {severity: warning}
         annotations:

@@ -25,14 +25,17 @@ groups:
 
       # The pod or other owner that is furthest over its VRAM budget. Host and unattributed memory have no
       # budget, so all of it counts. Averaging keeps the result from flapping between two similar pods.
+      # The inner topk leaves one series of each GPU to be regrouped, instead of one for each pod.
       - record: card:gputop_memory_excess_bytes:top1
         expr: |
           topk by (cluster, node, gpu, uuid) (1,
-              max by (cluster, node, gpu, uuid, namespace, pod) (
+            max by (cluster, node, gpu, uuid, namespace, pod) (
+              topk by (cluster, node, gpu, uuid) (1,
                   (avg_over_time(gputop_pod_gpu_memory_used_bytes[5m]) and gputop_pod_gpu_memory_used_bytes)
                 - ignoring (kind) group_right gputop_pod_gpu_memory_budget_bytes
+                or on (cluster, node, gpu, uuid, namespace, pod) gputop_pod_gpu_memory_used_bytes
               )
-            or max by (cluster, node, gpu, uuid, namespace, pod) (gputop_pod_gpu_memory_used_bytes)
+            )
             or max by (cluster, node, gpu, uuid, owner) (gputop_gpu_other_memory_bytes > 0)
           )
 

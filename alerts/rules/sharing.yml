@@ -26,9 +26,9 @@ groups:
             > on (cluster, node, gpu, uuid) group_left card:gputop_gpu_threshold:max{name="memory_full", bound="max"}
             and (
               count by (cluster, node, gpu, uuid, mig) (
-                group by (cluster, node, gpu, uuid, mig, namespace, pod) (gputop_pod_gpu_slices)
+                group by (cluster, node, gpu, uuid, mig, namespace, pod) (gputop_pod_gpu_slices{mig!=""})
               ) > 1
-              or group by (cluster, node, gpu, uuid, mig) (gputop_slice_info)
+              or group by (cluster, node, gpu, uuid, mig) (gputop_slice_info{mig!=""})
             )
           )
         labels: {severity: warning}
@@ -87,21 +87,21 @@ groups:
       - alert: GputopStarvationSuspected
         expr: |
           count by (cluster, node, gpu, uuid) (
-            (
-              max by (cluster, node, gpu, uuid, namespace, pod) (avg_over_time(gputop_pod_gpu_utilization_ratio[5m]))
-              and on (cluster, node, gpu, uuid, namespace, pod) gputop_pod_gpu_idle == 0
+            max by (cluster, node, gpu, uuid, namespace, pod) (
+              avg_over_time(gputop_pod_gpu_utilization_ratio[5m])
+              and on (cluster, node, gpu, uuid) (
+                max by (cluster, node, gpu, uuid) (avg_over_time(gputop_gpu_utilization_ratio[5m]))
+                > on (cluster, node, gpu, uuid) card:gputop_gpu_threshold:max{name="saturated", bound="max"}
+                and on (cluster, node, gpu, uuid) gputop_gpu_info{sharing="time-slicing"}
+              )
             )
             < on (cluster, node, gpu, uuid) group_left 0.25 / count by (cluster, node, gpu, uuid) (
               group by (cluster, node, gpu, uuid, namespace, pod) (gputop_pod_gpu_idle == 0)
             )
+            and on (cluster, node, gpu, uuid, namespace, pod) gputop_pod_gpu_idle == 0
           )
           * on (cluster, node, gpu, uuid) group_left (namespace, pod) group by (cluster, node, gpu, uuid, namespace, pod) (
             topk by (cluster, node, gpu, uuid) (1, avg_over_time(gputop_pod_gpu_utilization_ratio[15m]))
-          )
-          and on (cluster, node, gpu, uuid) gputop_gpu_info{sharing="time-slicing"}
-          and on (cluster, node, gpu, uuid) (
-            max by (cluster, node, gpu, uuid) (avg_over_time(gputop_gpu_utilization_ratio[5m]))
-            > on (cluster, node, gpu, uuid) card:gputop_gpu_threshold:max{name="saturated", bound="max"}
           )
         for: 10m
         labels: {severity: warning}
@@ -112,13 +112,14 @@ groups:
           command: gputop why node/{{ $labels.node }}
           runbook_url: docs/runbooks.md#gputopstarvationsuspected
 
+      # The value is 0 where the pod's VRAM is unknown.
       - alert: GputopUseWithoutSlice
         expr: |
-          (
-               max by (cluster, node, gpu, uuid, namespace, pod) (gputop_pod_gpu_memory_used_bytes)
-            or max by (cluster, node, gpu, uuid, namespace, pod) (gputop_pod_gpu_slices)
+          max by (cluster, node, gpu, uuid, namespace, pod) (
+            gputop_pod_gpu_memory_used_bytes
+            and on (cluster, node, gpu, uuid, namespace, pod) gputop_pod_gpu_allowed_without_slice == 0
           )
-          and on (cluster, node, gpu, uuid, namespace, pod) gputop_pod_gpu_allowed_without_slice == 0
+          or max by (cluster, node, gpu, uuid, namespace, pod) (gputop_pod_gpu_allowed_without_slice == 0)
         for: 10m
         labels: {severity: warning}
         annotations:
@@ -142,8 +143,10 @@ groups:
 
       - alert: GputopIdleHolder
         expr: |
-          max by (cluster, node, gpu, uuid, namespace, pod) (gputop_pod_gpu_quiet_seconds)
-          and on (cluster, node, gpu, uuid, namespace, pod) (gputop_pod_gpu_idle == 1 and gputop_pod_gpu_slices > 0)
+          max by (cluster, node, gpu, uuid, namespace, pod) (
+            gputop_pod_gpu_quiet_seconds
+            and on (cluster, node, gpu, uuid, namespace, pod) (gputop_pod_gpu_idle == 1 and gputop_pod_gpu_slices > 0)
+          )
         for: 1h
         labels: {severity: info}
         annotations:
