@@ -62,7 +62,7 @@ class Exporter:
                 "build_info", labels(role=self.name, version=__version__, demo=str(self.demo).lower()), 1
             )
             self._role.write(writer)
-            self._metrics[gzipped] = gzip_of(writer.families()) if gzipped else writer.render()
+            self._metrics[gzipped] = gzip_of(writer.chunks()) if gzipped else writer.render()
         return self._metrics[gzipped]
 
     def snapshot(self) -> bytes | None:

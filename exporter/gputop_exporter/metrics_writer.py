@@ -3,16 +3,15 @@
 prometheus-client is not used because it takes six times as long, and scrapes are frequent.
 """
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from gputop.model.metrics import METRICS, PREFIX, Metric
 from gputop.model.snapshot import SourceState
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
-PagePart = tuple[tuple[str, str], ...]
-"""Samples that are kept from one page to the next: each metric's name, and its lines without that."""
-
+_SAMPLES_PER_CHUNK = 500
 _SHORT_NAMES = [name.removeprefix(PREFIX) for name in METRICS]
 _HEADERS = {name: f"# HELP {name} {one.help}\n# TYPE {name} {one.kind}" for name, one in METRICS.items()}
 
@@ -28,6 +27,14 @@ def labels(base: str = "", /, **more: object) -> str:
                 text = text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
             base = f'{base},{name}="{text}"' if base else f'{name}="{text}"'
     return base
+
+
+class PagePart(NamedTuple):
+    """Samples that are kept from one page to the next."""
+
+    names: tuple[str, ...]
+    lines: tuple[str, ...]
+    """For each of those metrics, its lines without the name that they start with."""
 
 
 class MetricsWriter:
@@ -61,28 +68,30 @@ class MetricsWriter:
             self.add("source_last_success_timestamp_seconds", source_labels, source.last_success)
             self.add("source_duration_seconds", source_labels, source.duration_seconds)
 
-    def add_zeros(self, name: str, many_series: Collection[str]) -> None:
+    def add_zeros(self, name: str, many_series: Sequence[str]) -> None:
         """Add a sample of 0 for each of the series, which must have labels."""
-        if many_series:
-            self._by_short_name[name].append("{" + "} 0\n{".join(many_series) + "} 0")
+        for start in range(0, len(many_series), 10):
+            self._by_short_name[name].append("{" + "} 0\n{".join(many_series[start : start + 10]) + "} 0")
 
     def take_part(self) -> PagePart:
         """Remove the samples added so far, and return them for `add_part`."""
-        part = tuple((name, "\n".join(samples)) for name, samples in self._samples.items() if samples)
-        for name, _ in part:
+        names = tuple(name for name, samples in self._samples.items() if samples)
+        part = PagePart(names, tuple("\n".join(self._samples[name]) for name in names))
+        for name in names:
             self._samples[name].clear()
         return part
 
     def add_part(self, part: PagePart) -> None:
-        for name, lines in part:
+        for name, lines in zip(*part, strict=True):
             self._samples[name].append(lines)
 
-    def families(self) -> Iterator[bytes]:
-        """Yield the output one metric at a time, since a large cluster's takes tens of megabytes."""
+    def chunks(self) -> Iterator[bytes]:
+        """Yield the output piece by piece, since a large cluster's takes tens of megabytes."""
         for name, samples in self._samples.items():
-            if samples:
-                lines = "\n".join(samples).replace("\n", f"\n{name}")
-                yield f"{_HEADERS[name]}\n{name}{lines}\n".encode(errors="replace")
+            for start in range(0, len(samples), _SAMPLES_PER_CHUNK):
+                lines = "\n".join(samples[start : start + _SAMPLES_PER_CHUNK]).replace("\n", f"\n{name}")
+                header = "" if start else f"{_HEADERS[name]}\n"
+                yield f"{header}{name}{lines}\n".encode(errors="replace")
 
     def render(self) -> bytes:
-        return b"".join(self.families())
+        return b"".join(self.chunks())

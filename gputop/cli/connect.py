@@ -21,6 +21,7 @@ from gputop.feeds.monitor import Monitor
 from gputop.kube.auth.kubeconfig import k3s_hint, load_config
 from gputop.kube.client import ApiClient
 from gputop.model.chart import DEFAULT_NAMESPACE
+from gputop.model.lean_snapshot import for_decisions
 from gputop.model.settings import ContextSettings, FeedSettings, PrometheusSettings, Settings
 from gputop.settings import load_settings
 from gputop.util.clock import SYSTEM_CLOCK, OverriddenClock
@@ -38,7 +39,8 @@ def build_monitor(options: Options, *, for_guard: bool = False, direct: bool = F
     monitor = _monitor(options, for_guard=for_guard, direct=direct)
     monitor.past_flags = cluster_ref_of(options).past_flags
     monitor.while_loading = partial(showing_progress, lambda: f"Loading: {monitor.progress()}")
-    monitor.store.keeps_history = not for_guard
+    if for_guard:
+        monitor.store.keeps_history, monitor.store.transform = False, for_decisions
     return monitor
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import Collection
+from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -42,7 +43,8 @@ class AutomaticFeed(DiscoveryFeed):
     async def run(self, store: ReadingStore) -> None:
         cluster = self._cluster
         await cluster.nodes_tried.wait()
-        if sum(map(is_gpu_node, cluster.nodes.values())) > LARGE_FLEET:
+        is_large = sum(map(is_gpu_node, cluster.nodes.values())) > LARGE_FLEET
+        if is_large and find_spec("prometheus_api_client"):  # The exporter's image leaves it out.
             from gputop.feeds.prometheus.find import find_prometheus
 
             self._found = await find_prometheus(cluster, self._settings, store)

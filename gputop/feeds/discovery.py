@@ -28,7 +28,7 @@ from gputop.util.http import HttpFetcher
 
 TIMEOUT_SECONDS = 10
 LARGE_FLEET = 100
-DIRECT_REQUESTS_PER_SECOND = 500
+DIRECT_REQUESTS_PER_SECOND = 100
 _RETRY_SECONDS = 15
 _CLUSTER_EXPORTER = ""
 """The name under which the cluster exporter is polled among the nodes."""
@@ -84,7 +84,9 @@ class DiscoveryFeed(Feed):
         super().__init__()
         self._namespaces = namespaces
         self._direct = (
-            HttpFetcher(httpx.URL(), limit_bytes=0, timeout=TIMEOUT_SECONDS, direct=True) if direct else None
+            HttpFetcher(httpx.URL(), limit_bytes=0, timeout=TIMEOUT_SECONDS, direct=True, keep_alive=False)
+            if direct
+            else None
         )
         self._cluster = cluster
         self._changed = cluster.changes()

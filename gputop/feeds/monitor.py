@@ -1,10 +1,11 @@
 """The Monitor, which runs the cluster's watches and the feeds, and combines them into a Fleet."""
 
 import asyncio
+import time
 from collections import deque
-from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from gputop.feeds.action_events import ActionWatch
 from gputop.feeds.base import Feed
@@ -26,6 +27,20 @@ from gputop.util.clock import SYSTEM_CLOCK, Clock
 from gputop.util.text import plural, printable
 
 MAX_EVENTS = 1000
+LARGE_FLEET_NODES = 200
+_WORK_SECONDS, _PAUSE_SECONDS = 0.003, 0.005
+"""How `prepare` takes turns with other work. Textual needs many turns of the event loop for one key."""
+
+
+class _Summary(NamedTuple):
+    """What takes a pass over all the GPU nodes, and the monotonic time of that pass."""
+
+    nodes: tuple[NodeView, ...]
+    at: float
+    feed: str
+    demo: bool
+    utilization: Verdict
+    sessions: Verdict
 
 
 class Monitor:
@@ -63,7 +78,7 @@ class Monitor:
         """The actions of every gputop on this cluster. It is run by `start_pollers`."""
         self._action_events: deque[FleetEvent] = deque(maxlen=MAX_EVENTS)
         self._tasks: list[asyncio.Future[Any]] = []
-        self._cached_verdicts: tuple[tuple[NodeView, ...], tuple[Verdict, Verdict]] | None = None
+        self._summary: _Summary | None = None
 
     @property
     def history(self) -> GraphHistory:
@@ -154,14 +169,28 @@ class Monitor:
         """Set the nodes that are visible in the TUI, so that they are read first."""
         self.store.visible = frozenset(nodes)
 
+    async def prepare(self) -> None:
+        """Do most of the work of the next `fleet()` in short turns, so that no key press waits for it."""
+        turn_began = time.thread_time()
+        for view in self._views.rebuilding(self.clock.monotonic()):
+            view.warm_up()
+            if time.thread_time() - turn_began > _WORK_SECONDS:
+                await self.clock.sleep(_PAUSE_SECONDS)
+                turn_began = time.thread_time()
+        nodes, _ = self._views.current(self.clock.monotonic())
+        for summary in self._summarizing(nodes) if self._is_summary_due(nodes) else ():
+            self._summary = summary or self._summary
+            await self.clock.sleep(4 * _PAUSE_SECONDS)
+
     def fleet(self) -> Fleet:
         """Return the current Fleet, built from the data already read."""
         self._check_tasks()
         store, cluster = self.store, self._cluster
         monotonic, now = self.clock.monotonic(), (cluster.clock if cluster else self.clock).time()
         nodes, others = self._views.current(monotonic)
+        noteworthy = self._views.noteworthy
         error = cluster.error if cluster else None
-        events = newest_first([*self._actions(), *fleet_events(store, nodes, now)])
+        events = newest_first([*self._actions(), *fleet_events(store, noteworthy, now)])
         notices = [str(error)] if error else []
         if cluster:
             notices += cluster.refusals.values()
@@ -169,16 +198,16 @@ class Monitor:
             notices += [f"Some {resource} cannot be read, and are left out." for resource in self.api.skipped]
         notices += [str(feed.error) for feed in self.feeds if feed.error]
         notices += store.notices.values()
-        notices += node_notices(nodes)
-        snapshots = (store.cluster_snapshot, *(view.snapshot for view in nodes))
+        notices += node_notices(noteworthy)
+        summary = self._summary_of(nodes)
         tried = [*(feed.tried for feed in self.feeds), *([cluster.tried] if cluster else ())]
         loading = not all(event.is_set() for event in tried)
         return Fleet(
             now=now,
             monotonic=monotonic,
             context=self.api.context if self.api else "",
-            demo=self.demo or any(snapshot and snapshot.demo for snapshot in snapshots),
-            feed=describe_feed(nodes, [feed.name for feed in self.feeds]),
+            demo=self.demo or summary.demo or bool(store.cluster_snapshot and store.cluster_snapshot.demo),
+            feed=summary.feed,
             loading=loading,
             progress=self.progress() if loading else "",
             connected=error is None or (isinstance(error, ApiError) and error.status == 403),
@@ -187,7 +216,7 @@ class Monitor:
             other_nodes=others,
             unbound=tuple(cluster.pods_of("")) if cluster else (),
             pending=tuple(cluster.scheduling.waiting(now)) if cluster else (),
-            targets=(*self._gpu_verdicts(nodes), *cluster_verdicts(store)),
+            targets=(summary.utilization, summary.sessions, *cluster_verdicts(store)),
             events=tuple(events[:MAX_EVENTS]),
             notices=tuple(dict.fromkeys(notices)),
             alerts=self._alerts.alerts,
@@ -209,12 +238,29 @@ class Monitor:
             ),
         ]
 
-    def _gpu_verdicts(self, nodes: tuple[NodeView, ...]) -> tuple[Verdict, Verdict]:
-        """Return the utilisation and sessions verdicts, cached until the node views change."""
-        if self._cached_verdicts is None or self._cached_verdicts[0] is not nodes:
-            targets = self.settings.targets
-            self._cached_verdicts = nodes, (judge_utilization(nodes, targets), judge_sessions(nodes, targets))
-        return self._cached_verdicts[1]
+    def _summary_of(self, nodes: tuple[NodeView, ...]) -> _Summary:
+        if self._summary is None or self._is_summary_due(nodes):
+            *_, self._summary = self._summarizing(nodes)
+        assert self._summary is not None
+        return self._summary
+
+    def _is_summary_due(self, nodes: tuple[NodeView, ...]) -> bool:
+        """A large fleet changes all the time, so its summary is reused for a second per 1,000 nodes."""
+        if (summary := self._summary) is None or len(summary.nodes) != len(nodes):
+            return True
+        is_reused = len(nodes) > LARGE_FLEET_NODES and self.clock.monotonic() - summary.at < len(nodes) / 1000
+        return summary.nodes is not nodes and not is_reused
+
+    def _summarizing(self, nodes: tuple[NodeView, ...]) -> Iterator[_Summary | None]:
+        """Yield None between the parts of the work, and then the summary."""
+        targets = self.settings.targets
+        utilization = judge_utilization(nodes, targets)
+        yield None
+        sessions = judge_sessions(nodes, targets)
+        yield None
+        feed = describe_feed(nodes, [feed.name for feed in self.feeds])
+        demo = any(view.snapshot and view.snapshot.demo for view in nodes)
+        yield _Summary(nodes, self.clock.monotonic(), feed, demo, utilization, sessions)
 
     def _check_tasks(self) -> None:
         """Re-raise the exception of any background task that has crashed.
@@ -232,5 +278,6 @@ class Monitor:
             await asyncio.wait([waiting, *self._tasks], return_when=asyncio.FIRST_COMPLETED)
             self._check_tasks()
             await waiting
+            self._summary = None
         finally:
             waiting.cancel()

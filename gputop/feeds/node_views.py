@@ -1,7 +1,10 @@
 """Join the cluster's nodes and pods with the stored readings, node by node."""
 
+from collections.abc import Iterator
+
 from gputop.feeds.crashing_pods import with_crashing_pods_not_idle
 from gputop.feeds.store import ReadingStore
+from gputop.feeds.summary import is_noteworthy
 from gputop.model.fleet import NodeView
 from gputop.model.inventory import is_gpu_node
 from gputop.model.k8s.objects import Node, Pod
@@ -16,36 +19,50 @@ class NodeViews:
         self._changed_in_cluster = store.cluster.changes() if store.cluster else set()
         self._gpu_views: dict[str, NodeView] = {}
         self._other_views: dict[str, NodeView] = {}
-        self._sorted: tuple[tuple[NodeView, ...], tuple[NodeView, ...]] = ((), ())
+        self._outdated: set[str] = set()
+        self._sorted: tuple[tuple[NodeView, ...], tuple[NodeView, ...]] | None = None
+        self._noteworthy: dict[str, NodeView] = {}
+
+    @property
+    def noteworthy(self) -> list[NodeView]:
+        """The few GPU nodes that have a notice or an XID, by name."""
+        return [self._noteworthy[name] for name in sorted(self._noteworthy)]
 
     def current(self, monotonic: float) -> tuple[tuple[NodeView, ...], tuple[NodeView, ...]]:
         """Return the GPU nodes and the other nodes, each sorted by name.
 
         The same tuple objects are returned for as long as nothing changes.
         """
-        store = self._store
-        changed = store.changed | self._changed_in_cluster
-        store.changed.clear()
-        self._changed_in_cluster.clear()
-        changed.update(
-            name
-            for name, reading in store.readings.items()
-            if monotonic > reading.expires_at and name in self._gpu_views and not self._gpu_views[name].stale
-        )
-        for name in changed - {""}:
-            self._gpu_views.pop(name, None)
-            self._other_views.pop(name, None)
-            view = self._view(name, monotonic)
-            if view.snapshot or (is_gpu_node(view.node) if view.node else view.gpu_pods):
-                self._gpu_views[name] = view
-            elif view.node or view.pods:
-                self._other_views[name] = view
-        if changed:
-            gpu, other = (
-                tuple(views[name] for name in sorted(views)) for views in (self._gpu_views, self._other_views)
-            )
-            self._sorted = gpu, other
+        for _ in self.rebuilding(monotonic):
+            pass
+        if self._sorted is None:
+            self._gpu_views, self._other_views = _by_name(self._gpu_views), _by_name(self._other_views)
+            self._sorted = tuple(self._gpu_views.values()), tuple(self._other_views.values())
         return self._sorted
+
+    def rebuilding(self, monotonic: float) -> Iterator[NodeView]:
+        """Rebuild the view of each node that has changed so far, and yield it."""
+        for changed in (self._store.changed, self._changed_in_cluster, self._store.newly_expired(monotonic)):
+            self._outdated |= changed
+            changed.clear()
+        self._outdated.discard("")
+        while self._outdated:
+            view = self._view(self._outdated.pop(), monotonic)
+            self._put(view)
+            yield view
+
+    def _put(self, view: NodeView) -> None:
+        has_gpus = bool(view.snapshot or (is_gpu_node(view.node) if view.node else view.gpu_pods))
+        for views, belongs in (
+            (self._gpu_views, has_gpus),
+            (self._other_views, not has_gpus and bool(view.node or view.pods)),
+            (self._noteworthy, has_gpus and is_noteworthy(view)),
+        ):
+            if belongs:
+                views[view.name] = view
+            else:
+                views.pop(view.name, None)
+        self._sorted = None
 
     def _view(self, name: str, monotonic: float) -> NodeView:
         store, cluster = self._store, self._store.cluster
@@ -71,6 +88,12 @@ class NodeViews:
             foreign=can_compare and reading is not None and _is_foreign(reading.snapshot, node, pods),
             error=store.errors.get(name, ""),
         )
+
+
+def _by_name(views: dict[str, NodeView]) -> dict[str, NodeView]:
+    """Return the views in the order of their names. Mostly they are in it already."""
+    names = sorted(views)
+    return views if names == list(views) else {name: views[name] for name in names}
 
 
 def _is_foreign(snapshot: NodeSnapshot, node: Node | None, pods: tuple[Pod, ...]) -> bool:

@@ -1,5 +1,7 @@
 """The store that feeds write their readings to, and that the Monitor builds the Fleet from."""
 
+import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 from gputop.feeds.informer import ClusterInformer
@@ -44,8 +46,13 @@ class ReadingStore:
         """The nodes visible in the TUI. A feed that cannot read all nodes at once reads these first."""
         self.keeps_history = True
         """A command that draws no graphs turns it off."""
+        self.transform: Callable[[NodeSnapshot], NodeSnapshot] = lambda snapshot: snapshot
+        """Applied to each snapshot before it is stored, by a reader that needs only a part of it."""
         self.wants_preview = False
         """Whether a large fleet's GPUs should be stored before their pods, while the first round lasts."""
+        self._next_expiry = math.inf
+        """No reading expires between the last call of `newly_expired` and this time."""
+        self._expired: set[str] = set()
         self._cluster_snapshot: tuple[ClusterSnapshot, float] | None = None
 
     def put(
@@ -61,17 +68,29 @@ class ReadingStore:
         The reading goes stale after a few of gputop's and its exporter's intervals, or after `expiry_seconds`
         if that is longer.
         """
+        snapshot = self.transform(snapshot)
         name, now = snapshot.node, self.clock.monotonic()
         read_at = now - max(snapshot.age_seconds, 0)
         lifetime = max(expiry_seconds, self.settings.expiry_seconds + 2 * snapshot.interval_seconds)
         previous = self.readings.get(name)
         self.readings[name] = StoredReading(snapshot, feed, read_at, read_at + lifetime, capabilities)
+        self._next_expiry = min(self._next_expiry, read_at + lifetime)
+        self._expired.discard(name)
         continuous = previous is not None and now <= previous.expires_at
         if self.keeps_history and now <= read_at + lifetime:
             seconds = now - previous.read_at if previous and continuous else 0
             self.history.record(name, snapshot.gpus, now, seconds, is_visible=name in self.visible)
         self.errors.pop(name, None)
         self.changed.add(name)
+
+    def newly_expired(self, monotonic: float) -> set[str]:
+        """Return the nodes whose readings have expired since the last call."""
+        if monotonic <= self._next_expiry:
+            return set()
+        expiries = {name: reading.expires_at for name, reading in self.readings.items()}
+        before, self._expired = self._expired, {name for name, at in expiries.items() if monotonic > at}
+        self._next_expiry = min((at for at in expiries.values() if monotonic <= at), default=math.inf)
+        return self._expired - before
 
     def has_newer(self, node: str, feed: str, age_seconds: float) -> bool:
         """True if another feed has a current reading from the node's gputop exporter, newer than this age."""
@@ -89,6 +108,7 @@ class ReadingStore:
         if (reading := self.readings.get(node)) is not None and error:
             expires_at = min(reading.expires_at, self.clock.monotonic() + self.settings.expiry_seconds)
             self.readings[node] = reading._replace(expires_at=expires_at)
+            self._next_expiry = min(self._next_expiry, expires_at)
         if self.errors.get(node) != error:
             self.errors[node] = error
             self.changed.add(node)

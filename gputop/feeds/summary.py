@@ -37,6 +37,11 @@ def node_notices(nodes: Sequence[NodeView]) -> Iterator[str]:
         yield f"{names[0] if len(names) == 1 else plural(len(names), 'node')}: {problem}"
 
 
+def is_noteworthy(view: NodeView) -> bool:
+    """Whether `node_notices` or `fleet_events` has anything to say of the node."""
+    return any(gpu.xids for gpu in view.last_gpus) or next(_node_problems(view), None) is not None
+
+
 def _node_problems(view: NodeView) -> Iterator[str]:
     if view.foreign:
         yield "the readings do not match this cluster's nodes and pods, so no action will use them."

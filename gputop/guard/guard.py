@@ -126,7 +126,7 @@ class Guard:
             if self._clock.monotonic() - read_at >= _PLUGIN_CONFIG_SECONDS:
                 await self._read_plugin_config(situation.fleet)
                 read_at = self._clock.monotonic()
-            await self._clock.sleep(1)
+            await self._clock.sleep(self._seen.slowdown)
 
     async def _contend(self) -> NoReturn:
         context, seconds = self._context, self._context.timeouts.lease
@@ -215,7 +215,7 @@ class Guard:
     async def _repeat(self, runner: RuleRunner) -> NoReturn:
         rule = runner.rule
         while True:
-            rest = rule.period_seconds
+            rest = rule.period_seconds * self._seen.slowdown
             try:
                 await runner.round()
             except GputopError as error:
@@ -233,7 +233,7 @@ class Guard:
                 if situation.fleet.connected and tidied(situation) != situation.state:
                     with suppress(GputopError):  # It is tried again.
                         await performer.update(partial(self._tidied, performer))
-            await self._clock.sleep(1)
+            await self._clock.sleep(self._seen.slowdown)
 
     def _tidied(self, performer: Performer, state: GuardState) -> GuardState:
         return tidied(self._look(performer)._replace(state=state))

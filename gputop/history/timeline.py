@@ -47,12 +47,19 @@ class EventTracker:
         before, changes = self._readings, []
         if fleet.nodes is not self._nodes:
             self._nodes = fleet.nodes
-            self._readings = {view.name: self._dated(view, fleet) for view in fleet.nodes}
-            self._spells = {name: spells for name, spells in self._spells.items() if name in self._readings}
+            self._readings = readings = {}
             for view in fleet.nodes:
-                earlier = before[view.name][0] if view.name in before else None
-                if view is not earlier:
-                    changes += [*self._pressure(view), *_cordons(earlier, view, fleet.now)]
+                earlier = before.get(view.name)
+                if earlier and earlier[0] is view:
+                    readings[view.name] = earlier
+                else:
+                    readings[view.name] = self._dated(view, fleet)
+                    changes += [
+                        *self._pressure(view),
+                        *_cordons(earlier[0] if earlier else None, view, fleet.now),
+                    ]
+            for name in before.keys() - readings.keys():
+                self._spells.pop(name, None)
 
         def placed(event: FleetEvent) -> FleetEvent:
             view, read_at = self._readings.get(event.node, (None, None))

@@ -190,6 +190,10 @@ class NodeView(msgspec.Struct, frozen=True, kw_only=True, dict=True, eq=False):
         """The sessions verdict, node name and reading of each shared GPU."""
         return [(verdict, self.name, gpu) for gpu in self.gpus if (verdict := gpu.target("sessions"))]
 
+    def warm_up(self) -> None:
+        """Compute the cached values that every pass over the fleet reads."""
+        _ = self.utilizations, self.session_verdicts, self.inventory
+
     @property
     def labels(self) -> dict[str, str]:
         return self.node.metadata.labels if self.node else {}

@@ -17,7 +17,7 @@ from textual.widgets import Input
 from textual.worker import Worker
 
 from gputop.actions.registry import ACTIONS
-from gputop.feeds.monitor import Monitor
+from gputop.feeds.monitor import LARGE_FLEET_NODES, Monitor
 from gputop.model.fleet import Fleet, FleetEvent, PendingPod
 from gputop.tui import header
 from gputop.tui.dialogs import TextDialog, notice_lines, notify_error
@@ -37,7 +37,6 @@ from gputop.util.errors import GputopError
 from gputop.util.text import printable_lines
 
 _DIALOGS_PER_COLLECTION = 3
-_LARGE_FLEET_NODES = 200
 _INPUT_PAUSE_SECONDS = 0.05
 """On a large fleet, the pause between computing the fleet and drawing it, in which keys are handled."""
 _MAIN_ACTIONS = {binding.action.partition("(")[0] for binding in MAIN_KEYS.values()}
@@ -68,7 +67,7 @@ class GputopApp(App[None]):
         self.monitor = monitor
         self._first_time = at
         self.travel = self._travel_in(monitor)
-        self._guard = GuardLink(monitor, self._show_guard)
+        self._guard: GuardLink | None = None
         self.namespace = namespace
         self.fleet = Fleet(loading=True)
         self.paused = False
@@ -149,13 +148,21 @@ class GputopApp(App[None]):
         if not self.is_running:
             return
         self._free_closed_dialogs()
+        if len(self.fleet.nodes) > LARGE_FLEET_NODES:
+            self.run_worker(self._tick_in_turns(self.monitor), group="tick")
+        else:
+            self._show_fleet(self.monitor, self._next_fleet())
+
+    async def _tick_in_turns(self, monitor: Monitor) -> None:
+        """A large fleet's refresh takes long, so keys are handled between its parts."""
+        await monitor.prepare()
+        monitor, fleet = self.monitor, self._next_fleet()
+        self.set_timer(_INPUT_PAUSE_SECONDS, partial(self._show_fleet, monitor, fleet))
+
+    def _next_fleet(self) -> Fleet:
         fleet = self.monitor.fleet()
         self.travel.timeline.observe(fleet)
-        draw = partial(self._show_fleet, self.monitor, fleet)
-        if len(self.fleet.nodes) > _LARGE_FLEET_NODES:
-            self.set_timer(_INPUT_PAUSE_SECONDS, draw)
-        else:
-            draw()
+        return fleet
 
     def pop_screen(self) -> AwaitComplete:
         self._closed_dialogs += 1
@@ -167,7 +174,7 @@ class GputopApp(App[None]):
         Python's own full collections are made rare, since they take long on a large fleet. These are rarer
         there too.
         """
-        if self._closed_dialogs >= _DIALOGS_PER_COLLECTION + len(self.fleet.nodes) // _LARGE_FLEET_NODES:
+        if self._closed_dialogs >= _DIALOGS_PER_COLLECTION + len(self.fleet.nodes) // LARGE_FLEET_NODES:
             self._closed_dialogs = 0
             gc.collect()
 

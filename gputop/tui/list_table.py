@@ -13,6 +13,7 @@ from gputop.tui.keys import SCROLL_KEYS, key
 from gputop.tui.lines import LineWidget, Span
 
 _GUTTER = 2
+_MEASURED_ROWS = 300
 
 
 class ListTable(LineWidget, Generic[Row], can_focus=True):
@@ -97,12 +98,18 @@ class ListTable(LineWidget, Generic[Row], can_focus=True):
             self._cursor < len(self.rows) and self._key(self.rows[self._cursor]) == self._key(previous)
         ):
             self._cursor = self._index_of(self._key(previous), min(self._cursor, max(len(self.rows) - 1, 0)))
-        self._column_layout = ColumnLayout(self._columns, self.rows, self.line_width - _GUTTER)
+        self._column_layout = ColumnLayout(self._columns, self._rows_to_measure(), self.line_width - _GUTTER)
         self._strips.clear()
         self.virtual_size = Size(0, max(len(self.rows), 1) + 1)
         if cursor_was_visible:
             self._scroll_to_cursor()
         self.refresh()
+
+    def _rows_to_measure(self) -> list[Row]:
+        """Return the rows to size the columns for. Of a long table, that is a sample and those in view."""
+        step = len(self.rows) // _MEASURED_ROWS + 1
+        around = slice(max(self._cursor - self._rows_per_page, 0), self._cursor + self._rows_per_page)
+        return self.rows if step == 1 else self.rows[::step] + self.on_screen + self.rows[around]
 
     def move_to(self, key: str) -> None:
         """Move the cursor to the row with this key, if there is one."""

@@ -16,6 +16,7 @@ from gputop.render.notes import threshold_for
 _SIZES_SECONDS = 2
 """How often the session sizes are worked out anew."""
 _PLUGIN_RESTART_SECONDS = 120
+_FULL_SPEED_NODES = 500
 
 
 @dataclass
@@ -77,6 +78,8 @@ class Observations:
     def __init__(self, settings: Settings) -> None:
         self.nodes: dict[str, NodeObservation] = {}
         self.allocation_policies: Mapping[str, AllocationPolicy] = {}
+        self.slowdown = 1.0
+        """How many times longer than on a small fleet the guard waits between its passes over all nodes."""
         self._settings = settings
         self._sizes = SessionSizes(settings.guard.placement)
         self._sized_at: float | None = None
@@ -84,11 +87,13 @@ class Observations:
     def update(self, fleet: Fleet) -> None:
         """Take in the fleet. Only the nodes that have changed are judged again."""
         settings, before, changed = self._settings, self.nodes, []
-        self.nodes = {}
+        oldest = fleet.monotonic - settings.guard.max_reading_age
+        self.nodes, self.slowdown = {}, max(len(fleet.nodes) / _FULL_SPEED_NODES, 1)
         for view in fleet.nodes:
-            if not is_fresh(view, fleet, settings):
-                continue
             seen = before.get(view.name)
+            was_fresh = seen is not None and seen.view is view and seen.read_at >= oldest
+            if not (was_fresh or is_fresh(view, fleet, settings)):
+                continue
             if seen is None or seen.view is not view:
                 read_at = fleet.monotonic if view.read_at is None else view.read_at
                 if seen is None or read_at - seen.read_at > settings.guard.max_reading_age:
@@ -104,7 +109,8 @@ class Observations:
             seen.judge(self._sizes, settings, fleet.now, packed=packed)
 
     def _update_sizes(self, fleet: Fleet, changed: Collection[NodeObservation]) -> None:
-        if changed and (self._sized_at is None or fleet.monotonic - self._sized_at >= _SIZES_SECONDS):
+        period = _SIZES_SECONDS * self.slowdown
+        if changed and (self._sized_at is None or fleet.monotonic - self._sized_at >= period):
             self._sized_at = fleet.monotonic
             samples = (sample for seen in self.nodes.values() for sample in seen.samples)
             self._sizes.update(samples, fleet.monotonic)

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
+from sys import intern
 from typing import NamedTuple, TypeVar
 
 from gputop.model.fleet import NodeView
@@ -56,7 +57,7 @@ def _sessions_on(gpu: Gpu, view: NodeView) -> Iterator[tuple[str, GpuDemand]]:
         leaks = use.over_budget_bytes and use.memory_growth_bytes_per_second
         if use.memory_used_bytes and not (breaks_budget or leaks) and (pod := pod_of(use, view)):
             yield (
-                owner_of(pod),
+                intern(owner_of(pod)),
                 GpuDemand(
                     memory_bytes=use.memory_used_bytes,
                     encoder_ratio=use.encoder_utilization_ratio or 0,

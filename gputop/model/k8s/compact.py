@@ -86,6 +86,8 @@ class Compactor:
             if condition.status != "True" or (is_gpu_pod and condition.type == "PodScheduled"):
                 force_setattr(condition, "type", sys.intern(condition.type))
                 force_setattr(condition, "status", sys.intern(condition.status))
+                if condition.last_transition_time == pod.metadata.creation_timestamp:
+                    force_setattr(condition, "last_transition_time", pod.metadata.creation_timestamp)
                 own.append(condition)
             else:
                 force_setattr(condition, "last_transition_time", None)

@@ -229,6 +229,8 @@ class NodesPage(TablePage[NodeRow]):
         rows = self._rows.each(
             view_context.fleet, lambda view: NodeRow(view, view_context.thresholds, view_context.fleet.now)
         )
+        if not view_context.query:
+            return rows
         return [row for row in rows if row.matches(view_context, self._state.alerts)]
 
     def action_wide(self) -> None:
