@@ -120,9 +120,9 @@ def _no_cluster_advice() -> str:
 
 def _from_file(path: str, settings: Settings) -> ClusterInformer:
     from gputop.kube.in_memory_server import InMemoryApiServer
-    from gputop.kube.objects_file import read_objects
+    from gputop.kube.objects_file import iter_objects
 
-    api = InMemoryApiServer(read_objects(path)).api(Path(path).name, path=path)
+    api = InMemoryApiServer(iter_objects(path)).api(Path(path).name, path=path)
     # The clock stops at the time the file was saved, so that waits and windows end there.
     saved = os.path.getmtime(path) if os.path.isfile(path) else SYSTEM_CLOCK.time()
     return ClusterInformer(api, settings.targets, clock=OverriddenClock(lambda: saved))

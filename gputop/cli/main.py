@@ -146,6 +146,8 @@ def main() -> None:
         _fail(str(error), 1)
     except ModuleNotFoundError as error:
         _fail(missing_module_message(error), 1)
+    except MemoryError:
+        _fail("gputop ran out of memory. Allow it more, or give it fewer objects to read.", 1)
     except (click.Abort, KeyboardInterrupt):
         sys.exit(130)
     sys.exit(code if isinstance(code, int) else 0)

@@ -4,7 +4,7 @@ import asyncio
 import re
 import uuid
 from collections import deque
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Iterable
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -23,15 +23,55 @@ Json = dict[str, Any]
 
 KEPT_EVENTS = 5000
 """The length of the change log. A watch that falls further behind gets 410, as from a real server."""
+PAGE_BYTES = 4 << 20
 
 _FIELD_TERM = re.compile(r"\s*([\w.]+)\s*(!=|==|=)\s*(.*?)\s*")
+_NODE_NAME = ["spec", "nodeName"]
 
 
 class _Stored(NamedTuple):
-    """A stored object, both decoded and as JSON."""
+    """A stored object. Only its JSON is kept, since a dict takes ten times the memory."""
 
-    value: Json
     encoded: bytes
+    uid: str
+    namespace: str
+    node_name: str
+
+
+class _Labels(msgspec.Struct):
+    labels: dict[str, Any] | None = None
+
+
+class _Labelled(msgspec.Struct):
+    metadata: _Labels
+
+
+class _Selection:
+    """The objects that a request asks for, by namespace, label selector and field selector."""
+
+    def __init__(self, namespace: str, params: httpx.QueryParams) -> None:
+        self.node_name: str | None = None
+        self._namespace = namespace
+        self._labels = parse_selector(params.get("labelSelector", ""))
+        self._fields: list[tuple[list[str], bool, str]] = []
+        for term in filter(None, params.get("fieldSelector", "").split(",")):
+            if (found := _FIELD_TERM.fullmatch(term)) is None:
+                raise InputError(f"{excerpt(term)} is not a field selector")
+            path, is_equal = found[1].split("."), found[2] != "!="
+            if path == _NODE_NAME and is_equal and self.node_name is None:
+                self.node_name = found[3]
+            else:
+                self._fields.append((path, is_equal, found[3]))
+
+    def matches(self, stored: _Stored) -> bool:
+        if self._namespace not in ("", stored.namespace) or self.node_name not in (None, stored.node_name):
+            return False
+        if self._labels.match_expressions and not self._labels.matches(
+            msgspec.json.decode(stored.encoded, type=_Labelled).metadata.labels or {}
+        ):
+            return False
+        obj = msgspec.json.decode(stored.encoded) if self._fields else None
+        return all((_field(obj, path) == value) == is_equal for path, is_equal, value in self._fields)
 
 
 class _Change(NamedTuple):
@@ -60,6 +100,8 @@ class InMemoryApiServer(httpx.AsyncBaseTransport):
     def __init__(self, objects: Iterable[Json] = ()) -> None:
         self._collections: dict[tuple[str, str], dict[tuple[str, str], _Stored]] = {}
         self._changes: deque[_Change] = deque(maxlen=KEPT_EVENTS)
+        self._listings: dict[tuple[str, str], dict[str | None, list[_Stored]]] = {}
+        """Until a collection changes, its objects in order: under None all, and else those of a node."""
         self._version = 0
         self._watchers: set[asyncio.Event] = set()
         self.serve("v1", "Node")
@@ -84,10 +126,10 @@ class InMemoryApiServer(httpx.AsyncBaseTransport):
         by_key = self._collections.setdefault(collection, {})
         old = by_key.get(key)
         uid = obj["metadata"].get("uid")
-        if old is not None and uid and uid != old.value["metadata"]["uid"]:
+        if old is not None and uid and uid != old.uid:
             self.remove(obj)
             old = None
-        uid = uid or (old.value["metadata"]["uid"] if old else str(uuid.uuid4()))
+        uid = uid or (old.uid if old else str(uuid.uuid4()))
         obj = self._stamp(obj, uid=uid)
         by_key[key] = _store(obj)
         self._publish(_Change(collection, old, by_key[key], False))
@@ -97,7 +139,9 @@ class InMemoryApiServer(httpx.AsyncBaseTransport):
         """Remove the object of this kind, namespace and name, if there is one."""
         collection, key = _storage_key(obj)
         if (old := self._collections.get(collection, {}).pop(key, None)) is not None:
-            self._publish(_Change(collection, old, _store(self._stamp(old.value)), True))
+            self._publish(
+                _Change(collection, old, _store(self._stamp(msgspec.json.decode(old.encoded))), True)
+            )
 
     def objects(self, kind: str) -> list[Json]:
         """Return copies of all objects of a kind. To change one, edit the copy and `put` it back."""
@@ -145,22 +189,52 @@ class InMemoryApiServer(httpx.AsyncBaseTransport):
                 return status_response(404, "NotFound", f'{target.resource} "{target.name}" not found')
             return httpx.Response(200, content=stored.encoded)
         try:
-            matches = _matcher(target.namespace, params)
+            selection = _Selection(target.namespace, params)
         except InputError as error:
             return status_response(400, "BadRequest", str(error))
-        found = (by_key[key].encoded for key in sorted(by_key) if matches(by_key[key].value))
+        listing = self._listing((target.group, target.resource), selection.node_name)
         if params.get("watch") not in ("1", "true"):
-            body = b'{"metadata":{"resourceVersion":"%d"},"items":[%b]}' % (self._version, b",".join(found))
-            return httpx.Response(200, content=body)
+            return self._page(listing, selection, params)
         requested_version = params.get("resourceVersion", "")
         if requested_version.isdecimal():
             version, start = int(requested_version), b""
         else:
-            version, start = self._version, b"".join(_event(b"ADDED", encoded) for encoded in found)
-        return httpx.Response(200, content=self._events(target, matches, version, start))
+            found = filter(selection.matches, listing)
+            version, start = self._version, b"".join(_event(b"ADDED", stored.encoded) for stored in found)
+        return httpx.Response(200, content=self._events(target, selection, version, start))
+
+    def _listing(self, collection: tuple[str, str], node_name: str | None) -> list[_Stored]:
+        if collection not in self._listings:
+            ordered = [stored for _, stored in sorted(self._collections[collection].items())]
+            listings = self._listings[collection] = {None: ordered}
+            for stored in ordered:
+                listings.setdefault(stored.node_name, []).append(stored)
+        return self._listings[collection].get(node_name, [])
+
+    def _page(
+        self, listing: list[_Stored], selection: _Selection, params: httpx.QueryParams
+    ) -> httpx.Response:
+        """Answer a list request. A client that takes pages gets one of about `PAGE_BYTES`.
+
+        Its continue token expires with any change.
+        """
+        version, _, start = (params.get("continue") or f"{self._version}:0").partition(":")
+        if version != str(self._version) or not start.isdecimal():
+            return status_response(410, "Expired", "the continue token has expired")
+        items, size, token = [], 0, b""
+        takes_pages = params.get("limit", "0") != "0"
+        for position in range(int(start), len(listing)):
+            if takes_pages and size >= PAGE_BYTES:
+                token = b',"continue":"%d:%d"' % (self._version, position)
+                break
+            if selection.matches(stored := listing[position]):
+                items.append(stored.encoded)
+                size += len(stored.encoded)
+        metadata = b'{"resourceVersion":"%d"%b}' % (self._version, token)
+        return httpx.Response(200, content=b'{"metadata":%b,"items":[%b]}' % (metadata, b",".join(items)))
 
     async def _events(
-        self, target: ResourcePath, matches: Callable[[Json], bool], version: int, start: bytes
+        self, target: ResourcePath, selection: _Selection, version: int, start: bytes
     ) -> AsyncIterator[bytes]:
         changed = asyncio.Event()
         self._watchers.add(changed)
@@ -171,7 +245,7 @@ class InMemoryApiServer(httpx.AsyncBaseTransport):
                 version = self._version
                 changes = list(islice(reversed(self._changes), behind))
                 yield b"".join(
-                    _watch_event(change, matches)
+                    _watch_event(change, selection)
                     for change in reversed(changes)
                     if change.collection == (target.group, target.resource)
                 )
@@ -185,6 +259,7 @@ class InMemoryApiServer(httpx.AsyncBaseTransport):
 
     def _publish(self, change: _Change) -> None:
         self._version += 1
+        self._listings.pop(change.collection, None)
         self._changes.append(change)
         for watcher in self._watchers:
             watcher.set()
@@ -203,8 +278,10 @@ def _storage_key(obj: Json) -> tuple[tuple[str, str], tuple[str, str]]:
 
 
 def _store(obj: Json) -> _Stored:
-    encoded = msgspec.json.encode(obj)
-    return _Stored(msgspec.json.decode(encoded), encoded)
+    meta = obj["metadata"]
+    return _Stored(
+        msgspec.json.encode(obj), meta["uid"], meta.get("namespace") or "", _field(obj, _NODE_NAME)
+    )
 
 
 def _status(code: int, reason: str, message: str) -> Json:
@@ -215,29 +292,15 @@ def _event(kind: bytes, encoded: bytes) -> bytes:
     return b'{"type":"%b","object":%b}\n' % (kind, encoded)
 
 
-def _watch_event(change: _Change, matches: Callable[[Json], bool]) -> bytes:
+def _watch_event(change: _Change, selection: _Selection) -> bytes:
     """Encode a change as the event for one watch, or as nothing if the watch does not select it.
 
     An object that enters or leaves the watch's selection is ADDED or DELETED for that watch.
     """
-    before = change.old is not None and matches(change.old.value)
-    if not change.deleted and matches(change.new.value):
+    before = change.old is not None and selection.matches(change.old)
+    if not change.deleted and selection.matches(change.new):
         return _event(b"MODIFIED" if before else b"ADDED", change.new.encoded)
     return _event(b"DELETED", change.new.encoded) if before else b""
-
-
-def _matcher(namespace: str, params: httpx.QueryParams) -> Callable[[Json], bool]:
-    """Return a predicate for a request's namespace, label selector and field selector."""
-    labels = parse_selector(params.get("labelSelector", ""))
-    fields = [(["metadata", "namespace"], True, namespace)] if namespace else []
-    for term in filter(None, params.get("fieldSelector", "").split(",")):
-        if (found := _FIELD_TERM.fullmatch(term)) is None:
-            raise InputError(f"{excerpt(term)} is not a field selector")
-        fields.append((found[1].split("."), found[2] != "!=", found[3]))
-    return lambda obj: (
-        labels.matches(obj["metadata"].get("labels") or {})
-        and all((_field(obj, path) == value) == equal for path, equal, value in fields)
-    )
 
 
 def _field(value: Any, path: list[str]) -> str:

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import yaml
+from yaml.constructor import SafeConstructor
 
 from gputop.util.errors import InputError
 from gputop.util.text import excerpt, printable
@@ -16,7 +17,7 @@ MAX_ALIASED_VALUES = 100_000
 _Base: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
-class _Loader(_Base):  # type: ignore[misc]
+class Loader(_Base):  # type: ignore[misc]
     """A YAML loader that reads scalars as Kubernetes does: dates, `=` and `1:30` are strings."""
 
     def text(self, node: yaml.ScalarNode) -> object:
@@ -32,9 +33,9 @@ class _Loader(_Base):  # type: ignore[misc]
 
 
 for _tag in ("timestamp", "value", "binary"):
-    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _Loader.text)
+    Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", Loader.text)
 for _tag in ("int", "float"):
-    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _Loader.number)
+    Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", Loader.number)
 
 
 def load_documents(text: str, what: str, *, unique_top_keys: bool = False) -> list[object]:
@@ -44,14 +45,17 @@ def load_documents(text: str, what: str, *, unique_top_keys: bool = False) -> li
         while loader.check_node():
             node = loader.get_node()
             if unique_top_keys and isinstance(node, yaml.MappingNode):
-                _refuse_repeated_keys(node, what)
-            try:
-                documents.append(loader.construct_document(node))
-            except (KeyError, TypeError, AttributeError):
-                raise _error(
-                    what, node.start_mark, "a value in this document does not match its tag"
-                ) from None
+                refuse_repeated_keys(node, what)
+            documents.append(construct(loader, node, what))
     return [document for document in documents if document is not None]
+
+
+def construct(loader: SafeConstructor, node: yaml.Node, what: str) -> object:
+    """Return the value of a node."""
+    try:
+        return loader.construct_document(node)
+    except (KeyError, TypeError, AttributeError):
+        raise _error(what, node.start_mark, "a value in this document does not match its tag") from None
 
 
 def compose_document(text: str, what: str) -> yaml.Node | None:
@@ -71,7 +75,16 @@ def compose_documents(text: str, what: str) -> list[yaml.Node]:
 
 
 @contextmanager
-def _open_loader(text: str, what: str) -> Iterator[_Loader]:
+def _open_loader(text: str, what: str) -> Iterator[Loader]:
+    with explaining_errors(text, what):
+        for _ in checked_events(text, what):
+            pass
+        yield Loader(text)
+
+
+@contextmanager
+def explaining_errors(text: str, what: str) -> Iterator[None]:
+    """Turn the errors of a block that parses the text into `InputError`."""
     # Checked here, since libyaml would give a byte offset and cannot be handed a lone surrogate.
     if found := yaml.reader.Reader.NON_PRINTABLE.search(text):
         line = text.count("\n", 0, found.start())
@@ -79,16 +92,15 @@ def _open_loader(text: str, what: str) -> Iterator[_Loader]:
         mark = yaml.Mark(what, found.start(), line, column, None, 0)
         raise _error(what, mark, f"the character U+{ord(found[0]):04X} is not allowed in YAML")
     try:
-        _check_limits(text, what)
-        yield _Loader(text)
+        yield
     except yaml.MarkedYAMLError as error:
         # The error's own text quotes the line, which may hold a secret.
         problem = ", ".join(filter(None, (error.context, error.problem)))
         raise _error(what, error.problem_mark, f"not valid YAML ({printable(problem)[:200]})") from None
 
 
-def _check_limits(text: str, what: str) -> None:
-    """Raise `InputError` if the text is nested too deeply or its aliases expand too far.
+def checked_events(text: str, what: str) -> Iterator[yaml.Event]:
+    """Yield the text's events. Raise `InputError` once it is nested too deeply or aliases expand too far.
 
     This walks the flat stream of events, because libyaml overflows the C stack when it builds a deep tree.
     """
@@ -96,7 +108,7 @@ def _check_limits(text: str, what: str) -> None:
     opened: list[tuple[str | None, int]] = []  # anchor, and the count at its start
     heights = [0]
     count = aliased = 0
-    for event in yaml.parse(text, _Loader):
+    for event in yaml.parse(text, Loader):
         if isinstance(event, yaml.ScalarEvent):
             size = 1 + len(event.value) // 100
             count += size
@@ -125,9 +137,10 @@ def _check_limits(text: str, what: str) -> None:
             anchors.clear()
         if len(opened) + heights[-1] > MAX_DEPTH:
             raise _error(what, event.start_mark, f"nested more than {MAX_DEPTH} levels deep")
+        yield event
 
 
-def _refuse_repeated_keys(node: yaml.MappingNode, what: str) -> None:
+def refuse_repeated_keys(node: yaml.MappingNode, what: str) -> None:
     seen = set()
     for key, _ in node.value:
         if isinstance(key, yaml.ScalarNode):

@@ -47,6 +47,17 @@ async def test_a_watch_that_falls_behind_catches_up(follow, monkeypatch):
     await eventually(lambda: watch.names() == ["b", "c", "d"])
 
 
+async def test_a_list_comes_in_pages_and_starts_again_after_a_change(monkeypatch):
+    monkeypatch.setattr(in_memory_server, "PAGE_BYTES", 1)
+    server = InMemoryApiServer([pod("c"), pod("b", "gpu-2"), pod("a")])
+    pages = []
+    async for page in server.api("file").pages("/api/v1/pods", Pod, {"fieldSelector": "spec.nodeName=gpu-1"}):
+        pages.append((page.first, *(each.name for each in page.items)))
+        if len(pages) == 1:
+            server.put(pod("b"))
+    assert pages == [(True, "a"), (True, "a"), (False, "b"), (False, "c")]
+
+
 async def test_only_put_changes_what_is_served():
     given = pod("a")
     server = InMemoryApiServer([given])

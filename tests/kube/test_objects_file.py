@@ -1,6 +1,7 @@
 import io
 import json
 import sys
+import tracemalloc
 from contextlib import suppress
 
 import pytest
@@ -8,9 +9,9 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gputop.kube import objects_file
+from gputop.kube import objects_file, objects_json, objects_packing, objects_yaml
 from gputop.kube.in_memory_server import InMemoryApiServer
-from gputop.kube.objects_file import read_objects
+from gputop.kube.objects_file import iter_objects, read_objects
 from gputop.model.k8s.objects import Node, Pod
 from gputop.util.errors import InputError
 
@@ -126,6 +127,103 @@ def test_a_file_that_is_absent_or_too_large_is_refused(tmp_path):
         file.truncate(objects_file.MAX_FILE_BYTES + 1)
     with pytest.raises(InputError, match="larger than the limit of 256 MiB"):
         read_objects(tmp_path / "big")
+
+
+@pytest.fixture
+def small_window(monkeypatch):
+    """One of these objects fits the window of the JSON parser, and a list of them does not."""
+    for module in (objects_json, objects_packing):
+        monkeypatch.setattr(module, "MAX_OBJECT_CHARS", 200)
+
+
+def pods(count, **more):
+    return [
+        POD | {"metadata": {"name": f"p{n}", "namespace": "a", "uid": f"u{n}"}} | more for n in range(count)
+    ]
+
+
+@pytest.mark.usefixtures("small_window")
+@pytest.mark.parametrize(
+    "text",
+    [
+        json.dumps(pods(9)),
+        json.dumps({"items": [None, *pods(9)], "kind": "List"}, indent=1),
+        json.dumps({"items": [{"metadata": each["metadata"]} for each in pods(9)], "kind": "PodList"}),
+        json.dumps([{"items": pods(5)}, {"items": pods(9)}]),
+        f"{' ' * 999}\n---\n".join(map(json.dumps, pods(9))),
+    ],
+    ids=["array", "list", "kind after the items", "array of lists", "joined"],
+)
+def test_json_that_is_larger_than_the_window_is_read_in_full(read, text):
+    assert read(text) == pods(9)
+
+
+@pytest.mark.usefixtures("small_window")
+@pytest.mark.parametrize("indent", [None, 1])
+@pytest.mark.parametrize(
+    ("good", "bad"),
+    [('"p7"', "p7,"), ('"kind": "List"', "4: 5"), ('"kind": "List"', '"kind" []'), ("],", "}")],
+)
+def test_a_mistake_beyond_the_first_window_is_placed_as_json_places_it(read, indent, good, bad):
+    text = json.dumps({"items": pods(9), "kind": "List"}, indent=indent).replace(good, bad)
+    with pytest.raises(json.JSONDecodeError) as plain:
+        json.loads(text)
+    with pytest.raises(InputError, match=f"line {plain.value.lineno}, column {plain.value.colno}: not valid"):
+        read(text)
+
+
+@pytest.mark.usefixtures("small_window")
+def test_a_long_file_that_is_cut_anywhere_is_called_cut_short(read):
+    text = json.dumps({"items": pods(4), "kind": "List"})
+    for end in range(200, len(text), 3):
+        with pytest.raises(InputError, match="cut short"):
+            read(text[:end])
+
+
+@pytest.mark.usefixtures("small_window")
+@pytest.mark.parametrize("dump", [json.dumps, yaml.safe_dump])
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ([{} for _ in range(100)], "holds more than 20 objects"),
+        ({"items": [{"items": [{}] * 9}] * 9}, "holds more than 20 objects"),
+        ([POD | {"spec": {"containers": [{} for _ in range(100)]}}], "too large for a Kubernetes object"),
+        (POD | {f"key{number}": number for number in range(50)}, "too large for a Kubernetes object"),
+        (POD | {"items": pods(9)}, "too large for a Kubernetes object"),
+    ],
+)
+def test_what_cannot_be_held_is_refused(read, monkeypatch, dump, content, message):
+    monkeypatch.setattr(objects_packing, "MAX_OBJECTS", 20)
+    monkeypatch.setattr(objects_yaml, "MAX_OBJECT_VALUES", 60)
+    with pytest.raises(InputError, match=message):
+        read(dump(content))
+
+
+def test_yaml_holds_only_one_item_and_the_anchors(read, monkeypatch):
+    monkeypatch.setattr(objects_yaml, "MAX_OBJECT_VALUES", 60)
+    sharing = pods(30, spec={"nodeName": "gpu-1"})
+    assert read(yaml.safe_dump({"items": sharing, "kind": "List"})) == sharing
+    with pytest.raises(InputError, match="too large"):
+        read("".join(f"- &a{number} [1, 2, 3]\n" for number in range(30)))
+
+
+def test_an_object_that_is_not_a_list_keeps_its_items(read):
+    menu = POD | {"apiVersion": "example.com/v1", "kind": "Menu", "items": ["a", {"b": 1}]}
+    assert read(yaml.safe_dump(menu)) == [menu]
+
+
+def test_a_file_is_served_from_a_few_times_its_size_in_memory(tmp_path, monkeypatch):
+    monkeypatch.setattr(objects_json, "MAX_OBJECT_CHARS", 10_000)
+    text = json.dumps(pods(150, extra=[{"a": number} for number in range(100)]))
+    monkeypatch.setattr(objects_file, "MAX_FILE_BYTES", len(text))
+    (tmp_path / "file").write_text(text)
+    tracemalloc.start()
+    try:
+        server = InMemoryApiServer(iter_objects(tmp_path / "file"))
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert (len(server.objects("Pod")), peak < 5 * len(text)) == (150, True)
 
 
 KEYS = st.sampled_from(
