@@ -1,5 +1,7 @@
 """Each action's key, through its preview to Cancel and to the confirmation."""
 
+import asyncio
+
 import pytest
 
 from gputop.tui.actions.dialog import ActionDialog
@@ -64,6 +66,18 @@ async def test_keys_typed_before_the_preview_was_seen_do_not_confirm_it(monkeypa
         await driver.pilot.click("#confirm")
         await driver.sees("[ Cancel ]", "1 node to cordon", without="[ Cordon ]")
         assert state(driver)["desk-01"][0]
+
+
+async def test_a_slow_plan_says_how_far_it_has_come(monkeypatch):
+    async def plan(action):
+        action.planning_stage = "simulated 3 of 9 evictions"
+        await asyncio.Event().wait()
+
+    monkeypatch.setattr("gputop.actions.drain.Drain.plan", plan)
+    async with screen(demo=True) as driver:
+        await driver.press("r")
+        await eventually(lambda: isinstance(driver.app.screen, ActionDialog))
+        await driver.sees("Planning…", "simulated 3 of 9 evictions")
 
 
 async def test_a_toggle_plans_again_and_shows_in_the_command():
