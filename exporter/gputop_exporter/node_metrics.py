@@ -18,6 +18,7 @@ _MIG_FIELDS = metrics.fields_with(metrics.MIG_LABELS)
 _VGPU_FIELDS = metrics.fields_with(metrics.VGPU_LABELS)
 _POD_FIELDS = metrics.fields_with(metrics.POD_LABELS)
 _SLICE_FIELDS = metrics.fields_with(metrics.SLICE_LABELS)
+_CACHED_PODS = 512
 _THROTTLE_LABELS = {reason: labels(reason=reason) for reason in THROTTLE_BITS}
 
 
@@ -111,9 +112,14 @@ def _pod_labels(gpu_labels: str, use: PodUse) -> str:
     return _format_pod_labels(gpu_labels, use.mig, use.namespace, use.name)
 
 
-@lru_cache(maxsize=512)
+@lru_cache(maxsize=_CACHED_PODS)
 def _format_pod_labels(gpu_labels: str, mig: int | None, namespace: str, name: str) -> str:
     return labels(gpu_labels, mig=mig, namespace=namespace, pod=name)
+
+
+@lru_cache(maxsize=_CACHED_PODS)
+def _slice_labels(number: int, container: str) -> str:
+    return labels(slice=number, container=container)
 
 
 def _write_pod(writer: MetricsWriter, pod: str, use: PodUse, *, with_slices: bool) -> None:
@@ -124,7 +130,7 @@ def _write_pod(writer: MetricsWriter, pod: str, use: PodUse, *, with_slices: boo
     if not with_slices:
         return
     for slice_use in use.slice_use:
-        series = labels(pod, slice=slice_use.number, container=slice_use.container)
+        series = f"{pod},{_slice_labels(slice_use.number, slice_use.container)}"
         writer.add("slice_info", series, 1)
         writer.add_fields(_SLICE_FIELDS, series, slice_use)
 
@@ -148,12 +154,20 @@ def _write_counters(
         for state, seconds in pod_counters.slice_seconds.items():
             writer.add("pod_gpu_slice_seconds_total", f'{pod},state="{state}"', seconds)
     for use in newest.values():
-        custom_labels = {
-            "label_" + re.sub(r"\W", "_", key, flags=re.ASCII): value for key, value in use.labels.items()
-        }
-        identity = labels(node, namespace=use.namespace, pod=use.name, uid=use.uid)
-        writer.add(
-            "pod_info",
-            labels(identity, workload_kind=use.workload_kind, workload=use.workload, **custom_labels),
-            1,
-        )
+        identity = use.namespace, use.name, use.uid, use.workload_kind, use.workload
+        writer.add("pod_info", _pod_info_labels(node, *identity, tuple(use.labels.items())), 1)
+
+
+@lru_cache(maxsize=_CACHED_PODS)
+def _pod_info_labels(
+    node: str,
+    namespace: str,
+    name: str,
+    uid: str | None,
+    workload_kind: str,
+    workload: str,
+    pod_labels: tuple[tuple[str, str], ...],
+) -> str:
+    custom = {"label_" + re.sub(r"\W", "_", key, flags=re.ASCII): value for key, value in pod_labels}
+    identity = labels(node, namespace=namespace, pod=name, uid=uid)
+    return labels(identity, workload_kind=workload_kind, workload=workload, **custom)

@@ -140,7 +140,8 @@ class _GpuBuilder:
         processes = self._measured(pod.use.processes)
         measured = self._processes_visible and (pod.identified or not self._layout.has_unnamed_pod)
         usage = self._measured_usage(processes) if measured else self._reported_usage(pod)
-        slice_use = self._slice_use(pod, usage, processes if measured and pod.containers_known else None)
+        by_container = measured and "" not in pod.process_containers
+        slice_use = self._slice_use(pod, usage, processes if by_container else None)
         return replace(pod.use, slice_use=slice_use, processes=processes, **usage)
 
     def _reported_usage(self, pod: PodLayout) -> dict[str, Any]:
@@ -180,13 +181,13 @@ class _GpuBuilder:
         uses = []
         for held in pod.use.slice_use:
             memory, ratio = usage["memory_used_bytes"], usage["utilization_ratio"]
-            if processes is not None:
+            if processes is None:
+                if len(pod.slices_by_container) > 1:
+                    memory = ratio = None
+            elif pod.process_containers != {held.container}:
                 own = [process for process in processes if process.container == held.container]
-                if len(own) < len(processes):
-                    memory = total(own, "memory_used_bytes")
-                    ratio = None if self._under_mps(own) else total_ratio(own, "utilization_ratio")
-            elif len(pod.slices_by_container) > 1:
-                memory = ratio = None
+                memory = total(own, "memory_used_bytes")
+                ratio = None if self._under_mps(own) else total_ratio(own, "utilization_ratio")
             slice_count = pod.slices_by_container[held.container]
             uses.append(
                 replace(

@@ -42,8 +42,8 @@ class PodLayout(NamedTuple):
     """Whether the Pod object is known to be this pod's, and not that of an earlier pod of the same name."""
     claim: DcgmPodUsage | None
     slices_by_container: Mapping[str, int]
-    containers_known: bool
-    """Whether the container of each of its processes is known."""
+    process_containers: frozenset[str]
+    """The containers that its processes run in, with an empty string for one that is unknown."""
 
 
 class GpuLayout(NamedTuple):
@@ -245,7 +245,7 @@ class _GpuLayoutBuilder:
             identified=pod is not None and (self._pods_current or bool(assignment.processes)),
             claim=assignment.claim,
             slices_by_container={name: containers.count(name) for name in set(containers)},
-            containers_known=all(process.container for process in assignment.processes),
+            process_containers=frozenset(process.container for process in assignment.processes),
         )
 
     def _usable_bytes(self, device: Device) -> int | None:

@@ -18,22 +18,38 @@ def total(parts: Iterable[object], name: str) -> Any:
 
 def total_ratio(parts: Iterable[object], name: str) -> float | None:
     """Like `total`, but at most 1."""
-    ratio = total(parts, name)
+    return _at_most_1(total(parts, name))
+
+
+def _at_most_1(ratio: float | None) -> float | None:
     return ratio if ratio is None or ratio <= 1 else 1
+
+
+def _merged(parts: Sequence[ProcessReading | Vgpu]) -> ProcessReading:
+    """One process that uses as much as all the parts together."""
+    return ProcessReading(
+        pid=0,
+        memory_used_bytes=total(parts, "memory_used_bytes"),
+        utilization_ratio=total(parts, "utilization_ratio"),
+        encoder_utilization_ratio=total(parts, "encoder_utilization_ratio"),
+        decoder_utilization_ratio=total(parts, "decoder_utilization_ratio"),
+        streams=tuple(stream for part in parts for stream in part.streams),
+    )
 
 
 def summed_usage(reading: GpuReading, parts: Sequence[ProcessReading | Vgpu]) -> dict[str, Any]:
     """Return the usage, keyed by field of `PodUse`."""
+    whole = parts[0] if len(parts) == 1 else _merged(parts)
     usage = {
-        "memory_used_bytes": total(parts, "memory_used_bytes"),
-        "utilization_ratio": total_ratio(parts, "utilization_ratio"),
-        "decoder_utilization_ratio": total_ratio(parts, "decoder_utilization_ratio"),
+        "memory_used_bytes": whole.memory_used_bytes,
+        "utilization_ratio": _at_most_1(whole.utilization_ratio),
+        "decoder_utilization_ratio": _at_most_1(whole.decoder_utilization_ratio),
     }
-    streams = [stream for part in parts for stream in part.streams]
+    streams = whole.streams
     if reading.has_encoder is False:
         usage["streaming"] = bool(streams)
         return usage
-    encoder = usage["encoder_utilization_ratio"] = total_ratio(parts, "encoder_utilization_ratio")
+    encoder = usage["encoder_utilization_ratio"] = _at_most_1(whole.encoder_utilization_ratio)
     sessions = 0
     fps: float = 0
     latency: float = 0

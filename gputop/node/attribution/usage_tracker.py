@@ -187,9 +187,9 @@ class UsageTracker:
         utilization = state.utilization.add(now, use.utilization_ratio, seconds)
         slice_use = []
         for current in use.slice_use:
-            if current.number not in state.slices:
-                state.slices[current.number] = TrailingMean(self._settings.pods.utilization_window)
-            ratio = state.slices[current.number].add(now, current.utilization_ratio, seconds)
+            if (mean := state.slices.get(current.number)) is None:
+                mean = state.slices[current.number] = TrailingMean(self._settings.pods.utilization_window)
+            ratio = mean.add(now, current.utilization_ratio, seconds)
             slice_use.append(replace(current, utilization_ratio=ratio))
         streaming = False if use.streaming is None and encoder_unused else use.streaming
         quiet = _is_quiet(utilization, _utilization_ceiling(gpu, use), streaming, thresholds.idle_below)

@@ -120,20 +120,19 @@ class NvmlCalls:
             for (name, _), code in self._unsupported.items()
         )
 
-    def _call(self, name: str, arguments: tuple[Any, ...]) -> tuple[int | None, Any]:
+    def _call(self, name: str, arguments: tuple[Any, ...], tries: int = 3) -> tuple[int | None, Any]:
         function = getattr(pynvml, name, None)
         if function is None:  # an older binding
             return pynvml.NVML_ERROR_FUNCTION_NOT_FOUND, None
+        try:
+            return None, function(*self.subject + arguments)
+        except pynvml.NVMLError as error:
+            if error.value != pynvml.NVML_ERROR_INSUFFICIENT_SIZE:
+                return error.value, None
+        except (UnicodeDecodeError, IndexError):  # a garbled name, or a count beyond the buffer
+            return pynvml.NVML_ERROR_UNKNOWN, None
         # A list can grow between the call that sizes it and the call that fills it.
-        for _ in range(3):
-            try:
-                return None, function(*self.subject, *arguments)
-            except pynvml.NVMLError as error:
-                if error.value != pynvml.NVML_ERROR_INSUFFICIENT_SIZE:
-                    return error.value, None
-            except (UnicodeDecodeError, IndexError):  # a garbled name, or a count beyond the buffer
-                break
-        return pynvml.NVML_ERROR_UNKNOWN, None
+        return self._call(name, arguments, tries - 1) if tries > 1 else (pynvml.NVML_ERROR_UNKNOWN, None)
 
 
 def ratio(percent: float | None) -> float | None:
