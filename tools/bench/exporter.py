@@ -79,7 +79,7 @@ def run(folder):
         exporter = node.start("--interval", "1")
         ours = _cost(exporter, exporter.url + "/metrics")
         found = samples(exporter.page())
-    report("CPU, children included", ours[0], "millicores", peer=peer[0], most_ratio=1 / 3)
+    report("CPU, children included", ours[0], "millicores", peer=peer[0], most_ratio=0.2)
     report("scrape, median", ours[1], "ms", peer=peer[1], most_ratio=0.5)
     report("memory (PSS), children included", ours[2], "MiB", peer=peer[2], most=95)
     of_pods = sum("pod" in one.labels for one in found)
