@@ -367,6 +367,10 @@ class Fleet(msgspec.Struct, frozen=True, kw_only=True, dict=True, eq=False):
     past: PastSource | None = None
     """Where this moment was read from, if it is not the present."""
 
+    def __repr__(self) -> str:
+        # `asyncio.run` formats its coroutine's result, which for a large fleet would take gigabytes.
+        return f"<Fleet of {len(self.nodes)} GPU nodes at {self.now}>"
+
     @cached_property
     def by_name(self) -> dict[str, NodeView]:
         """Every node, with or without a GPU."""
