@@ -118,6 +118,8 @@ rules:
   - apiGroups: [monitoring.coreos.com]
     resources: [prometheuses, podmonitors, servicemonitors, prometheusrules]
     verbs: [get, list]
+  # To find the Prometheus of a large fleet.
+  - {apiGroups: [""], resources: [services], verbs: [list]}
   # Read by `why`: what quotas, queues and autoscalers say about waiting pods. The TUI's describe reads Events too.
   - {apiGroups: [""], resources: [events], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [resourcequotas], verbs: [get, list]}

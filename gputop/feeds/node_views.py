@@ -48,6 +48,8 @@ class NodeViews:
         self._outdated.discard("")
         while self._outdated:
             view = self._view(self._outdated.pop(), monotonic)
+            if earlier := self._gpu_views.get(view.name):
+                view.reuse(earlier)
             self._put(view)
             yield view
 

@@ -14,6 +14,7 @@ NO_PROMETHEUS = (
     "Alerts come from Prometheus. Start gputop with --prometheus URL or --prometheus NAMESPACE/SERVICE:PORT, "
     "or set feed.prometheus.url."
 )
+_MAX_ALERTED_NODES = 25
 _METRICS_SECONDS = 15
 """metrics-server's usual resolution."""
 _ABSENT_METRICS_SECONDS = 300
@@ -41,6 +42,8 @@ class AlertPoller:
                 self.alerts, self.error = await feed.alerts(self._store), ""
             except GputopError as error:
                 self.alerts, self.error = None, f"The alerts cannot be read. {error}"
+            nodes = dict.fromkeys(alert.node for alert in self.alerts or () if alert.node)
+            self._store.alerted = frozenset(list(nodes)[:_MAX_ALERTED_NODES])
             await self._store.clock.sleep(feed.alerts_interval(self._store))
 
 

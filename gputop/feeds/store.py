@@ -44,6 +44,8 @@ class ReadingStore:
         self.changed: set[str] = set()
         self.visible: frozenset[str] = frozenset()
         """The nodes visible in the TUI. A feed that cannot read all nodes at once reads these first."""
+        self.alerted: frozenset[str] = frozenset()
+        """The nodes of the worst firing alerts. Prometheus's feed reads these first too."""
         self.keeps_history = True
         """A command that draws no graphs turns it off."""
         self.transform: Callable[[NodeSnapshot], NodeSnapshot] = lambda snapshot: snapshot

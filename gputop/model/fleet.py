@@ -190,6 +190,12 @@ class NodeView(msgspec.Struct, frozen=True, kw_only=True, dict=True, eq=False):
         """The sessions verdict, node name and reading of each shared GPU."""
         return [(verdict, self.name, gpu) for gpu in self.gpus if (verdict := gpu.target("sessions"))]
 
+    def reuse(self, earlier: "NodeView") -> None:
+        """Take over an earlier view's cached values that depend only on an unchanged Node."""
+        if earlier.node is self.node and not (earlier.rebuilt or self.rebuilt):
+            cached = vars(earlier)
+            vars(self).update({name: cached[name] for name in ("inventory", "_has_plugin") if name in cached})
+
     def warm_up(self) -> None:
         """Compute the cached values that every pass over the fleet reads."""
         _ = self.utilizations, self.session_verdicts, self.inventory

@@ -185,7 +185,11 @@ class GputopApp(App[None]):
             self._draw()
             self._backfill()
         awaiting_first_node = self.fleet.loading and not self.fleet.nodes
-        self.set_timer(0.1 if awaiting_first_node else min(self.monitor.settings.interval, 1), self._tick)
+        pause = min(self.monitor.settings.interval, 1)
+        if self.fleet.loading:
+            # Each page of a list changes hundreds of nodes, and to draw them often would slow the loading.
+            pause = max(pause, len(self.fleet.nodes) / 2000)
+        self.set_timer(0.1 if awaiting_first_node else pause, self._tick)
 
     def _backfill(self) -> None:
         """Fetch the timeline if it is shown, and the graphs of the node under the cursor."""

@@ -8,7 +8,7 @@ import pytest
 
 from gputop.cli.connect import build_monitor
 from gputop.cli.options import Options
-from gputop.feeds import discovery
+from gputop.feeds import automatic, discovery
 from gputop.guard.policies.fault_signs import gpu_faults, is_driver_down
 from gputop.model.settings import Settings
 from gputop.model.snapshot import NO_ANSWER_YET, NodeSnapshot, SourceState
@@ -46,7 +46,13 @@ def busy_node(stack, cluster, tmp_path, name):
     return node
 
 
-def test_one_node_gives_the_same_values_through_every_feed(api_server, netns, tmp_path):
+async def _feed_of_the_only_node(api_server):
+    async with build_monitor(Options(kubeconfig=str(api_server.kubeconfig))) as monitor:
+        [view] = (await monitor.settled()).nodes
+    return view.feed
+
+
+def test_one_node_gives_the_same_values_through_every_feed(api_server, netns, tmp_path, monkeypatch):
     with ExitStack() as stack:
         node = busy_node(stack, api_server, tmp_path, "a")
         exporter = node.start(host="192.0.2.10", port=9450)
@@ -72,7 +78,10 @@ def test_one_node_gives_the_same_values_through_every_feed(api_server, netns, tm
             {"name": "prometheus", "namespace": "monitoring"},
             {"name": "web", "port": prometheus.port},
         )
-        api_server.apply({"apiVersion": "v1", "kind": "Service", "metadata": meta, "spec": {"ports": [port]}})
+        labelled = meta | {"labels": {"app.kubernetes.io/name": "prometheus"}}
+        api_server.apply(
+            {"apiVersion": "v1", "kind": "Service", "metadata": labelled, "spec": {"ports": [port]}}
+        )
         pod = api_server.add_pod("prometheus", "a", namespace="monitoring", gpus=0, ip="192.0.2.12")
         target = {"ip": "192.0.2.12", "targetRef": {"kind": "Pod", "uid": pod["metadata"]["uid"], **meta}}
         api_server.apply(
@@ -106,6 +115,8 @@ def test_one_node_gives_the_same_values_through_every_feed(api_server, netns, tm
         assert through("--dcgm", dcgm.url) == ("dcgm", wanted)
         assert through("--prometheus", prometheus.url) == ("prometheus", wanted)
         assert through("--prometheus", "monitoring/prometheus:web") == ("prometheus", wanted)
+        monkeypatch.setattr(automatic, "LARGE_FLEET", 0)
+        assert asyncio.run(_feed_of_the_only_node(api_server)) == "prometheus"
         assert through("--prometheus", prometheus.url, "--prometheus-selector", "kind=theirs") == (
             "prometheus",
             wanted,

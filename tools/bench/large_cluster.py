@@ -12,6 +12,8 @@ import json
 import socket
 import sys
 import time
+from collections import Counter
+from contextlib import asynccontextmanager
 from pathlib import Path
 
 import aiohttp
@@ -69,7 +71,7 @@ def _place_of(pod_name):
 class LargeCluster:
     def __init__(self, nodes):
         self.nodes, self.events_a_second, self.prometheus = nodes, 0, ""
-        self.has_exporters = True
+        self.has_exporters, self.exporter_reads = True, Counter()
         self.others = _OtherObjects(objects.workloads(nodes))
         for api_version, kind in (
             *(("v1", kind) for kind in ("Service", "Event", "Namespace", "PersistentVolumeClaim")),
@@ -101,12 +103,15 @@ class LargeCluster:
         self.events_a_second = int(request.query.get("events", self.events_a_second))
         self.has_exporters = request.query.get("exporters", str(int(self.has_exporters))) == "1"
         if url := request.query.get("prometheus"):
-            self.prometheus = url
-            meta = {"name": "prometheus-operated", "namespace": "monitoring"}
-            meta["labels"] = {"operated-prometheus": "true"}
-            spec = {"ports": [{"name": "http-web", "port": 9090}]}
-            self.others.put({"apiVersion": "v1", "kind": "Service", "metadata": meta, "spec": spec})
+            self.add_prometheus(url)
         return web.Response()
+
+    def add_prometheus(self, url):
+        self.prometheus = url
+        meta = {"name": "prometheus-operated", "namespace": "monitoring"}
+        meta["labels"] = {"operated-prometheus": "true"}
+        spec = {"ports": [{"name": "http-web", "port": 9090}]}
+        self.others.put({"apiVersion": "v1", "kind": "Service", "metadata": meta, "spec": spec})
 
     async def list_nodes(self, request):
         if "watch" in request.query:
@@ -167,6 +172,7 @@ class LargeCluster:
             number = next(_place_of(pod))
         else:
             number = objects.number_at(request.transport.get_extra_info("sockname")[0])
+        self.exporter_reads[number] += 1
         return simulated_exporters.of_node(simulated_exporters.SNAPSHOT, number)
 
     async def service_proxy(self, request):
@@ -185,32 +191,41 @@ class LargeCluster:
         return response
 
 
-def _on_loopback(port):
+def _on_loopback():
     """A socket that accepts connections to any 127.x.x.x address, and none from outside."""
     listener = socket.socket()
     listener.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, b"lo")
-    listener.bind(("", port))
+    listener.bind(("", 0))
     return listener
 
 
-async def serve(nodes, folder):
-    listener = _on_loopback(0)
+@asynccontextmanager
+async def serving(nodes, folder, listener):
+    """Serve a cluster on a bound socket, and write `folder`/kubeconfig."""
     objects.EXPORTER_PORT = port = listener.getsockname()[1]
     cluster, app = LargeCluster(nodes), web.Application()
-    cluster.session = aiohttp.ClientSession(auto_decompress=False)
     app.add_routes(cluster.routes())
-    runner = web.AppRunner(app, access_log=None, handler_cancellation=True)
+    runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.1)
     await runner.setup()
-    await web.SockSite(runner, listener, backlog=1024).start()
     config = {
         "current-context": "large",
         "contexts": [{"name": "large", "context": {"cluster": "large"}}],
         "clusters": [{"name": "large", "cluster": {"server": f"http://127.0.0.1:{port}"}}],
     }
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / "kubeconfig").write_text(json.dumps(config))
-    await asyncio.Future()
+    async with aiohttp.ClientSession(auto_decompress=False) as cluster.session:
+        await web.SockSite(runner, listener, backlog=1024).start()
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / "kubeconfig").write_text(json.dumps(config))
+        try:
+            yield cluster
+        finally:
+            await runner.cleanup()
+
+
+async def _main(nodes, folder):
+    async with serving(nodes, folder, _on_loopback()):
+        await asyncio.Future()
 
 
 if __name__ == "__main__":
-    asyncio.run(serve(int(sys.argv[1]), Path(sys.argv[2])))
+    asyncio.run(_main(int(sys.argv[1]), Path(sys.argv[2])))

@@ -9,6 +9,7 @@ from urllib.parse import quote_plus
 from gputop.feeds.prometheus.client import quoted
 
 NODES_PER_QUERY = 25
+LARGE_FLEET_TARGETS = 200
 MAX_MATCHER_BYTES = 600
 """The limit on a batch's matcher once it is URL-encoded. A query may hold it nine times."""
 _MIN_SAVED_CHARS = 64
@@ -47,7 +48,9 @@ def _escaped(text: str) -> str:
     return re.sub(r"[\\.+*?()|\[\]{}^$]", r"\\\g<0>", text)
 
 
-def batches(targets: Iterable[ScrapeTarget]) -> Iterator[Sequence[ScrapeTarget]]:
+def batches(
+    targets: Iterable[ScrapeTarget], most_nodes: int | None = None
+) -> Iterator[Sequence[ScrapeTarget]]:
     """Yield the scrape targets in batches. A key appears once, however many clusters or replicas have it.
 
     A node's targets share a batch, so that a replaced exporter's series are seen beside the newer ones.
@@ -55,7 +58,7 @@ def batches(targets: Iterable[ScrapeTarget]) -> Iterator[Sequence[ScrapeTarget]]
     distinct = {target.key: target for target in sorted(targets)}.values()
     nodes = [list(group) for _, group in groupby(distinct, lambda target: target.node or target.key)]
     while nodes:
-        size = min(NODES_PER_QUERY, len(nodes))
+        size = min(most_nodes or NODES_PER_QUERY, len(nodes))
         while size > 1 and not _fits(chain(*nodes[:size])):
             size = size * 4 // 5
         yield list(chain(*nodes[:size]))

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Awaitable, Collection, Iterator, Sequence
 
 from gputop.feeds.base import Feed
-from gputop.feeds.prometheus.batches import NODES_PER_QUERY, ScrapeTarget, batches
+from gputop.feeds.prometheus.batches import LARGE_FLEET_TARGETS, NODES_PER_QUERY, ScrapeTarget, batches
 from gputop.feeds.prometheus.client import Prometheus
 from gputop.feeds.prometheus.dcgm_series import DcgmSeries
 from gputop.feeds.prometheus.firing_alerts import read_alerts
@@ -28,7 +28,10 @@ REST_FACTOR = 7
 """In a throttled round, each batch is followed by a pause of this many times its CPU time."""
 CONCURRENT_BATCHES = 2
 """While somebody waits for a round, the server works on one batch as gputop decodes another."""
-PREVIEW_ABOVE_TARGETS = 200
+BACKGROUND_NODES_PER_QUERY = 10
+"""No key is handled while an answer is decoded, so a large fleet's later rounds have smaller batches."""
+EXPIRY_SECONDS_PER_TARGET = 0.25
+"""A large fleet's first readings must last until its second round has replaced them."""
 
 _SeriesReader = GputopSeries | DcgmSeries
 
@@ -115,13 +118,19 @@ class PrometheusFeed(Feed):
 
     async def _read_targets(self, store: ReadingStore, throttled: bool) -> None:
         ours = await self._gputop_series.discover_targets(store, self.expiry_seconds)
-        if store.wants_preview and not self.tried.is_set() and len(ours) > PREVIEW_ABOVE_TARGETS:
+        is_large = len(ours) > LARGE_FLEET_TARGETS
+        if not self.tried.is_set():
+            self.expiry_seconds = max(EXPIRY_SECONDS, EXPIRY_SECONDS_PER_TARGET * len(ours))
+        if is_large and store.wants_preview and not self.tried.is_set():
             with contextlib.suppress(GputopError):  # A store may refuse answers this large.
-                await _process_result(self._gputop_series.preview(store), False, store.clock)
+                await _process_result(
+                    self._gputop_series.preview(store, self.expiry_seconds), False, store.clock
+                )
         await store.objects_ready()
         await self._keep_targets(store, ours)
+        size = BACKGROUND_NODES_PER_QUERY if is_large and throttled else None
         left = deque(
-            (reader, batch) for reader, targets in self._targets.items() for batch in batches(targets)
+            (reader, batch) for reader, targets in self._targets.items() for batch in batches(targets, size)
         )
         is_long = len(left) > 1
 
@@ -143,11 +152,11 @@ class PrometheusFeed(Feed):
                 self._backfilled.discard(node)
 
     async def _read_visible(self, store: ReadingStore, throttled: bool) -> None:
-        """Read the nodes visible in the TUI if they are due, so that they need not wait for a long round."""
+        """Read the nodes that are in view or have an alert, so that they need not wait for a long round."""
         cutoff = store.clock.monotonic() - self.interval(store)
         due = {
             node
-            for node in store.visible
+            for node in store.visible | store.alerted
             if self._read_at.get(node, cutoff) < cutoff
             and not store.has_newer(node, self.name, self.interval(store))
         }

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from gputop.feeds.prometheus.batches import ScrapeTarget, any_of
+from gputop.feeds.prometheus.batches import LARGE_FLEET_TARGETS, ScrapeTarget, any_of
 from gputop.feeds.prometheus.client import Prometheus
 from gputop.feeds.prometheus.decode import (
     CLUSTER_SERIES,
@@ -17,7 +17,12 @@ from gputop.feeds.prometheus.decode import (
 )
 from gputop.feeds.prometheus.ended_series import cutoffs_expression, without_ended
 from gputop.feeds.prometheus.gpu_summary import read_gpu_summary
-from gputop.feeds.prometheus.many_metrics import query_expressions, query_metrics
+from gputop.feeds.prometheus.many_metrics import (
+    accepts_name_regex,
+    query_by_name_regex,
+    query_expressions,
+    query_metrics,
+)
 from gputop.feeds.prometheus.query_groups import collect_warnings, gather_queries
 from gputop.feeds.store import ReadingStore
 from gputop.model.feed_capabilities import EXPORTER_IN_PROMETHEUS, PREVIEW, FeedCapabilities
@@ -26,8 +31,6 @@ from gputop.model.metrics import METRICS, PREFIX
 from gputop.model.snapshot import NodeSnapshot
 from gputop.util.exposition import Sample
 
-PREVIEW_SECONDS = 300
-"""How long a preview stays fresh, if no full reading replaces it."""
 _EXPORTER_LABELS = frozenset(("node", "node_uid", "pod", "namespace", "container", "exported_node"))
 
 
@@ -92,6 +95,8 @@ class GputopSeries:
     def __init__(self, prometheus: Prometheus) -> None:
         self._prometheus = prometheus
         self._demo = False
+        self._uses_name_regex: bool | None = None
+        """It is tried once, and only for a large fleet."""
         self.has_cluster_exporter = False
         self.exporters: list[Mapping[str, str]] | None = None
         """The labels of each node exporter's info series, or None before the first discovery."""
@@ -112,6 +117,8 @@ class GputopSeries:
         ]
         self.has_cluster_exporter = bool(cluster_samples)
         self.exporters = [sample.labels for sample in found if sample.name == PREFIX + "node_exporter_info"]
+        if self._uses_name_regex is None and len(self.exporters) > LARGE_FLEET_TARGETS:
+            self._uses_name_regex = await accepts_name_regex(prometheus)
         self.own_pods = {
             (sample.labels.get("namespace", ""), sample.labels["pod"])
             for sample in found
@@ -135,9 +142,10 @@ class GputopSeries:
         at, asked = prometheus.now(), store.clock.monotonic()
         info = prometheus.select(PREFIX + "node_exporter_info", nodes)
         timing = {"age": f"time()-timestamp({info})", "cutoff": cutoffs_expression(prometheus, nodes)}
+        query = query_by_name_regex if self._uses_name_regex else query_metrics
         with collect_warnings() as warnings:
             samples, times = await gather_queries(
-                query_metrics(prometheus, [PREFIX + name for name in NODE_SERIES], nodes, at=at),
+                query(prometheus, [PREFIX + name for name in NODE_SERIES], nodes, at=at),
                 query_expressions(prometheus, timing, at=at),
             )
             cutoffs = [sample for sample in times if sample.name == "cutoff"]
@@ -148,7 +156,7 @@ class GputopSeries:
         origins = choose_origins(ages, store.cluster.nodes if store.cluster else {})
         return self._store_snapshots(current, origins, store, expiry_seconds, capabilities)
 
-    async def preview(self, store: ReadingStore) -> Iterator[None]:
+    async def preview(self, store: ReadingStore, expiry_seconds: float) -> Iterator[None]:
         """Like `read`, for every node's GPUs without their pods. No other reading is replaced."""
         prometheus, at = self._prometheus, self._prometheus.now()
         info = prometheus.select(PREFIX + "node_exporter_info")
@@ -176,7 +184,7 @@ class GputopSeries:
                 with contextlib.suppress(msgspec.ValidationError, ValueError):  # The full reading tells.
                     snapshot = builder.build(age, self._demo)
                     if snapshot.gpus and node not in store.readings:
-                        store.put(snapshot, "prometheus", PREVIEW_SECONDS, capabilities=PREVIEW)
+                        store.put(snapshot, "prometheus", expiry_seconds, capabilities=PREVIEW)
 
         return steps()
 

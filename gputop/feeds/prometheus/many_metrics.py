@@ -13,6 +13,7 @@ from urllib.parse import quote_plus
 from gputop.feeds.prometheus.client import Prometheus
 from gputop.feeds.prometheus.exact_range import query_at_times
 from gputop.feeds.prometheus.query_groups import gather_queries
+from gputop.util.errors import GputopError
 from gputop.util.exposition import Sample
 
 MAX_QUERY_BYTES = 7000
@@ -30,6 +31,21 @@ async def query_metrics(
     """
     selectors = {name: prometheus.select(name, *matchers) for name in names}
     return await query_expressions(prometheus, selectors, at=at, keep=keep)
+
+
+async def query_by_name_regex(
+    prometheus: Prometheus, names: Sequence[str], *matchers: str, at: float | None
+) -> list[Sample]:
+    """Like `query_metrics`, with a third less work for a server that `accepts_name_regex`."""
+    return await prometheus.query(prometheus.select("", f'__name__=~"{"|".join(names)}"', *matchers), at)
+
+
+async def accepts_name_regex(prometheus: Prometheus) -> bool:
+    try:
+        await query_by_name_regex(prometheus, ["gputop_none_a", "gputop_none_b"], at=None)
+    except GputopError:
+        return False
+    return True
 
 
 async def query_expressions(

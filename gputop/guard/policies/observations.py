@@ -16,7 +16,7 @@ from gputop.render.notes import threshold_for
 _SIZES_SECONDS = 2
 """How often the session sizes are worked out anew."""
 _PLUGIN_RESTART_SECONDS = 120
-_FULL_SPEED_NODES = 500
+_FULL_SPEED_NODES = 250
 
 
 @dataclass
