@@ -29,7 +29,8 @@ def imported_by(*folders):
 
 
 def test_the_dependencies_are_exactly_what_the_product_imports():
-    assert imported_by("gputop", "exporter/gputop_exporter") == set(map(canonical, PROJECT["dependencies"]))
+    imported = imported_by("gputop", "exporter/gputop_exporter") | {"sniffio"}  # httpcore imports that.
+    assert imported == set(map(canonical, PROJECT["dependencies"]))
 
 
 def test_what_tests_and_tools_import_is_declared():

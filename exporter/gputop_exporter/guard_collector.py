@@ -35,8 +35,9 @@ class GuardCollector:
                 page.add(name, labels(policy=policy, action=action, reason=reason, outcome=outcome), count)
         if not runs_policies:
             return
-        page.add("guard_paused", "", status.paused is not None)
-        page.add("guard_breaker_open", "", status.breaker is not None)
+        if guard.writes:  # One that only reports does not read the Lease, which holds these.
+            page.add("guard_paused", "", status.paused is not None)
+            page.add("guard_breaker_open", "", status.breaker is not None)
         page.add("guard_tainted_nodes", "", status.tainted_nodes)
         page.add("guard_cordoned_nodes", "", status.cordoned_nodes)
         page.add("guard_cordon_budget_nodes", "", status.cordon_budget)

@@ -24,6 +24,11 @@ if TYPE_CHECKING:
     from gputop.feeds.prometheus.feed import PrometheusFeed
 
 
+SEARCH_SECONDS = 120
+"""How often a Prometheus is looked for again, until one is found."""
+_CONCURRENT_READS = 8
+
+
 class AutomaticFeed(DiscoveryFeed):
     """A `DiscoveryFeed` that leaves a large fleet to the cluster's Prometheus, if it finds one.
 
@@ -35,62 +40,79 @@ class AutomaticFeed(DiscoveryFeed):
     def __init__(self, cluster: ClusterInformer, settings: PrometheusSettings) -> None:
         super().__init__(cluster)
         self._settings = settings
-        self._found: PrometheusFeed | None = None
+        self._prometheus: PrometheusFeed | None = None
         self._covered: frozenset[str] = frozenset()
         """The nodes that Prometheus reads."""
-        self._visible: frozenset[str] = frozenset()
+        self._scraped: frozenset[str] = frozenset()
+        """Those whose gputop exporter it scrapes."""
+        self._first: frozenset[str] = frozenset()
+        """The nodes that are in view, or that an action is waiting for."""
 
     async def run(self, store: ReadingStore) -> None:
-        cluster = self._cluster
-        await cluster.nodes_tried.wait()
-        is_large = sum(map(is_gpu_node, cluster.nodes.values())) > LARGE_FLEET
-        if is_large and find_spec("prometheus_api_client"):  # The exporter's image leaves it out.
-            from gputop.feeds.prometheus.find import find_prometheus
-
-            self._found = await find_prometheus(cluster, self._settings, store)
-        if self._found is None:
-            await super().run(store)
-            return
-        self.name, self.has_alerts = self._found.name, True
+        await self._cluster.nodes_tried.wait()
+        await self._look_for_prometheus(store)
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._found.run(store))
+            tasks.create_task(self._run_prometheus(store))
             tasks.create_task(super().run(store))
 
+    async def _look_for_prometheus(self, store: ReadingStore) -> None:
+        is_large = sum(map(is_gpu_node, self._cluster.nodes.values())) > LARGE_FLEET
+        if not (is_large and find_spec("prometheus_api_client")):  # The exporter's image leaves it out.
+            return
+        from gputop.feeds.prometheus.find import find_prometheus
+
+        if prometheus := await find_prometheus(self._cluster, self._settings, store):
+            self._prometheus, self.name, self.has_alerts = prometheus, prometheus.name, True
+            # Nobody chose this server, so the nodes that it has too many must not block an action.
+            store.keeps_unknown_nodes = False
+
+    async def _run_prometheus(self, store: ReadingStore) -> None:
+        while self._prometheus is None:
+            await store.clock.sleep(SEARCH_SECONDS)
+            await self._look_for_prometheus(store)
+        await self._prometheus.run(store)
+
     async def read(self, store: ReadingStore) -> None:
-        if (found := self._found) is not None:
-            await (found.refresh(store) if self.tried.is_set() else found.tried.wait())
+        if (prometheus := self._prometheus) is not None:
+            await (prometheus.refresh(store) if self.tried.is_set() else prometheus.tried.wait())
         await super().read(store)
 
     async def refresh_nodes(self, store: ReadingStore, nodes: Collection[str]) -> None:
         covered = self._covered.intersection(nodes)
-        if self._found and covered:
-            await self._found.refresh_nodes(store, covered)
-            await asyncio.gather(*(self._read_exporter(name, store) for name in covered))
+        if self._prometheus and covered:
+            await self._prometheus.refresh_nodes(store, covered)
+            left = sorted(covered)
+
+            async def read_exporters() -> None:
+                while left:
+                    await self._read_exporter(left.pop(), store)
+
+            await asyncio.gather(*(read_exporters() for _ in range(_CONCURRENT_READS)))
         await super().refresh_nodes(store, set(nodes) - covered)
 
     def _discover(self, store: ReadingStore) -> None:
-        if (found := self._found) is not None:
-            covered = frozenset() if found.error else found.nodes
-            self._changed |= (covered ^ self._covered) | (store.visible ^ self._visible)
-            self._covered, self._visible = covered, store.visible
-            failure = f"The exporters are read one by one, since Prometheus has failed. {found.error}"
-            store.note("found prometheus", failure if found.error else None)
+        if (prometheus := self._prometheus) is not None:
+            covered = frozenset() if prometheus.error else prometheus.nodes
+            first, scraped = store.first_to_read(), prometheus.exporter_nodes
+            self._changed |= (covered ^ self._covered) | (first ^ self._first) | (scraped ^ self._scraped)
+            self._covered, self._first, self._scraped = covered, first, scraped
+            failure = f"The exporters are read one by one, since Prometheus has failed. {prometheus.error}"
+            store.note("found prometheus", failure if prometheus.error else None)
         super()._discover(store)
 
     def _schedule(self, name: str, store: ReadingStore) -> None:
         has_exporter = "exporter" in self._sources[name]
         if not self._is_left_to_prometheus(name):
             super()._schedule(name, store)
-        elif has_exporter and name in self._visible:
+        elif has_exporter and name in self._first:
             self._scheduler.add(name)
         else:
             self._scheduler.remove(name)
 
     def _is_left_to_prometheus(self, name: str) -> bool:
         """A gputop exporter that Prometheus does not scrape tells more than a dcgm-exporter that it does."""
-        if self._found is None or name not in self._covered:
-            return False
-        return name in self._found.exporter_nodes or "exporter" not in self._sources.get(name, ())
+        has_exporter = "exporter" in self._sources.get(name, ())
+        return name in self._covered and (name in self._scraped or not has_exporter)
 
     async def _read_node(self, name: str, store: ReadingStore) -> None:
         if self._is_left_to_prometheus(name):
@@ -99,29 +121,29 @@ class AutomaticFeed(DiscoveryFeed):
             await super()._read_node(name, store)
 
     async def _read_exporter(self, name: str, store: ReadingStore) -> None:
-        """Try for a newer reading than Prometheus has. If that fails, nothing is missing."""
-        if self._found is None or (pod := self._sources.get(name, {}).get("exporter")) is None:
+        """Try for a newer reading than Prometheus has. If that fails, Prometheus's stands."""
+        if self._prometheus is None or (pod := self._sources.get(name, {}).get("exporter")) is None:
             return
         with contextlib.suppress(GputopError):
             snapshot = await self._fetch_snapshot(pod, store)
             if isinstance(snapshot, NodeSnapshot) and tells_of_gpus(snapshot):
-                store_snapshot(replace(snapshot, node=name), store, self._found.expiry_seconds)
+                store_snapshot(replace(snapshot, node=name), store, self._prometheus.expiry_seconds)
 
     def _note_forbidden(self, pod: Pod, error: ApiError, store: ReadingStore) -> None:
         if not self._is_left_to_prometheus(pod.spec.node_name):
             super()._note_forbidden(pod, error, store)
 
     async def backfill(self, store: ReadingStore, node: str) -> None:
-        if self._found and node in self._covered:
-            await self._found.backfill(store, node)
+        if self._prometheus and node in self._covered:
+            await self._prometheus.backfill(store, node)
 
     async def alerts(self, store: ReadingStore) -> tuple[Alert, ...]:
-        return await self._found.alerts(store) if self._found else ()
+        return await self._prometheus.alerts(store) if self._prometheus else ()
 
     def alerts_interval(self, store: ReadingStore) -> float:
         return self._settings.interval
 
     async def aclose(self) -> None:
         await super().aclose()
-        if self._found:
-            await self._found.aclose()
+        if self._prometheus:
+            await self._prometheus.aclose()

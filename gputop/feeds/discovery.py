@@ -28,7 +28,10 @@ from gputop.util.http import HttpFetcher
 
 TIMEOUT_SECONDS = 10
 LARGE_FLEET = 100
+"""More nodes than this are slow to poll through the API server."""
 DIRECT_REQUESTS_PER_SECOND = 100
+DIRECT_ROUND_SECONDS = 40
+"""A larger fleet is read faster, so that one failed read leaves no gap of `guard.max_reading_age`."""
 _RETRY_SECONDS = 15
 _CLUSTER_EXPORTER = ""
 """The name under which the cluster exporter is polled among the nodes."""
@@ -109,7 +112,7 @@ class DiscoveryFeed(Feed):
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self.refresh(store))
             tasks.create_task(
-                self._scheduler.run(partial(self._read, store), lambda: store.visible, self.interval(store))
+                self._scheduler.run(partial(self._read, store), store.first_to_read, self.interval(store))
             )
             while True:
                 await store.clock.sleep(min(self.interval(store), 1))
@@ -150,6 +153,8 @@ class DiscoveryFeed(Feed):
         else:
             self._scheduler.remove(_CLUSTER_EXPORTER)
         count = len(self._scheduler) - bool(self._cluster_exporters)
+        if self._direct:
+            self._scheduler.rate = max(DIRECT_REQUESTS_PER_SECOND, count / DIRECT_ROUND_SECONDS)
         large = f"{count} nodes are slow to read one by one. Try --prometheus."
         store.note("large", large if count > LARGE_FLEET and not self._direct else None)
 

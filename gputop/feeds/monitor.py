@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import deque
-from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import Any, NamedTuple, Self
 
@@ -28,6 +28,7 @@ from gputop.util.text import plural, printable
 
 MAX_EVENTS = 1000
 LARGE_FLEET_NODES = 200
+"""Above this, building a Fleet takes long enough to delay a key press."""
 _WORK_SECONDS, _PAUSE_SECONDS = 0.003, 0.005
 """How `prepare` takes turns with other work. Textual needs many turns of the event loop for one key."""
 
@@ -139,12 +140,19 @@ class Monitor:
         return self.fleet()
 
     async def refresh(self, nodes: Collection[str] | None = None) -> Fleet:
-        """Read the feeds again immediately, and return the Fleet. With `nodes`, others may be left unread."""
+        """Read the feeds again immediately, and return the Fleet.
+
+        With `nodes`, others may be left unread, and one of them that cannot be read again becomes stale.
+        """
         store = self.store
-        reads = (
-            feed.refresh(store) if nodes is None else feed.refresh_nodes(store, nodes) for feed in self.feeds
-        )
-        await self._wait_or_raise(asyncio.gather(*reads))
+        if nodes is None:
+            await self._wait_or_raise(asyncio.gather(*(feed.refresh(store) for feed in self.feeds)))
+        else:
+            before = {node: store.readings.get(node) for node in nodes}
+            await self._wait_or_raise(
+                asyncio.gather(*(feed.refresh_nodes(store, nodes) for feed in self.feeds))
+            )
+            store.expire_unless_read(before)
         return self.fleet()
 
     def progress(self) -> str:
@@ -175,12 +183,17 @@ class Monitor:
         for view in self._views.rebuilding(self.clock.monotonic()):
             view.warm_up()
             if time.thread_time() - turn_began > _WORK_SECONDS:
-                await self.clock.sleep(_PAUSE_SECONDS)
+                await self.store.next_turn(_PAUSE_SECONDS)
                 turn_began = time.thread_time()
         nodes, _ = self._views.current(self.clock.monotonic())
-        for summary in self._summarizing(nodes) if self._is_summary_due(nodes) else ():
-            self._summary = summary or self._summary
-            await self.clock.sleep(4 * _PAUSE_SECONDS)
+        if self._is_summary_due(nodes):
+            verdicts = []
+            for judge in (judge_utilization, judge_sessions):
+                await self.store.next_turn(_PAUSE_SECONDS)
+                verdicts.append(judge(nodes, self.settings.targets))
+            await self.store.next_turn(_PAUSE_SECONDS)
+            self._summary = self._summarize(nodes, *verdicts)
+        await self.store.next_turn(_PAUSE_SECONDS)
 
     def fleet(self) -> Fleet:
         """Return the current Fleet, built from the data already read."""
@@ -240,8 +253,10 @@ class Monitor:
 
     def _summary_of(self, nodes: tuple[NodeView, ...]) -> _Summary:
         if self._summary is None or self._is_summary_due(nodes):
-            *_, self._summary = self._summarizing(nodes)
-        assert self._summary is not None
+            targets = self.settings.targets
+            self._summary = self._summarize(
+                nodes, judge_utilization(nodes, targets), judge_sessions(nodes, targets)
+            )
         return self._summary
 
     def _is_summary_due(self, nodes: tuple[NodeView, ...]) -> bool:
@@ -251,16 +266,10 @@ class Monitor:
         is_reused = len(nodes) > LARGE_FLEET_NODES and self.clock.monotonic() - summary.at < len(nodes) / 1000
         return summary.nodes is not nodes and not is_reused
 
-    def _summarizing(self, nodes: tuple[NodeView, ...]) -> Iterator[_Summary | None]:
-        """Yield None between the parts of the work, and then the summary."""
-        targets = self.settings.targets
-        utilization = judge_utilization(nodes, targets)
-        yield None
-        sessions = judge_sessions(nodes, targets)
-        yield None
+    def _summarize(self, nodes: tuple[NodeView, ...], utilization: Verdict, sessions: Verdict) -> _Summary:
         feed = describe_feed(nodes, [feed.name for feed in self.feeds])
         demo = any(view.snapshot and view.snapshot.demo for view in nodes)
-        yield _Summary(nodes, self.clock.monotonic(), feed, demo, utilization, sessions)
+        return _Summary(nodes, self.clock.monotonic(), feed, demo, utilization, sessions)
 
     def _check_tasks(self) -> None:
         """Re-raise the exception of any background task that has crashed.

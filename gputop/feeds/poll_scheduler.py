@@ -30,7 +30,7 @@ class PollScheduler:
     """
 
     def __init__(self, clock: Clock = SYSTEM_CLOCK, requests_per_second: float | None = None) -> None:
-        self._rate = requests_per_second or REQUESTS_PER_SECOND
+        self.rate = requests_per_second or REQUESTS_PER_SECOND
         self._clock = clock
         self._queue: dict[str, _PollState] = {}
         """The nodes by name. The one that has waited longest comes first."""
@@ -53,13 +53,13 @@ class PollScheduler:
     def round_seconds(self, name: str) -> float:
         """Return the longest time that a node has to wait for its next reading."""
         slow = name in self._queue and self._queue[name].slow
-        return 2 * len(self._queue) / self._rate + (2 * SLOW_SECONDS if slow else 0)
+        return 2 * len(self._queue) / self.rate + (2 * SLOW_SECONDS if slow else 0)
 
     async def request(self) -> None:
         """Wait until the rate limit allows one more request."""
         now = self._clock.monotonic()
         slot = max(self._next_request, now)
-        self._next_request = slot + 1 / self._rate
+        self._next_request = slot + 1 / self.rate
         await self._clock.sleep(slot - now)
 
     async def poll_all(self) -> None:

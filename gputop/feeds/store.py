@@ -1,7 +1,7 @@
 """The store that feeds write their readings to, and that the Monitor builds the Fleet from."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from gputop.feeds.informer import ClusterInformer
@@ -12,6 +12,9 @@ from gputop.model.settings import Settings
 from gputop.model.snapshot import ClusterSnapshot, NodeSnapshot
 from gputop.util.clock import SYSTEM_CLOCK, Clock
 
+MAX_SCRAPE_AGE_SECONDS = 150
+"""How long a scrape stays fresh: 2.5 times Prometheus's default scrape interval."""
+_HURRY_SECONDS = 10
 EMPTY_METRICS = "empty_page "
 """The key prefix of the notice that dcgm-exporter's /metrics output has no samples."""
 
@@ -46,12 +49,16 @@ class ReadingStore:
         """The nodes visible in the TUI. A feed that cannot read all nodes at once reads these first."""
         self.alerted: frozenset[str] = frozenset()
         """The nodes of the worst firing alerts. Prometheus's feed reads these first too."""
+        self._hurried_until: dict[str, float] = {}
+        self.keeps_unknown_nodes = True
+        """Whether to store the reading of a node that the cluster does not have. It is shown as foreign."""
         self.keeps_history = True
         """A command that draws no graphs turns it off."""
         self.transform: Callable[[NodeSnapshot], NodeSnapshot] = lambda snapshot: snapshot
         """Applied to each snapshot before it is stored, by a reader that needs only a part of it."""
         self.wants_preview = False
         """Whether a large fleet's GPUs should be stored before their pods, while the first round lasts."""
+        self._busy_until = -math.inf
         self._next_expiry = math.inf
         """No reading expires between the last call of `newly_expired` and this time."""
         self._expired: set[str] = set()
@@ -70,10 +77,13 @@ class ReadingStore:
         The reading goes stale after a few of gputop's and its exporter's intervals, or after `expiry_seconds`
         if that is longer.
         """
+        cluster = self.cluster
+        if not self.keeps_unknown_nodes and cluster and snapshot.node not in cluster.nodes:
+            return
         snapshot = self.transform(snapshot)
         name, now = snapshot.node, self.clock.monotonic()
         read_at = now - max(snapshot.age_seconds, 0)
-        lifetime = max(expiry_seconds, self.settings.expiry_seconds + 2 * snapshot.interval_seconds)
+        lifetime = max(expiry_seconds, self._usual_lifetime(snapshot))
         previous = self.readings.get(name)
         self.readings[name] = StoredReading(snapshot, feed, read_at, read_at + lifetime, capabilities)
         self._next_expiry = min(self._next_expiry, read_at + lifetime)
@@ -84,6 +94,50 @@ class ReadingStore:
             self.history.record(name, snapshot.gpus, now, seconds, is_visible=name in self.visible)
         self.errors.pop(name, None)
         self.changed.add(name)
+
+    def give_way(self, seconds: float) -> None:
+        """Ask the work that takes turns to wait that long before its next one."""
+        self._busy_until = self.clock.monotonic() + seconds
+
+    @property
+    def gave_way_lately(self) -> bool:
+        return self.clock.monotonic() - self._busy_until < 1
+
+    async def next_turn(self, pause: float) -> None:
+        """Pause between two parts of a long piece of work. That takes longer if it should `give_way`."""
+        await self.clock.sleep(pause)
+        if (left := self._busy_until - self.clock.monotonic()) > 0:
+            await self.clock.sleep(left)
+
+    def hurry(self, node: str) -> None:
+        """Have a node read ahead of the others for a while, because an action is waiting for its readings."""
+        self._hurried_until[node] = self.clock.monotonic() + _HURRY_SECONDS
+
+    def first_to_read(self) -> frozenset[str]:
+        """Return the nodes that are visible or hurried."""
+        now = self.clock.monotonic()
+        self._hurried_until = {node: until for node, until in self._hurried_until.items() if until > now}
+        return self.visible.union(self._hurried_until)
+
+    def expire_unless_read(self, before: Mapping[str, StoredReading | None]) -> None:
+        """Make each node's reading stale if it is old, now that the node should have been read again.
+
+        `before` has the readings from before that. A large fleet's last for minutes, which is too long for
+        an eviction to rest on.
+        """
+        now = self.clock.monotonic()
+        for node, earlier in before.items():
+            if (reading := self.readings.get(node)) is None:
+                continue
+            is_new = earlier is None or reading.snapshot is not earlier.snapshot
+            longest = max(MAX_SCRAPE_AGE_SECONDS if is_new else 0, self._usual_lifetime(reading.snapshot))
+            if reading.read_at + longest < now <= reading.expires_at:
+                self.readings[node] = reading._replace(expires_at=reading.read_at + longest)
+                self.errors.setdefault(node, "no newer reading could be had")
+                self.changed.add(node)
+
+    def _usual_lifetime(self, snapshot: NodeSnapshot) -> float:
+        return self.settings.expiry_seconds + 2 * snapshot.interval_seconds
 
     def newly_expired(self, monotonic: float) -> set[str]:
         """Return the nodes whose readings have expired since the last call."""

@@ -47,6 +47,8 @@ MAX_RETRY_AFTER_SECONDS = 60.0
 """The longest that one request waits in all, between its repeats."""
 _REPEAT_CHECK_SECONDS = 0.25
 MAX_LIST_RESTARTS = 2
+MAX_LIST_ITEMS = 1_000_000
+MAX_LIST_PAGES = 10_000
 MAX_BODY_BYTES = 512 << 20
 
 _VERBS = {"GET": "get", "POST": "create", "PUT": "update", "PATCH": "patch", "DELETE": "delete"}
@@ -146,7 +148,7 @@ class ApiClient:
         self, path: str, type: type[T], params: Params = None, *, chunk_size: int = 500
     ) -> AsyncIterator[ListPage[T]]:
         """Yield a collection page by page. The list restarts if its continue token expires."""
-        token, restarts = "", 0
+        token, restarts, pages, count = "", 0, 0, 0
         while True:
             query = {**(params or {}), "limit": chunk_size, **({"continue": token} if token else {})}
             try:
@@ -158,6 +160,11 @@ class ApiClient:
                 # The link may be too slow to finish before the token expires, so the last try is unpaged.
                 chunk_size = 0 if restarts == MAX_LIST_RESTARTS else chunk_size
                 continue
+            pages, count = (pages + 1, count + len(page.items or ())) if token else (1, len(page.items or ()))
+            if pages > MAX_LIST_PAGES or count > MAX_LIST_ITEMS:
+                limit = f"{MAX_LIST_ITEMS:,} objects or {MAX_LIST_PAGES:,} pages"
+                message = f"Cannot {describe('list', parse_path(path))}: the list is over {limit}."
+                raise ApiError(message, status=200, reason="TooLarge")
             items = (self.decode_item(path, raw, type) for raw in page.items or ())
             yield ListPage(
                 [item for item in items if item is not None], page.metadata.resource_version, not token

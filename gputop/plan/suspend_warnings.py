@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from gputop.model.chart import RELEASE_LABEL
 from gputop.model.cluster_ref import ClusterRef
 from gputop.model.k8s.config_objects import ARGO_MANAGERS
 from gputop.model.k8s.controllers import Autoscaler, Controller
@@ -14,7 +15,6 @@ from gputop.util.text import name_list
 
 _KEDA_PAUSED = "autoscaling.keda.sh/paused"
 _KEDA_PAUSED_REPLICAS = "autoscaling.keda.sh/paused-replicas"
-_INSTANCE = "app.kubernetes.io/instance"
 _SUSPEND_CRONJOB = '{"spec":{"suspend":true}}'
 
 
@@ -112,7 +112,7 @@ def _is_paused(scaled_object: Autoscaler) -> bool:
 def _gitops_warning(found: Surroundings) -> str:
     """Before version 3, Argo CD marks what it manages only by a label that Helm charts and others set too."""
     meta, name, field = found.workload.metadata, found.workload.full_name, setting_of(found.workload).name
-    instance = meta.labels.get(_INSTANCE)
+    instance = meta.labels.get(RELEASE_LABEL)
     application = f"Argo CD Application {instance}" if instance else "Argo CD"
     undoes = f"will undo this at its next sync if the manifest sets {field}. "
     undoes += "Change it in Git too, or pause the sync."
@@ -122,9 +122,9 @@ def _gitops_warning(found: Surroundings) -> str:
         return f"The next upgrade of Helm release {found.helm_release} undoes this if its chart sets {field}."
     # Argo CD renders a chart without making a release, and does not put its label on the pod template.
     is_rendered_chart = meta.labels.get("app.kubernetes.io/managed-by") == "Helm"
-    is_on_pods = any(pod.metadata.labels.get(_INSTANCE) == instance for pod in found.pods)
+    is_on_pods = any(pod.metadata.labels.get(RELEASE_LABEL) == instance for pod in found.pods)
     if instance and not meta.controller and (is_rendered_chart or not is_on_pods):
-        return f"By its label {_INSTANCE}, {application} may manage {name}. If so, it {undoes}"
+        return f"By its label {RELEASE_LABEL}, {application} may manage {name}. If so, it {undoes}"
     return ""
 
 

@@ -12,6 +12,7 @@ from typing import Any
 from textual.app import App, ComposeResult, SystemCommand
 from textual.await_complete import AwaitComplete
 from textual.binding import Binding
+from textual.events import Event, Key
 from textual.screen import Screen
 from textual.widgets import Input
 from textual.worker import Worker
@@ -39,6 +40,8 @@ from gputop.util.text import printable_lines
 _DIALOGS_PER_COLLECTION = 3
 _INPUT_PAUSE_SECONDS = 0.05
 """On a large fleet, the pause between computing the fleet and drawing it, in which keys are handled."""
+_KEY_SECONDS = 0.03
+"""How long background work waits after a key press, which is about as long as it takes to draw."""
 _MAIN_ACTIONS = {binding.action.partition("(")[0] for binding in MAIN_KEYS.values()}
 
 
@@ -157,12 +160,18 @@ class GputopApp(App[None]):
         """A large fleet's refresh takes long, so keys are handled between its parts."""
         await monitor.prepare()
         monitor, fleet = self.monitor, self._next_fleet()
-        self.set_timer(_INPUT_PAUSE_SECONDS, partial(self._show_fleet, monitor, fleet))
+        await monitor.store.next_turn(_INPUT_PAUSE_SECONDS)
+        self.call_later(self._show_fleet, monitor, fleet)
 
     def _next_fleet(self) -> Fleet:
         fleet = self.monitor.fleet()
         self.travel.timeline.observe(fleet)
         return fleet
+
+    async def on_event(self, event: Event) -> None:
+        if isinstance(event, Key):
+            self.monitor.store.give_way(_KEY_SECONDS)
+        await super().on_event(event)
 
     def pop_screen(self) -> AwaitComplete:
         self._closed_dialogs += 1

@@ -167,6 +167,21 @@ async def test_wait_idle_evicts_each_pod_in_its_own_time_and_the_rest_last(clust
         assert ((await running).result.code, apps()) == (0, [])
 
 
+async def test_wait_idle_reads_the_node_again_before_it_evicts(cluster, monkeypatch):
+    monkeypatch.setenv("GPUTOP_INTERVAL", "60")
+    add_nodes(cluster, "src", "dst")
+    fill(cluster, {"src": [100]})
+
+    async def the_user_comes_back(*_):
+        cards.uses["src-0"] = {"quiet_seconds": 0}
+
+    with cards_of(cluster) as cards:
+        cards.uses = {"src-0": {"quiet_seconds": 900}}
+        options = DrainOptions(wait_idle=True, idle_for=60, timeout=1)
+        ran = await act(cluster, Drain, options, ["src"], before_write=the_user_comes_back, **cards.exporters)
+    assert (ran.result.code, len(ready_on(cluster, "src"))) == (1, 1)
+
+
 @pytest.mark.parametrize("kind", ["deployment", "statefulset"])
 async def test_wait_ready_ends_only_when_the_replacements_are_ready(cluster, kind):
     add_nodes(cluster, "src", "dst")

@@ -133,3 +133,12 @@ async def test_a_fetch_takes_a_body_up_to_its_limit_counted_once_unpacked():
                 await fetcher.at(fetcher.url, 1023).read()
         finally:
             await fetcher.aclose()
+
+
+@pytest.mark.parametrize(("items", "requests_sent"), [([], 6), ([{"metadata": {"name": "a"}}] * 2, 3)])
+async def test_a_list_that_never_ends_is_given_up(monkeypatch, items, requests_sent):
+    monkeypatch.setattr(client, "MAX_LIST_PAGES", 5)
+    monkeypatch.setattr(client, "MAX_LIST_ITEMS", 5)
+    error, requests = await failure(lambda _: (200, {}, {"metadata": {"continue": "more"}, "items": items}))
+    assert "the list is over 5 objects or 5 pages" in str(error)
+    assert len(requests) == requests_sent

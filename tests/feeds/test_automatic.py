@@ -26,8 +26,8 @@ def _a_few_nodes_are_many(monkeypatch):
     monkeypatch.setenv("GPUTOP_INTERVAL", "0.1")
     monkeypatch.setenv("GPUTOP_FEED_PROMETHEUS_INTERVAL", "0.2")
     monkeypatch.setattr(automatic, "LARGE_FLEET", 4)
-    monkeypatch.setattr(feed, "LARGE_FLEET_TARGETS", 4)
-    monkeypatch.setattr(gputop_series, "LARGE_FLEET_TARGETS", 4)
+    monkeypatch.setattr(feed, "MANY_TARGETS", 4)
+    monkeypatch.setattr(gputop_series, "MANY_TARGETS", 4)
 
 
 @pytest.fixture(scope="module")
@@ -54,8 +54,8 @@ def prometheus(tmp_path_factory):
 
 
 @asynccontextmanager
-async def cluster_with(prometheus_url, tmp_path, **arguments):
-    async with large_cluster.serving(NODES, tmp_path, socket.create_server(("127.0.0.1", 0))) as cluster:
+async def cluster_with(prometheus_url, tmp_path, nodes=NODES, **arguments):
+    async with large_cluster.serving(nodes, tmp_path, socket.create_server(("127.0.0.1", 0))) as cluster:
         if prometheus_url:
             cluster.add_prometheus(prometheus_url)
         yield cluster, build_monitor(Options(kubeconfig=str(tmp_path / "kubeconfig")), **arguments)
@@ -93,6 +93,10 @@ async def test_the_exporters_take_over_while_prometheus_fails(prometheus, tmp_pa
             await monitor.settled()
             answers.append(lambda _: refusal("out of memory", 422))
             await eventually(lambda: monitor.fleet().feed == "exporters 8/8")
+            # Its further failures must not cut the exporters' readings short.
+            failures = len(front.requests)
+            await eventually(lambda: len(front.requests) > failures + 1)
+            assert not any(monitor.store.errors.values())
             [notice] = monitor.fleet().notices
             assert "since Prometheus has failed" in notice
             answers.pop()
@@ -100,15 +104,19 @@ async def test_the_exporters_take_over_while_prometheus_fails(prometheus, tmp_pa
             await eventually(lambda: monitor.fleet().notices == ())
 
 
-@pytest.mark.parametrize("why", ["none", "setting", "guard", "no library", "refuses"])
+@pytest.mark.parametrize("why", ["none", "setting", "guard", "no library", "refuses", "a tenant's"])
 async def test_without_a_prometheus_to_use_every_exporter_is_polled(prometheus, tmp_path, monkeypatch, why):
     if why == "setting":
         monkeypatch.setenv("GPUTOP_FEED_FIND_PROMETHEUS", "false")
     if why == "no library":
         monkeypatch.setattr(automatic, "find_spec", lambda name: None)
     url = {"none": "", "refuses": prometheus.url + "/nothing"}.get(why, prometheus.url)
-    async with cluster_with(url, tmp_path, for_guard=why == "guard") as (_, monitor), monitor:
-        fleet = await monitor.settled()
+    async with cluster_with(url, tmp_path, for_guard=why == "guard") as (cluster, monitor):
+        for service in cluster.others.objects("Service") if why == "a tenant's" else ():
+            cluster.others.remove(service)
+            cluster.others.put(service | {"metadata": service["metadata"] | {"namespace": "team-1"}})
+        async with monitor:
+            fleet = await monitor.settled()
     assert (fleet.feed, fleet.notices) == ("exporters 8/8", ())
 
 
@@ -139,3 +147,38 @@ async def test_the_preview_agrees_with_the_full_reading_and_is_gone_once_settled
         assert preview.thresholds == view.snapshot.thresholds != {}
         assert {(gpu.pods, gpu.sessions) for gpu in preview.gpus} == {((), None)}
         assert view.capabilities.measures_pods
+
+
+async def test_a_prometheus_that_comes_later_is_found_and_its_other_nodes_are_left_out(
+    prometheus, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(automatic, "SEARCH_SECONDS", 0.1)
+    async with cluster_with("", tmp_path, nodes=5) as (cluster, monitor), monitor:
+        assert (await monitor.settled()).feed == "exporters 5/5"
+        cluster.add_prometheus(prometheus.url)
+        await eventually(lambda: monitor.fleet().feed == "prometheus 5/5")
+        assert monitor.fleet().notices == ()
+
+
+async def test_a_node_that_cannot_be_read_again_before_an_eviction_is_stale(prometheus, tmp_path):
+    """Neither Prometheus nor the exporter has the node any more, and its last reading would last for long."""
+    is_gone, name = False, node_name(2)
+
+    def reply(request):
+        status, headers, answer = forward(prometheus)(request)
+        rows = answer["data"]["result"]
+        answer["data"]["result"] = [
+            row for row in rows if not (is_gone and row["metric"].get("node") == name)
+        ]
+        return status, headers, answer
+
+    with serve(reply) as front:
+        async with cluster_with(front.url, tmp_path) as (cluster, monitor), monitor:
+            await monitor.settled()
+            is_gone, cluster.has_exporters = True, False
+            await monitor.refresh()
+            reading = monitor.store.readings[name]
+            monitor.store.readings[name] = reading._replace(read_at=reading.read_at - 60)
+            assert monitor.fleet().by_name[name].gpus
+            fleet = await monitor.refresh([name, node_name(3)])
+    assert [view.name for view in fleet.nodes if not view.gpus] == [name]

@@ -1,3 +1,4 @@
+import functools
 import json
 
 import msgspec
@@ -93,3 +94,8 @@ def test_a_lean_snapshot_keeps_what_plans_read():
                 use.largest_process_bytes for use in gpu.pods
             ]
             assert not any(use.slice_use for use in lean.pods)
+
+
+def test_a_pod_caches_nothing_else_since_replicas_share_the_cache():
+    cached = {name for name in dir(Pod) if isinstance(getattr(Pod, name), functools.cached_property)}
+    assert cached == {"requests", "gpu_requests"}

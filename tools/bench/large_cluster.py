@@ -95,7 +95,7 @@ class LargeCluster:
             web.get(pod + "/proxy/snapshot", self.snapshot),
             web.get("/snapshot", self.snapshot),
             web.get("/metrics", simulated_exporters.metrics),
-            web.get("/api/v1/namespaces/monitoring/services/{service}/proxy/{path:.*}", self.service_proxy),
+            web.get("/api/v1/namespaces/{namespace}/services/{service}/proxy/{path:.*}", self.service_proxy),
             web.route("*", "/{path:.*}", self.other),
         ]
 

@@ -88,9 +88,10 @@ def _of_value(value, path):
 
 def _status():
     for options in (Options(demo=True), Options(objects=str(_OBJECTS))):
-        with mock.patch.object(status_formats, "print_json") as printed:
+        with mock.patch.object(status_formats, "print_json_with_list") as printed:
             asyncio.run(print_status(options, "json"))
-        yield from _of_value(printed.call_args.args[0], "json status ")
+        fields, key, items = printed.call_args.args
+        yield from _of_value(fields | {key: list(items)}, "json status ")
     with mock.patch.object(status_formats, "print_csv") as printed:
         asyncio.run(print_status(options, "csv"))
     yield from (f"csv status {place} {name}" for place, name in enumerate(printed.call_args.args[0], 1))

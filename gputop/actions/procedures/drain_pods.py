@@ -105,7 +105,9 @@ class PodRemover:
     async def _remove_when_idle(self, pod: Pod) -> None:
         """Remove the pod once it is idle. If it gets busy while a PDB blocks it, the wait starts again."""
         context, evictor = self._context, self.evictor
-        while not (self._is_idle(pod) and await evictor.evict_with_retry(pod, lambda: self._is_idle(pod))):
+        while not (
+            await self._is_still_idle(pod) and await evictor.evict_with_retry(pod, lambda: self._is_idle(pod))
+        ):
             view = context.monitor.fleet().by_name.get(pod.spec.node_name)
             if not (view and any(other.uid == pod.uid and uses_gpu(other, view) for other in view.pods)):
                 # The watch may just be lagging, so confirm with the API server.
@@ -116,6 +118,12 @@ class PodRemover:
                     return
             await context.clock.sleep(context.timeouts.poll)
 
+    async def _is_still_idle(self, pod: Pod) -> bool:
+        """Like `_is_idle`, but a yes is confirmed by a new reading. A large fleet's can be minutes old."""
+        if self._is_idle(pod):
+            await self._context.monitor.refresh([pod.spec.node_name])
+        return self._is_idle(pod)
+
     def _is_idle(self, pod: Pod) -> bool:
         """Whether the pod has been quiet for long enough. If not, report what the drain is waiting for."""
         if state := self._not_idle_because(pod):
@@ -123,6 +131,7 @@ class PodRemover:
         return not state
 
     def _not_idle_because(self, pod: Pod) -> str:
+        self._context.monitor.store.hurry(pod.spec.node_name)
         fleet = self._context.monitor.fleet()
         return "" if is_between_crashes(pod, fleet) else not_idle_because(pod, fleet, self._idle_for)
 

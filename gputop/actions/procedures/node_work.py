@@ -104,6 +104,7 @@ class NodeWork:
         return listed[self.planned.name]
 
     def view(self) -> NodeView:
+        self.context.monitor.store.hurry(self.planned.name)
         return self.context.monitor.fleet().by_name.get(self.planned.name) or NodeView(name=self.planned.name)
 
     async def write(self, edit: Callable[[Node], Patch | None]) -> None:

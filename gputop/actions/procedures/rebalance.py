@@ -99,6 +99,9 @@ class _Rebalance:
             fleet = await context.monitor.refresh(nodes)
             time_left = context.clock.monotonic() < deadline
             found, worth_waiting = await in_background(self._choose, fleet, related, remaining)
+            if found and not nodes >= (changed := {found.move.source.node, found.move.target}):
+                nodes |= changed  # Choose again, once those have been read too.
+                continue
             if not (worth_waiting and time_left):
                 return found
             await context.clock.sleep(context.timeouts.poll * 2)

@@ -9,7 +9,8 @@ from urllib.parse import quote_plus
 from gputop.feeds.prometheus.client import quoted
 
 NODES_PER_QUERY = 25
-LARGE_FLEET_TARGETS = 200
+MANY_TARGETS = 200
+"""Above this, a round takes long enough to be worth a preview and a try at cheaper queries."""
 MAX_MATCHER_BYTES = 600
 """The limit on a batch's matcher once it is URL-encoded. A query may hold it nine times."""
 _MIN_SAVED_CHARS = 64

@@ -6,26 +6,26 @@ from collections import deque
 from collections.abc import Awaitable, Collection, Iterator, Sequence
 
 from gputop.feeds.base import Feed
-from gputop.feeds.prometheus.batches import LARGE_FLEET_TARGETS, NODES_PER_QUERY, ScrapeTarget, batches
+from gputop.feeds.prometheus.batches import MANY_TARGETS, NODES_PER_QUERY, ScrapeTarget, batches
 from gputop.feeds.prometheus.client import Prometheus
 from gputop.feeds.prometheus.dcgm_series import DcgmSeries
 from gputop.feeds.prometheus.firing_alerts import read_alerts
 from gputop.feeds.prometheus.gputop_series import GputopSeries
 from gputop.feeds.prometheus.graphs import GPUS_PER_QUERY, graph_queries, read_graph, read_pod_graphs
 from gputop.feeds.prometheus.query_groups import collect_warnings, gather_queries
-from gputop.feeds.store import ReadingStore
+from gputop.feeds.store import MAX_SCRAPE_AGE_SECONDS, ReadingStore
 from gputop.model.alerts import Alert
 from gputop.model.feed_capabilities import PREVIEW
-from gputop.util.clock import Clock
 from gputop.util.errors import GputopError
 from gputop.util.text import name_list
 
-EXPIRY_SECONDS = 150
-"""How long a reading stays fresh: 2.5 times Prometheus's default scrape interval."""
+EXPIRY_SECONDS = MAX_SCRAPE_AGE_SECONDS
 FORGET_SECONDS = 600
 """How long a node that has left Prometheus is still shown as stale. Autoscaled nodes never come back."""
 REST_FACTOR = 7
 """In a throttled round, each batch is followed by a pause of this many times its CPU time."""
+LONGEST_REST_SECONDS = 2
+"""Also the pause while keys are being pressed."""
 CONCURRENT_BATCHES = 2
 """While somebody waits for a round, the server works on one batch as gputop decodes another."""
 BACKGROUND_NODES_PER_QUERY = 10
@@ -89,8 +89,9 @@ class PrometheusFeed(Feed):
                 await self._read_round(store, throttled=True)
             except GputopError as error:
                 self.error = error
-                for node in list(store.readings):
-                    store.fail(node, "Prometheus does not answer")
+                for node, reading in list(store.readings.items()):
+                    if reading.feed == self.name:
+                        store.fail(node, "Prometheus does not answer")
             else:
                 self.error = None
                 self.expiry_seconds = max(EXPIRY_SECONDS, 3 * (store.clock.monotonic() - started))
@@ -118,14 +119,12 @@ class PrometheusFeed(Feed):
 
     async def _read_targets(self, store: ReadingStore, throttled: bool) -> None:
         ours = await self._gputop_series.discover_targets(store, self.expiry_seconds)
-        is_large = len(ours) > LARGE_FLEET_TARGETS
+        is_large = len(ours) > MANY_TARGETS
         if not self.tried.is_set():
             self.expiry_seconds = max(EXPIRY_SECONDS, EXPIRY_SECONDS_PER_TARGET * len(ours))
         if is_large and store.wants_preview and not self.tried.is_set():
             with contextlib.suppress(GputopError):  # A store may refuse answers this large.
-                await _process_result(
-                    self._gputop_series.preview(store, self.expiry_seconds), False, store.clock
-                )
+                await _process_result(self._gputop_series.preview(store, self.expiry_seconds), False, store)
         await store.objects_ready()
         await self._keep_targets(store, ours)
         size = BACKGROUND_NODES_PER_QUERY if is_large and throttled else None
@@ -156,7 +155,7 @@ class PrometheusFeed(Feed):
         cutoff = store.clock.monotonic() - self.interval(store)
         due = {
             node
-            for node in store.visible | store.alerted
+            for node in store.first_to_read() | store.alerted
             if self._read_at.get(node, cutoff) < cutoff
             and not store.has_newer(node, self.name, self.interval(store))
         }
@@ -171,7 +170,7 @@ class PrometheusFeed(Feed):
     async def _read(
         self, reader: _SeriesReader, batch: Sequence[ScrapeTarget], store: ReadingStore, throttled: bool
     ) -> None:
-        await _process_result(reader.read(batch, store, self.expiry_seconds), throttled, store.clock)
+        await _process_result(reader.read(batch, store, self.expiry_seconds), throttled, store)
         self._read_at |= {target.node: store.clock.monotonic() for target in batch}
 
     def _update_notices(self, store: ReadingStore, warnings: Sequence[str]) -> None:
@@ -227,11 +226,14 @@ class PrometheusFeed(Feed):
             store.note("history", partial + min(warnings) if warnings else None)
 
 
-async def _process_result(query: Awaitable[Iterator[None]], throttled: bool, clock: Clock) -> None:
+async def _process_result(query: Awaitable[Iterator[None]], throttled: bool, store: ReadingStore) -> None:
     """Await a query and process its result node by node, yielding in between to keep the TUI responsive."""
     cpu_start = time.process_time()
     steps = await query
     for _ in steps:
-        await clock.sleep(0.004 if throttled else 0)
+        await store.next_turn(0.004 if throttled else 0)
     if throttled:
-        await clock.sleep(min(REST_FACTOR * (time.process_time() - cpu_start), 2))
+        rest = REST_FACTOR * (time.process_time() - cpu_start)
+        await store.next_turn(
+            LONGEST_REST_SECONDS if store.gave_way_lately else min(rest, LONGEST_REST_SECONDS)
+        )

@@ -1,6 +1,7 @@
 """Find the Service of the Prometheus that scrapes this cluster's GPUs."""
 
 import asyncio
+import re
 
 from msgspec.structs import replace
 
@@ -22,6 +23,8 @@ _SELECTORS = (
     "app=prometheus",
 )
 """The labels that the Prometheus Operator, the community's chart and VictoriaMetrics's operator set."""
+_TRUSTED_NAMESPACE = re.compile("monitoring|prometheus|observability|victoria|^(gputop|kube-system|vm)$")
+"""Evictions rest on the readings, so a server in a tenant's namespace is never used unasked."""
 _PORT_NAMES = ("web", "http-web", "http")
 _PORTS = (9090, 8428, 8429)
 _USUAL = "monitoring/prometheus-operated:9090"
@@ -56,6 +59,7 @@ async def _candidates(api: ApiClient) -> list[str]:
         f"{service.key}:{port.port}"
         for found in lists
         for service in found.items
+        if _TRUSTED_NAMESPACE.search(service.namespace)
         for port in service.spec.ports
         if port.name in _PORT_NAMES or port.port in _PORTS
     ]

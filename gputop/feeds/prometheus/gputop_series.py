@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from gputop.feeds.prometheus.batches import LARGE_FLEET_TARGETS, ScrapeTarget, any_of
+from gputop.feeds.prometheus.batches import MANY_TARGETS, ScrapeTarget, any_of
 from gputop.feeds.prometheus.client import Prometheus
 from gputop.feeds.prometheus.decode import (
     CLUSTER_SERIES,
@@ -117,7 +117,7 @@ class GputopSeries:
         ]
         self.has_cluster_exporter = bool(cluster_samples)
         self.exporters = [sample.labels for sample in found if sample.name == PREFIX + "node_exporter_info"]
-        if self._uses_name_regex is None and len(self.exporters) > LARGE_FLEET_TARGETS:
+        if self._uses_name_regex is None and len(self.exporters) > MANY_TARGETS:
             self._uses_name_regex = await accepts_name_regex(prometheus)
         self.own_pods = {
             (sample.labels.get("namespace", ""), sample.labels["pod"])
