@@ -201,8 +201,9 @@ class GputopApp(App[None]):
         self.set_timer(0.1 if awaiting_first_node else pause, self._tick)
 
     def _backfill(self) -> None:
-        """Fetch the timeline if it is shown, and the graphs of the node under the cursor."""
-        if node := self.page.cursor_node():
+        """Fetch the timeline if it is shown, and the graphs of the node that the cursor rests on."""
+        is_scrolling = len(self.fleet.nodes) > LARGE_FLEET_NODES and self.monitor.store.gave_way_lately
+        if not is_scrolling and (node := self.page.cursor_node()):
             self._fetch("graphs", partial(self.shown.backfill, node))
         if self.travel.moment or self.page.id == "events":
             self._fetch("timeline", self.travel.read_timeline)
