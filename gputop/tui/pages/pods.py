@@ -108,7 +108,7 @@ _NAMESPACE_COLUMNS: list[Column[NamespaceRow]] = [
     number_column("STREAMING", 10, lambda row: row.streaming, format_count, drop=1),
     number_column("GPUS BUSY", 10, lambda row: row.busy_gpus, _format_gpus),
     number_column("VRAM", 9, lambda row: row.memory_used_bytes, format_bytes),
-    number_column("ENC", 5, lambda row: row.encoders, _format_gpus),
+    number_column("ENC", 7, lambda row: row.encoders, _format_gpus),
     number_column("UNMEASURED", 11, lambda row: row.unmeasured, format_count, drop=2),
 ]
 
