@@ -12,11 +12,14 @@ from gputop_exporter.collectors import Collector
 from gputop_exporter.metrics_writer import MetricsWriter, labels
 
 _FIRST_ROUND_TIMEOUT_SECONDS = 3
+_GZIP = 16
+_WINDOW_BITS = 12
+"""A line of metrics repeats the one before it, so a small window is both faster and as good."""
 
 
 def gzip_of(parts: Iterable[bytes]) -> bytes:
     """Compress at the fastest level, without ever holding all the parts."""
-    packer = zlib.compressobj(level=1, wbits=16 + zlib.MAX_WBITS)
+    packer = zlib.compressobj(level=1, wbits=_GZIP + _WINDOW_BITS, memLevel=7)
     return b"".join([*map(packer.compress, parts), packer.flush()])
 
 

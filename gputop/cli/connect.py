@@ -40,6 +40,7 @@ def build_monitor(options: Options, *, for_guard: bool = False, direct: bool = F
     monitor.past_flags = cluster_ref_of(options).past_flags
     monitor.while_loading = partial(showing_progress, lambda: f"Loading: {monitor.progress()}")
     if for_guard:
+        monitor.judges_gpus = False
         monitor.store.keeps_history, monitor.store.transform = False, for_decisions
     return monitor
 

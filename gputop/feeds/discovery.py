@@ -5,7 +5,6 @@ import contextlib
 from collections.abc import Collection, Iterable
 from functools import partial
 
-import httpx
 from msgspec.structs import replace
 
 from gputop.feeds.base import Feed
@@ -24,7 +23,6 @@ from gputop.node.sources.dcgm import dcgm_port
 from gputop.node.sources.dcgm_parser import MAX_METRICS_BYTES, parse_metrics
 from gputop.node.sources.nvml.protocol import ACCESS_ERRORS
 from gputop.util.errors import GputopError
-from gputop.util.http import HttpFetcher
 
 TIMEOUT_SECONDS = 10
 LARGE_FLEET = 100
@@ -86,11 +84,11 @@ class DiscoveryFeed(Feed):
         """`direct` reads each pod at its own address. With `namespaces`, pods in any other are ignored."""
         super().__init__()
         self._namespaces = namespaces
-        self._direct = (
-            HttpFetcher(httpx.URL(), limit_bytes=0, timeout=TIMEOUT_SECONDS, direct=True, keep_alive=False)
-            if direct
-            else None
-        )
+        self._direct = None
+        if direct:
+            from gputop.feeds.direct import DirectReader  # aiohttp is slow to import.
+
+            self._direct = DirectReader(TIMEOUT_SECONDS)
         self._cluster = cluster
         self._changed = cluster.changes()
         self._scheduler = PollScheduler(cluster.clock, DIRECT_REQUESTS_PER_SECOND if direct else None)
@@ -260,8 +258,7 @@ class DiscoveryFeed(Feed):
             if not pod.status.pod_ip:
                 raise GputopError("its pod has no address yet.")
             await self._scheduler.request()
-            address = httpx.URL(scheme="http", host=pod.status.pod_ip, port=port, path=f"/{path}")
-            return await self._direct.at(address, limit_bytes).read()
+            return await self._direct.read(pod.status.pod_ip, port, path, limit_bytes)
         if store.clock.monotonic() - self._forbidden_at.get(pod.namespace, -_RETRY_SECONDS) < _RETRY_SECONDS:
             raise GputopError("the pod proxy is forbidden.")
         await self._scheduler.request()

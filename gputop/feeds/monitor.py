@@ -68,6 +68,8 @@ class Monitor:
         self.clock = clock
         self.past_flags: tuple[tuple[str, str], ...] = ()
         """As in `ClusterRef`."""
+        self.judges_gpus = True
+        """False for the guard, which never reads the utilisation and sessions verdicts. They are unknown."""
         self.while_loading: Callable[[], AbstractAsyncContextManager[object]] = nullcontext
         """Entered while `settled` waits. A command sets it to show `progress`."""
         self.store = ReadingStore(settings, cluster, clock)
@@ -253,9 +255,9 @@ class Monitor:
 
     def _summary_of(self, nodes: tuple[NodeView, ...]) -> _Summary:
         if self._summary is None or self._is_summary_due(nodes):
-            targets = self.settings.targets
+            judged, targets = nodes if self.judges_gpus else (), self.settings.targets
             self._summary = self._summarize(
-                nodes, judge_utilization(nodes, targets), judge_sessions(nodes, targets)
+                nodes, judge_utilization(judged, targets), judge_sessions(judged, targets)
             )
         return self._summary
 

@@ -39,6 +39,11 @@ class PollScheduler:
         self._urgent: list[str] = []
         """The nodes that a caller of `poll` is waiting for."""
 
+    @property
+    def _burst_seconds(self) -> float:
+        """At a high rate, the requests of this long go out together, since waking up for each is costly."""
+        return 0.1 if self.rate > REQUESTS_PER_SECOND else 0
+
     def __len__(self) -> int:
         return len(self._queue)
 
@@ -58,9 +63,9 @@ class PollScheduler:
     async def request(self) -> None:
         """Wait until the rate limit allows one more request."""
         now = self._clock.monotonic()
-        slot = max(self._next_request, now)
+        slot = max(self._next_request, now - self._burst_seconds)
         self._next_request = slot + 1 / self.rate
-        await self._clock.sleep(slot - now)
+        await self._clock.sleep(max(slot - now, 0))
 
     async def poll_all(self) -> None:
         """Make every node due, and wait until `run` has polled each of them."""
@@ -89,7 +94,8 @@ class PollScheduler:
         """Call `read` for each node, at most once per `interval`, until cancelled."""
         try:
             for count in itertools.count():
-                await self._clock.sleep(max(self._next_request - self._clock.monotonic(), 0))
+                if (wait := self._next_request - self._clock.monotonic()) > 0:
+                    await self._clock.sleep(wait + self._burst_seconds)
                 for name in [name for name, task in self._in_flight.items() if task.done()]:
                     self._in_flight.pop(name).result()
                 preferred = self._longest_due_first(visible()) if count % 2 == 0 else []

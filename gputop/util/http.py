@@ -1,7 +1,6 @@
 """HTTP requests with a deadline and a size limit."""
 
 import asyncio
-import copy
 import ssl
 from functools import cache
 
@@ -49,36 +48,16 @@ async def read_body(response: httpx.Response, limit_bytes: int) -> bytes:
 class HttpFetcher:
     """A client that GETs one URL, with a timeout for the whole request and a limit on the body's size."""
 
-    def __init__(
-        self,
-        url: httpx.URL,
-        *,
-        limit_bytes: int,
-        timeout: float,
-        direct: bool = False,
-        keep_alive: bool = True,
-    ) -> None:
-        """Set `direct` for an in-cluster address, to bypass the proxy that the environment names.
-
-        Turn `keep_alive` off to read many hosts in turn, since httpx checks each idle connection each time.
-        """
+    def __init__(self, url: httpx.URL, *, limit_bytes: int, timeout: float, direct: bool = False) -> None:
+        """Set `direct` for an in-cluster address, to bypass the proxy that the environment names."""
         self.url = url
         self._limit_bytes = limit_bytes
         self._timeout = timeout
         # Loading the CA bundle takes time and memory that plain HTTP has no use for.
         verify = _default_ssl_context() if url.scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         self._client = httpx.AsyncClient(
-            verify=verify,
-            timeout=None,
-            trust_env=not (direct or is_exempt(str(url))),
-            limits=httpx.Limits(max_connections=100, max_keepalive_connections=20 if keep_alive else 0),
+            verify=verify, timeout=None, trust_env=not (direct or is_exempt(str(url)))
         )
-
-    def at(self, url: httpx.URL, limit_bytes: int) -> "HttpFetcher":
-        """Return a fetcher of another URL that shares this one's connections, and needs no closing."""
-        other = copy.copy(self)
-        other.url, other._limit_bytes = url, limit_bytes
-        return other
 
     async def read(self) -> bytes:
         """Fetch the URL and return the body. Any failure raises `GputopError`."""

@@ -126,12 +126,16 @@ async def test_a_watch_event_that_is_endless_or_deep_ends_the_watch(events, monk
 async def test_a_fetch_takes_a_body_up_to_its_limit_counted_once_unpacked():
     packed = 200, {"Content-Encoding": "gzip"}, gzip.compress(b"\n" * 1024)
     with serve(lambda _: packed) as server:
-        fetcher = HttpFetcher(parse_url(server.url, "/"), limit_bytes=1024, timeout=60, direct=True)
+        fetcher, smaller = (
+            HttpFetcher(parse_url(server.url, "/"), limit_bytes=limit, timeout=60, direct=True)
+            for limit in (1024, 1023)
+        )
         try:
             assert len(await fetcher.read()) == 1024
             with pytest.raises(InputError, match="larger than the limit"):
-                await fetcher.at(fetcher.url, 1023).read()
+                await smaller.read()
         finally:
+            await smaller.aclose()
             await fetcher.aclose()
 
 

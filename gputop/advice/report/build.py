@@ -134,7 +134,8 @@ async def ask_report(monitor: Monitor, question: ReportQuery) -> Report:
         raise GputopError(
             f"{past.where} has no gputop_ series from {moment(stamp(period.start))} to "
             f"{moment(stamp(period.end))} UTC. A report needs gputop's exporter, since dcgm-exporter has "
-            "no per-pod counters; `gputop doctor` checks that it is scraped."
+            "no per-pod counters; `gputop doctor` checks that it is scraped. If it is, the period is older "
+            "than the data that is kept."
         )
     notes = await _fill_in_pools(monitor, usage) if question.by == "pool" else []
     report = build_report(usage, question, sorted(warnings))
