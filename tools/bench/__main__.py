@@ -5,6 +5,7 @@ It needs Linux and tmux; `tables` needs npm, and `cluster` root.
 
 import importlib
 import os
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -24,9 +25,14 @@ PARTS = (
     "guard",
 )
 
-for part in sys.argv[1:] or PARTS:
+chosen = sys.argv[1:] or PARTS
+for part in chosen:
     if part not in PARTS:
         sys.exit(f"{part} is none of {', '.join(PARTS)}")
+    if len(chosen) > 1:
+        # A child's peak memory starts at its parent's, so no part may inherit another's.
+        subprocess.run([sys.executable, "-m", "tools.bench", part], check=True)
+        continue
     with tempfile.TemporaryDirectory() as folder:
         os.environ |= {"KUBECONFIG": f"{folder}/none", "XDG_CONFIG_HOME": folder}
         module = importlib.import_module(f"tools.bench.{part}")
