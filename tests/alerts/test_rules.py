@@ -47,6 +47,7 @@ def test_a_busy_day_a_quiet_night_and_a_rolling_upgrade_page_nobody():
     repeats([[{"replica": "a"}, {"replica": "b"}], [{}]]),
     ids=lambda copies: f"{len(copies)} scrapers",
 )
+@pytest.mark.long
 def test_each_alert_fires_once_and_alike_without_a_cluster_label(copies, tmp_path):
     tests = [case_test(case, clusters=False, copies=copies) for case in CASES]
     (tmp_path / "cases.yml").write_text(suite(tests, rules=str(ALERTS_FOLDER / "rules")))

@@ -87,6 +87,7 @@ def discovered(cluster, search):
         yield {"targets": [f"{pod['status']['podIP']}:{port['containerPort']}"], "labels": labels}
 
 
+@pytest.mark.long
 def test_the_server_strictly_accepts_every_variant_and_the_plain_manifests(with_kinds):
     labels = {"resource.kubernetes.io/admin-access": "true"}
     with_kinds.apply(

@@ -24,7 +24,7 @@ def prometheus(tmp_path_factory):
     """
     folder = tmp_path_factory.mktemp("demo")
     guard = f"127.0.0.1:{free_port()}"
-    words = [BIN / "gputop", "guard", "--demo", f"--listen={guard}"]
+    words = [BIN / "gputop", "guard", "--demo", "--act=placement", f"--listen={guard}"]
     with exporter(folder, "--demo") as address, Process(words, folder / "guard.log"):
         copies = ({}, {"cluster": "twice", "replica": "a"}, {"cluster": "twice", "replica": "b"})
         targets = [{"targets": [address, guard], "labels": labels} for labels in copies]

@@ -233,6 +233,7 @@ def test_a_missing_permission_is_named_before_anything_is_written(cluster, shell
     assert "is at revision 1" in shell.run(f"HELM_KUBEAPISERVER=https://127.0.0.1:1 {install}")
 
 
+@pytest.mark.long
 def test_it_leaves_alone_what_another_chart_tool_or_person_owns(cluster, shell, namespace, tmp_path):
     def refusal(flags=f"-n {namespace}"):
         done = shell.run(f"gputop install --image {IMAGE} -y --no-wait {flags}", check=False)
