@@ -120,8 +120,9 @@ class PodRemover:
 
     async def _is_still_idle(self, pod: Pod) -> bool:
         """Like `_is_idle`, but a yes is confirmed by a new reading. A large fleet's can be minutes old."""
-        if self._is_idle(pod):
-            await self._context.monitor.refresh([pod.spec.node_name])
+        if not self._is_idle(pod):
+            return False
+        await self._context.monitor.refresh([pod.spec.node_name])
         return self._is_idle(pod)
 
     def _is_idle(self, pod: Pod) -> bool:
