@@ -157,7 +157,7 @@ def gpu_notes(view: NodeView, gpu: Gpu, own: Thresholds) -> Iterator[Note]:
     yield from _maintenance_notes(gpu)
     yield from _memory_notes(gpu, threshold_for(view, "memory_full", own))
     if (sessions := gpu.target("sessions")) and sessions.state == "missed":
-        yield Note(Severity.ERROR, f"{gpu.sessions} sessions")
+        yield Note(Severity.ERROR, f"{'too many' if gpu.sessions is None else gpu.sessions} sessions")
     if exceeds(gpu.encoder_utilization_ratio, "encoder_saturated"):
         yield Note(Severity.ERROR, "encoder saturated")
     if exceeds(gpu.temperature_celsius, "temperature"):

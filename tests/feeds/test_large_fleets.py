@@ -14,8 +14,11 @@ from gputop.feeds.informer import ClusterInformer
 from gputop.feeds.monitor import Monitor
 from gputop.kube.in_memory_server import InMemoryApiServer
 from gputop.model import graph_history
+from gputop.model.fleet import NodeView
 from gputop.model.graph_history import GraphHistory
 from gputop.model.settings import Settings
+from gputop.model.snapshot import Gpu, NodeSnapshot, Verdict
+from gputop.render.notes import node_notes
 from gputop_exporter.cluster_collector import ClusterCollector
 from gputop_exporter.metrics_writer import MetricsWriter
 from tests.lab.processes import eventually
@@ -85,6 +88,13 @@ async def test_a_fleet_prepared_in_turns_is_the_same_as_one_built_at_once(tmp_pa
         (view.name, view.pods, view.inventory, view.slices) for view in at_once.nodes
     ]
     assert prepared.targets[:2] == at_once.targets[:2]
+
+
+@pytest.mark.parametrize(("count", "text"), [(9, "9 sessions"), (None, "too many sessions")])
+def test_a_crowded_gpu_has_its_note_before_its_pods_are_read(count, text):
+    gpu = Gpu(uuid="GPU-a", index=0, sessions=count, targets=(Verdict(name="sessions", state="missed"),))
+    view = NodeView(name="a", snapshot=NodeSnapshot(node="a", gpus=(gpu,)))
+    assert text in [note.text for note in node_notes(view, Settings().thresholds)]
 
 
 def test_beyond_the_limit_pods_have_graphs_from_when_their_node_is_in_view(monkeypatch):
